@@ -1,0 +1,1 @@
+"""The annotate stage: text in, mentions out. Imported only in a worker."""

@@ -1,0 +1,1 @@
+"""The generate stage: token ids in, token ids out. Imported only in a worker."""

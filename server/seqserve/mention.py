@@ -1,0 +1,17 @@
+"""What an annotator finds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Mention:
+    """An entity at `text[start:end]`, counted in code points. `id` is None until it is linked."""
+
+    start: int
+    end: int
+    id: str | None = None
+    title: str | None = None
+    types: tuple[str, ...] = ()
+    probability: float = 1.0

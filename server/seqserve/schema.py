@@ -1,0 +1,155 @@
+"""The shape of a predict request, whichever protocol brought it."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+import orjson
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from seqserve.errors import (
+    InputTooLongError,
+    InvalidRequestError,
+    MalformedRequestError,
+    RequestError,
+    RequestTooLargeError,
+    invalid,
+)
+
+M = TypeVar("M", bound=BaseModel)
+
+MOST_PROBLEMS = 10
+MOST_KEYS = 64
+NAME_CHARS = 40  # of an unknown name, which is the only thing that an error repeats
+
+
+def _whole(value: Any) -> Any:
+    """JSON has one kind of number, so 4.0 is 4."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+Integer = Annotated[int, BeforeValidator(_whole)]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_keys(cls, value: Any) -> Any:
+        # pydantic would spend seconds on an error for each of a million unknown keys.
+        if isinstance(value, dict) and len(value) > MOST_KEYS:
+            raise ValueError(f"has over {MOST_KEYS} keys")
+        return value
+
+
+class Parameters(Shape):
+    """Absent and null mean the same: the model's or the server's default."""
+
+    max_new_tokens: Integer | None = Field(None, ge=1)
+    min_new_tokens: Integer | None = Field(None, ge=0)
+    num_beams: Integer | None = Field(None, ge=1)
+    num_return_sequences: Integer | None = Field(None, ge=1)
+    do_sample: bool | None = None
+    temperature: float | None = Field(None, ge=0, le=1000)
+    top_k: Integer | None = Field(None, ge=0, lt=2**31)
+    top_p: float | None = Field(None, gt=0, le=1)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    no_repeat_ngram_size: Integer | None = Field(None, ge=0, lt=2**31)
+    length_penalty: float | None = Field(None, ge=-10, le=10)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    overflow: Literal["reject", "truncate"] | None = None
+    on_error: Literal["fail", "partial"] | None = None
+    special_tokens: bool | None = None
+
+
+class Instance(Shape):
+    text: str | None = None
+    context: str | None = None
+    question: str | None = None
+
+
+class Body(Shape):
+    instances: list[Any] = Field(min_length=1)
+    parameters: Parameters | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    instances: list[Any]  # each is checked later, so that a bad one can fail alone
+    parameters: Parameters
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        raise MalformedRequestError(
+            f"The body is not JSON in valid Unicode: {error.msg}, at character {error.pos}."
+        ) from None
+
+
+def parse_request(body: Any, max_instances: int) -> Request:
+    if isinstance(body, dict) and isinstance(body.get("instances"), list):
+        check_count(len(body["instances"]), max_instances)
+    checked = validate(Body, body)
+    return Request(checked.instances, checked.parameters or Parameters())
+
+
+def check_count(instances: int, limit: int) -> None:
+    if instances > limit:
+        raise RequestTooLargeError(
+            f"The request has {instances} instances; the limit is {limit}. Send it in parts.",
+            [{"instances": instances, "limit": limit}],
+        )
+
+
+def parse_instance(index: int, value: Any, max_chars: int) -> dict[str, str]:
+    """The fields that the caller gave."""
+    try:
+        fields = _fields({"text": value} if isinstance(value, str) else value)
+    except RequestError as error:
+        items = [{"instance": index} | item for item in error.items]
+        raise InvalidRequestError(f"Instance {index}: {error.message}", items) from None
+    chars = sum(map(len, fields.values()))
+    if chars > max_chars:
+        parts = {name: len(text) for name, text in fields.items()}
+        raise InputTooLongError(
+            f"Instance {index} is {chars} characters; the limit is {max_chars}. Shorten it.",
+            [{"instance": index, "characters": chars, "limit": max_chars, "parts": parts}],
+        )
+    return fields
+
+
+def _fields(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise invalid(
+            "text",
+            "is missing. Send a string, or an object with text, or with context and question",
+        )
+    fields = {name: text for name, text in validate(Instance, value) if text is not None}
+    if "text" in fields and len(fields) > 1:
+        raise invalid("text", "cannot be sent together with context or question")
+    if not any(text.strip() for text in fields.values()):
+        raise invalid(next(reversed(fields), "text"), "is empty")
+    return fields
+
+
+def validate(model: type[M], value: Any) -> M:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_input=False)[:MOST_PROBLEMS]
+    fields = [".".join(str(step)[:NAME_CHARS] for step in p["loc"]) or "body" for p in problems]
+    wording = {
+        "extra_forbidden": "is not a known name",
+        "missing": "is missing",
+        "model_type": "should be an object",
+        "too_short": "is empty",
+    }
+    reasons = (
+        wording.get(p["type"]) or re.sub("^(Input|Value error,) ", "", p["msg"]) for p in problems
+    )
+    sentences = (f"{field} {reason}." for field, reason in zip(fields, reasons, strict=True))
+    raise InvalidRequestError(" ".join(sentences), [{"field": field} for field in fields])

@@ -1,0 +1,89 @@
+"""The loaded model as the front sees it: its tokenizer and limits, checked against the settings."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seqserve.decoding import Decoding, ModelFacts
+from seqserve.errors import RequestError
+from seqserve.parameters import DecodingLimits, resolve
+from seqserve.schema import Request
+from seqserve.settings import Settings
+from seqserve.startup import StartError
+from seqserve.text.gate import Gate
+from seqserve.text.markup import Markup
+from seqserve.text.prompt import Prompt
+from seqserve.text.tokenizer import load_tokenizer
+
+DEFAULT_OUTPUT_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to run one request."""
+
+    gate: Gate
+    passes: list[Decoding]  # each instance's outputs are those of all passes, in order
+    partial: bool
+
+
+class ServedModel:
+    def __init__(self, settings: Settings, facts: ModelFacts) -> None:
+        self._settings = settings
+        self._defaults = facts.defaults
+        markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)
+        self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
+        most_in = _within(settings.max_input_tokens, facts.encoder_positions, "max_input_tokens")
+        most_out = _within(settings.max_output_tokens, facts.decoder_positions, "max_output_tokens")
+        self._gate = Gate(
+            self.tokenizer,
+            most_in or facts.input_tokens,
+            facts.vocabulary,
+            Prompt(settings.prompt, markup),
+        )
+        self._limits = DecodingLimits(
+            most_out
+            or min(DEFAULT_OUTPUT_TOKENS, facts.decoder_positions or DEFAULT_OUTPUT_TOKENS),
+            settings.max_beams,
+            settings.max_return_sequences,
+        )
+        if markup.style != "off":
+            self._check_markers()
+        self._check_prompt()
+
+    def limits(self) -> dict[str, Any]:
+        return {"max_input_tokens": self._gate.limit} | vars(self._limits)
+
+    def plan(self, request: Request) -> Plan:
+        asked = request.parameters
+        gate = replace(
+            self._gate,
+            truncate=(asked.overflow or self._settings.overflow) == "truncate",
+            special_tokens=bool(asked.special_tokens),
+        )
+        partial = (asked.on_error or self._settings.on_error) == "partial"
+        return Plan(gate, [resolve(asked, self._defaults, self._limits)], partial)
+
+    def _check_markers(self) -> None:
+        for name in ("entity_start", "entity_end"):
+            marker = getattr(self._settings, name)
+            ids = self.tokenizer.encode(marker).ids
+            if not ids or self.tokenizer.unknown in ids or max(ids) >= self._gate.vocabulary:
+                raise StartError(
+                    f"Bad setting: this model cannot spell {name}, {marker!r}. "
+                    "Set entity_start and entity_end to markers that it can, such as [ and ]"
+                )
+
+    def _check_prompt(self) -> None:
+        try:
+            self._gate.admit(0, {"text": "a"}, [])
+        except RequestError as error:
+            raise StartError(
+                "Bad setting: with this prompt and max_input_tokens, even a one-letter text is "
+                f"refused. {error.message}"
+            ) from None
+
+
+def _within(asked: int | None, positions: int | None, name: str) -> int | None:
+    if asked and positions and asked > positions:
+        raise StartError(f"Bad setting: {name} is {asked}, and the model has {positions} positions")
+    return asked

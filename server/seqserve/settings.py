@@ -1,0 +1,175 @@
+"""The settings: flags win over SEQSERVE_* variables, and those over the model's seqserve.toml."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from seqserve.startup import StartError
+
+DEFAULT_MODEL = "models/default"
+FOLDER_FILE = "seqserve.toml"
+FOLDER_FILE_VERSION = 1
+ANNOTATORS = ("none", "ner")
+_CALLABLE = re.compile(r"[\w.]+:[\w.]+")
+_FOLDER_PATHS = ("generator", "annotator_model")
+# A model folder may come from anyone. It says how its model runs, not what else the host does.
+_OPERATOR_ONLY = ("model", "host", "http_port", "grpc_port", "enable_grpc")
+
+
+def _setting(default: Any, description: str, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SEQSERVE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    model: str = _setting(
+        DEFAULT_MODEL, "A hub id, a model folder, or a folder with a seqserve.toml.", min_length=1
+    )
+    generator: str | None = _setting(None, "The seq2seq model, where it is not `model` itself.")
+    model_name: str = _setting("model", "The name in URLs.", pattern=r"^[\w.-]+$")
+
+    host: str = _setting("127.0.0.1", "The address of every listener.")
+    http_port: int = _setting(8080, "The REST port. 0 picks a free one.", ge=0, le=65535)
+    grpc_port: int = _setting(8081, "The gRPC port. 0 picks a free one.", ge=0, le=65535)
+    enable_grpc: bool = _setting(True, "Whether to serve gRPC.")
+
+    annotator: str = _setting("none", f"{', '.join(ANNOTATORS)}, or module:callable.")
+    annotator_model: str | None = _setting(None, "The annotator's hub id or folder.")
+    prompt: str = _setting("{text}", "The model's input around the caller's {text}.")
+    entity_markup: Literal["off", "append", "insert"] = _setting(
+        "off", "Whether entities are written into the model's input."
+    )
+    entity_start: str = _setting("<e>", "The marker before entity markup.", min_length=1)
+    entity_end: str = _setting("</e>", "The marker after entity markup.", min_length=1)
+
+    devices: Annotated[tuple[str, ...], NoDecode] = _setting(
+        ("auto",), "One generator worker an entry: cpu,cpu or cuda:0,cuda:1."
+    )
+    threads: int | None = _setting(
+        None, "Threads a worker. Default: a share of the CPU quota.", ge=1, le=1024
+    )
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = _setting(
+        "auto", "auto is float32 on a CPU, and bfloat16 on a GPU that has it."
+    )
+    standby: bool | None = _setting(None, "Keep a warm spare for each worker. Default: on a GPU.")
+    max_batch_size: int = _setting(64, "The most instances that a worker holds at once.", ge=1)
+    max_batch_tokens: int = _setting(16384, "The most tokens that a batch may cache.", ge=1)
+    max_worker_memory: ByteSize | None = _setting(
+        None,
+        "How much a worker may grow before it is retired. Default: from the cgroup's limit.",
+        gt=0,
+    )
+
+    max_input_tokens: int | None = _setting(None, "Default: the model's limit.", ge=1)
+    max_output_tokens: int | None = _setting(
+        None, "Default: 512, or the decoder's limit if lower.", ge=1
+    )
+    max_beams: int = _setting(16, "The most beams that a request may ask for.", ge=1)
+    max_return_sequences: int = _setting(16, "The most outputs that a request may ask for.", ge=1)
+    max_input_chars: int = _setting(100_000, "The most characters in an instance.", ge=1)
+    max_instances: int = _setting(256, "The most instances in a request.", ge=1)
+    max_request_bytes: ByteSize = _setting(8 << 20, "The largest request.", gt=0, le=1 << 30)
+    max_queue: int = _setting(1024, "The most instances waiting and running together.", ge=1)
+    request_timeout: float = _setting(60.0, "A request's deadline, in seconds.", gt=0)
+    stall_timeout: float = _setting(
+        10.0, "Seconds that a busy worker may make no progress.", ge=0.5
+    )
+    start_timeout: float = _setting(600.0, "Seconds that a model may take to load.", gt=0)
+    overflow: Literal["reject", "truncate"] = _setting(
+        "reject", "The default of the request parameter."
+    )
+    on_error: Literal["fail", "partial"] = _setting("fail", "The default of the request parameter.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_folder_file(cls, given: dict[str, Any]) -> dict[str, Any]:
+        # For a Service named seqserve-grpc, Kubernetes sets SEQSERVE_GRPC_PORT=tcp://...
+        given = {
+            name: str(value) if isinstance(value, Path) else value
+            for name, value in given.items()
+            if not (name.endswith("_port") and str(value).startswith("tcp://"))
+        }
+        return _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL))) | given
+
+    @field_validator("devices", mode="before")
+    @classmethod
+    def _split_devices(cls, value: Any) -> tuple[str, ...]:
+        names = value if isinstance(value, list | tuple) else str(value).split(",")
+        devices = tuple(re.sub(r"^cuda$", "cuda:0", str(name).strip().lower()) for name in names)
+        if devices != ("auto",) and not (
+            devices and all(re.fullmatch(r"cpu|cuda:\d+", d) for d in devices)
+        ):
+            raise ValueError("should be auto, or a list such as cpu,cpu or cuda:0,cuda:1")
+        return devices
+
+    @field_validator("annotator")
+    @classmethod
+    def _known_annotator(cls, value: str) -> str:
+        if value not in ANNOTATORS and not _CALLABLE.fullmatch(value):
+            raise ValueError(f"should be {', '.join(ANNOTATORS)} or module:callable")
+        return value
+
+    @field_validator("prompt")
+    @classmethod
+    def _one_placeholder(cls, value: str) -> str:
+        if value.count("{text}") != 1:
+            raise ValueError("should have {text} in it, once")
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.annotator == "ner" and not self.annotator_model:
+            raise ValueError(f"annotator {self.annotator} needs annotator_model")
+        if self.entity_markup != "off" and self.annotator == "none":
+            raise ValueError("entity_markup needs an annotator")
+        return self
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Settings, or a StartError that names what is wrong in one line."""
+    try:
+        return Settings(**flags)
+    except ValidationError as error:
+        problems = (
+            f"{problem['loc'][0] if problem['loc'] else ''} "
+            + problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            for problem in error.errors()
+        )
+        raise StartError(f"Bad setting: {'; '.join(p.strip() for p in problems)}") from None
+
+
+def _model_folder(model: str) -> Path:
+    if model != DEFAULT_MODEL:
+        return Path(model).expanduser()
+    package = Path(__file__).parent
+    in_wheel = package / DEFAULT_MODEL
+    return in_wheel if in_wheel.is_dir() else package.parents[1] / DEFAULT_MODEL
+
+
+def _read_folder_file(folder: Path) -> dict[str, Any]:
+    file = folder / FOLDER_FILE
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{file} cannot be read as UTF-8 TOML: {error}") from None
+    if values.pop("version", None) != FOLDER_FILE_VERSION:
+        raise ValueError(f"{file} needs `version = {FOLDER_FILE_VERSION}`, the only one known here")
+    for name, value in values.items():
+        if name not in Settings.model_fields:
+            raise ValueError(f"{file} has an unknown key, {name!r}")
+        if name in _OPERATOR_ONLY or (name == "annotator" and ":" in str(value)):
+            raise ValueError(f"{file} may not set this {name}. Use a flag or a variable")
+    for name in _FOLDER_PATHS:
+        value = values.get(name)
+        if isinstance(value, str) and (value.startswith(".") or (folder / value).exists()):
+            values[name] = str(folder / value)
+    return values

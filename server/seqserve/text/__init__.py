@@ -1,0 +1,1 @@
+"""From a caller's text to the ids that the encoder gets."""

@@ -1,0 +1,117 @@
+"""The length gate: the only way to ids that a worker may be given."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+
+from seqserve.errors import InputTooLongError, InvalidRequestError
+from seqserve.mention import Mention
+from seqserve.text.prompt import Fields, TextRules
+from seqserve.text.segments import ADDED, ENTITIES, Encoded, Segment, encode
+from seqserve.text.tokenizer import Tokenizer
+
+_SUBJECTS = {ENTITIES: "Its entity markup takes", ADDED: "The prompt and control tokens take"}
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    ids: list[int]
+    truncated: dict[str, int]  # tokens dropped, by part
+
+
+@dataclass(frozen=True)
+class Gate:
+    tokenizer: Tokenizer
+    limit: int
+    vocabulary: int
+    rules: TextRules
+    truncate: bool = False
+    special_tokens: bool = False
+
+    def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
+        return encode(self.tokenizer, self.rules.segments(fields, mentions), self.special_tokens)
+
+    def admit(self, instance: int, fields: Fields, mentions: list[Mention]) -> ModelInput:
+        whole = kept = self.encode(fields, mentions)
+        if len(kept.ids) > self.limit and self.truncate:
+            kept = self._cut_text(self._drop_markup(fields, mentions) if mentions else whole)
+        if len(kept.ids) > self.limit:
+            raise self._too_long(instance, fields, whole)
+        self._check_ids(instance, fields, kept)
+        if kept is whole:
+            return ModelInput(kept.ids, {})
+        left = kept.parts()
+        dropped = {part: count - left.get(part, 0) for part, count in whole.parts().items()}
+        return ModelInput(kept.ids, {part: count for part, count in dropped.items() if count > 0})
+
+    def _drop_markup(self, fields: Fields, mentions: list[Mention]) -> Encoded:
+        """Keep as many of the most probable mentions as fit."""
+        likeliest = sorted(mentions, key=lambda mention: -mention.probability)
+
+        def keeping(count: int) -> Encoded:
+            return self.encode(fields, sorted(likeliest[:count], key=lambda m: m.start))
+
+        bare = keeping(0)
+        if len(bare.ids) >= self.limit:
+            return bare
+        counts = range(1, len(mentions) + 1)
+        return keeping(bisect_left(counts, True, key=lambda n: len(keeping(n).ids) > self.limit))
+
+    def _cut_text(self, encoded: Encoded) -> Encoded:
+        """Cut characters, then count again: the new edge of a text can tokenize differently."""
+        while (excess := len(encoded.ids) - self.limit) > 0:
+            segments = _cut(encoded, excess)
+            if segments is None:
+                break
+            encoded = encode(self.tokenizer, segments, self.special_tokens)
+        return encoded
+
+    def _too_long(self, instance: int, fields: Fields, encoded: Encoded) -> InputTooLongError:
+        tokens = len(encoded.ids)
+        parts = dict.fromkeys(fields, 0) | encoded.parts()
+        largest = max(parts, key=lambda part: parts[part])
+        way_out = "Shorten it." if self.truncate else "Shorten it, or set overflow to truncate."
+        return InputTooLongError(
+            f"Instance {instance} is {tokens} tokens; the limit is {self.limit}. "
+            f"{_SUBJECTS.get(largest, f'Its {largest} takes')} {parts[largest]}. {way_out}",
+            [{"instance": instance, "tokens": tokens, "limit": self.limit, "parts": parts}],
+        )
+
+    def _check_ids(self, instance: int, fields: Fields, encoded: Encoded) -> None:
+        if not encoded.spans:
+            problem, field = "has nothing that the model's tokenizer can read", next(iter(fields))
+        elif max(encoded.ids) >= self.vocabulary:
+            index = encoded.ids.index(max(encoded.ids)) - len(self.tokenizer.before)
+            pairs = zip(encoded.segments, encoded.ranges, strict=True)
+            field = next((segment.part for segment, indexes in pairs if index in indexes), ADDED)
+            problem = (
+                f"has token {max(encoded.ids)} in its {field}, outside the model's embedding table "
+                f"of {self.vocabulary}. Remove it"
+                + (", or set special_tokens to false" if self.special_tokens else "")
+            )
+        else:
+            return
+        details = [{"instance": instance, "field": field}]
+        raise InvalidRequestError(f"Instance {instance} {problem}.", details)
+
+
+def _cut(encoded: Encoded, excess: int) -> list[Segment] | None:
+    """Shorten one segment: the context's first, else the text's last. None if there is none."""
+    segments = list(encoded.segments)
+    own = [i for i, s in enumerate(segments) if s.part not in (ADDED, ENTITIES) and s.text]
+    if not own:
+        return None
+    context = [i for i in own if segments[i].part == "context"]
+    index = context[0] if context else own[-1]
+    segment, tokens = segments[index], encoded.ranges[index]
+    offset = sum(len(earlier.text) for earlier in segments[:index])
+    if excess >= len(tokens):
+        text = ""
+    elif context:
+        text = segment.text[max(1, encoded.spans[tokens[excess]][0] - offset) :].lstrip()
+    else:
+        end = encoded.spans[tokens[-excess]][0] - offset
+        text = segment.text[: max(0, min(end, len(segment.text) - 1))].rstrip()
+    segments[index] = replace(segment, text=text)
+    if context == [index] and not text:
+        return [segment for segment in segments if not segment.joins]
+    return segments

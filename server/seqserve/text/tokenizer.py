@@ -1,0 +1,139 @@
+"""The generator's tokenizer, in the front. It has no state that a request can change."""
+
+import json
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import tokenizers
+
+Span = tuple[int, int]
+
+
+@dataclass
+class Tokens:
+    ids: list[int]
+    spans: list[Span]  # of the text, one a token
+
+    def extend(self, other: "Tokens", offset: int) -> None:
+        self.ids += other.ids
+        self.spans += [(start + offset, end + offset) for start, end in other.spans]
+
+
+class Tokenizer(ABC):
+    before: list[int]  # what the model wants around every input
+    after: list[int]
+    controls: dict[int, str]  # special tokens and entity markers
+    unknown: int | None
+
+    @abstractmethod
+    def encode(self, text: str) -> Tokens:
+        """As transformers would, less `before` and `after`."""
+
+    @abstractmethod
+    def encode_plain(self, text: str) -> Tokens:
+        """The same, but what looks like a control token is spelt out."""
+
+    @abstractmethod
+    def decode(self, ids: list[int]) -> str:
+        """Without special tokens."""
+
+
+def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> Tokenizer:
+    if "backend" in exported:
+        return RustTokenizer(exported["backend"], markers)
+    return PythonTokenizer(exported["folder"], markers)
+
+
+class RustTokenizer(Tokenizer):
+    def __init__(self, backend: str, markers: Collection[str]) -> None:
+        spec = json.loads(backend) | {"truncation": None, "padding": None}
+        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        framed = self._tokenizer.encode("a")
+        inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
+        self.before, self.after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
+        self._tokenizer.post_processor = None  # it would also trim the spans
+        added = [t for t in spec["added_tokens"] if t["special"] or t["content"] in markers]
+        self.controls = {token["id"]: token["content"] for token in added}
+        model = spec["model"]
+        self.unknown = model.get(
+            "unk_id", self._tokenizer.token_to_id(model.get("unk_token") or "")
+        )
+        for token in added:
+            token["special"] = True
+            # T5's vocabulary has "</s>" as an ordinary piece too. No piece with a space can match.
+            if model["type"] == "Unigram" and token["id"] < len(model["vocab"]):
+                token["content"] = model["vocab"][token["id"]][0] = f" {token['id']} "
+        self._plain = tokenizers.Tokenizer.from_str(json.dumps(spec | {"post_processor": None}))
+        self._plain.encode_special_tokens = True
+
+    def encode(self, text: str) -> Tokens:
+        return _encode(self._tokenizer, text)
+
+    def encode_plain(self, text: str) -> Tokens:
+        return _encode(self._plain, text)
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+
+
+def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
+    (encoding,) = tokenizer.encode_batch([text], add_special_tokens=False)  # releases the GIL
+    return Tokens(encoding.ids, encoding.offsets)
+
+
+class PythonTokenizer(Tokenizer):
+    """For the few models, such as Marian and ByT5, whose tokenizer has no Rust backend.
+
+    Ids are exact. Spans are exact for control tokens, and spread evenly over the text between.
+    """
+
+    def __init__(self, folder: str, markers: Collection[str]) -> None:
+        self._tokenizer = _load_without_torch(folder)
+        framed = self._tokenizer("a", return_special_tokens_mask=True)
+        inside = [i for i, special in enumerate(framed["special_tokens_mask"]) if not special]
+        ids = framed["input_ids"]
+        self.before, self.after = ids[: inside[0]], ids[inside[-1] + 1 :]
+        added = self._tokenizer.added_tokens_decoder.items()
+        self.controls = {i: t.content for i, t in added if t.special or t.content in markers}
+        self.unknown = self._tokenizer.unk_token_id
+
+    def encode(self, text: str) -> Tokens:
+        ids = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        tokens = Tokens([], [])
+        first = position = 0
+        for index, id_ in enumerate(ids):
+            if id_ in self.controls and id_ != self.unknown:
+                start = max(text.find(self.controls[id_], position), position)
+                tokens.extend(_spread(ids[first:index], start - position), position)
+                first, position = index + 1, start + len(self.controls[id_])
+                tokens.extend(Tokens([id_], [(start, position)]), 0)
+        tokens.extend(_spread(ids[first:], len(text) - position), position)
+        return tokens
+
+    def encode_plain(self, text: str) -> Tokens:
+        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+        return _spread(self._tokenizer.encode(text, **options), len(text))
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+
+
+def _spread(ids: list[int], chars: int) -> Tokens:
+    count = len(ids)
+    return Tokens(ids, [(i * chars // count, (i + 1) * chars // count) for i in range(count)])
+
+
+def _load_without_torch(folder: str) -> Any:
+    """transformers imports torch wherever it is installed, unless it is hidden meanwhile."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torch", None)
+    try:
+        import transformers
+
+        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]

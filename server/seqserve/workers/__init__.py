@@ -1,0 +1,1 @@
+"""Supervised worker processes. Knows jobs, processes and deaths, and nothing about models."""

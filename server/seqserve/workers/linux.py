@@ -1,0 +1,49 @@
+"""Process controls that only Linux has. Elsewhere they do nothing."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+from pathlib import Path
+
+IS_LINUX = sys.platform == "linux"
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if IS_LINUX and ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl failed")
+
+
+def adopt_orphans() -> None:
+    """Become the parent of forked workers, which then outlive their template."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with(parent: int) -> None:
+    """Have the kernel kill this process, even a stopped or busy one, when its parent goes."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:  # it went before the call took effect
+        os._exit(1)
+
+
+def volunteer_for_oom_kill() -> None:
+    """Where the kernel kills one process for memory, it should be one that can be replaced."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def is_single_threaded() -> bool:
+    return IS_LINUX and len(os.listdir("/proc/self/task")) == 1
+
+
+def memory(pid: int) -> "tuple[int, int]":
+    """Resident and anonymous bytes. Reads counters only, so it is cheap enough to poll."""
+    try:
+        _, resident, files, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+    except OSError:
+        return 0, 0
+    page = os.sysconf("SC_PAGE_SIZE")
+    return resident * page, (resident - files) * page

@@ -1,0 +1,13 @@
+"""How the pools report, without knowing a metrics library."""
+
+
+class Observer:
+    """Ignores everything. Subclass it to count."""
+
+    def batch(self, stage: str, size: int) -> None: ...
+
+    def replayed(self, jobs: int) -> None: ...
+
+    def restarted(self, stage: str, reason: str) -> None: ...
+
+    def recovered(self, stage: str, seconds: float) -> None: ...

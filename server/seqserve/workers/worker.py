@@ -1,0 +1,53 @@
+"""What the supervisor knows about a worker."""
+
+from dataclasses import dataclass, field
+
+from seqserve.workers import linux
+from seqserve.workers.process import Process
+
+
+@dataclass(eq=False)
+class Slot:
+    """One entry of `devices`: a place that one worker after another fills."""
+
+    device: str
+    restarts: int = 0
+    vacant_since: float | None = None
+    start_failed: bool = False
+
+
+@dataclass(eq=False)
+class Worker:
+    slot: Slot
+    process: Process | None = field(default=None, repr=False)
+    state: str = "starting"  # then standby, then ready
+    retiring: bool = False
+    silent_seconds: float = 0.0  # spent holding jobs since its last message
+    verdict: tuple[str, str] | None = None  # reason and cause, when they precede the exit
+    device_bytes: int = 0
+    ready_bytes: int = 0
+
+    @property
+    def pid(self) -> int | None:
+        return self.process.pid if self.process else None
+
+    @property
+    def takes_jobs(self) -> bool:
+        return self.state == "ready" and not self.retiring and not self.verdict
+
+    def memory(self) -> tuple[int, int]:
+        """Resident and anonymous bytes."""
+        return linux.memory(self.pid) if self.pid else (0, 0)
+
+    def grown_bytes(self) -> int:
+        """Anonymous memory gained since it was ready: what replacing it would give back."""
+        return 0 if self.state == "starting" else max(0, self.memory()[1] - self.ready_bytes)
+
+    def kill(self, reason: str, cause: str) -> None:
+        """The pool sees the death as it sees any other, with this as the explanation."""
+        if self.process and not self.verdict:
+            self.verdict = (reason, cause)
+            if reason == "hang":
+                self.process.kill_with_stack()
+            else:
+                self.process.kill()

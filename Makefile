@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+CHECK_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint format lock
+.PHONY: help install run test soak gpu-check lint format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -16,6 +17,13 @@ run: install ## Serve the default model; ARGS="..." passes flags
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 $(ARGS)
+
+soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+gpu-check: ## Prove the GPU path. Needs only torch, transformers and pytest
+	@$(CHECK_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("gpu-check: torch sees no GPU, so nothing was checked.")'
+	CHECK_DEVICE=cuda:0 $(CHECK_PYTHON) -m pytest tests/device --capture=no --quiet $(ARGS)
 
 lint: $(VENV)/.dev ## Check style, types and the import rules
 	$(BIN)/ruff check .

@@ -17,7 +17,8 @@ INTERRUPTED = 128 + signal.SIGINT
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"allow_abbrev": False})
+        super().__init__(**options)
+        self.allow_abbrev = False
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}. See --help.\n")
@@ -47,6 +48,12 @@ def serve(args: argparse.Namespace) -> None:
     Server(Predictor(settings)).run()
 
 
+def drill(args: argparse.Namespace) -> int:
+    from seqserve.drill.command import drill
+
+    return drill(settings_flags(args))
+
+
 def run(command: Callable[[], int | None]) -> NoReturn:
     """What every entry point shares: logging, and an end with one line and no traceback."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the cores are the workers'
@@ -68,5 +75,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     serving = commands.add_parser("serve", help="Run the server.")
     serving.set_defaults(command=serve)
     add_settings(serving)
+    drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
+    drilling.set_defaults(command=drill)
+    add_settings(drilling)
     args = parser.parse_args(argv)
     run(lambda: args.command(args))

@@ -47,18 +47,18 @@ class Shape(BaseModel):
 class Parameters(Shape):
     """Absent and null mean the same: the model's or the server's default."""
 
-    max_new_tokens: Integer | None = Field(None, ge=1)
-    min_new_tokens: Integer | None = Field(None, ge=0)
-    num_beams: Integer | None = Field(None, ge=1)
-    num_return_sequences: Integer | None = Field(None, ge=1)
+    max_new_tokens: Integer | None = Field(default=None, ge=1)
+    min_new_tokens: Integer | None = Field(default=None, ge=0)
+    num_beams: Integer | None = Field(default=None, ge=1)
+    num_return_sequences: Integer | None = Field(default=None, ge=1)
     do_sample: bool | None = None
-    temperature: float | None = Field(None, ge=0, le=1000)
-    top_k: Integer | None = Field(None, ge=0, lt=2**31)
-    top_p: float | None = Field(None, gt=0, le=1)
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    no_repeat_ngram_size: Integer | None = Field(None, ge=0, lt=2**31)
-    length_penalty: float | None = Field(None, ge=-10, le=10)
-    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    temperature: float | None = Field(default=None, ge=0, le=1000)
+    top_k: Integer | None = Field(default=None, ge=0, lt=2**31)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    repetition_penalty: float | None = Field(default=None, ge=0.01, le=100)
+    no_repeat_ngram_size: Integer | None = Field(default=None, ge=0, lt=2**31)
+    length_penalty: float | None = Field(default=None, ge=-10, le=10)
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
     overflow: Literal["reject", "truncate"] | None = None
     on_error: Literal["fail", "partial"] | None = None
     special_tokens: bool | None = None

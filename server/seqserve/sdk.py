@@ -5,6 +5,9 @@ kserve parses `sys.argv` when it is imported, and matches prefixes: `--model x` 
 """
 
 import sys
+import warnings
+
+warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # kserve's use, not ours
 
 _argv, sys.argv = sys.argv, sys.argv[:1]
 try:

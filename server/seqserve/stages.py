@@ -45,7 +45,7 @@ class Stages:
     async def specs(self) -> list[StageSpec]:
         """Downloads whatever is named by a hub id."""
         s = self._settings
-        config = {"dtype": s.dtype, "max_batch_tokens": s.max_batch_tokens}
+        config: dict[str, Any] = {"dtype": s.dtype, "max_batch_tokens": s.max_batch_tokens}
         config["folder"] = await local_folder(s.generator or s.model)
         specs = [StageSpec("generate", "seqserve.generate.stage:GenerateStage", config)]
         if s.annotator != "none":

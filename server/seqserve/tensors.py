@@ -25,7 +25,7 @@ class _Part(BaseModel):
 
 
 class _InputParameters(_Part):
-    binary_data_size: int | None = Field(None, ge=0)
+    binary_data_size: int | None = Field(default=None, ge=0)
 
 
 class _Input(_Part):
@@ -48,8 +48,8 @@ class _Output(_Part):
 class InferBody(_Part):
     id: str | None = None
     inputs: list[_Input] = Field(min_length=1, max_length=len(INPUTS))
-    outputs: list[_Output] | None = Field(None, max_length=len(OUTPUTS))
-    parameters: dict[str, Any] | None = Field(None, max_length=MOST_KEYS)
+    outputs: list[_Output] | None = Field(default=None, max_length=len(OUTPUTS))
+    parameters: dict[str, Any] | None = Field(default=None, max_length=MOST_KEYS)
 
 
 def metadata(names: tuple[str, ...]) -> list[dict[str, Any]]:
@@ -146,7 +146,7 @@ def _unpack(raw: bytes, count: int) -> list[bytes] | None:
 
 def _value(value: Any) -> Any:
     if hasattr(value, "WhichOneof"):  # gRPC
-        for unknown in UnknownFieldSet(value):  # type: ignore[attr-defined]
+        for unknown in UnknownFieldSet(value):
             if unknown.field_number == _DOUBLE_PARAM:
                 return struct.unpack("<d", struct.pack("<Q", unknown.data))[0]
             if unknown.field_number == _UINT64_PARAM:

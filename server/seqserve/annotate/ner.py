@@ -49,7 +49,8 @@ class Tagger:
         for text, encoding, plan in zip(texts, encodings, plans, strict=True):
             tags = [tag for start, a, b in plan for tag in next(tagged)[a - start : b - start]]
             tokens = zip(encoding.offsets, encoding.word_ids, tags, strict=True)
-            found.append(spans.mentions(text, [spans.Tagged(*o, w, *t) for o, w, t in tokens]))
+            words = [spans.Tagged(a, b, word, label, p) for (a, b), word, (label, p) in tokens]
+            found.append(spans.mentions(text, words))
         return found
 
     @torch.inference_mode()

@@ -26,19 +26,21 @@ class _Guard(AsyncServerInterceptor):
         offered = dict(context.invocation_metadata()).get("x-request-id")
         offered = offered or getattr(request_or_iterator, "id", None)
         exchange = Exchange(method_name, offered, counted=method_name.endswith("/ModelInfer"))
-        context.set_trailing_metadata([("x-request-id", exchange.request_id)])
+        trailer = (("x-request-id", exchange.request_id),)
         try:
             with exchange:
                 if request_or_iterator.ByteSize() > self._max_bytes:
                     raise too_many_bytes(self._max_bytes)
                 try:
-                    return await method(request_or_iterator, context)
+                    response = await method(request_or_iterator, context)
                 except InvalidInput:
                     raise invalid(
                         "inputs", "should be BYTES, each with contents or raw contents"
                     ) from None
         except RequestError as error:
-            await context.abort(error.status_code, _status_message(error))
+            await context.abort(error.status_code, _status_message(error), trailer)
+        context.set_trailing_metadata(trailer)  # not earlier: KServe's servicer trips over it
+        return response
 
 
 def _status_message(error: RequestError) -> str:

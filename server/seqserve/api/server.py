@@ -39,6 +39,9 @@ def address(host: str, port: int) -> str:
 
 
 class Server(ModelServer):  # type: ignore[misc]
+    http_port: int
+    grpc_port: int
+
     def __init__(self, predictor: Predictor) -> None:
         settings = predictor.settings
         super().__init__(

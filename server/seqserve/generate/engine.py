@@ -32,7 +32,7 @@ class Decoder(Protocol):
 
 class GenerateEngine:
     def __init__(self, decoder: Decoder, rules: ModelRules, scheduler: Scheduler) -> None:
-        self._decoder = decoder
+        self.decoder = decoder
         self._rules = rules
         self._scheduler = scheduler
         self._waiting: dict[int, tuple[list[int], Decoding]] = {}
@@ -53,7 +53,7 @@ class GenerateEngine:
         self._searches.pop(job, None)
         self._scheduler.remove(job)
         if not self._searches:
-            self._decoder.clear()
+            self.decoder.clear()
 
     def shrink(self) -> None:
         self._scheduler.shrink()
@@ -63,13 +63,13 @@ class GenerateEngine:
         if admitted := {
             job: self._search(*self._waiting.pop(job)) for job in self._scheduler.admit()
         }:
-            self._decoder.encode(list(admitted.values()))
+            self.decoder.encode(list(admitted.values()))
             self._searches |= admitted
-        scores = Scores(self._decoder.decode(list(self._searches.values())))
+        scores = Scores(self.decoder.decode(list(self._searches.values())))
         outputs: list[Message] = []
         end = 0
         for job, search in self._searches.items():
-            first, end = end, end + len(search.rows)
+            first, end = end, end + search.positions
             if not all(map(math.isfinite, scores.normalisers[first:end])):
                 outputs.append(Failed([job], "not_a_number", "the logits are not finite"))
                 continue
@@ -80,6 +80,6 @@ class GenerateEngine:
         return outputs
 
     def _search(self, ids: list[int], decoding: Decoding) -> Search:
-        constraints = Constraints(self._rules, decoding, ids, self._decoder.device)
+        constraints = Constraints(self._rules, decoding, ids, self.decoder.device)
         kind = BeamSearch if decoding.num_beams > 1 else IndependentSearch
         return kind(ids, decoding, constraints)

@@ -20,9 +20,7 @@ class Row:
     logprob: float = 0.0
     rank: float = 0.0  # a beam's score, which has the penalties in it
     sample: int = 0
-    slot: int = (
-        -1
-    )  # where the decoder keeps its cache. Rows that fork share it until the next step.
+    slot: int = -1  # of the decoder's cache. Rows that fork share it until the next step.
 
 
 class Search(ABC):
@@ -31,6 +29,11 @@ class Search(ABC):
         self.decoding = decoding
         self.constraints = constraints
         self.rows = [Row([constraints.rules.start])]  # empty when the search is over
+
+    @property
+    def positions(self) -> int:
+        """How many rows of logits its next step takes."""
+        return len(self.rows)
 
     @abstractmethod
     def advance(self, scores: Scores, first: int) -> None:

@@ -114,8 +114,8 @@ class PythonTokenizer(Tokenizer):
         return tokens
 
     def encode_plain(self, text: str) -> Tokens:
-        options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-        return _spread(self._tokenizer.encode(text, **options), len(text))
+        pieces = self._tokenizer.tokenize(text, split_special_tokens=True)
+        return _spread(self._tokenizer.convert_tokens_to_ids(pieces), len(text))
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=True))

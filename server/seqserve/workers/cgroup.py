@@ -21,6 +21,7 @@ class Cgroup:
             for text in (_read(folder / "memory.max"), _read(folder / "memory.limit_in_bytes"))
             if text.isdigit() and int(text) < UNLIMITED
         ]
+        self.memory_limit: int | None
         self.memory_limit, self._memory = min(limits, default=(None, root))
 
     def _folders(self, controller: str) -> list[Path]:

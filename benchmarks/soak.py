@@ -1,0 +1,67 @@
+"""Injects many faults under load, then checks that nothing was lost and nothing has leaked."""
+
+import random
+import sys
+import time
+
+import psutil
+
+from seqserve import cli
+from seqserve.drill.load import Load
+from seqserve.drill.scenarios import scenarios
+from seqserve.drill.target import private_server
+
+MEMORY_SLACK = 1.05
+MIB = 1 << 20
+
+
+def footprint(target, load):
+    """Taken at rest, with the same requests behind every worker. Shared pages count once."""
+    with load.running():
+        load.wait_for_answers()
+    while any(worker["state"] == "starting" for worker in target.status()["workers"]):
+        time.sleep(0.1)
+    front = psutil.Process(target.pid)
+    family = [front, *front.children(recursive=True)]
+    return {
+        "processes": len(family),
+        # Callers' connections come and go.
+        "descriptors": sum(p.num_fds() for p in family) - len(front.connections("tcp")),
+        "MiB": sum(p.memory_full_info().pss for p in family) // MIB,
+    }
+
+
+def soak():
+    parser = cli.Parser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=1000)
+    cli.add_settings(parser)
+    args = parser.parse_args()
+    flags = {"stall_timeout": 2, "dtype": "float32"} | cli.settings_flags(args)
+    with private_server(flags) as target:
+        load = Load(target)
+        kinds = scenarios(target.status())
+        with load.running():  # whatever is allocated once, at a first fault, is no leak
+            for scenario in kinds:
+                scenario.run(target)
+                load.wait_for_answers()
+        before = footprint(target, load)
+        misbehaved = 0
+        with load.running() as counts:
+            for done, scenario in enumerate(random.Random(0).choices(kinds, k=args.faults), 1):
+                if not scenario.run(target)[0]:
+                    misbehaved += 1
+                    print(f"Fault {done} was not handled: {scenario.stage}, {scenario.name}")
+                load.wait_for_answers()
+                if done % 50 == 0:
+                    print(f"{done} of {args.faults} faults", file=sys.stderr)
+        after = footprint(target, load)
+    print(f"{counts.total()} requests, {counts['lost']} lost, {counts['changed']} changed")
+    for name in before:
+        print(f"{name}: {before[name]} before, {after[name]} after")
+    slack = {"MiB": MEMORY_SLACK}
+    leaked = any(after[name] > before[name] * slack.get(name, 1) for name in before)
+    return int(leaked or misbehaved > 0 or counts["same"] < counts.total())
+
+
+if __name__ == "__main__":
+    cli.run(soak)

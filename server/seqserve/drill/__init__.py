@@ -1,0 +1,1 @@
+"""`seqserve drill`: faults, injected under load into a server of its own."""

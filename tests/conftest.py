@@ -1,0 +1,67 @@
+"""Imports are late, because `make gpu-check` loads this file with only torch and transformers."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+# For servers and workers, which import the annotators and stages in `support`.
+os.environ["PYTHONPATH"] = str(TESTS)
+os.environ["OMP_NUM_THREADS"] = "1"
+for name in [name for name in os.environ if name.startswith("SEQSERVE_")]:
+    del os.environ[name]
+
+
+def pytest_configure(config):
+    if config.pluginmanager.hasplugin("hypothesispytest"):
+        from hypothesis import HealthCheck, settings
+
+        settings.register_profile(
+            "seeded",
+            derandomize=True,
+            database=None,
+            deadline=None,
+            suppress_health_check=[HealthCheck.too_slow],
+        )
+        settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def bart(tmp_path_factory):
+    from support import models
+
+    return models.bart(tmp_path_factory.mktemp("bart"))
+
+
+@pytest.fixture(scope="session")
+def t5(tmp_path_factory):
+    from support import models
+
+    return models.t5(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def tagger(tmp_path_factory):
+    from support import models
+
+    return models.tagger(tmp_path_factory.mktemp("tagger"))
+
+
+@pytest.fixture(scope="session")
+def server(bart, tagger):
+    """Shared, so tests leave its workers alone."""
+    from support.server import Server
+
+    with Server(model=bart, annotator="ner", annotator_model=tagger) as running:
+        yield running
+        assert running.restarts() == 0
+        assert running.metric("requests_total", code="internal_error") == 0
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = os.environ.get("REFERENCE_DATA")
+    if not folder:
+        pytest.skip("REFERENCE_DATA does not name a folder of outside data")
+    return Path(folder)

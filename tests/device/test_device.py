@@ -1,0 +1,132 @@
+"""The worker pools on the device, with no server. Each test prints its figures."""
+
+import asyncio
+import os
+import signal
+import statistics
+
+import pytest
+import torch
+
+from seqserve.drill import faults
+from seqserve.drill.specs import with_faults
+from seqserve.workers.jobs import GuiltyInputError
+from seqserve.workers.launcher import StageSpec
+from support import engines, models
+from support.pools import in_a_loop, pids, running, until
+
+TEXTS = [" ".join(models.WORDS[n : 2 * n + 3]) + " chris pratt" for n in range(12)]
+WAYS = [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 2}]
+RECYCLES = 12
+
+
+def generator(folder, **config):
+    return StageSpec("generate", engines.FACTORY, engines.config(folder, **config))
+
+
+def spec_of(stage, folders):
+    if stage == "generate":
+        return generator(folders["bart"])
+    return StageSpec(stage, "seqserve.annotate.ner:NerStage", {"folder": str(folders["tagger"])})
+
+
+def payload(stage, text, **decoding):
+    if stage == "annotate":
+        return text
+    ids = [0, *(10 + ord(char) % 40 for char in text), 2]
+    return {"ids": ids, "decoding": {"max_new_tokens": 16} | decoding}
+
+
+def workload(stage):
+    return [payload(stage, text, **WAYS[n % len(WAYS)]) for n, text in enumerate(TEXTS)]
+
+
+async def answers(pool, payloads):
+    results = await asyncio.gather(*map(pool.jobs.submit, payloads))
+    keys = ("tokens", "start", "end", "types")
+    return [[[part.get(key) for key in keys] for part in result] for result in results]
+
+
+@pytest.mark.parametrize("name", ["bart", "t5", "tagger"])
+@in_a_loop
+async def test_answers_equal_the_cpus(device, folders, name):
+    spec = spec_of("annotate", folders) if name == "tagger" else generator(folders[name])
+    async with running(spec, threads=1 if device == "cpu" else 8) as (pool, _):
+        on_cpu = [(await answers(pool, [job]))[0] for job in workload(spec.name)]
+    async with running(spec, [device], standby=False) as (pool, _):
+        found = await answers(pool, workload(spec.name))
+    same = sum(a == b for a, b in zip(found, on_cpu, strict=True))
+    print(f"\n{name} in float32 on {device}: {same} of {len(found)} answers equal the CPU's")
+    assert found == on_cpu
+
+
+@pytest.mark.parametrize("name", ["bart", "t5"])
+@in_a_loop
+async def test_bfloat16_gives_finite_answers(device, folders, name):
+    dtype = "bfloat16" if device == "cpu" else "auto"
+    async with running(generator(folders[name], dtype=dtype), [device], False) as (pool, record):
+        results = await asyncio.gather(*map(pool.jobs.submit, workload("generate")))
+        assert all(-1000 < result[0]["logprob"] <= 0 for result in results)
+        assert record.restarts == []
+
+
+@pytest.mark.parametrize("stage", ["annotate", "generate"])
+@in_a_loop
+async def test_a_device_side_assert_and_out_of_memory(device, folders, tmp_path, stage):
+    spec = with_faults(spec_of(stage, folders), tmp_path)
+    async with running(spec, [device], standby=True) as (pool, record):
+        expected = await answers(pool, workload(stage))
+
+        faults.arm(tmp_path, stage, "out_of_memory")
+        assert await answers(pool, workload(stage)) == expected
+        assert not (tmp_path / stage).exists()
+        assert record.restarts == []
+
+        await until(lambda: pids(pool, "standby"))
+        faults.arm(tmp_path, stage, "assert")
+        assert await answers(pool, workload(stage)) == expected
+        assert record.restarts == ["crash"]
+        print(f"\n{stage}: {pool.crashes[-1]['cause']}; a standby took over")
+
+        text, seed = faults.trigger(stage, "assert")
+        guilty = pool.jobs.submit(payload(stage, text, seed=seed))
+        assert await answers(pool, workload(stage)) == expected
+        with pytest.raises(GuiltyInputError, match="crash"):
+            await guilty
+        print(f"{stage}: a guilty input cost {len(record.restarts) - 1} restarts")
+        assert len(record.restarts) - 1 <= 4
+
+
+@pytest.mark.parametrize("standby", [True, False])
+@in_a_loop
+async def test_recycling_is_quick_and_gives_memory_back(device, folders, standby):
+    async def settle():
+        assert await answers(pool, workload("generate")) == expected
+        await until(lambda: not standby or pids(pool, "standby"))
+
+    async def memory():
+        if device == "cpu":
+            return sum(worker.memory()[0] for worker in pool.workers)
+        await asyncio.sleep(2)  # the driver frees a dead process's memory a little later
+        free, total = torch.cuda.mem_get_info(device)
+        return total - free
+
+    async with running(generator(folders["bart"]), [device], standby) as (pool, record):
+        expected = await answers(pool, workload("generate"))
+        await settle()
+        before = await memory()
+        waits = []
+        for _ in range(RECYCLES if standby else 3):
+            began = asyncio.get_running_loop().time()
+            os.kill(pids(pool)[0], signal.SIGKILL)
+            await pool.jobs.submit(payload("generate", "hello", max_new_tokens=1))
+            waits.append(asyncio.get_running_loop().time() - began)
+            await settle()
+        after = await memory()
+    print(
+        f"\nstandby {standby}: from kill -9 to the next answer, median "
+        f"{statistics.median(waits):.3f} s and worst {max(waits):.3f} s; memory on {device} "
+        f"{before >> 20} MiB before {len(waits)} recycles and {after >> 20} MiB after"
+    )
+    assert len(record.restarts) == len(waits)
+    assert after < before * 1.1

@@ -1,0 +1,135 @@
+"""The supervisor, with real processes and no model."""
+
+import asyncio
+import os
+import signal
+
+import psutil
+import pytest
+
+from seqserve.workers.jobs import GuiltyInputError
+from seqserve.workers.launcher import StageSpec
+from support.cgroups import cgroup
+from support.pools import in_a_loop, pids, running, until
+
+SPEC = StageSpec("generate", "support.stages:Obedient", {})
+MIB = 1 << 20
+
+
+@in_a_loop
+async def test_a_slow_job_that_makes_progress_is_left_alone():
+    async with running(SPEC, stall_timeout=1) as (pool, record):
+        await pool.jobs.submit({"work": 3})
+        assert record.restarts == []
+
+
+@in_a_loop
+async def test_one_kill_blames_nobody_even_when_a_job_ran_alone(tmp_path):
+    async with running(SPEC) as (pool, record):
+        for attempt in range(3):  # the same input each time: a success clears its count
+            job = pool.jobs.submit({"hold_first": str(tmp_path / "held")})
+            await until((tmp_path / "held").exists)
+            os.kill(pids(pool)[0], signal.SIGKILL)
+            await job
+            (tmp_path / "held").unlink()
+            assert len(record.restarts) == attempt + 1
+        assert pool.jobs.quarantined() == 0
+
+
+@in_a_loop
+async def test_a_stream_of_guilty_inputs_never_ends_the_pool():
+    async with running(SPEC) as (pool, record):
+        jobs = []
+        for number in range(20):
+            jobs += [pool.jobs.submit({"crash": number}), pool.jobs.submit({"name": number})]
+            await asyncio.sleep(0.01)
+        results = await asyncio.gather(*jobs, return_exceptions=True)
+        assert [type(result) for result in results] == [GuiltyInputError, dict] * 20
+        assert len(record.restarts) <= 4 * 20
+        assert pool.healthy
+
+
+@in_a_loop
+async def test_the_search_for_a_guilty_input_outlives_its_caller():
+    async with running(SPEC) as (pool, record):
+        job = pool.jobs.submit({"crash": 1})
+        await until(lambda: record.restarts)
+        job.cancel()
+        await until(pool.jobs.quarantined)
+
+
+@in_a_loop
+async def test_out_of_memory_shrinks_the_batch():
+    async with running(SPEC) as (pool, record):
+        results = await asyncio.gather(*(pool.jobs.submit({"fits": 8}) for _ in range(16)))
+        assert {result["batch"] for result in results} == {8}
+        with pytest.raises(GuiltyInputError, match="out_of_memory"):
+            await pool.jobs.submit({"fits": 0})
+        assert record.restarts == []
+
+
+@in_a_loop
+async def test_a_standby_takes_over_and_is_replaced():
+    async with running(SPEC, standby=True) as (pool, _):
+        await until(lambda: pids(pool, "standby"))
+        (standby,) = pids(pool, "standby")
+        os.kill(pids(pool)[0], signal.SIGKILL)
+        assert (await pool.jobs.submit({}))["pid"] == standby
+        await until(lambda: pids(pool, "standby"))
+
+
+@in_a_loop
+async def test_the_template_is_replaced_and_its_worker_lives_on():
+    async with running(SPEC) as (pool, record):
+        template = pool.launcher.template.pid
+        os.kill(template, signal.SIGKILL)
+        await until(lambda: pool.launcher.template and pool.launcher.template.pid != template)
+        assert record.restarts == []
+        os.kill(pids(pool)[0], signal.SIGKILL)
+        assert await pool.jobs.submit({})
+
+
+@in_a_loop
+async def test_a_template_with_threads_is_never_forked():
+    async with running(StageSpec("generate", SPEC.factory, {"threaded": True})) as (pool, _):
+        assert pool.launcher.template is None
+        os.kill(pids(pool)[0], signal.SIGKILL)
+        assert await pool.jobs.submit({})
+
+
+@in_a_loop
+async def test_a_hundred_restarts_leak_nothing():
+    def footprint():
+        me = psutil.Process()
+        template = psutil.Process(pool.launcher.template.pid)
+        return me.num_fds(), template.num_fds(), len(me.children(True)), os.listdir("/dev/shm")
+
+    async with running(SPEC) as (pool, record):
+        await pool.jobs.submit({})
+        before = footprint()
+        for _ in range(100):
+            os.kill(pids(pool)[0], signal.SIGKILL)
+            await pool.jobs.submit({})
+        assert len(record.restarts) == 100
+        assert footprint() == before
+
+
+@in_a_loop
+async def test_a_worker_past_its_bound_finishes_its_job_and_retires():
+    async with running(SPEC, max_worker_memory=20 * MIB) as (pool, record):
+        (first,) = pids(pool)
+        assert (await pool.jobs.submit({"keep": 40 * MIB, "work": 0.5}))["pid"] == first
+        assert (await pool.jobs.submit({}))["pid"] != first
+        assert record.restarts == ["retired"]
+
+
+@in_a_loop
+async def test_near_the_containers_limit_a_worker_is_killed_and_its_job_replayed(tmp_path):
+    group = cgroup(tmp_path, {"pod/memory.max": 1000 * MIB, "pod/memory.stat": "anon 0"})
+    async with running(SPEC, cgroup=group) as (pool, record):
+        await pool.jobs.submit({"keep": 40 * MIB})
+        job = pool.jobs.submit({"hold_first": str(tmp_path / "held")})
+        await until((tmp_path / "held").exists)
+        (tmp_path / "pod/memory.stat").write_text(f"anon {950 * MIB}")
+        await job
+        assert record.restarts == ["out_of_memory"]

@@ -1,0 +1,10 @@
+"""A cgroup file system made of plain files."""
+
+from seqserve.workers.cgroup import Cgroup
+
+
+def cgroup(root, files, membership="0::/pod"):
+    for name, text in (files | {"membership": membership}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(str(text))
+    return Cgroup(root, root / "membership")

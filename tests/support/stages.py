@@ -1,0 +1,56 @@
+"""A stage with no model, whose jobs say how to misbehave. It starts in a moment."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from seqserve.workers.messages import Done
+
+KEPT = []
+
+
+class Obedient:
+    def __init__(self, config):
+        self.info = {}
+        if config.get("threaded"):
+            threading.Thread(target=time.sleep, args=(1000,), daemon=True).start()
+
+    def start(self, device, progress):
+        return Engine(progress)
+
+
+class Engine:
+    def __init__(self, progress):
+        self._progress = progress
+        self._jobs = {}
+        self._most = 64
+        self.batch = []
+
+    def add(self, job):
+        self._jobs[job.job] = job.payload
+
+    def remove(self, job):
+        del self._jobs[job]
+
+    def shrink(self):
+        self._most = len(self.batch) // 2
+
+    def step(self):
+        self.batch = list(self._jobs)[: self._most]
+        for job in self.batch:
+            self._obey(**self._jobs[job])
+        return [Done(job, {"pid": os.getpid(), "batch": len(self.batch)}) for job in self.batch]
+
+    def _obey(self, crash=None, work=0, keep=0, fits=64, hold_first=None, name=None):
+        if crash is not None:
+            os.abort()
+        if len(self.batch) > fits:
+            raise MemoryError
+        KEPT.append(b"x" * keep)
+        if hold_first and not Path(hold_first).exists():
+            Path(hold_first).touch()
+            work = 1000
+        for _ in range(int(work * 20)):
+            time.sleep(0.05)
+            self._progress()

@@ -3,9 +3,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 CHECK_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
+WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
+
+VARIANT ?= cpu
+IMAGE ?= seqserve:$(VARIANT)
+BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
+	elif command -v podman >/dev/null; then echo podman build; \
+	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test soak gpu-check lint format lock
+.PHONY: help install run test test-deploy soak gpu-check image manifests tools lint format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -16,7 +23,10 @@ run: install ## Serve the default model; ARGS="..." passes flags
 	@exec $(BIN)/seqserve serve $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 --ignore tests/deploy $(ARGS)
+
+test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE_CRDS names a folder
+	$(WITH_TOOLS) $(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 tests/deploy $(ARGS)
 
 soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 	$(BIN)/python benchmarks/soak.py $(ARGS)
@@ -24,6 +34,16 @@ soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 gpu-check: ## Prove the GPU path. Needs only torch, transformers and pytest
 	@$(CHECK_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("gpu-check: torch sees no GPU, so nothing was checked.")'
 	CHECK_DEVICE=cuda:0 $(CHECK_PYTHON) -m pytest tests/device --capture=no --quiet $(ARGS)
+
+image: ## Build the image: VARIANT=cpu or cuda, IMAGE=its name
+	@test -n "$(BUILDER)" || { echo "Install docker, podman or buildah, or start docker." >&2; exit 1; }
+	$(BUILDER) --build-arg VARIANT=$(VARIANT) --tag $(IMAGE) $(ARGS) .
+
+manifests: install tools ## Write deploy/ and the chart's values schema again
+	$(WITH_TOOLS) $(BIN)/python charts/generate.py
+
+tools:
+	@$(WITH_TOOLS) tests/deploy/get-tools "$(CURDIR)/.tools"
 
 lint: $(VENV)/.dev ## Check style, types and the import rules
 	$(BIN)/ruff check .

@@ -110,7 +110,8 @@ def to_response(request: InferRequest, predictions: list[dict[str, Any]]) -> Inf
         request.id or current_request_id(),
         request.model_name,
         outputs,
-        use_binary_outputs=bool(request.use_binary_outputs),
+        # Over gRPC an array is always sent raw, and KServe fails if it is asked to as well.
+        use_binary_outputs=bool(request.use_binary_outputs) and not request.from_grpc,
         requested_outputs=request.request_outputs,
     )
 

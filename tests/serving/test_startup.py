@@ -6,8 +6,10 @@ import shlex
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
+import transformers
 
 import seqserve
 from support import models
@@ -106,3 +108,12 @@ def test_the_predictor_runs_without_a_server(bart, server):
             return reply["predictions"][0]["answer"]
 
     assert asyncio.run(predict()) == server.answer("hello")
+
+
+def test_a_tokenizer_with_no_rust_backend_keeps_torch_out_of_the_front(tmp_path):
+    model, _ = models.load(models.t5(tmp_path / "t5", vocabulary=384))
+    tokenizer = transformers.ByT5Tokenizer()
+    with Server(model=models.save(tmp_path / "byt5", model, tokenizer)) as server:
+        (output,) = models.generated(model, tokenizer("héllo")["input_ids"])
+        assert server.answer("héllo") == tokenizer.decode(output, skip_special_tokens=True)
+        assert "libtorch" not in Path(f"/proc/{server.process.pid}/maps").read_text()

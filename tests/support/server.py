@@ -169,3 +169,8 @@ class Server:
         ]
         assert values, f"no metric {name} {labels}"
         return sum(values)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

@@ -97,7 +97,8 @@ class PythonTokenizer(Tokenizer):
         ids = framed["input_ids"]
         self.before, self.after = ids[: inside[0]], ids[inside[-1] + 1 :]
         added = self._tokenizer.added_tokens_decoder.items()
-        self.controls = {i: t.content for i, t in added if t.special or t.content in markers}
+        names = {*self._tokenizer.all_special_tokens, *markers}
+        self.controls = {i: t.content for i, t in added if t.special or t.content in names}
         self.unknown = self._tokenizer.unk_token_id
 
     def encode(self, text: str) -> Tokens:
@@ -129,11 +130,12 @@ def _spread(ids: list[int], chars: int) -> Tokens:
 def _load_without_torch(folder: str) -> Any:
     """transformers imports torch wherever it is installed, unless it is hidden meanwhile."""
     modules: dict[str, Any] = sys.modules
-    modules.setdefault("torch", None)
+    if "transformers" not in modules:  # else it has looked already
+        modules.setdefault("torch", None)
     try:
         import transformers
 
         return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     finally:
-        if modules["torch"] is None:
+        if modules.get("torch", True) is None:
             del modules["torch"]

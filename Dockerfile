@@ -1,0 +1,37 @@
+# Any image with Python 3.11 or 3.12 and its venv module. torch's wheels bring their own CUDA.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+
+FROM ${BASE_IMAGE} AS dependencies
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /build
+RUN python3 -m venv /opt/venv
+COPY constraints.txt ./
+# cpu or cuda
+ARG VARIANT=cpu
+ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+RUN case "$VARIANT" in \
+      cpu) /opt/venv/bin/pip install -c constraints.txt --no-deps --index-url "$TORCH_CPU_INDEX" torch ;; \
+      cuda) /opt/venv/bin/pip install -c constraints.txt torch ;; \
+      *) echo "VARIANT should be cpu or cuda" >&2; exit 1 ;; \
+    esac
+COPY pyproject.toml ./
+RUN python3 -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*p["dependencies"], *p["optional-dependencies"]["image"], sep="\n")' > requirements.txt \
+    && /opt/venv/bin/pip install -c constraints.txt -r requirements.txt
+
+FROM dependencies AS package
+COPY README.md ./
+COPY models/default models/default
+COPY server server
+RUN /opt/venv/bin/pip install --no-deps --root /package .
+COPY --chmod=755 docker/entrypoint /package/opt/venv/bin/
+
+FROM ${BASE_IMAGE} AS server
+COPY --from=dependencies /opt/venv /opt/venv
+# The one place that is written to. Any user may, since some clusters choose the user themselves.
+RUN install -d -m 1777 /cache
+COPY --from=package /package/opt/venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH SEQSERVE_HOST=0.0.0.0 \
+    HOME=/cache TMPDIR=/cache HF_HOME=/cache/huggingface USER=seqserve
+USER 10001:10001
+EXPOSE 8080 8081
+ENTRYPOINT ["dumb-init", "--single-child", "--", "entrypoint"]

@@ -1,0 +1,2 @@
+# The default model on a CPU.
+image: seqserve:cpu

@@ -1,0 +1,112 @@
+{{/* What is the same for every model: in the InferenceService, or in the ServingRuntime. */}}
+{{- define "seqserve.container" -}}
+{{- $http := include "seqserve.httpPort" . -}}
+{{- $standard := eq .Values.mode "Standard" -}}
+name: kserve-container
+image: {{ .Values.image | quote }}
+imagePullPolicy: {{ .Values.imagePullPolicy }}
+{{- /* The service's port 80 goes to the first. Knative takes only one, named for its protocol. */}}
+ports:
+  {{- if eq .Values.protocol "grpc" }}
+  {{- if eq (toString .Values.settings.enable_grpc) "false" }}
+  {{- fail "protocol grpc cannot go with settings.enable_grpc=false." }}
+  {{- end }}
+  - name: h2c
+    containerPort: {{ .Values.settings.grpc_port | default 8081 }}
+    protocol: TCP
+  {{- end }}
+  {{- if or $standard (eq .Values.protocol "rest") }}
+  - name: {{ ternary "http" "http1" $standard }}
+    containerPort: {{ $http }}
+    protocol: TCP
+  {{- end }}
+startupProbe:
+  httpGet: {path: /v2/health/ready, port: {{ $http }}}
+  periodSeconds: 2
+  timeoutSeconds: 2
+  failureThreshold: {{ div .Values.startupSeconds 2 }}
+readinessProbe:
+  httpGet: {path: /v2/health/ready, port: {{ $http }}}
+  periodSeconds: 5
+  timeoutSeconds: 3
+  failureThreshold: 2
+livenessProbe:
+  httpGet: {path: /v2/health/live, port: {{ $http }}}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 3
+{{- if $standard }}
+lifecycle:
+  preStop:
+    exec:
+      command: [sleep, {{ .Values.rollout.preStopSeconds | quote }}]
+{{- end }}
+{{- $resources := deepCopy .Values.resources }}
+{{- if .Values.gpus }}
+{{- $gpus := dict "nvidia.com/gpu" (toString .Values.gpus) }}
+{{- $resources = merge $resources (dict "requests" $gpus "limits" $gpus) }}
+{{- end }}
+resources:
+  {{- /* KServe's schema takes a quantity as a string or an integer, so 0.5 needs quotes. */}}
+  {{- range $kind, $amounts := $resources }}
+  {{ $kind }}:
+    {{- range $name, $amount := $amounts }}
+    {{ $name }}: {{ toJson $amount | trimAll "\"" | quote }}
+    {{- end }}
+  {{- end }}
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+volumeMounts:
+  - {name: cache, mountPath: /cache}
+{{- end }}
+
+{{- define "seqserve.volumes" -}}
+volumes:
+  - {name: cache, emptyDir: {}}
+{{- end }}
+
+{{/* What belongs to this model. Kubernetes reads $$ as $, and would expand $(NAME). */}}
+{{- define "seqserve.settings" -}}
+{{- $storageUri := include "seqserve.storageUri" . -}}
+{{- $settings := dict "model_name" (include "seqserve.modelName" .) -}}
+{{- with (ternary "/mnt/models" .Values.model.id (ne $storageUri "")) }}
+{{- $_ := set $settings "model" . }}
+{{- end }}
+{{- range $name, $value := .Values.settings }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $_ := set $settings $name $value }}
+{{- end }}
+{{- end }}
+{{- with .Values.args -}}
+args:
+  {{- toYaml . | nindent 2 }}
+{{ end -}}
+env:
+  {{- range $name, $value := $settings }}
+  {{- if kindIs "slice" $value }}
+  {{- $value = join "," $value }}
+  {{- else if not (kindIs "string" $value) }}
+  {{- $value = toJson $value }}
+  {{- end }}
+  - name: SEQSERVE_{{ upper $name }}
+    value: {{ replace "$" "$$" $value | quote }}
+  {{- end }}
+  {{- if and $storageUri (not .Values.runtime.enabled) }}
+  - name: STORAGE_URI
+    value: {{ quote $storageUri }}
+  {{- end }}
+  {{- if eq .Values.protocol "grpc" }}
+  - name: PROTOCOL
+    value: v2
+  {{- end }}
+  {{- with .Values.model.tokenSecret }}
+  {{- if .name }}
+  - name: HF_TOKEN
+    valueFrom:
+      secretKeyRef: {name: {{ quote .name }}, key: {{ quote .key }}}
+  {{- end }}
+  {{- end }}
+  {{- with .Values.env }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}

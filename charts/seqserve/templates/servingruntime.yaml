@@ -1,0 +1,18 @@
+{{- if .Values.runtime.enabled -}}
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: {{ include "seqserve.name" . | quote }}
+  labels:
+    {{- include "seqserve.labels" . | nindent 4 }}
+spec:
+  supportedModelFormats:
+    - {name: seqserve, autoSelect: true}
+  protocolVersions: [v1, v2, grpc-v2]
+  containers:
+    - {{ include "seqserve.container" . | indent 6 | trim }}
+      env:
+        - name: SEQSERVE_MODEL_NAME
+          value: "{{ "{{.Name}}" }}"
+  {{- include "seqserve.volumes" . | nindent 2 }}
+{{- end }}

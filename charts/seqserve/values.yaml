@@ -1,0 +1,93 @@
+# The image that you built with `make image` and pushed. No image is published.
+image: seqserve:cpu
+imagePullPolicy: IfNotPresent
+# Such as [{name: my-registry}].
+imagePullSecrets: []
+
+# The InferenceService's name, and the model's name in URLs. Default: the release's name.
+name: ""
+
+# Set one of id, storageUri and pvc.claimName. With none, the default model is served.
+model:
+  # A hub id, downloaded at each start.
+  id: ""
+  # Anything that KServe can fetch, such as s3://bucket/parser.
+  storageUri: ""
+  pvc:
+    claimName: ""
+    # The model's folder in the volume.
+    path: ""
+  # A Secret with a hub token, for a private model.
+  tokenSecret:
+    name: ""
+    key: HF_TOKEN
+
+# Any of the server's settings, such as {max_queue: 256, prompt: "summarize: {text}"}.
+settings: {}
+# For the image's entry point: flags, or a command and its flags.
+args: []
+# More environment variables, in a container's own form.
+env: []
+
+# What the service's port 80 carries: rest or grpc.
+protocol: rest
+# Standard or Knative. KServe does not let it change after the first install.
+mode: Standard
+# Also install a ServingRuntime, and serve through it. It needs a storageUri or a PVC.
+runtime:
+  enabled: false
+
+# Threads follow the CPU limit, and the supervisor acts before the memory limit is reached.
+resources:
+  requests: {cpu: "2", memory: 3Gi}
+  limits: {cpu: "2", memory: 3Gi}
+# GPUs a replica, with a worker on each. They need the cuda image.
+gpus: 0
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# The account that holds the credentials for storageUri. Its token is not mounted.
+serviceAccountName: ""
+podAnnotations: {}
+
+# With autoscaling, the fewest. Knative mode can take 0.
+replicas: 1
+autoscaling:
+  # Standard mode scales with KEDA on seqserve_queue_depth; Knative on requests in flight.
+  enabled: false
+  maxReplicas: 4
+  # Instances waiting or running (Knative: requests) that one replica should have.
+  target: 16
+  # A Prometheus that scrapes these pods, for KEDA.
+  prometheusAddress: http://prometheus-operated.monitoring.svc:9090
+disruptionBudget:
+  enabled: false
+  maxUnavailable: 1
+
+# How long a download and a load may take.
+startupSeconds: 1800
+# Standard mode only: Knative manages its own rollouts.
+rollout:
+  # Start the new pod before the old one stops. Default: yes, unless it needs a GPU, which the old
+  # pod may be holding.
+  surge: null
+  # How long a stopping pod goes on taking requests, while it leaves the load balancers.
+  preStopSeconds: 10
+
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+
+# These two need the Prometheus Operator. `labels` are those that your Prometheus selects by.
+podMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}

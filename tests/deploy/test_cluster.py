@@ -1,0 +1,59 @@
+"""The manifests and the chart, on a real API server."""
+
+import json
+
+import pytest
+import yaml
+
+from support.chart import CHART, ROOT, by_kind, pod, render
+
+EXTRAS = {name: {"enabled": True} for name in ("podMonitor", "alerts", "disruptionBudget")}
+SCALING = {"autoscaling": {"enabled": True}}
+MODES = {
+    "defaults": {},
+    "standard": EXTRAS | SCALING | {"model": {"id": "a/b", "tokenSecret": {"name": "hub"}}},
+    "grpc": {"protocol": "grpc", "model": {"pvc": {"claimName": "models", "path": "parser"}}},
+    "knative": EXTRAS | SCALING | {"mode": "Knative", "replicas": 0},
+    "knative-grpc": {"mode": "Knative", "protocol": "grpc", "model": {"storageUri": "s3://a/b"}},
+    "fractions": {"resources": {"requests": {"cpu": 0.5}}, "nodeSelector": {"pool": "1"}},
+} | {f"example-{file.stem}": yaml.safe_load(file.read_text()) for file in CHART.glob("examples/*")}
+
+
+def dry_run(cluster, resource):
+    options = ["--validate=strict", "--dry-run=server", "-f", "-"]
+    return cluster("kubectl", "apply", *options, stdin=json.dumps(resource))
+
+
+@pytest.mark.parametrize("name", ["cpu", "gpu", "runtime"])
+def test_kubectl_apply(cluster, name):
+    file = ROOT / "deploy" / f"{name}.yaml"
+    assert "seqserve created" in cluster("kubectl", "apply", "--validate=strict", "-f", file)
+    cluster("kubectl", "delete", "-f", file)
+    assert "created" in dry_run(cluster, pod(by_kind(file.read_text())))
+
+
+@pytest.mark.parametrize("mode", sorted(MODES))
+def test_helm_install_upgrade_roll_back_and_uninstall(cluster, mode):
+    def stored():
+        return cluster("kubectl", "get", "inferenceservices", "-o", "json")
+
+    values = json.dumps(MODES[mode])
+    notes = cluster("helm", "install", "parser", CHART, "-f", "-", stdin=values)
+    assert "/v1/models/parser:predict" in notes
+    cluster("helm", "upgrade", "parser", CHART, "--reuse-values", "--set", "settings.max_queue=7")
+    assert "SEQSERVE_MAX_QUEUE" in stored()
+    cluster("helm", "rollback", "parser")
+    assert "SEQSERVE_MAX_QUEUE" not in stored()
+    cluster("helm", "uninstall", "parser")
+    assert json.loads(stored())["items"] == []
+
+    resources = render(**MODES[mode])
+    for resource in (*resources.values(), pod(resources)):
+        assert "created" in dry_run(cluster, resource)
+
+
+def test_these_checks_can_fail(cluster):
+    with pytest.raises(RuntimeError, match="restricted"):
+        dry_run(cluster, pod(render(securityContext={"allowPrivilegeEscalation": True})))
+    with pytest.raises(RuntimeError, match="unknown field"):
+        dry_run(cluster, render(tolerations=[{"kye": "a"}])["InferenceService"])

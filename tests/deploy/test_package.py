@@ -1,0 +1,41 @@
+"""The installed package, away from the checkout."""
+
+import shutil
+import sys
+import sysconfig
+import venv
+
+import pytest
+
+from support.chart import ROOT, call
+from support.server import Server
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_it_serves_the_default_model(tmp_path, route):
+    source = tmp_path / "source"
+    for name in ("server", "models/default"):
+        shutil.copytree(ROOT / name, source / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    pip = [sys.executable, "-m", "pip"]
+    if route == "wheel":
+        call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+        for step in (["init"], ["add", "."], ["commit", "--message", "test"]):
+            call(*git, *step)
+        package = f"git+file://{source}"
+    home = tmp_path / "venv"
+    venv.create(home, symlinks=True)
+    call(*pip, "--python", home / "bin/python", "install", "--no-deps", package)
+    shutil.rmtree(source)
+    # Borrow the dependencies. The editable install stays behind, since its .pth is not read.
+    (site,) = home.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    with Server([home / "bin/seqserve", "serve"], cwd=tmp_path, http_port=0, grpc_port=0) as server:
+        (prediction,) = server.predict("find me a movie with chris pratt")
+        assert [entity["text"] for entity in prediction["entities"]] == ["chris pratt"]
+        assert all(str(site) in process.cmdline()[1] for process in server.descendants())

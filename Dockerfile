@@ -1,5 +1,7 @@
 # Any image with Python 3.11 or 3.12 and its venv module. torch's wheels bring their own CUDA.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
+# For the bootleg target only.
+ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2
 
 FROM ${BASE_IMAGE} AS dependencies
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
@@ -35,3 +37,18 @@ ENV PATH=/opt/venv/bin:$PATH SEQSERVE_HOST=0.0.0.0 \
 USER 10001:10001
 EXPOSE 8080 8081
 ENTRYPOINT ["dumb-init", "--single-child", "--", "entrypoint"]
+
+FROM ${MICROMAMBA_IMAGE} AS micromamba
+
+FROM ${BASE_IMAGE} AS bootleg-env
+COPY --from=micromamba /bin/micromamba /usr/local/bin/
+COPY docker/bootleg-env /tmp/
+RUN sh /tmp/bootleg-env /opt/bootleg
+
+# The server, and an interpreter for the bootleg-package annotator.
+FROM server AS bootleg
+COPY --from=bootleg-env /opt/bootleg /opt/bootleg
+ENV SEQSERVE_BOOTLEG_PYTHON=/opt/bootleg/bin/python
+
+# Last, so that it is the default target.
+FROM server

@@ -12,7 +12,7 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-deploy soak gpu-check image manifests tools lint format lock
+.PHONY: help install run test test-deploy soak gpu-check image bootleg-env manifests tools lint format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -38,6 +38,10 @@ gpu-check: ## Prove the GPU path. Needs only torch, transformers and pytest
 image: ## Build the image: VARIANT=cpu or cuda, IMAGE=its name
 	@test -n "$(BUILDER)" || { echo "Install docker, podman or buildah, or start docker." >&2; exit 1; }
 	$(BUILDER) --build-arg VARIANT=$(VARIANT) --tag $(IMAGE) $(ARGS) .
+
+bootleg-env: ## Make .bootleg, a Python that has the real Bootleg package
+	docker/bootleg-env "$(CURDIR)/.bootleg"
+	@echo 'Serve with --annotator bootleg-package --bootleg_python .bootleg/bin/python'
 
 manifests: install tools ## Write deploy/ and the chart's values schema again
 	$(WITH_TOOLS) $(BIN)/python charts/generate.py

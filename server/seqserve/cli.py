@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from seqserve import __version__
@@ -54,6 +55,12 @@ def drill(args: argparse.Namespace) -> int:
     return drill(settings_flags(args))
 
 
+def build_catalog(args: argparse.Namespace) -> None:
+    from seqserve.catalog.command import build
+
+    build(args.source, args.folder)
+
+
 def run(command: Callable[[], int | None]) -> NoReturn:
     """What every entry point shares: logging, and an end with one line and no traceback."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the cores are the workers'
@@ -78,5 +85,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
     drilling.set_defaults(command=drill)
     add_settings(drilling)
+    catalog = commands.add_parser("catalog", help="Index an entity table.")
+    building = catalog.add_subparsers(required=True).add_parser("build", help="Write an index.")
+    building.set_defaults(command=build_catalog)
+    building.add_argument("source", type=Path, help="CSV, TSV or JSON Lines, or an entity_db.")
+    building.add_argument("folder", type=Path, help="A new folder, or an index to replace.")
     args = parser.parse_args(argv)
     run(lambda: args.command(args))

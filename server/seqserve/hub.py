@@ -19,10 +19,10 @@ class Download:
     """Has the shape of a stage, so that the supervisor's process code can run it."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self.info = {"folder": str(fetch(config["name"]))}
+        self.info = {"folder": str(fetch(**config))}
 
 
-def fetch(name: str) -> Path:
+def fetch(name: str, weights: bool = True) -> Path:
     try:
         files = huggingface_hub.list_repo_files(name)
     except Exception as error:  # offline or unreachable: an earlier download serves
@@ -34,16 +34,16 @@ def fetch(name: str) -> Path:
         else:
             reason = f"the hub did not give it: {one_line(error)}"
         raise StartError(f"{name} is not a folder, and {reason}") from error
-    for file in _needed(files):
+    files = [file for file in files if "/" not in file]
+    small = [file for file in files if file.endswith(SMALL_FILES)]
+    for file in small + (_weights(files) if weights else []):
         if not isinstance(huggingface_hub.try_to_load_from_cache(name, file), str):
             print(f"Downloading {name}: {file}", file=sys.stderr, flush=True)
         huggingface_hub.hf_hub_download(name, file)
     return Path(huggingface_hub.hf_hub_download(name, "config.json")).parent
 
 
-def _needed(files: list[str]) -> list[str]:
-    """Config and tokenizer files, and the weights in one format only."""
-    files = [file for file in files if "/" not in file]
+def _weights(files: list[str]) -> list[str]:
+    """In one format only."""
     weights = [file for file in files if file.startswith("model") and file.endswith(".safetensors")]
-    weights = weights or [file for file in files if file.startswith("pytorch_model")]
-    return [file for file in files if file.endswith(SMALL_FILES)] + weights
+    return weights or [file for file in files if file.startswith("pytorch_model")]

@@ -13,11 +13,18 @@ from seqserve.startup import StartError
 DEFAULT_MODEL = "models/default"
 FOLDER_FILE = "seqserve.toml"
 FOLDER_FILE_VERSION = 1
-ANNOTATORS = ("none", "ner")
+_ANNOTATOR_NEEDS = {
+    "none": (),
+    "ner": ("annotator_model",),
+    "catalog": ("catalog",),
+    "bootleg": ("annotator_model",),
+    "bootleg-package": ("annotator_model", "bootleg_python"),
+}
+ANNOTATORS = tuple(_ANNOTATOR_NEEDS)
 _CALLABLE = re.compile(r"[\w.]+:[\w.]+")
-_FOLDER_PATHS = ("generator", "annotator_model")
+_FOLDER_PATHS = ("generator", "annotator_model", "catalog")
 # A model folder may come from anyone. It says how its model runs, not what else the host does.
-_OPERATOR_ONLY = ("model", "host", "http_port", "grpc_port", "enable_grpc")
+_OPERATOR_ONLY = ("model", "host", "http_port", "grpc_port", "enable_grpc", "bootleg_python")
 
 
 def _setting(default: Any, description: str, **bounds: Any) -> Any:
@@ -42,6 +49,11 @@ class Settings(BaseSettings):
 
     annotator: str = _setting("none", f"{', '.join(ANNOTATORS)}, or module:callable.")
     annotator_model: str | None = _setting(None, "The annotator's hub id or folder.")
+    catalog: str | None = _setting(None, "An entity table, an index of one, or an entity_db.")
+    bootleg_embeddings: bool = _setting(
+        True, "Use Bootleg's entity_embeddings.npy, if it has one, in place of its entity encoder."
+    )
+    bootleg_python: str | None = _setting(None, "The interpreter that has the bootleg package.")
     prompt: str = _setting("{text}", "The model's input around the caller's {text}.")
     entity_markup: Literal["off", "append", "insert"] = _setting(
         "off", "Whether entities are written into the model's input."
@@ -96,7 +108,8 @@ class Settings(BaseSettings):
             for name, value in given.items()
             if not (name.endswith("_port") and str(value).startswith("tcp://"))
         }
-        return _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL))) | given
+        given = _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL))) | given
+        return {"annotator": "catalog"} | given if given.get("catalog") else given
 
     @field_validator("devices", mode="before")
     @classmethod
@@ -125,8 +138,9 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.annotator == "ner" and not self.annotator_model:
-            raise ValueError(f"annotator {self.annotator} needs annotator_model")
+        for name in _ANNOTATOR_NEEDS.get(self.annotator, ()):
+            if not getattr(self, name):
+                raise ValueError(f"annotator {self.annotator} needs {name}")
         if self.entity_markup != "off" and self.annotator == "none":
             raise ValueError("entity_markup needs an annotator")
         return self

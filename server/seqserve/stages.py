@@ -2,23 +2,21 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any
 
 from seqserve import metrics
 from seqserve.decoding import ModelFacts
 from seqserve.settings import Settings
+from seqserve.specs import annotator_spec, generator_spec
 from seqserve.startup import StartError
-from seqserve.workers.launcher import StageSpec, load
+from seqserve.workers.launcher import StageSpec
 from seqserve.workers.pool import Limits, Pool
 from seqserve.workers.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
 
-_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
-_ANNOTATE_STAGES = {"ner": "seqserve.annotate.ner:NerStage"}
+_CPU_ANNOTATORS = ("catalog", "bootleg-package")
 
 
 class Stages:
@@ -43,18 +41,8 @@ class Stages:
         return self.supervisor.pools.get("annotate")
 
     async def specs(self) -> list[StageSpec]:
-        """Downloads whatever is named by a hub id."""
-        s = self._settings
-        config: dict[str, Any] = {"dtype": s.dtype, "max_batch_tokens": s.max_batch_tokens}
-        config["folder"] = await local_folder(s.generator or s.model)
-        specs = [StageSpec("generate", "seqserve.generate.stage:GenerateStage", config)]
-        if s.annotator != "none":
-            factory = _ANNOTATE_STAGES.get(s.annotator, "seqserve.annotate.stage:CustomStage")
-            config = {"annotator": s.annotator}
-            if s.annotator in _ANNOTATE_STAGES and s.annotator_model:
-                config["folder"] = await local_folder(s.annotator_model)
-            specs.insert(0, StageSpec("annotate", factory, config))
-        return specs
+        specs = await annotator_spec(self._settings), await generator_spec(self._settings)
+        return [spec for spec in specs if spec]
 
     async def load(self) -> ModelFacts:
         pools = [self.supervisor.add(spec) for spec in await self.specs()]
@@ -65,9 +53,11 @@ class Stages:
     async def start(self, gpus: int) -> None:
         self.devices = _devices(self._settings.devices, gpus)
         placement = {self.generator: self.devices}
+        kind = self._settings.annotator
         if self.annotator:
-            placement[self.annotator] = self.devices[:1]
-        self.threads = self._threads(sum(map(len, placement.values())))
+            placement[self.annotator] = ["cpu"] if kind in _CPU_ANNOTATORS else self.devices[:1]
+        # A catalog's worker is busy for microseconds, so it takes no share of the CPUs.
+        self.threads = self._threads(len(self.devices) + (kind not in ("none", "catalog")))
         standby = self._settings.standby
         await _together([pool.start(on, self.threads, standby) for pool, on in placement.items()])
 
@@ -82,19 +72,6 @@ class Stages:
                 *(threads, workers, cpus, share),
             )
         return threads
-
-
-async def local_folder(name: str) -> str:
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return str(path.resolve())
-    if path.exists() or not _HUB_ID.fullmatch(name):
-        raise StartError(f"{name} is not a folder")
-    process, loaded = await load(
-        StageSpec("download", "seqserve.hub:Download", {"name": name}), None
-    )
-    await process.end()
-    return str(loaded.info["folder"])
 
 
 def _devices(asked: tuple[str, ...], gpus: int) -> list[str]:

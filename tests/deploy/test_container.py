@@ -70,7 +70,10 @@ def test_probes_and_helm_test(mounted, server, values):
         assert "The model answered" in call(sys.executable, *test["command"][1:], env=env)
 
         reply = running.http.post("/v1/models/parser:predict", json={"instances": ["lisbon"]})
-        (found,), (same,) = reply.json()["predictions"], server.predict(PROMPT.format(text="lisbon"))
+        (found,), (same,) = (
+            reply.json()["predictions"],
+            server.predict(PROMPT.format(text="lisbon")),
+        )
         assert (found["answer"], found["usage"]) == (same["answer"], same["usage"])
         assert found["entities"][0]["types"] == ["LOC"]
         running.process.terminate()

@@ -13,7 +13,6 @@ from seqserve.workers.messages import Done, Message, Run
 
 BATCH_TEXTS = 32
 BATCH_CHARS = 4000
-MARGIN_CHARS = 150  # of context on each side of a piece
 
 
 class Annotator(Protocol):
@@ -31,9 +30,10 @@ class _Reading:
 class AnnotateEngine:
     """With `piece_chars`, a long text is read a piece a step, so that short ones pass it."""
 
-    def __init__(self, annotator: Annotator, piece_chars: int | None) -> None:
+    def __init__(self, annotator: Annotator, piece_chars: int | None, margin_chars: int) -> None:
         self._annotator = annotator
         self._piece_chars = piece_chars
+        self._margin_chars = margin_chars
         self._queue: deque[_Reading] = deque()
         self._batch: list[int] = []
         self._batch_texts = BATCH_TEXTS
@@ -54,7 +54,7 @@ class AnnotateEngine:
     def step(self) -> list[Message]:
         pieces = self._take()
         self._batch = [reading.job for reading, _, _ in pieces]
-        texts = [reading.text[start : end + MARGIN_CHARS] for reading, start, end in pieces]
+        texts = [reading.text[start : end + self._margin_chars] for reading, start, end in pieces]
         found = self._annotator.annotate(texts)
         if len(found) != len(texts):
             raise ValueError("annotate() must return one list for each text")
@@ -74,7 +74,7 @@ class AnnotateEngine:
         while self._queue and len(pieces) < self._batch_texts and chars < BATCH_CHARS:
             reading = self._queue.popleft()
             end = min(len(reading.text), reading.done + (self._piece_chars or len(reading.text)))
-            pieces.append((reading, max(0, reading.done - MARGIN_CHARS), end))
+            pieces.append((reading, max(0, reading.done - self._margin_chars), end))
             chars += end - reading.done
         return pieces
 

@@ -1,6 +1,7 @@
 """The `ner` annotator: any token-classification model, over a sliding window."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -53,6 +54,11 @@ class Tagger:
             found.append(spans.mentions(text, words))
         return found
 
+    def is_common_word(self, word: str) -> bool:
+        """A tokenizer has one token for a word that it has seen often."""
+        ids = self._tokenizer.encode(f" {word.lower()}", add_special_tokens=False).ids
+        return len(ids) == 1 and ids[0] != self._unknown
+
     @torch.inference_mode()
     def _tag(self, inputs: list[list[int]]) -> list[list[tuple[str, float]]]:
         """A label and its probability for each token of each window."""
@@ -86,8 +92,14 @@ def windows(tokens: int, size: int) -> list[tuple[int, int, int]]:
 class NerStage(AnnotateStage):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
-        self.tagger = Tagger(config["folder"])
+        self._tagger = Tagger(config["folder"])
+        self._annotator: Annotator = self._tagger
+        if config.get("catalog"):  # a plain tagger runs without the catalog's libraries
+            from seqserve.annotate.linking import Linker
+            from seqserve.catalog.sources import open_catalog
+
+            self._annotator = Linker(open_catalog(Path(config["catalog"])), self._tagger)
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
-        pretrained.report_each_layer(self.tagger.model.to(device), progress)
-        return self.tagger
+        pretrained.report_each_layer(self._tagger.model.to(device), progress)
+        return self._annotator

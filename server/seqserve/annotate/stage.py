@@ -14,6 +14,7 @@ from seqserve.workers.messages import Run
 
 class AnnotateStage(ABC):
     piece_chars: int | None = 1500  # about one window of a BERT
+    margin_chars = 150  # of context on each side of a piece
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
@@ -23,7 +24,9 @@ class AnnotateStage(ABC):
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator: ...
 
     def start(self, device: str, progress: Callable[[], None]) -> AnnotateEngine:
-        engine = AnnotateEngine(self.annotator(device, progress), self.piece_chars)
+        engine = AnnotateEngine(
+            self.annotator(device, progress), self.piece_chars, self.margin_chars
+        )
         engine.add(Run(-1, "hello"))
         engine.step()
         return engine

@@ -96,12 +96,15 @@ class Server(ModelServer):  # type: ignore[misc]
         log.info("Loading %s.", settings.generator or settings.model)
         await self.predictor.loaded.wait()
         limits = self.predictor.status()["limits"]
+        model = settings.annotator_model if settings.annotator not in ("none", "catalog") else None
+        catalog = settings.catalog if settings.annotator != "none" else None
+        annotator = " ".join(filter(None, (settings.annotator, model, catalog)))
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{address(host, self.http_port)}/v1/models/{settings.model_name}:predict"
         log.info(
             "Ready.\n"
             f"  model      {settings.generator or settings.model}\n"
-            f"  annotator  {settings.annotator} {settings.annotator_model or ''}\n"
+            f"  annotator  {annotator}\n"
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"
             f"  limits     {limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} "
             f"out, {limits['max_instances']} instances a request\n\n"

@@ -95,13 +95,14 @@ def _live(channel: Channel, supervisor: int) -> None:
 def _fork_on_request(channel: Channel, supervisor: int) -> tuple[Channel, Start]:
     """The template's loop. It returns only in a new worker."""
     while True:
-        line, descriptors, _, _ = socket.recv_fds(channel.socket, 4096, 1)
+        line, attached, _, _ = channel.socket.recvmsg(4096, socket.CMSG_SPACE(4))  # 3.8's way
         if not line:
             raise EOFError
+        descriptor = int.from_bytes(attached[0][2], sys.byteorder)
         between = os.fork()
         if between == 0:
             break
-        os.close(descriptors[0])
+        os.close(descriptor)
         os.waitpid(between, 0)
     # Fork again and let the process between go, so that the supervisor adopts the worker.
     between = os.getpid()
@@ -112,7 +113,7 @@ def _fork_on_request(channel: Channel, supervisor: int) -> tuple[Channel, Start]
         time.sleep(0.001)
     linux.die_with(supervisor)
     channel.socket.close()
-    channel = Channel(descriptors[0])
+    channel = Channel(descriptor)
     channel.send(Forked(os.getpid()))
     start = decode(line)
     assert isinstance(start, Start)

@@ -60,4 +60,4 @@ def test_a_custom_annotators_span_must_lie_in_its_text():
             return [[Mention(0, 99)] for _ in texts]
 
     with pytest.raises(ValueError, match="outside its text"):
-        mentions(AnnotateEngine(Careless(), None), "short")
+        mentions(AnnotateEngine(Careless(), None, 0), "short")

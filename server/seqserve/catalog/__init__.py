@@ -1,0 +1,1 @@
+"""Entities and their names: tables, the index of one, and Bootleg's database."""

@@ -1,0 +1,32 @@
+"""What every kind of catalog gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+MAX_CANDIDATES = 30  # for one alias
+
+
+@dataclass(frozen=True)
+class Entity:
+    id: str
+    title: str | None
+    types: tuple[str, ...]
+    description: str
+    aliases: dict[str, float]  # as written, each with its popularity for this entity
+
+
+class Catalog(Protocol):
+    """Keys are aliases in the forms of `words.keys`."""
+
+    def candidates(self, key: str) -> list[tuple[Entity, float]]:
+        """With their popularity under this alias, highest first."""
+
+    def has_prefix(self, key: str) -> bool: ...
+
+    def sample(self, count: int) -> list[Entity]:
+        """About so many, spread over the whole."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Entity]: ...

@@ -1,0 +1,71 @@
+"""The index of a table: a trie of keys, each with a run of entity numbers and scores."""
+
+import json
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import marisa_trie
+import numpy as np
+from numpy.typing import NDArray
+
+from seqserve.catalog import words
+from seqserve.catalog.entity import MAX_CANDIDATES, Entity
+
+
+@dataclass
+class Index:
+    keys: Any  # marisa_trie.Trie
+    starts: NDArray[np.uint64]  # [keys + 1], into `rows` and `scores`
+    rows: NDArray[np.uint32]
+    scores: NDArray[np.float32]
+    offsets: NDArray[np.uint64]  # [entities + 1], into `records`
+    records: Any = b""  # a line of JSON an entity, as bytes or a memory map
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Entity]:
+        return map(self._entity, range(len(self)))
+
+    def candidates(self, key: str) -> list[tuple[Entity, float]]:
+        number = self.keys.get(key)
+        if number is None:
+            return []
+        start, end = self.starts[number : number + 2].tolist()
+        run = slice(start, min(end, start + MAX_CANDIDATES))
+        entities = map(self._entity, self.rows[run].tolist())
+        return list(zip(entities, self.scores[run].tolist(), strict=True))
+
+    def has_prefix(self, key: str) -> bool:
+        return next(self.keys.iterkeys(key), None) is not None
+
+    def sample(self, count: int) -> list[Entity]:
+        return [self._entity(row) for row in range(0, len(self), len(self) // count + 1)]
+
+    def _entity(self, row: int) -> Entity:
+        start, end = self.offsets[row : row + 2].tolist()
+        id_, title, types, description, aliases = json.loads(self.records[start:end])
+        return Entity(id_, title, tuple(types), description, aliases)
+
+
+def build_index(entities: Iterable[Entity], records: IO[bytes]) -> Index:
+    """Writes the records as it goes. The result is whole once it is given them back."""
+    keys: list[str] = []
+    rows, scores, offsets = array("I"), array("f"), array("Q", [0])
+    for row, entity in enumerate(entities):
+        record = json.dumps(list(vars(entity).values()), separators=(",", ":")).encode() + b"\n"
+        offsets.append(offsets[-1] + records.write(record))
+        # Two aliases can have one key. The higher score comes later, and wins.
+        ranked = sorted(entity.aliases.items(), key=lambda pair: pair[1])
+        found = {key: score for alias, score in ranked for key in words.keys(alias)}
+        keys += found
+        rows.extend([row] * len(found))
+        scores.extend(found.values())
+    trie = marisa_trie.Trie(keys)
+    numbers = np.fromiter(map(trie.key_id, keys), np.uint32, len(keys))
+    order = np.lexsort((-np.asarray(scores), numbers))  # stable: ties stay in the table's order
+    starts = np.searchsorted(numbers[order], np.arange(len(trie) + 1)).astype(np.uint64)
+    postings = np.asarray(rows)[order], np.asarray(scores)[order]
+    return Index(trie, starts, *postings, np.asarray(offsets))

@@ -1,0 +1,34 @@
+"""Opens whatever the `catalog` setting names."""
+
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+from seqserve.catalog.entity import Catalog, Entity
+from seqserve.catalog.entity_db import EntityDb
+from seqserve.catalog.index import build_index
+from seqserve.catalog.layout import find_entity_db
+from seqserve.catalog.store import MANIFEST, open_index
+from seqserve.catalog.table import read_table
+from seqserve.startup import StartError
+
+MAX_TABLE_MIB = 64  # a table is read again at every start, and stays in memory
+
+
+def open_catalog(path: Path) -> Catalog:
+    if (path / MANIFEST).exists():
+        return open_index(path)
+    if database := find_entity_db(path):
+        return EntityDb(database)
+    if path.is_dir():
+        raise StartError(f"{path} is neither an index nor a Bootleg entity_db")
+    if path.is_file() and path.stat().st_size > MAX_TABLE_MIB << 20:
+        raise StartError(f"{path} is over {MAX_TABLE_MIB} MiB. Use `seqserve catalog build` first")
+    records = io.BytesIO()
+    index = build_index(read_table(path), records)
+    index.records = records.getvalue()
+    return index
+
+
+def read_entities(path: Path) -> Iterable[Entity]:
+    return open_catalog(path) if path.is_dir() else read_table(path)

@@ -1,0 +1,58 @@
+"""From settings to what each stage is to load. Downloads whatever is named by a hub id."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from seqserve.bootleg.folder import BootlegFolder
+from seqserve.catalog.layout import find_entity_db
+from seqserve.settings import Settings
+from seqserve.startup import StartError
+from seqserve.workers.launcher import StageSpec, load
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+
+
+async def generator_spec(settings: Settings) -> StageSpec:
+    config: dict[str, Any] = settings.model_dump(include={"dtype", "max_batch_tokens"})
+    config["folder"] = await local_folder(settings.generator or settings.model)
+    return StageSpec("generate", "seqserve.generate.stage:GenerateStage", config)
+
+
+async def annotator_spec(settings: Settings) -> StageSpec | None:
+    kind = settings.annotator
+    if kind == "none":
+        return None
+    if ":" in kind:
+        return StageSpec("annotate", "seqserve.annotate.stage:CustomStage", {"annotator": kind})
+    catalog = Path(settings.catalog).expanduser().resolve() if settings.catalog else None
+    if catalog and not catalog.exists():
+        raise StartError(f"Bad setting: the catalog {settings.catalog} does not exist")
+    config: dict[str, Any] = {"catalog": catalog and str(catalog)}
+    if kind == "catalog":
+        return StageSpec("annotate", "seqserve.annotate.linking:CatalogStage", config)
+    config["folder"] = await local_folder(settings.annotator_model or "")
+    if kind == "ner":
+        return StageSpec("annotate", "seqserve.annotate.ner:NerStage", config)
+    folder = BootlegFolder(config["folder"])
+    database = find_entity_db(catalog or folder.path)
+    if database is None:
+        raise StartError(f"Bad setting: annotator {kind} needs an entity_db folder as its catalog")
+    config |= {"catalog": str(database), "embeddings": settings.bootleg_embeddings}
+    if kind == "bootleg":
+        config["bert"] = await local_folder(folder.bert, weights=False)
+        return StageSpec("annotate", "seqserve.bootleg.stage:BootlegStage", config)
+    python = settings.bootleg_python or ""
+    return StageSpec("annotate", "seqserve.bootleg.package:PackageStage", config, python)
+
+
+async def local_folder(name: str, weights: bool = True) -> str:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return str(path.resolve())
+    if path.exists() or not _HUB_ID.fullmatch(name):
+        raise StartError(f"{name} is not a folder")
+    config = {"name": name, "weights": weights}
+    process, loaded = await load(StageSpec("download", "seqserve.hub:Download", config), None)
+    await process.end()
+    return str(loaded.info["folder"])

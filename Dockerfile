@@ -25,6 +25,7 @@ COPY README.md ./
 COPY models/default models/default
 COPY server server
 RUN /opt/venv/bin/pip install --no-deps --root /package .
+RUN ln -s seqserve-genienlp /package/opt/venv/bin/genienlp
 COPY --chmod=755 docker/entrypoint /package/opt/venv/bin/
 
 FROM ${BASE_IMAGE} AS server

@@ -12,7 +12,7 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-deploy soak gpu-check image bootleg-env manifests tools lint format lock
+.PHONY: help install run test test-deploy genie-client soak gpu-check image bootleg-env manifests tools lint format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -27,6 +27,9 @@ test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
 
 test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE_CRDS names a folder
 	$(WITH_TOOLS) $(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 tests/deploy $(ARGS)
+
+genie-client: ## Install Genie's Node client, so that the tests use it
+	npm install --prefix tests/genie --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel error
 
 soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 	$(BIN)/python benchmarks/soak.py $(ARGS)

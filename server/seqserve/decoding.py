@@ -30,4 +30,5 @@ class ModelFacts:
     decoder_positions: int | None
     input_tokens: int  # the default limit
     defaults: dict[str, Any]  # fields of Decoding that the generation config sets
+    architecture: dict[str, Any]  # model_type and task_specific_params
     gpus: int

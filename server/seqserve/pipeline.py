@@ -79,7 +79,10 @@ class Pipeline:
             item.outputs += outputs
 
     def predictions(self) -> list[dict[str, Any]]:
-        return [item.error.slot() if item.error else self._prediction(item) for item in self.items]
+        return [
+            item.error.slot() | self.plan.refused if item.error else self._prediction(item)
+            for item in self.items
+        ]
 
     async def _results(
         self, pool: Pool, jobs: list[tuple[Item, asyncio.Future[Any]]]

@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from seqserve import tensors
 from seqserve.admission import Admission
-from seqserve.errors import NotReadyError, RequestError
+from seqserve.errors import NotReadyError, OverloadedError, RequestError
 from seqserve.pipeline import Pipeline
 from seqserve.schema import Request, parse_json, parse_request
 from seqserve.sdk import kserve
@@ -57,13 +57,25 @@ class Predictor(kserve.Model):  # type: ignore[misc]
             result: tuple[Any, dict[str, str]] = await super().__call__(request, headers)
             return result
 
+    async def patiently(self, body: Any) -> list[dict[str, Any]]:
+        """The predictions, for a caller who would sooner wait than be told to try again."""
+        while True:
+            try:
+                reply, _ = await self(body)
+                predictions: list[dict[str, Any]] = reply["predictions"]
+                return predictions
+            except (OverloadedError, NotReadyError):
+                if self._stopping.is_set():
+                    raise
+            await asyncio.sleep(0.05)
+
     async def preprocess(self, payload: Request, headers: Headers = None) -> Pipeline:
         plan = self.check_ready().plan(payload)
         pipeline = Pipeline(plan, payload.instances, self.settings.max_input_chars)
         await pipeline.gate(pipeline.good)  # text that is already too long is never annotated
         if self.stages.annotator:
             await pipeline.annotate(self.stages.annotator)
-            if self.settings.entity_markup != "off":
+            if plan.gate.rules.writes_entities:
                 await pipeline.gate([item for item in pipeline.good if item.mentions])
         return pipeline
 
@@ -75,6 +87,12 @@ class Predictor(kserve.Model):  # type: ignore[misc]
         return {"predictions": result.predictions()}
 
     # What it tells about itself
+
+    @property
+    def capacity(self) -> int:
+        """How many instances at a time keep the workers full."""
+        full = 2 * self.settings.max_batch_size * len(self.stages.devices)
+        return min(full, self.settings.max_queue)
 
     def check_ready(self) -> ServedModel:
         if self._stopping.is_set():

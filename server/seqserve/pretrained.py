@@ -11,11 +11,15 @@ from seqserve.startup import StartError, one_line
 NO_LIMIT = 1_000_000  # a tokenizer with no limit of its own reports 1e30
 
 
-def load_model(auto_class: Any, folder: str, dtype: str = "float32") -> Any:
+def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: Any) -> Any:
     _quieten()
     try:
         model, report = auto_class.from_pretrained(
-            folder, dtype=getattr(torch, dtype), output_loading_info=True, trust_remote_code=False
+            None if "state_dict" in options else folder,
+            dtype=getattr(torch, dtype),
+            output_loading_info=True,
+            trust_remote_code=False,
+            **options,
         )
     except Exception as error:
         raise StartError(f"{folder} has no usable model. {one_line(error)}") from error

@@ -18,6 +18,7 @@ from seqserve.errors import (
 )
 
 M = TypeVar("M", bound=BaseModel)
+T = TypeVar("T")
 
 MOST_PROBLEMS = 10
 MOST_KEYS = 64
@@ -68,17 +69,52 @@ class Instance(Shape):
     text: str | None = None
     context: str | None = None
     question: str | None = None
+    answer: Any = None  # Genie's client sends these two, and nothing reads them
+    example_id: Any = None
+
+
+_INSTANCE_KEYS = tuple(Instance.model_fields)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Passes = Annotated[list[T], Field(min_length=1, max_length=MOST_KEYS), BeforeValidator(_listed)]
+
+
+class Options(Shape):
+    """genienlp's decoding options. A list has an entry for each pass, or one for all."""
+
+    num_outputs: Passes[Integer] | None = None
+    temperature: Passes[float] | None = None
+    top_k: Passes[Integer] | None = None
+    top_p: Passes[float] | None = None
+    repetition_penalty: Passes[float] | None = None
+    num_beams: Passes[Integer] | None = None
+    num_beam_groups: Passes[Integer] | None = None
+    diversity_penalty: Passes[float] | None = None
+    no_repeat_ngram_size: Passes[Integer] | None = None
+    max_output_length: Integer | None = Field(default=None, ge=2)
+    min_output_length: Integer | None = Field(default=None, ge=0)
+    src_locale: str | None = Field(default=None, max_length=NAME_CHARS)
+    tgt_locale: str | None = Field(default=None, max_length=NAME_CHARS)
 
 
 class Body(Shape):
     instances: list[Any] = Field(min_length=1)
     parameters: Parameters | None = None
+    task: str | None = None
+    options: Options | None = None
+    id: Any = None
 
 
 @dataclass(frozen=True)
 class Request:
     instances: list[Any]  # each is checked later, so that a bad one can fail alone
     parameters: Parameters
+    task: str | None = None
+    options: Options | None = None
 
 
 def parse_json(body: bytes) -> Any:
@@ -93,8 +129,13 @@ def parse_json(body: bytes) -> Any:
 def parse_request(body: Any, max_instances: int) -> Request:
     if isinstance(body, dict) and isinstance(body.get("instances"), list):
         check_count(len(body["instances"]), max_instances)
+    elif isinstance(body, dict) and "instances" not in body and body.keys() & _INSTANCE_KEYS:
+        # genienlp's single-instance form
+        instance = {name: body[name] for name in _INSTANCE_KEYS if name in body}
+        body = {name: body[name] for name in body.keys() - instance} | {"instances": [instance]}
     checked = validate(Body, body)
-    return Request(checked.instances, checked.parameters or Parameters())
+    parameters = checked.parameters or Parameters()
+    return Request(checked.instances, parameters, checked.task, checked.options)
 
 
 def check_count(instances: int, limit: int) -> None:
@@ -128,7 +169,8 @@ def _fields(value: Any) -> dict[str, str]:
             "text",
             "is missing. Send a string, or an object with text, or with context and question",
         )
-    fields = {name: text for name, text in validate(Instance, value) if text is not None}
+    checked = validate(Instance, value)
+    fields = checked.model_dump(include={"text", "context", "question"}, exclude_none=True)
     if "text" in fields and len(fields) > 1:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):

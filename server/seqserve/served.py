@@ -5,8 +5,10 @@ from typing import Any
 
 from seqserve.decoding import Decoding, ModelFacts
 from seqserve.errors import RequestError
-from seqserve.parameters import DecodingLimits, resolve
-from seqserve.schema import Request
+from seqserve.genie import options
+from seqserve.genie.rules import Genie
+from seqserve.parameters import DecodingLimits
+from seqserve.schema import Options, Parameters, Request, validate
 from seqserve.settings import Settings
 from seqserve.startup import StartError
 from seqserve.text.gate import Gate
@@ -15,6 +17,7 @@ from seqserve.text.prompt import Prompt
 from seqserve.text.tokenizer import load_tokenizer
 
 DEFAULT_OUTPUT_TOKENS = 512
+FAILED_PARSE = {"answer": "$failed ;", "score": {"is_correct": 0}}  # as Genie's client reads one
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Plan:
     gate: Gate
     passes: list[Decoding]  # each instance's outputs are those of all passes, in order
     partial: bool
+    refused: dict[str, Any]  # what a refused instance's slot holds beside its error
 
 
 class ServedModel:
@@ -46,6 +50,10 @@ class ServedModel:
             settings.max_beams,
             settings.max_return_sequences,
         )
+        folder = settings.genie
+        self._genie = folder and Genie(folder, settings, facts.architecture, self.tokenizer)
+        self._serves_genie = folder is not None or settings.genie_options is not None
+        self._options = self._default_options()
         if markup.style != "off":
             self._check_markers()
         self._check_prompt()
@@ -55,13 +63,30 @@ class ServedModel:
 
     def plan(self, request: Request) -> Plan:
         asked = request.parameters
+        chosen = self._options | options.given(request.options)
+        task = request.task or self._settings.genie_task
+        rules = self._genie.rules(task, chosen.get("tgt_locale")) if self._genie else None
         gate = replace(
             self._gate,
+            rules=rules or self._gate.rules,
             truncate=(asked.overflow or self._settings.overflow) == "truncate",
             special_tokens=bool(asked.special_tokens),
         )
         partial = (asked.on_error or self._settings.on_error) == "partial"
-        return Plan(gate, [resolve(asked, self._defaults, self._limits)], partial)
+        passes = options.passes(chosen, asked, self._defaults, self._limits)
+        return Plan(gate, passes, partial, FAILED_PARSE if self._serves_genie else {})
+
+    def _default_options(self) -> dict[str, Any]:
+        if not self._serves_genie:
+            return {}
+        length = min(options.DEFAULTS["max_output_length"], self._limits.max_output_tokens + 1)
+        chosen = options.DEFAULTS | {"max_output_length": length}
+        try:
+            chosen |= options.given(validate(Options, self._settings.genie_options or {}))
+            options.passes(chosen, Parameters(), self._defaults, self._limits)
+        except RequestError as error:
+            raise StartError(f"Bad setting: {error.message.removeprefix('options.')}") from None
+        return chosen
 
     def _check_markers(self) -> None:
         for name in ("entity_start", "entity_end"):
@@ -75,7 +100,7 @@ class ServedModel:
 
     def _check_prompt(self) -> None:
         try:
-            self._gate.admit(0, {"text": "a"}, [])
+            self.plan(Request([], Parameters())).gate.admit(0, {"text": "a"}, [])
         except RequestError as error:
             raise StartError(
                 "Bad setting: with this prompt and max_input_tokens, even a one-letter text is "

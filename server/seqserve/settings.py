@@ -1,5 +1,6 @@
 """The settings: flags win over SEQSERVE_* variables, and those over the model's seqserve.toml."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from seqserve.genie.folder import GenieFolder
 from seqserve.startup import StartError
 
 DEFAULT_MODEL = "models/default"
@@ -22,7 +24,14 @@ _ANNOTATOR_NEEDS = {
 }
 ANNOTATORS = tuple(_ANNOTATOR_NEEDS)
 _CALLABLE = re.compile(r"[\w.]+:[\w.]+")
-_FOLDER_PATHS = ("generator", "annotator_model", "catalog")
+_FOLDER_PATHS = (
+    "generator",
+    "annotator_model",
+    "catalog",
+    "database_dir",
+    "type_mapping",
+    "banned_phrases",
+)
 # A model folder may come from anyone. It says how its model runs, not what else the host does.
 _OPERATOR_ONLY = ("model", "host", "http_port", "grpc_port", "enable_grpc", "bootleg_python")
 
@@ -60,6 +69,15 @@ class Settings(BaseSettings):
     )
     entity_start: str = _setting("<e>", "The marker before entity markup.", min_length=1)
     entity_end: str = _setting("</e>", "The marker after entity markup.", min_length=1)
+
+    checkpoint_name: str = _setting("best.pth", "The weights in a genienlp folder.")
+    database_dir: str | None = _setting(None, "genienlp's entity database.")
+    type_mapping: str | None = _setting(None, "genienlp's almond_type_mapping.json.")
+    banned_phrases: str | None = _setting(None, "genienlp's banned_phrases.txt.")
+    genie_task: str = _setting("generic", "The task of a request that names none.")
+    genie_options: Annotated[dict[str, Any] | None, NoDecode] = _setting(
+        None, "The defaults of a request's options, as JSON."
+    )
 
     devices: Annotated[tuple[str, ...], NoDecode] = _setting(
         ("auto",), "One generator worker an entry: cpu,cpu or cuda:0,cuda:1."
@@ -109,6 +127,8 @@ class Settings(BaseSettings):
             if not (name.endswith("_port") and str(value).startswith("tcp://"))
         }
         given = _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL))) | given
+        if genie := GenieFolder.find(given.get("generator") or given.get("model", DEFAULT_MODEL)):
+            given = genie.settings(given) | given
         return {"annotator": "catalog"} | given if given.get("catalog") else given
 
     @field_validator("devices", mode="before")
@@ -121,6 +141,11 @@ class Settings(BaseSettings):
         ):
             raise ValueError("should be auto, or a list such as cpu,cpu or cuda:0,cuda:1")
         return devices
+
+    @field_validator("genie_options", mode="before")
+    @classmethod
+    def _from_json(cls, value: Any) -> Any:
+        return json.loads(value) if isinstance(value, str) else value
 
     @field_validator("annotator")
     @classmethod
@@ -143,7 +168,13 @@ class Settings(BaseSettings):
                 raise ValueError(f"annotator {self.annotator} needs {name}")
         if self.entity_markup != "off" and self.annotator == "none":
             raise ValueError("entity_markup needs an annotator")
+        if self.genie and (self.entity_markup != "off" or self.prompt != "{text}"):
+            raise ValueError("a genienlp model has its own prompt and entity_markup")
         return self
+
+    @property
+    def genie(self) -> GenieFolder | None:
+        return GenieFolder.find(self.generator or self.model)
 
 
 def load_settings(**flags: Any) -> Settings:

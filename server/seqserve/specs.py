@@ -6,6 +6,7 @@ from typing import Any
 
 from seqserve.bootleg.folder import BootlegFolder
 from seqserve.catalog.layout import find_entity_db
+from seqserve.genie.folder import GenieFolder
 from seqserve.settings import Settings
 from seqserve.startup import StartError
 from seqserve.workers.launcher import StageSpec, load
@@ -16,6 +17,14 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 async def generator_spec(settings: Settings) -> StageSpec:
     config: dict[str, Any] = settings.model_dump(include={"dtype", "max_batch_tokens"})
     config["folder"] = await local_folder(settings.generator or settings.model)
+    if genie := GenieFolder.find(config["folder"]):
+        try:
+            config["base"] = await local_folder(genie.base, weights=False)
+        except StartError as error:
+            raise StartError(
+                f"The model needs its pretrained_model's config.json. {error}"
+            ) from None
+        config["checkpoint"] = settings.checkpoint_name
     return StageSpec("generate", "seqserve.generate.stage:GenerateStage", config)
 
 
@@ -31,6 +40,11 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
     config: dict[str, Any] = {"catalog": catalog and str(catalog)}
     if kind == "catalog":
         return StageSpec("annotate", "seqserve.annotate.linking:CatalogStage", config)
+    if settings.genie and kind != "ner" and not Path(settings.annotator_model or "").is_dir():
+        raise StartError(
+            f"There is no Bootleg model at {settings.annotator_model}. "
+            "To link against the same database without one, set annotator to catalog"
+        )
     config["folder"] = await local_folder(settings.annotator_model or "")
     if kind == "ner":
         return StageSpec("annotate", "seqserve.annotate.ner:NerStage", config)
@@ -39,6 +53,8 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
     if database is None:
         raise StartError(f"Bad setting: annotator {kind} needs an entity_db folder as its catalog")
     config |= {"catalog": str(database), "embeddings": settings.bootleg_embeddings}
+    if genie := settings.genie:
+        config["readings"] = genie.max_qids
     if kind == "bootleg":
         config["bert"] = await local_folder(folder.bert, weights=False)
         return StageSpec("annotate", "seqserve.bootleg.stage:BootlegStage", config)

@@ -57,7 +57,7 @@ def pair(request, tmp_path_factory):
     if request.param == "byt5":  # it has no Rust backend
         theirs, folder = transformers.ByT5Tokenizer(), tmp_path_factory.mktemp("byt5")
         theirs.save_pretrained(folder)
-        return theirs, load_tokenizer({"folder": str(folder)})
+        return theirs, load_tokenizer({"kind": "ByT5Tokenizer", "folder": str(folder)})
     theirs = getattr(models, f"{request.param}_tokenizer")()
     return theirs, load_tokenizer({"backend": theirs.backend_tokenizer.to_str()})
 

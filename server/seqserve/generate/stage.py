@@ -13,6 +13,8 @@ from seqserve.generate.constraints import ModelRules
 from seqserve.generate.engine import GenerateEngine
 from seqserve.generate.general import TransformersDecoder
 from seqserve.generate.scheduler import Scheduler
+from seqserve.genie.checkpoint import load_genie
+from seqserve.genie.folder import GenieFolder
 from seqserve.startup import StartError
 from seqserve.workers.device import count_gpus
 from seqserve.workers.messages import Done, Failed, Run
@@ -24,8 +26,11 @@ class GenerateStage:
         self._max_batch_tokens = config["max_batch_tokens"]
         folder = config["folder"]
         dtype = "float32" if self._dtype == "auto" else self._dtype
-        self.model = pretrained.load_model(transformers.AutoModelForSeq2SeqLM, folder, dtype)
-        tokenizer = pretrained.load_tokenizer(folder)
+        if genie := GenieFolder.find(folder):
+            self.model, tokenizer = load_genie(genie, config["base"], config["checkpoint"], dtype)
+        else:
+            self.model = pretrained.load_model(transformers.AutoModelForSeq2SeqLM, folder, dtype)
+            tokenizer = pretrained.load_tokenizer(folder)
         self._rules = ModelRules(self.model.generation_config)
         decoder_rows = len(self.model.get_output_embeddings().weight)
         if not all(0 <= token < decoder_rows for token in self._rules.named_tokens()):
@@ -66,6 +71,10 @@ def _facts(model: Any, tokenizer: Any, folder: str) -> ModelFacts:
         decoder_positions=pretrained.positions(model.get_decoder(), model.config, "decoder"),
         input_tokens=pretrained.input_limit(encoder_positions, tokenizer),
         defaults=_defaults(model.generation_config),
+        architecture={
+            name: getattr(model.config, name, None)
+            for name in ("model_type", "task_specific_params")
+        },
         gpus=count_gpus(),
     )
 
@@ -73,7 +82,11 @@ def _facts(model: Any, tokenizer: Any, folder: str) -> ModelFacts:
 def _export(tokenizer: Any, folder: str) -> dict[str, Any]:
     """AutoTokenizer's own backend: the folder's tokenizer.json can tokenize differently."""
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    return {"backend": backend.to_str()} if backend else {"folder": folder}
+    return (
+        {"backend": backend.to_str()}
+        if backend
+        else {"folder": folder, "kind": type(tokenizer).__name__}
+    )
 
 
 def _defaults(config: Any) -> dict[str, Any]:

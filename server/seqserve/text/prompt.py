@@ -11,6 +11,9 @@ Fields = dict[str, str]  # `text`, or `context` and `question`
 
 
 class TextRules(Protocol):
+    @property
+    def writes_entities(self) -> bool: ...
+
     def utterance(self, fields: Fields) -> str | None:
         """The field that the annotator reads."""
 
@@ -23,6 +26,10 @@ class TextRules(Protocol):
 class Prompt:
     template: str
     markup: Markup
+
+    @property
+    def writes_entities(self) -> bool:
+        return self.markup.style != "off"
 
     def utterance(self, fields: Fields) -> str | None:
         return next((n for n in ("text", "question", "context") if fields.get(n, "").strip()), None)

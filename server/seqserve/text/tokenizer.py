@@ -44,7 +44,7 @@ class Tokenizer(ABC):
 def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> Tokenizer:
     if "backend" in exported:
         return RustTokenizer(exported["backend"], markers)
-    return PythonTokenizer(exported["folder"], markers)
+    return PythonTokenizer(exported["kind"], exported["folder"], markers)
 
 
 class RustTokenizer(Tokenizer):
@@ -90,8 +90,8 @@ class PythonTokenizer(Tokenizer):
     Ids are exact. Spans are exact for control tokens, and spread evenly over the text between.
     """
 
-    def __init__(self, folder: str, markers: Collection[str]) -> None:
-        self._tokenizer = _load_without_torch(folder)
+    def __init__(self, kind: str, folder: str, markers: Collection[str]) -> None:
+        self._tokenizer = _load_without_torch(kind, folder)
         framed = self._tokenizer("a", return_special_tokens_mask=True)
         inside = [i for i, special in enumerate(framed["special_tokens_mask"]) if not special]
         ids = framed["input_ids"]
@@ -127,7 +127,7 @@ def _spread(ids: list[int], chars: int) -> Tokens:
     return Tokens(ids, [(i * chars // count, (i + 1) * chars // count) for i in range(count)])
 
 
-def _load_without_torch(folder: str) -> Any:
+def _load_without_torch(kind: str, folder: str) -> Any:
     """transformers imports torch wherever it is installed, unless it is hidden meanwhile."""
     modules: dict[str, Any] = sys.modules
     if "transformers" not in modules:  # else it has looked already
@@ -135,7 +135,7 @@ def _load_without_torch(folder: str) -> Any:
     try:
         import transformers
 
-        return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return getattr(transformers, kind).from_pretrained(folder)
     finally:
         if modules.get("torch", True) is None:
             del modules["torch"]

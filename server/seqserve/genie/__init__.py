@@ -1,0 +1,1 @@
+"""genienlp's model folders, text rules and command line."""

@@ -1,0 +1,52 @@
+"""genie-toolkit's own Predictor class, under Node."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import genie
+from support.server import Server
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.skipif(
+    not (HERE / "node_modules").exists(), reason="run `make genie-client` first; it needs npm"
+)
+
+
+def check(url, **env):
+    env = os.environ | {"SEQSERVE_THREADS": "1"} | env
+    replies = json.loads(subprocess.check_output(["node", HERE / "client.js", url], env=env))
+    assert replies.pop(7) == [{"answer": "$failed ;", "score": {"is_correct": 0}}]
+    assert len(replies) == 29
+    for candidates in replies:
+        assert len(candidates) == 3
+        assert all(c["answer"].startswith("$") and c["score"] == {} for c in candidates)
+
+
+def test_over_http(parser):
+    command = [
+        genie.GENIENLP,
+        "kfserver",
+        "--path",
+        parser,
+        "--num_beams",
+        1,
+        2,
+        "--num_outputs",
+        1,
+        2,
+    ]
+    with Server(command, http_port=0, grpc_port=0, threads=1) as server:
+        check(f"kf+{server.url}/v1/models/nlp:predict")
+        assert server.metric("requests_total", code="ok") == 1
+        body = {"task": "almond_dialogue_nlu", "context": "word " * 1454, "question": "word 7"}
+        (slot,) = server.http.post("/v1/models/nlp:predict", json=body).json()["predictions"]
+        assert slot["details"][0]["tokens"] == 1461
+
+
+def test_over_a_child_process(parser, tmp_path):
+    (tmp_path / "genienlp").symlink_to(genie.GENIENLP)
+    check(f"file://{parser}", PATH=f"{tmp_path}:{os.environ['PATH']}", GENIENLP_NUM_BEAMS="3")

@@ -31,4 +31,5 @@ class ModelFacts:
     input_tokens: int  # the default limit
     defaults: dict[str, Any]  # fields of Decoding that the generation config sets
     architecture: dict[str, Any]  # model_type and task_specific_params
+    engine: str
     gpus: int

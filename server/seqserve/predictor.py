@@ -119,7 +119,12 @@ class Predictor(kserve.Model):  # type: ignore[misc]
         limits |= self._model.limits() if self._model else {}
         limits["max_worker_memory"] = self.stages.supervisor.max_worker_memory
         limits["threads"] = self.stages.threads or None
-        return {"model": self.name, "limits": limits} | self.stages.supervisor.status()
+        engine = self._model and self._model.engine
+        return {
+            "model": self.name,
+            "engine": engine,
+            "limits": limits,
+        } | self.stages.supervisor.status()
 
     def get_input_types(self) -> list[dict[str, Any]]:
         return tensors.metadata(tensors.INPUTS)

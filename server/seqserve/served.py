@@ -32,6 +32,7 @@ class Plan:
 
 class ServedModel:
     def __init__(self, settings: Settings, facts: ModelFacts) -> None:
+        self.engine = facts.engine
         self._settings = settings
         self._defaults = facts.defaults
         markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)

@@ -85,9 +85,13 @@ class Settings(BaseSettings):
     threads: int | None = _setting(
         None, "Threads a worker. Default: a share of the CPU quota.", ge=1, le=1024
     )
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = _setting(
+    dtype: Literal["auto", "float32", "bfloat16", "float16", "int8"] = _setting(
         "auto", "auto is float32 on a CPU, and bfloat16 on a GPU that has it."
     )
+    engine: Literal["auto", "native", "transformers"] = _setting(
+        "auto", "auto is native for T5 and BART, and transformers for the rest."
+    )
+    drafts: bool = _setting(True, "Whether the native engine guesses tokens from earlier outputs.")
     standby: bool | None = _setting(None, "Keep a warm spare for each worker. Default: on a GPU.")
     max_batch_size: int = _setting(64, "The most instances that a worker holds at once.", ge=1)
     max_batch_tokens: int = _setting(16384, "The most tokens that a batch may cache.", ge=1)

@@ -15,7 +15,9 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 
 
 async def generator_spec(settings: Settings) -> StageSpec:
-    config: dict[str, Any] = settings.model_dump(include={"dtype", "max_batch_tokens"})
+    config: dict[str, Any] = settings.model_dump(
+        include={"devices", "drafts", "dtype", "engine", "max_batch_tokens"}
+    )
     config["folder"] = await local_folder(settings.generator or settings.model)
     if genie := GenieFolder.find(config["folder"]):
         try:

@@ -21,7 +21,9 @@ RECYCLES = 12
 
 
 def generator(folder, **config):
-    return StageSpec("generate", engines.FACTORY, engines.config(folder, **config))
+    return StageSpec(
+        "generate", engines.FACTORY, engines.config(folder, devices=["cpu", "cuda:0"], **config)
+    )
 
 
 def spec_of(stage, folders):

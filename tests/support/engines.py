@@ -7,7 +7,8 @@ FACTORY = "seqserve.generate.stage:GenerateStage"
 
 
 def config(folder, **changes):
-    return {"folder": str(folder), "dtype": "float32", "max_batch_tokens": 16384} | changes
+    usual = {"dtype": "float32", "devices": ["cpu"], "engine": "auto", "drafts": True}
+    return {"folder": str(folder), "max_batch_tokens": 16384} | usual | changes
 
 
 def stage(folder, **changes):

@@ -15,7 +15,7 @@ TEXTS = [
     "translate English to German: find me a movie with chris pratt",
     "hello",
     "what is the capital of france ?",
-    "summarize: " + "the quick brown fox jumps over the lazy dog . " * 6,
+    "summarize: " + "the quick brown fox jumps over the lazy dog . " * 16,
 ]
 WAYS = [
     {"num_beams": 1},
@@ -43,16 +43,25 @@ def check_parity(folder, ways=WAYS, **config):
     assert engines.tokens(engine, jobs, arrivals=range(len(jobs))) == expected
 
 
-def test_bart(bart):
-    check_parity(bart)
+@pytest.fixture(scope="module")
+def first_t5(tmp_path_factory):
+    return models.t5(tmp_path_factory.mktemp("t5"), gated=False)
 
 
-def test_t5(t5):
-    check_parity(t5)
-
-
-def test_t5_of_the_first_kind(tmp_path):
-    check_parity(models.t5(tmp_path, gated=False))
+@pytest.mark.parametrize(
+    "config",
+    [
+        {},
+        {"drafts": False},
+        {"fixed_shapes": True},
+        {"max_batch_tokens": 50},
+        {"engine": "transformers"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["bart", "t5", "first_t5"])
+def test_t5_and_bart(request, name, config):
+    check_parity(request.getfixturevalue(name), **config)
 
 
 def test_flan_t5_small():

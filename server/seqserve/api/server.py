@@ -95,7 +95,8 @@ class Server(ModelServer):  # type: ignore[misc]
         log.info("Listening for REST on %s%s.", address(settings.host, self.http_port), grpc)
         log.info("Loading %s.", settings.generator or settings.model)
         await self.predictor.loaded.wait()
-        limits = self.predictor.status()["limits"]
+        status = self.predictor.status()
+        limits = status["limits"]
         model = settings.annotator_model if settings.annotator not in ("none", "catalog") else None
         catalog = settings.catalog if settings.annotator != "none" else None
         annotator = " ".join(filter(None, (settings.annotator, model, catalog)))
@@ -103,7 +104,7 @@ class Server(ModelServer):  # type: ignore[misc]
         url = f"http://{address(host, self.http_port)}/v1/models/{settings.model_name}:predict"
         log.info(
             "Ready.\n"
-            f"  model      {settings.generator or settings.model}\n"
+            f"  model      {settings.generator or settings.model}, on the {status['engine']} engine\n"
             f"  annotator  {annotator}\n"
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"
             f"  limits     {limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} "

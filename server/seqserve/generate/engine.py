@@ -1,18 +1,19 @@
-"""The generator's step: schedule, run the decoder, advance each search."""
+"""The generator's step: schedule, encode, draft, decode, and advance each search."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 import torch
 
 from seqserve.decoding import Decoding
+from seqserve.generate import drafts
 from seqserve.generate.beam import BeamSearch
 from seqserve.generate.constraints import Constraints, ModelRules
-from seqserve.generate.scheduler import Scheduler, Size
+from seqserve.generate.scheduler import LONG_INPUT, Scheduler
 from seqserve.generate.scores import Scores
 from seqserve.generate.search import IndependentSearch, Search
-from seqserve.workers.messages import Done, Failed, Message, Run
+from seqserve.workers.messages import Done, Failed, Message, Part, Run
 
 
 class Decoder(Protocol):
@@ -20,23 +21,30 @@ class Decoder(Protocol):
 
     device: str
 
-    def encode(self, searches: list[Search]) -> None:
-        """Run the encoder for new searches, and give each one's first row a slot."""
+    def encode(self, searches: list[Search]) -> Iterator[None]:
+        """Run the encoder for new searches, and give each one's first row a slot. It may pause."""
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
-        """Logits for the token after each row of each search, in order: [rows, vocabulary]."""
+        """Logits for each search's `positions`, in order: [positions, vocabulary]."""
 
-    def clear(self) -> None:
-        """Nothing is running: give the cache's memory back."""
+    def release(self, search: Search) -> None: ...
 
 
 class GenerateEngine:
-    def __init__(self, decoder: Decoder, rules: ModelRules, scheduler: Scheduler) -> None:
+    def __init__(
+        self,
+        decoder: Decoder,
+        rules: ModelRules,
+        scheduler: Scheduler,
+        drafter: drafts.Drafter | None = None,
+    ) -> None:
         self.decoder = decoder
         self._rules = rules
         self._scheduler = scheduler
-        self._waiting: dict[int, tuple[list[int], Decoding]] = {}
+        self._drafter = drafter
         self._searches: dict[int, Search] = {}
+        self._encoding: dict[int, Iterator[None]] = {}  # long inputs, oldest first
+        self._copies: dict[int, drafts.Copies] = {}  # of the jobs that get drafts
 
     @property
     def batch(self) -> Collection[int]:
@@ -44,42 +52,77 @@ class GenerateEngine:
 
     def add(self, job: Run) -> None:
         ids, decoding = job.payload["ids"], Decoding(**job.payload["decoding"])
-        rows = max(decoding.num_beams, decoding.num_return_sequences)
-        self._waiting[job.job] = (ids, decoding)
-        self._scheduler.add(job.job, Size(rows, len(ids), decoding.max_new_tokens))
+        constraints = Constraints(self._rules, decoding, ids, self.decoder.device)
+        search: Search
+        if decoding.num_beams > 1:
+            search = BeamSearch(ids, decoding, constraints)
+        else:
+            sent = [token for part in job.parts for token, _ in part]
+            search = IndependentSearch(ids, decoding, constraints, sent, job.payload.get("stream"))
+            if self._drafter is not None and not decoding.do_sample:
+                self._copies[job.job] = drafts.copies(ids)
+        self._searches[job.job] = search
+        self._scheduler.add(job.job, search.size)
 
     def remove(self, job: int) -> None:
-        self._waiting.pop(job, None)
-        self._searches.pop(job, None)
+        self.decoder.release(self._searches.pop(job))
+        self._encoding.pop(job, None)
+        self._copies.pop(job, None)
         self._scheduler.remove(job)
-        if not self._searches:
-            self.decoder.clear()
 
     def shrink(self) -> None:
         self._scheduler.shrink()
 
     @torch.inference_mode()
     def step(self) -> list[Message]:
-        if admitted := {
-            job: self._search(*self._waiting.pop(job)) for job in self._scheduler.admit()
-        }:
-            self.decoder.encode(list(admitted.values()))
-            self._searches |= admitted
-        scores = Scores(self.decoder.decode(list(self._searches.values())))
+        self._encode()
+        ready = {job: self._searches[job] for job in self.batch if job not in self._encoding}
+        if not ready:
+            return []
+        self._draft(ready)
+        scores = Scores(self.decoder.decode(list(ready.values())))
         outputs: list[Message] = []
         end = 0
-        for job, search in self._searches.items():
+        for job, search in ready.items():
             first, end = end, end + search.positions
-            if not all(map(math.isfinite, scores.normalisers[first:end])):
-                outputs.append(Failed([job], "not_a_number", "the logits are not finite"))
+            if not all(map(math.isfinite, scores.best_logprobs[first:end])):
+                if search.draft:  # a guess may be the cause, and is not the caller's fault
+                    self._copies.pop(job)
+                    search.draft = []
+                else:
+                    outputs.append(Failed([job], "not_a_number", "the logits are not finite"))
                 continue
             search.advance(scores, first)
             if not search.rows:
-                outputs.append(Done(job, search.outputs()))
-                self._scheduler.grow()
+                outputs.append(Done(job, self._finish(job, search)))
+            elif news := search.take_news():
+                outputs.append(Part(job, news))
         return outputs
 
-    def _search(self, ids: list[int], decoding: Decoding) -> Search:
-        constraints = Constraints(self._rules, decoding, ids, self.decoder.device)
-        kind = BeamSearch if decoding.num_beams > 1 else IndependentSearch
-        return kind(ids, decoding, constraints)
+    def _encode(self) -> None:
+        for group in self._scheduler.admit():
+            searches = [self._searches[job] for job in group]
+            layers = self.decoder.encode(searches)
+            if len(group) == 1 and len(searches[0].ids) > LONG_INPUT:
+                self._encoding[group[0]] = layers
+            else:
+                list(layers)
+        if self._encoding:
+            job, layers = next(iter(self._encoding.items()))
+            if next(layers, "ended") == "ended":
+                del self._encoding[job]
+
+    def _draft(self, ready: dict[int, Search]) -> None:
+        rows = sum(len(search.rows) for search in ready.values())
+        for job, search in ready.items():
+            if self._drafter is not None and job in self._copies:
+                tokens = search.rows[0].tokens
+                room = search.decoding.max_new_tokens - len(tokens)
+                search.draft = self._drafter.draft(tokens, self._copies[job], room, rows)
+
+    def _finish(self, job: int, search: Search) -> list[dict[str, object]]:
+        self._scheduler.grow()
+        outputs = search.outputs()
+        if self._drafter is not None and job in self._copies:
+            self._drafter.learn([self._rules.start, *outputs[0]["tokens"]], self._copies[job])
+        return outputs

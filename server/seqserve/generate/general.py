@@ -1,6 +1,7 @@
 """The decoder for any model that AutoModelForSeq2SeqLM loads: its own forward pass and cache."""
 
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -19,19 +20,27 @@ class TransformersDecoder:
         # transformers renamed this argument within the versions that we support.
         is_new = "cache" in inspect.signature(model.forward).parameters
         self._cache_name = "cache" if is_new else "past_key_values"
-        self.clear()
+        self._running: set[Search] = set()
+        self._clear()
 
-    def clear(self) -> None:
+    def release(self, search: Search) -> None:
+        self._running.discard(search)
+        if not self._running:
+            self._clear()
+
+    def _clear(self) -> None:
         self._encoded: Any = None
         self._mask: Any = None  # [rows, input]
         self._cache: Any = None
 
-    def encode(self, searches: list[Search]) -> None:
+    def encode(self, searches: list[Search]) -> Iterator[None]:
+        self._running = set(searches)
         ids, self._mask = pad([search.ids for search in searches], self._padding, self.device)
         self._encoded = self._model.get_encoder()(input_ids=ids, attention_mask=self._mask)
         self._cache = None
         for slot, search in enumerate(searches):
             search.rows[0].slot = slot
+        return iter(())
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
         rows = [row for search in searches for row in search.rows]

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+LONG_INPUT = 128  # tokens. A longer input is encoded by itself, a layer a step.
+INPUT_TOKENS_A_STEP = 512
+STEPS_TO_GATHER = 3
+STEPS_TO_BE_PASSED = 64
+
 
 @dataclass(frozen=True)
 class Size:
@@ -9,15 +14,13 @@ class Size:
     input_tokens: int
     output_tokens: int  # the most it may produce
 
-
-def padded_tokens(sizes: list[Size]) -> int:
-    """Cache entries that these jobs need when every row is padded to the longest."""
-    longest = max(s.input_tokens for s in sizes) + max(s.output_tokens for s in sizes)
-    return sum(s.rows for s in sizes) * longest
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.rows * self.output_tokens
 
 
 class Scheduler:
-    """Jobs that wait together start together, as far as the token budget goes."""
+    """Jobs that wait together start together, and the next ones wait until all have ended."""
 
     def __init__(self, max_tokens: int) -> None:
         self.waiting: dict[int, Size] = {}
@@ -31,19 +34,62 @@ class Scheduler:
         self.waiting.pop(job, None)
         self.running.pop(job, None)
 
-    def admit(self) -> list[int]:
-        """Move jobs from waiting to running, oldest first. A lone job always fits."""
+    def admit(self) -> list[list[int]]:
+        """Move jobs to running, in groups that are encoded together. A lone job always fits."""
         if self.running:
             return []
         for job, size in list(self.waiting.items()):
-            if self.running and padded_tokens([*self.running.values(), size]) > self._budget:
+            if not self._fits(size):
                 break
             self.running[job] = self.waiting.pop(job)
-        return list(self.running)
+        return [list(self.running)]
 
     def shrink(self) -> None:
-        self._budget = padded_tokens(list(self.running.values())) // 2
+        self._budget = self._cost(list(self.running.values())) // 2
 
     def grow(self) -> None:
         """After a job has ended well. Memory may have been short only for a while."""
         self._budget = min(self._max_tokens, self._budget + max(1, self._budget // 200))
+
+    def _fits(self, size: Size) -> bool:
+        return not self.running or self._cost([*self.running.values(), size]) <= self._budget
+
+    def _cost(self, sizes: list[Size]) -> int:
+        """Cache entries, when every row is padded to the longest."""
+        longest = max(s.input_tokens for s in sizes) + max(s.output_tokens for s in sizes)
+        return sum(s.rows for s in sizes) * longest
+
+
+class ContinuousScheduler(Scheduler):
+    """Jobs join at any step. A small one may pass a large one that does not fit, for a while."""
+
+    def __init__(self, max_tokens: int) -> None:
+        super().__init__(max_tokens)
+        self._oldest: int | None = None
+        self._waited = 0  # steps for which that job has been the oldest
+
+    def admit(self) -> list[list[int]]:
+        oldest = next(iter(self.waiting), None)
+        self._waited = self._waited + 1 if oldest == self._oldest else 0
+        self._oldest = oldest
+        # An encoder pass reads all its weights, so under load a few arrivals share one.
+        if 4 * len(self.waiting) < len(self.running) - 4 and self._waited < STEPS_TO_GATHER:
+            return []
+        short: list[int] = []
+        long: list[list[int]] = []
+        tokens = 0
+        for job, size in list(self.waiting.items()):
+            if not self._fits(size):
+                if job == oldest and self._waited >= STEPS_TO_BE_PASSED:
+                    break
+            elif size.input_tokens > LONG_INPUT:
+                long.append([job])
+                self.running[job] = self.waiting.pop(job)
+            elif tokens + size.input_tokens <= INPUT_TOKENS_A_STEP:
+                tokens += size.input_tokens
+                short.append(job)
+                self.running[job] = self.waiting.pop(job)
+        return [short, *long] if short else long
+
+    def _cost(self, sizes: list[Size]) -> int:
+        return sum(size.tokens for size in sizes)

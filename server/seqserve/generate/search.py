@@ -9,6 +9,7 @@ import torch
 
 from seqserve.decoding import Decoding
 from seqserve.generate.constraints import Constraints
+from seqserve.generate.scheduler import Size
 from seqserve.generate.scores import Scores
 
 
@@ -20,7 +21,7 @@ class Row:
     logprob: float = 0.0
     rank: float = 0.0  # a beam's score, which has the penalties in it
     sample: int = 0
-    slot: int = -1  # of the decoder's cache. Rows that fork share it until the next step.
+    slot: Any = None  # its place in the decoder's cache. Rows that fork share it for a step.
 
 
 class Search(ABC):
@@ -29,11 +30,14 @@ class Search(ABC):
         self.decoding = decoding
         self.constraints = constraints
         self.rows = [Row([constraints.rules.start])]  # empty when the search is over
+        self.draft: list[int] = []  # guesses at what follows the only row
+        rows = max(decoding.num_beams, decoding.num_return_sequences)
+        self.size = Size(rows, len(ids), decoding.max_new_tokens)
 
     @property
     def positions(self) -> int:
         """How many rows of logits its next step takes."""
-        return len(self.rows)
+        return len(self.rows) + len(self.draft)
 
     @abstractmethod
     def advance(self, scores: Scores, first: int) -> None:
@@ -41,6 +45,10 @@ class Search(ABC):
 
     @abstractmethod
     def outputs(self) -> list[dict[str, Any]]: ...
+
+    def take_news(self) -> list[tuple[int, float]]:
+        """If it is streamed: the tokens not yet sent, each with its log probability."""
+        return []
 
     def _finish_reason(self, tokens: list[int], was_forced: bool, best: int) -> str | None:
         ends = self.constraints.rules.ends
@@ -57,10 +65,19 @@ def output(row: Row, finish_reason: str) -> dict[str, Any]:
 
 
 class IndependentSearch(Search):
-    """Greedy decoding, or any number of samples."""
+    """Greedy decoding, or any number of samples. A replayed stream begins with what was `sent`."""
 
-    def __init__(self, ids: list[int], decoding: Decoding, constraints: Constraints) -> None:
+    def __init__(
+        self,
+        ids: list[int],
+        decoding: Decoding,
+        constraints: Constraints,
+        sent: list[int],
+        streams: bool | None,
+    ) -> None:
         super().__init__(ids, decoding, constraints)
+        self._sent = sent
+        self._news: list[tuple[int, float]] | None = [] if streams else None
         self._outputs: dict[int, dict[str, Any]] = {}
 
     def advance(self, scores: Scores, first: int) -> None:
@@ -69,19 +86,40 @@ class IndependentSearch(Search):
             root, count = self.rows[0], self.decoding.num_return_sequences
             rows = [(first, replace(root, tokens=root.tokens[:], sample=i)) for i in range(count)]
         self.rows = [row for position, row in rows if self._extend(row, scores, position)]
+        # The logits after a drafted token are good only if that token was the one chosen.
+        for position, guess in enumerate(self.draft, first + 1):
+            if not self.rows or self.rows[0].tokens[-1] != guess:
+                break
+            if not self._extend(self.rows[0], scores, position):
+                self.rows = []
+
+    def take_news(self) -> list[tuple[int, float]]:
+        if not self._news:
+            return []
+        news, self._news = self._news, []
+        return news
 
     def outputs(self) -> list[dict[str, Any]]:
         return [self._outputs[sample] for sample in sorted(self._outputs)]
 
     def _extend(self, row: Row, scores: Scores, position: int) -> bool:
         """Add a token. Returns whether the row goes on."""
+        is_new = len(row.tokens) > len(self._sent)
         token = forced = self.constraints.forced(row.tokens)
+        logprob = 0.0
         if token is None:
-            token = self._choose(row, scores, position)
-            row.logprob += scores.logprob(position, token)
+            token = (
+                self._choose(row, scores, position) if is_new else self._sent[len(row.tokens) - 1]
+            )
+            logprob = scores.logprob(position, token)
         row.tokens.append(token)
+        row.logprob += logprob
+        if is_new and self._news is not None:
+            self._news.append((token, logprob))
         if reason := self._finish_reason(row.tokens, forced is not None, scores.best[position]):
             self._outputs[row.sample] = output(row, reason)
+            if self._news is not None:
+                self._outputs[row.sample]["news"] = self._news
         return reason is None
 
     def _choose(self, row: Row, scores: Scores, position: int) -> int:

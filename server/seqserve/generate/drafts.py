@@ -1,0 +1,85 @@
+"""Guesses a greedy output's next tokens, from earlier outputs and from its own input.
+
+The model checks every guess, so a bad one costs only time. Plain policy: no tensors.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+
+ORDERS = (8, 4, 2, 1)  # tokens of context
+MOST_CONTEXTS = 100_000  # about 20 MB
+MOST_TOKENS = 15
+MEMORY = 0.02  # the weight of the latest guess in its kind's rate
+LEAST_CHANCE = 0.15
+
+Guess = tuple[int, Hashable]  # a token, and the kind of evidence for it
+Copies = dict[tuple[int, ...], int]
+
+
+def copies(ids: list[int]) -> Copies:
+    """For each token of an input, and each pair, the one that follows it."""
+    found: Copies = {}
+    for at in range(len(ids) - 1, 0, -1):
+        found[ids[at - 1],] = found[tuple(ids[max(0, at - 2) : at])] = ids[at]
+    return found
+
+
+class Drafter:
+    def __init__(self, free_rows: int, most_tokens: int = MOST_TOKENS) -> None:
+        """`free_rows` is how many rows cost as much as the fixed part of a step."""
+        self._free_rows = free_rows
+        self._most_tokens = most_tokens
+        # A context's usual next token, its lead over the others, and the times it was seen.
+        self._table: dict[tuple[int, ...], tuple[int, int, int]] = {}
+        self._rates: dict[Hashable, tuple[float, int]] = defaultdict(lambda: (0.0, 0))
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def draft(self, tokens: list[int], source: Copies, room: int, rows: int) -> list[int]:
+        """A token is worth its row if it is likelier to be kept than rows are dear."""
+        least = max(LEAST_CHANCE, rows / (rows + self._free_rows))
+        context = tuple(tokens[-ORDERS[0] :])
+        draft: list[int] = []
+        chance = 1.0
+        while len(draft) < min(room, self._most_tokens):
+            best, rate = 0, 0.0
+            for token, kind in self._guesses(context, source):
+                if self._rates[kind][0] > rate:
+                    best, rate = token, self._rates[kind][0]
+            chance *= rate
+            if chance < least:
+                break
+            draft.append(best)
+            context = (*context[1 - ORDERS[0] :], best)
+        return draft
+
+    def learn(self, tokens: list[int], source: Copies) -> None:
+        """Every kind of guess is scored on a finished output, whether or not it was drafted."""
+        table, rates = self._table, self._rates
+        for at in range(1, len(tokens)):
+            context, actual = tuple(tokens[max(0, at - ORDERS[0]) : at]), tokens[at]
+            for token, kind in self._guesses(context, source):
+                rate, tries = rates[kind]
+                weight = max(MEMORY, 1 / (tries + 2))
+                rates[kind] = rate + weight * ((token == actual) - rate), tries + 1
+            for key in {context[-order:] for order in ORDERS}:
+                usual, lead, seen = table.pop(key, (actual, 0, 0))  # the newest are kept last
+                lead += 1 if usual == actual else -1
+                table[key] = (usual, lead, seen + 1) if lead > 0 else (actual, 1, seen + 1)
+        if len(table) > MOST_CONTEXTS:
+            self._table = dict(list(table.items())[MOST_CONTEXTS // 4 :])
+
+    def _guesses(self, context: tuple[int, ...], source: Copies) -> Iterator[Guess]:
+        copied, copy_order = source.get(context[-2:]), 2
+        if copied is None:
+            copied, copy_order = source.get(context[-1:]), 1
+        matched = 0
+        for order in ORDERS:
+            if entry := self._table.get(context[-order:]):
+                token, lead, seen = entry
+                agrees = None if copied is None else copied == token
+                yield token, (order, min(lead, 3), 4 * lead // seen, agrees)
+                matched = matched or order
+        if copied is not None:
+            yield copied, (copy_order, matched)

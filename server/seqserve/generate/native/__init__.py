@@ -1,0 +1,1 @@
+"""Our own decoder for T5 and BART."""

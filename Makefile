@@ -5,6 +5,9 @@ CHECK_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
 WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
+PARSER ?= build/schema2qa-parser
+SCHEMA2QA ?= $(REFERENCE_DATA)/schema2qa
+
 VARIANT ?= cpu
 IMAGE ?= seqserve:$(VARIANT)
 BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
@@ -12,7 +15,7 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-deploy genie-client soak gpu-check image bootleg-env manifests tools lint format lock
+.PHONY: help install run test test-deploy genie-client soak benchmark gpu-check image bootleg-env manifests tools lint format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -33,6 +36,13 @@ genie-client: ## Install Genie's Node client, so that the tests use it
 
 soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+benchmark: $(VENV)/.benchmark $(PARSER)/held-out.jsonl ## Compare with transformers and CTranslate2
+	$(BIN)/python benchmarks/compare.py $(PARSER) $(ARGS)
+
+$(PARSER)/held-out.jsonl: | install
+	@test -d "$(SCHEMA2QA)" || { echo "Set SCHEMA2QA to a clone of github.com/stanford-oval/schema2qa." >&2; exit 1; }
+	$(BIN)/python models/schema2qa-parser/train.py "$(SCHEMA2QA)" $(PARSER)
 
 gpu-check: ## Prove the GPU path. Needs only torch, transformers and pytest
 	@$(CHECK_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("gpu-check: torch sees no GPU, so nothing was checked.")'
@@ -73,6 +83,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PIP) --editable .
 	@touch $@
 
-$(VENV)/.dev: $(VENV)/.installed
-	$(PIP) --editable '.[dev]'
+$(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.installed
+	$(PIP) --editable '.[$*]'
 	@touch $@

@@ -14,6 +14,7 @@ from seqserve.sdk import kserve
 from seqserve.served import ServedModel
 from seqserve.settings import Settings
 from seqserve.stages import Stages
+from seqserve.workers import linux
 
 Headers = dict[str, str] | None
 
@@ -174,6 +175,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
         facts = await self.stages.load()
         model = await asyncio.to_thread(ServedModel, self.settings, facts)
         await self.stages.start(facts.gpus)
+        linux.return_free_memory()
         self._model = model
         self.loaded.set()
         await self.stages.supervisor.watch()

@@ -104,7 +104,7 @@ class Server(ModelServer):  # type: ignore[misc]
         url = f"http://{address(host, self.http_port)}/v1/models/{settings.model_name}:predict"
         log.info(
             "Ready.\n"
-            f"  model      {settings.generator or settings.model}, on the {status['engine']} engine\n"
+            f"  model      {settings.generator or settings.model} ({status['engine']} engine)\n"
             f"  annotator  {annotator}\n"
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"
             f"  limits     {limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} "

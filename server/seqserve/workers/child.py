@@ -76,6 +76,7 @@ def _live(channel: Channel, supervisor: int) -> None:
     can_fork = linux.is_single_threaded() and not device.has_context()
     channel.send(Loaded(stage.info, can_fork))
     gc.collect()
+    linux.return_free_memory()
     gc.freeze()  # a worker's collections would otherwise touch, and so copy, the shared pages
     if can_fork:
         channel, start = _fork_on_request(channel, supervisor)

@@ -35,6 +35,12 @@ def volunteer_for_oom_kill() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
+def return_free_memory() -> None:
+    """glibc would keep what loading has freed."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def is_single_threaded() -> bool:
     return IS_LINUX and len(os.listdir("/proc/self/task")) == 1
 

@@ -23,6 +23,9 @@ EXIT_SECONDS = 5  # a process stuck in a driver call can outlast SIGKILL
 # A template has to stay on one thread and off CUDA, or its forks hang.
 TEMPLATE_ENVIRONMENT = {
     **dict.fromkeys(THREAD_VARIABLES, "1"),
+    # Else glibc maps each step's large tensors afresh, and every page of them faults.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "HF_DEACTIVATE_ASYNC_LOAD": "1",
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
     "TOKENIZERS_PARALLELISM": "false",

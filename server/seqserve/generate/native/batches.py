@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from seqserve.generate.native.cache import BLANK, SCRAP
 from seqserve.generate.native.passes import Batch, Group
 
-PADDING_A_GROUP = 256  # keys of padding that cost as much as attending to another group
+PADDING_A_GROUP = 512  # keys of padding that cost as much as attending to another group
 SHORTEST_BUCKET = 64
 
 
@@ -28,40 +29,56 @@ class Shape(NamedTuple):
     source: int
 
 
-def tight(pieces: Sequence[Piece], device: str, is_encoder: bool = False) -> Batch:
-    """Tokens are in the pieces' order, and are followed by a little padding."""
+def by_row(pieces: Sequence[Piece], device: str, is_encoder: bool = False) -> Batch:
+    """A row of a group for each piece."""
+    flat, places = _flatten(pieces, device)
+    order = [0] * flat.shape[1]
+    groups = []
+    done = 0
+    for rows in _by_length(pieces):
+        width = max(len(places[row]) for row in rows)
+        # A row is padded with its own token: another's could be NaN, which no mask hides.
+        queries = [[*places[row]] + [places[row][-1]] * (width - len(places[row])) for row in rows]
+        for row in rows:
+            order[places[row].start : places[row].stop] = range(done, done + len(places[row]))
+            done += width
+        own = queries if is_encoder else _padded([pieces[row].own for row in rows])
+        source = _padded([pieces[row].source for row in rows])
+        groups.append(Group(_to(device, queries), _to(device, own), _to(device, source)))
+    return Batch(flat[0], flat[1], flat[2], groups, _to(device, order))
+
+
+def by_token(pieces: Sequence[Piece]) -> Batch:
+    """A row of a group for each token, on the CPU."""
+    flat, places = _flatten(pieces, "cpu")
+    places[-1] = range(places[-1].start, flat.shape[1])  # the padding goes with the last piece
+    members = _by_length(pieces)
+    groups = []
+    for rows in members:
+        owners = _to("cpu", [number for number, row in enumerate(rows) for _ in places[row]])
+        own = _to("cpu", _padded([pieces[row].own for row in rows]))[owners]
+        source = _to("cpu", _padded([pieces[row].source for row in rows]))[owners]
+        tokens = [[place] for row in rows for place in places[row]]
+        groups.append(Group(_to("cpu", tokens) if len(members) > 1 else None, own, source))
+    queries = [group.queries for group in groups if group.queries is not None]
+    order = torch.cat(queries).view(-1).argsort() if queries else None
+    return Batch(flat[0], flat[1], flat[2], groups, order, by_token=True)
+
+
+def _flatten(pieces: Sequence[Piece], device: str) -> tuple[Tensor, list[range]]:
+    """Ids, positions and entries as [3, tokens], with a little padding; and each piece's place."""
     ids: list[int] = []
     positions: list[int] = []
     entries: list[int] = []
     places = []
     for piece in pieces:
         past = len(piece.own) - len(piece.ids)
-        places.append(list(range(len(ids), len(ids) + len(piece.ids))))
+        places.append(range(len(ids), len(ids) + len(piece.ids)))
         ids += piece.ids
         positions += range(past, len(piece.own))
         entries += piece.own[past:]
-    padding = _rounded(len(ids)) - len(ids)
-    members = _by_length(pieces)
-    is_dense = len(members) == 1 and not padding and len({len(p.ids) for p in pieces}) == 1
-    order = [0] * (len(ids) + padding)
-    groups = []
-    done = 0
-    for rows in [sorted(members[0])] if is_dense else members:
-        width = max(len(places[row]) for row in rows)
-        # A row is padded with its own token: another's could be NaN, which no mask hides.
-        queries = [places[row] + places[row][-1:] * (width - len(places[row])) for row in rows]
-        for row in rows:
-            order[places[row][0] : places[row][-1] + 1] = range(done, done + len(places[row]))
-            done += width
-        own = queries if is_encoder else _padded([pieces[row].own for row in rows])
-        source = _padded([pieces[row].source for row in rows])
-        groups.append(
-            Group(None if is_dense else _to(device, queries), _to(device, own), _to(device, source))
-        )
-    flat = _to(
-        device, [ids + [0] * padding, positions + [0] * padding, entries + [SCRAP] * padding, order]
-    )
-    return Batch(flat[0], flat[1], flat[2], groups, None if is_dense else flat[3])
+    more = _rounded(len(ids)) - len(ids)
+    return _to(device, [ids + [0] * more, positions + [0] * more, entries + [SCRAP] * more]), places
 
 
 def bucket(pieces: Sequence[Piece]) -> Shape:
@@ -91,7 +108,7 @@ def fixed(pieces: Sequence[Piece], shape: Shape) -> Tensor:
                 *source + [BLANK] * (shape.source - len(source)),
             ]
         )
-    return torch.tensor(rows)
+    return _to("cpu", rows)
 
 
 def unpack(inputs: Tensor, shape: Shape) -> Batch:
@@ -102,7 +119,7 @@ def unpack(inputs: Tensor, shape: Shape) -> Batch:
 
 def _rounded(tokens: int) -> int:
     """oneDNN compiles a kernel for each count of rows, so counts are kept few."""
-    step = 1 if tokens <= 32 else 1 << (tokens.bit_length() - 5)
+    step = 1 if tokens <= 16 else 1 << (tokens.bit_length() - 4)
     return -(-tokens // step) * step
 
 
@@ -116,7 +133,7 @@ def _by_length(pieces: Sequence[Piece]) -> list[list[int]]:
             groups.append([])
             longest, wasted = lengths[row], 0
         groups[-1].append(row)
-    return groups
+    return [sorted(group) for group in groups]
 
 
 def _padded(rows: list[list[int]]) -> list[list[int]]:
@@ -124,5 +141,5 @@ def _padded(rows: list[list[int]]) -> list[list[int]]:
     return [row + [BLANK] * (width - len(row)) for row in rows]
 
 
-def _to(device: str, rows: list[list[int]]) -> Tensor:
-    return torch.tensor(rows, device=device)
+def _to(device: str, numbers: list[int] | list[list[int]]) -> Tensor:
+    return torch.from_numpy(np.array(numbers, np.int64)).to(device)  # NumPy reads lists faster

@@ -41,7 +41,7 @@ class NativeDecoder:
             self._held[search] = _Held(source, source[:])
             search.rows[0].slot = []
             pieces.append(Piece(search.ids, source, source))
-        batch = batches.tight(pieces, self.device, is_encoder=True)
+        batch = batches.by_row(pieces, self.device, is_encoder=True)
         for _ in passes.encode(self._network, self._cache, batch):
             self._progress()
             yield
@@ -59,7 +59,8 @@ class NativeDecoder:
                 pieces.append(Piece(row.tokens[-1:] + search.draft, row.slot[:length], held.source))
         if self._graphs and (logits := self._graphs.decode(pieces)) is not None:
             return logits
-        batch = batches.tight(pieces, self.device)
+        is_sparse = (self.device, self._network.dtype) == ("cpu", torch.float32)
+        batch = batches.by_token(pieces) if is_sparse else batches.by_row(pieces, self.device)
         logits = passes.decode(self._network, self._cache, batch, self._progress)
         return logits[: sum(len(piece.ids) for piece in pieces)]
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ class Graphs:
         # Shared, or every graph would keep logits of its own.
         shape = (MOST_TOKENS, network.vocabulary)
         self._logits = torch.empty(shape, dtype=network.dtype, device=network.device)
-        self._memory: tuple[int, int] | None = None
+        self._memory: Any = None
         self._stream: torch.cuda.Stream | None = None
         self._captures = True
 

@@ -55,18 +55,6 @@ class Stack:
         bias = self.bias_by_offset[:, offsets.clamp(-reach, reach) + reach].transpose(0, 1)
         return torch.where(hidden[:, None], torch.finfo(dtype).min, bias).contiguous()
 
-    def attend(self, queries: Tensor, keys_values: Tensor, bias: Tensor) -> Tensor:
-        """[rows, queries, inner] and [rows, keys, 2 * inner] -> [rows * queries, inner]."""
-        rows, count, inner = queries.shape
-        q = queries.view(rows, count, self.heads, self.head_size).transpose(1, 2)
-        k, v = (
-            keys_values.view(rows, -1, 2, self.heads, self.head_size)
-            .permute(2, 0, 3, 1, 4)
-            .unbind()
-        )
-        found = torch.nn.functional.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
-        return found.transpose(1, 2).reshape(rows * count, inner)
-
 
 def mask(hidden: Tensor, dtype: torch.dtype) -> Tensor:
     return hidden[:, None].to(dtype) * torch.finfo(dtype).min

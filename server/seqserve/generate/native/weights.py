@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,7 +30,9 @@ class Weights:
         """One copy, however many modules share it. Ask before any `linear` that is tied to it."""
         address = embedding.weight.data_ptr()
         if address not in self._tables:
-            self._tables[address] = self.copy(embedding.weight)
+            # Of a table that is mapped from the model's file, only the rows in use take memory.
+            stays = self._consume and embedding.weight.dtype == self._dtype and _is_mapped(address)
+            self._tables[address] = embedding.weight if stays else self.copy(embedding.weight)
         return self._tables[address]
 
     def linear(self, *modules: Any, activation: str | None = None) -> Linear:
@@ -49,8 +52,20 @@ class Weights:
         return torch.cat([tensor.detach().to(self._device, self._dtype) for tensor in tensors])
 
 
+def _is_mapped(address: int) -> bool:
+    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
+        span, _, _, _, inode, *_ = line.split()
+        start, end = (int(edge, 16) for edge in span.split("-"))
+        if start <= address < end:
+            return inode != "0"
+    return False
+
+
 def _give_back(tensor: Tensor) -> None:
-    """Weights are mapped from one file, which would stay resident until the last had gone."""
+    """Weights are mapped from one file, which would stay resident until the last had gone.
+
+    A mapped tensor reads its file again when it is next used. Any other is left as zeros.
+    """
     start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
     length = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
     if length > 0 and tensor.is_contiguous():

@@ -1,0 +1,72 @@
+"""Loads any running V1 server: each row of a file once, from a fixed number of clients.
+
+A line of the file is {"text": ...}, with "answer" if exact match is wanted.
+"""
+
+import argparse
+import asyncio
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import numpy as np
+import uvloop
+
+GREEDY = {"num_beams": 1, "no_repeat_ngram_size": 0, "max_new_tokens": 128}
+
+
+@dataclass
+class Result:
+    answers: list
+    throughput: float  # requests a second
+    median: float  # ms
+    p99: float
+
+    def __str__(self):
+        return f"{self.throughput:.1f} requests/s, median {self.median:.0f} ms, p99 {self.p99:.0f} ms"
+
+
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+
+
+def load(url, texts, clients):
+    return uvloop.run(_load(url, texts, clients))
+
+
+async def _load(url, texts, clients):
+    answers, waits = [None] * len(texts), []
+    left = iter(enumerate(texts))
+
+    async def client(session):
+        for index, text in left:
+            began = time.perf_counter()
+            async with session.post(url, json={"instances": [text], "parameters": GREEDY}) as reply:
+                answers[index] = (await reply.json())["predictions"][0]["answer"]
+            waits.append(1000 * (time.perf_counter() - began))
+
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
+        began = time.perf_counter()
+        await asyncio.gather(*(client(session) for _ in range(clients)))
+        seconds = time.perf_counter() - began
+    return Result(answers, len(texts) / seconds, *np.percentile(waits, [50, 99]).tolist())
+
+
+def share_equal(answers, others):
+    return 100 * sum(a == b for a, b in zip(answers, others, strict=True)) / len(answers)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url", help="such as http://127.0.0.1:8080/v1/models/model:predict")
+    parser.add_argument("rows", type=Path)
+    parser.add_argument("--clients", type=int, default=8)
+    args = parser.parse_args()
+    rows = read_rows(args.rows)
+    result = load(args.url, [row["text"] for row in rows], args.clients)
+    print(result)
+    if all("answer" in row for row in rows):
+        print(f"exact match {share_equal(result.answers, [row['answer'] for row in rows]):.1f}%")

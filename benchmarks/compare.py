@@ -14,9 +14,9 @@ from pathlib import Path
 
 import httpx
 import psutil
+
 import report
 from load import load, read_rows, share_equal
-
 from seqserve import hub
 from seqserve.workers.cgroup import Cgroup
 
@@ -44,7 +44,12 @@ def converted(folder, scratch):
 
 def command(server, folder, scratch, port, threads):
     if server in SEQSERVE_FLAGS:
-        flags = [f"--model={folder}", f"--http_port={port}", "--grpc_port=0", f"--threads={threads}"]
+        flags = [
+            f"--model={folder}",
+            f"--http_port={port}",
+            "--grpc_port=0",
+            f"--threads={threads}",
+        ]
         return ["-m", "seqserve", "serve", *flags, *SEQSERVE_FLAGS[server]]
     model = folder if server == "transformers" else converted(folder, scratch)
     return [HERE / "peers.py", server, model, port, threads]
@@ -107,14 +112,18 @@ def measure(workload, args):
                         plain[clients] = result.answers
                     agreement = share_equal(result.answers, plain[clients]) if plain else None
                     cell = {"workload": workload, "server": server, "clients": clients}
-                    figures = {name: getattr(result, name) for name in ("throughput", "median", "p99")}
+                    figures = {
+                        name: getattr(result, name) for name in ("throughput", "median", "p99")
+                    }
                     yield cell | figures | {"MiB": max(memory) >> 20, "agreement": agreement}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parser", type=Path, help="what models/schema2qa-parser/train.py wrote")
-    parser.add_argument("--workloads", nargs="+", choices=report.WORKLOADS, default=report.WORKLOADS)
+    parser.add_argument(
+        "--workloads", nargs="+", choices=report.WORKLOADS, default=report.WORKLOADS
+    )
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=SERVERS)
     parser.add_argument("--rows", nargs=3, type=int, default=[40, 64, 192], help="by clients")
     parser.add_argument("--warm_up", type=int, default=256, help="training rows sent first")

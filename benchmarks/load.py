@@ -25,7 +25,9 @@ class Result:
     p99: float
 
     def __str__(self):
-        return f"{self.throughput:.1f} requests/s, median {self.median:.0f} ms, p99 {self.p99:.0f} ms"
+        return (
+            f"{self.throughput:.1f} requests/s, median {self.median:.0f} ms, p99 {self.p99:.0f} ms"
+        )
 
 
 def read_rows(path):

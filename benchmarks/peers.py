@@ -9,6 +9,7 @@ from concurrent.futures import Future
 
 import tokenizers
 import uvicorn
+
 from load import GREEDY
 
 GATHER_SECONDS = 0.005

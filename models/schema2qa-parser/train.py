@@ -44,7 +44,8 @@ def train(rows: list[dict[str, str]], out: Path) -> None:
         texts, answers = ([row[key] for row in batch] for key in ("text", "answer"))
         inputs = tokenizer(texts, text_target=answers, padding=True, return_tensors="pt")
         inputs["labels"][inputs["labels"] == tokenizer.pad_token_id] = -100
-        loss = model(**inputs).loss
+        with torch.autocast("cpu", enabled=torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+            loss = model(**inputs).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

@@ -49,6 +49,27 @@ def serve(args: argparse.Namespace) -> None:
     Server(Predictor(settings)).run()
 
 
+def predict(args: argparse.Namespace) -> int:
+    from seqserve.predict.command import predict
+
+    return predict(args, settings_flags(args))
+
+
+def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("text", nargs="?", help="One sentence. Its answer is shown for a person.")
+    source.add_argument("--input", type=Path, help="A file of instances. Default: stdin.")
+    parser.add_argument("--output", type=Path, help="For the JSON lines. Default: stdout.")
+    parser.add_argument(
+        "--format", choices=("text", "jsonl", "csv", "tsv"), help="Default: by the file's name."
+    )
+    for name in ("text", "context", "question"):
+        parser.add_argument(f"--{name}_column", metavar="NAME", help=f"Default: {name}")
+    parser.add_argument(
+        "--parameters", metavar="JSON", default="{}", help='As in a request: {"num_beams": 4}'
+    )
+
+
 def drill(args: argparse.Namespace) -> int:
     from seqserve.drill.command import drill
 
@@ -82,6 +103,10 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     serving = commands.add_parser("serve", help="Run the server.")
     serving.set_defaults(command=serve)
     add_settings(serving)
+    predicting = commands.add_parser("predict", help="Answer a sentence or a file, with no port.")
+    predicting.set_defaults(command=predict)
+    _add_predict_flags(predicting)
+    add_settings(predicting)
     drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
     drilling.set_defaults(command=drill)
     add_settings(drilling)

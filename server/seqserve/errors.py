@@ -14,6 +14,7 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
     code: ClassVar[str]
     http_status: ClassVar[int]
     retry_after: ClassVar[int | None] = None
+    tgi_type: ClassVar[str] = "validation"  # picks the exception that Hugging Face's client raises
 
     def __init__(self, message: str, items: Sequence[dict[str, Any]] = ()) -> None:
         self.message = message
@@ -60,24 +61,29 @@ class InputTooLongError(RequestError):
 
 class InputCrashesModelError(RequestError):
     code, http_status, status_code = "input_crashes_model", 422, StatusCode.INVALID_ARGUMENT
+    tgi_type = "generation"
 
 
 class OverloadedError(RequestError):
     code, http_status, status_code = "overloaded", 429, StatusCode.RESOURCE_EXHAUSTED
+    tgi_type = "overloaded"
     retry_after = 1
 
 
 class InternalError(RequestError):
     code, http_status, status_code = "internal_error", 500, StatusCode.INTERNAL
+    tgi_type = "generation"
 
 
 class NotReadyError(RequestError):
     code, http_status, status_code = "not_ready", 503, StatusCode.UNAVAILABLE
+    tgi_type = "overloaded"
     retry_after = 5
 
 
 class DeadlineExceededError(RequestError):
     code, http_status, status_code = "deadline_exceeded", 504, StatusCode.DEADLINE_EXCEEDED
+    tgi_type = "incomplete_generation"
 
 
 def invalid(field: str, problem: str) -> InvalidRequestError:

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from seqserve.mention import Mention
 from seqserve.schema import parse_instance
 from seqserve.served import Plan
 from seqserve.text.gate import ModelInput
+from seqserve.text.listing import list_tokens
 from seqserve.workers.jobs import GuiltyInputError, PoolClosedError
 from seqserve.workers.pool import Pool
 
@@ -68,15 +69,44 @@ class Pipeline:
             ]
 
     async def generate(self, pool: Pool) -> None:
-        jobs = []
-        for item in self.good:
-            metrics.INPUT_TOKENS.observe(len(item.input.ids))
-            for decoding in self.plan.passes:
-                payload = {"ids": item.input.ids, "decoding": vars(_seeded(decoding))}
-                # A seed of our own choosing does not make it another input.
-                jobs.append((item, pool.jobs.submit(payload, [item.input.ids, vars(decoding)])))
+        jobs = [
+            (item, self.submit(pool, item, decoding, seeded(decoding)))
+            for item in self.good
+            for decoding in self.plan.passes
+        ]
         for item, outputs in await self._results(pool, jobs):
             item.outputs += outputs
+
+    def submit(
+        self,
+        pool: Pool,
+        item: Item,
+        asked: Decoding,
+        decoding: Decoding,
+        on_news: Callable[[Any], None] | None = None,
+    ) -> asyncio.Future[Any]:
+        metrics.INPUT_TOKENS.observe(len(item.input.ids))
+        payload = {"ids": item.input.ids, "decoding": vars(decoding), "stream": bool(on_news)}
+        # A seed of our own choosing does not make it another input.
+        return pool.jobs.submit(payload, [item.input.ids, vars(asked)], on_news)
+
+    async def tokens(self, item: Item) -> list[dict[str, Any]]:
+        gate = self.plan.gate
+
+        def listed() -> list[dict[str, Any]]:
+            _, kept = gate.fit(item.fields, item.mentions)
+            return list_tokens(gate.tokenizer, kept, item.fields["text"])
+
+        return await asyncio.to_thread(listed)
+
+    def entities(self, item: Item) -> list[dict[str, Any]]:
+        utterance = self.plan.gate.rules.utterance(item.fields) or ""
+        return [
+            {"text": item.fields[utterance][m.start : m.end], "field": utterance}
+            | vars(m)
+            | {"types": list(m.types)}
+            for m in item.mentions
+        ]
 
     def predictions(self) -> list[dict[str, Any]]:
         return [
@@ -89,7 +119,10 @@ class Pipeline:
     ) -> Iterable[tuple[Item, Any]]:
         with metrics.STAGE_SECONDS.labels(pool.stage).time():
             results = await asyncio.gather(*(job for _, job in jobs), return_exceptions=True)
-        pairs = [(item, result) for (item, _), result in zip(jobs, results, strict=True)]
+        return self.sift([(item, result) for (item, _), result in zip(jobs, results, strict=True)])
+
+    def sift(self, pairs: list[tuple[Item, Any]]) -> list[tuple[Item, Any]]:
+        """The results of the items that are still good. A job's exception becomes an error."""
         for item, result in pairs:
             if isinstance(result, PoolClosedError):
                 raise NotReadyError("The server is stopping. Try again.")
@@ -119,14 +152,8 @@ class Pipeline:
         ]
         output_tokens = sum(len(output["tokens"]) for output in item.outputs)
         metrics.OUTPUT_TOKENS.inc(output_tokens)
-        utterance = gate.rules.utterance(item.fields) or ""
         prediction = candidates[0] | {
-            "entities": [
-                {"text": item.fields[utterance][m.start : m.end], "field": utterance}
-                | vars(m)
-                | {"types": list(m.types)}
-                for m in item.mentions
-            ],
+            "entities": self.entities(item),
             "usage": {"input_tokens": len(item.input.ids), "output_tokens": output_tokens},
         }
         if len(candidates) > 1:
@@ -136,7 +163,7 @@ class Pipeline:
         return prediction
 
 
-def _seeded(decoding: Decoding) -> Decoding:
+def seeded(decoding: Decoding) -> Decoding:
     """The front picks the seed, so that a replay draws the same sample."""
     if decoding.do_sample and decoding.seed is None:
         return replace(decoding, seed=secrets.randbits(63))

@@ -1,6 +1,7 @@
 """The kserve.Model that every protocol leads to."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fastapi.responses import JSONResponse
@@ -14,12 +15,13 @@ from seqserve.sdk import kserve
 from seqserve.served import ServedModel
 from seqserve.settings import Settings
 from seqserve.stages import Stages
+from seqserve.streaming import Streamed, stream
 from seqserve.workers import linux
 
 Headers = dict[str, str] | None
 
 
-def error_response(error: RequestError) -> JSONResponse:
+def _error_response(_: object, error: RequestError) -> JSONResponse:
     return JSONResponse(error.body(), error.http_status, error.headers)
 
 
@@ -69,6 +71,30 @@ class Predictor(kserve.Model):  # type: ignore[misc]
                 if self._stopping.is_set():
                     raise
             await asyncio.sleep(0.05)
+
+    async def stream(
+        self,
+        request: Request,
+        stop: Sequence[str],
+        on_pieces: Callable[[Streamed], None] = lambda _: None,
+    ) -> Streamed:
+        """For one instance and one beam. `on_pieces` gets the result whenever it may have grown."""
+        self.check_ready()
+        async with self._admission.admit(1):
+            pipeline = await self.preprocess(request)
+            return await stream(pipeline, self.stages.generator, stop, on_pieces)
+
+    async def tokenize(self, request: Request) -> list[dict[str, Any]]:
+        """What the model would get for one text, even if the gate would refuse it."""
+        plan = self.check_ready().plan(request)
+        async with self._admission.admit(1):
+            pipeline = Pipeline(plan, request.instances, self.settings.max_input_chars)
+            (item,) = pipeline.items
+            if item.error:
+                raise item.error
+            if self.stages.annotator and plan.gate.rules.writes_entities:
+                await pipeline.annotate(self.stages.annotator)
+            return await pipeline.tokens(item)
 
     async def preprocess(self, payload: Request, headers: Headers = None) -> Pipeline:
         plan = self.check_ready().plan(payload)
@@ -136,7 +162,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
     # Its life
 
     def start(self) -> None:
-        kserve.model_server.app.add_exception_handler(RequestError, lambda _, e: error_response(e))
+        kserve.model_server.app.add_exception_handler(RequestError, _error_response)
 
     async def start_engine(self) -> None:
         """Load, serve until `stop`, then drain. Raises StartError if workers cannot start."""

@@ -45,24 +45,29 @@ class Shape(BaseModel):
         return value
 
 
-class Parameters(Shape):
-    """Absent and null mean the same: the model's or the server's default."""
+class SharedParameters(Shape):
+    """Those that TGI's routes take too."""
 
     max_new_tokens: Integer | None = Field(default=None, ge=1)
     min_new_tokens: Integer | None = Field(default=None, ge=0)
-    num_beams: Integer | None = Field(default=None, ge=1)
-    num_return_sequences: Integer | None = Field(default=None, ge=1)
     do_sample: bool | None = None
     temperature: float | None = Field(default=None, ge=0, le=1000)
     top_k: Integer | None = Field(default=None, ge=0, lt=2**31)
     top_p: float | None = Field(default=None, gt=0, le=1)
     repetition_penalty: float | None = Field(default=None, ge=0.01, le=100)
     no_repeat_ngram_size: Integer | None = Field(default=None, ge=0, lt=2**31)
-    length_penalty: float | None = Field(default=None, ge=-10, le=10)
     seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
+    special_tokens: bool | None = None
+
+
+class Parameters(SharedParameters):
+    """Absent and null mean the same: the model's or the server's default."""
+
+    num_beams: Integer | None = Field(default=None, ge=1)
+    num_return_sequences: Integer | None = Field(default=None, ge=1)
+    length_penalty: float | None = Field(default=None, ge=-10, le=10)
     overflow: Literal["reject", "truncate"] | None = None
     on_error: Literal["fail", "partial"] | None = None
-    special_tokens: bool | None = None
 
 
 class Instance(Shape):
@@ -115,6 +120,8 @@ class Request:
     parameters: Parameters
     task: str | None = None
     options: Options | None = None
+    keep_last: int | None = None  # tokens
+    how_to_truncate: str | None = None  # in the words of the caller's protocol
 
 
 def parse_json(body: bytes) -> Any:

@@ -71,8 +71,12 @@ class ServedModel:
             self._gate,
             rules=rules or self._gate.rules,
             truncate=(asked.overflow or self._settings.overflow) == "truncate",
+            how_to_truncate=request.how_to_truncate or self._gate.how_to_truncate,
             special_tokens=bool(asked.special_tokens),
         )
+        if request.keep_last:
+            limit = min(request.keep_last, gate.limit)
+            gate = replace(gate, limit=limit, truncate=True, keeps_end=True)
         partial = (asked.on_error or self._settings.on_error) == "partial"
         passes = options.passes(chosen, asked, self._defaults, self._limits)
         return Plan(gate, passes, partial, FAILED_PARSE if self._serves_genie else {})

@@ -1,4 +1,4 @@
-"""Reads rows from CSV, TSV or JSON Lines, as people and spreadsheets save them."""
+"""Reads rows from text, CSV, TSV or JSON Lines, as people and spreadsheets save them."""
 
 import csv
 import gzip
@@ -13,6 +13,7 @@ from typing import IO, Any
 
 from seqserve.startup import StartError
 
+STDIN = Path("-")
 DELIMITERS = ",\t;"
 HEADER_WITHIN = 20  # lines
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
@@ -39,36 +40,46 @@ def is_json_lines(path: Path) -> bool:
 
 
 def open_text(path: Path) -> IO[str]:
-    """Bytes that are not UTF-8 are kept, so that the row that has them can be named."""
+    """`-` is stdin. Bytes that are not UTF-8 are kept, so that their row can be named."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        file: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape")
+        file: IO[str] = opener(
+            0 if path == STDIN else path, "rt", encoding="utf-8-sig", errors="surrogateescape"
+        )
     except OSError as error:
         raise StartError(f"Cannot read {path}: {error.strerror}") from None
     return file
 
 
-def json_rows(lines: Iterable[str]) -> Iterator[Row]:
+def text_rows(lines: Iterable[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if _UNDECODED.search(line):
             yield Row(number, problem=NOT_UTF8)
         elif line.strip():
-            try:
-                value = json.loads(line)
-            except (ValueError, RecursionError):
-                value = None
-            if isinstance(value, dict):
-                yield Row(number, value)
-            else:
-                yield Row(number, problem="it is not a JSON object on one line")
+            yield Row(number, {"text": line.removesuffix("\n")})
+
+
+def json_rows(lines: Iterable[str]) -> Iterator[Row]:
+    for row in text_rows(lines):
+        try:
+            value = json.loads(row.cells.get("text", ""))
+        except (ValueError, RecursionError):
+            value = None
+        if isinstance(value, dict):
+            yield Row(row.line, value)
+        else:
+            yield Row(row.line, problem=row.problem or "it is not a JSON object on one line")
 
 
 def table_rows(
-    lines: Iterable[str], is_header: Callable[[set[str]], bool], wanted: str
+    lines: Iterable[str], is_header: Callable[[set[str]], bool], wanted: str, usual: str = ","
 ) -> Iterator[Row]:
-    """The header is the first line whose column keys satisfy `is_header`. A title may be above."""
+    """The header is the first line whose column keys satisfy `is_header`. A title may be above.
+
+    A header of one column shows no delimiter, so it is taken to be the `usual` one.
+    """
     numbered = enumerate(lines, 1)
-    names, delimiter = _header(numbered, is_header, wanted)
+    names, delimiter = _header(numbered, is_header, wanted, usual)
     for number, cells in _records(numbered, delimiter):
         if cells is None:
             yield Row(number, problem="a quotation mark is out of place, or a cell is too long")
@@ -82,12 +93,15 @@ def table_rows(
 
 
 def _header(
-    numbered: Iterator[tuple[int, str]], is_header: Callable[[set[str]], bool], wanted: str
+    numbered: Iterator[tuple[int, str]],
+    is_header: Callable[[set[str]], bool],
+    wanted: str,
+    usual: str,
 ) -> tuple[list[str], str]:
     undecoded = False
     for number, line in itertools.islice(numbered, HEADER_WITHIN):
         undecoded |= bool(_UNDECODED.search(line))
-        for delimiter in DELIMITERS:
+        for delimiter in usual + DELIMITERS:
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             keys = [column_key(cell) for cell in cells if cell.strip()]
             if is_header(set(keys)):

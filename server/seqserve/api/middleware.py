@@ -6,9 +6,10 @@ import contextlib
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from seqserve.api import tgi
 from seqserve.api.exchange import Exchange
+from seqserve.api.replies import json_response, server_sent_event
 from seqserve.errors import MalformedRequestError, RequestError, too_many_bytes
-from seqserve.predictor import error_response
 
 # With this type FastAPI and KServe leave the body alone, so we parse it whatever the caller said.
 _RAW = (b"content-type", b"application/octet-stream")
@@ -29,9 +30,12 @@ class Guard:
         headers = Headers(scope=scope)
         posting = scope["method"] == "POST"
         exchange = Exchange("-", headers.get("x-request-id"), counted=posting)
+        has_begun = False
 
         async def send_with_id(message: Message) -> None:
+            nonlocal has_begun
             if message["type"] == "http.response.start":
+                has_begun = True
                 message["headers"] = [
                     *message["headers"],
                     (b"x-request-id", exchange.request_id.encode()),
@@ -51,7 +55,14 @@ class Guard:
                     # The route's pattern, since the path itself is the caller's text.
                     exchange.route = getattr(scope.get("route"), "path", "-")
         except RequestError as error:
-            await error_response(error)(scope, receive, send_with_id)
+            body = error.body()
+            if scope["path"] in tgi.PATHS:
+                body["error_type"] = error.tgi_type
+            if has_begun:  # only a stream can fail after its status
+                await send({"type": "http.response.body", "body": server_sent_event(body)})
+            else:
+                reply = json_response(body, error.http_status, error.headers)
+                await reply(scope, receive, send_with_id)
 
     async def _post(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
         unread = [{"type": "http.request", "body": await self._read(headers, receive)}]

@@ -1,7 +1,8 @@
-"""KServe's REST server, with our errors, our middleware and /status."""
+"""KServe's REST server, with our errors, our middleware and our own routes."""
 
 import contextlib
 import socket
+from functools import cache
 from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request
@@ -10,6 +11,7 @@ from kserve.errors import ModelNotReady, ServerNotReady
 from kserve.protocol.rest.server import RESTServer
 from starlette.exceptions import HTTPException
 
+from seqserve.api import openapi, tgi
 from seqserve.api.middleware import Guard
 from seqserve.errors import (
     MalformedRequestError,
@@ -44,6 +46,9 @@ class RestServer(RESTServer):  # type: ignore[misc]
 
     def _register_endpoints(self, app: FastAPI) -> None:
         super()._register_endpoints(app)
+        tgi.add_routes(app, self._predictor)
+        # FastAPI cannot see bodies that we parse ourselves.
+        app.openapi = cache(lambda: openapi.document(self._predictor.name))  # type: ignore[method-assign]
 
         @app.get("/status")
         async def status() -> dict[str, Any]:
@@ -65,9 +70,7 @@ class RestServer(RESTServer):  # type: ignore[misc]
         if isinstance(error, ModelNotReady | ServerNotReady):
             self._predictor.check_ready()
             raise NotReadyError("The model is not ready. Try again shortly.")
-        if isinstance(
-            error, RequestValidationError
-        ):  # bodies are raw bytes, so it can only be this
+        if isinstance(error, RequestValidationError):  # with raw bodies, it has one cause
             raise MalformedRequestError("The body is empty. Send JSON.")
         if (
             isinstance(error, HTTPException)

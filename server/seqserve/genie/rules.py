@@ -29,6 +29,7 @@ class GenieRules:
     entity_text: EntityText | None
     task: tasks.Task = tasks.GENERIC
     prefix: str = ""
+    rewrites_answers = True
 
     @property
     def writes_entities(self) -> bool:

@@ -25,15 +25,22 @@ class Gate:
     vocabulary: int
     rules: TextRules
     truncate: bool = False
+    keeps_end: bool = False  # a text is cut at its start, as a context is
+    how_to_truncate: str = "set overflow to truncate"
     special_tokens: bool = False
 
     def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
         return encode(self.tokenizer, self.rules.segments(fields, mentions), self.special_tokens)
 
+    def fit(self, fields: Fields, mentions: list[Mention]) -> tuple[Encoded, Encoded]:
+        """The whole input, and what truncation keeps of it. That may still be too long."""
+        whole = self.encode(fields, mentions)
+        if len(whole.ids) <= self.limit or not self.truncate:
+            return whole, whole
+        return whole, self._cut_text(self._drop_markup(fields, mentions) if mentions else whole)
+
     def admit(self, instance: int, fields: Fields, mentions: list[Mention]) -> ModelInput:
-        whole = kept = self.encode(fields, mentions)
-        if len(kept.ids) > self.limit and self.truncate:
-            kept = self._cut_text(self._drop_markup(fields, mentions) if mentions else whole)
+        whole, kept = self.fit(fields, mentions)
         if len(kept.ids) > self.limit:
             raise self._too_long(instance, fields, whole)
         self._check_ids(instance, fields, kept)
@@ -59,7 +66,7 @@ class Gate:
     def _cut_text(self, encoded: Encoded) -> Encoded:
         """Cut characters, then count again: the new edge of a text can tokenize differently."""
         while (excess := len(encoded.ids) - self.limit) > 0:
-            segments = _cut(encoded, excess)
+            segments = _cut(encoded, excess, self.keeps_end)
             if segments is None:
                 break
             encoded = encode(self.tokenizer, segments, self.special_tokens)
@@ -69,7 +76,7 @@ class Gate:
         tokens = len(encoded.ids)
         parts = dict.fromkeys(fields, 0) | encoded.parts()
         largest = max(parts, key=lambda part: parts[part])
-        way_out = "Shorten it." if self.truncate else "Shorten it, or set overflow to truncate."
+        way_out = "Shorten it." if self.truncate else f"Shorten it, or {self.how_to_truncate}."
         return InputTooLongError(
             f"Instance {instance} is {tokens} tokens; the limit is {self.limit}. "
             f"{_SUBJECTS.get(largest, f'Its {largest} takes')} {parts[largest]}. {way_out}",
@@ -94,13 +101,13 @@ class Gate:
         raise InvalidRequestError(f"Instance {instance} {problem}.", details)
 
 
-def _cut(encoded: Encoded, excess: int) -> list[Segment] | None:
+def _cut(encoded: Encoded, excess: int, keeps_end: bool) -> list[Segment] | None:
     """Shorten one segment: the context's first, else the text's last. None if there is none."""
     segments = list(encoded.segments)
     own = [i for i, s in enumerate(segments) if s.part not in (ADDED, ENTITIES) and s.text]
     if not own:
         return None
-    context = [i for i in own if segments[i].part == "context"]
+    context = [i for i in own if keeps_end or segments[i].part == "context"]
     index = context[0] if context else own[-1]
     segment, tokens = segments[index], encoded.ranges[index]
     offset = sum(len(earlier.text) for earlier in segments[:index])

@@ -14,6 +14,10 @@ class TextRules(Protocol):
     @property
     def writes_entities(self) -> bool: ...
 
+    @property
+    def rewrites_answers(self) -> bool:
+        """If so, no part of an answer is known until all of it is."""
+
     def utterance(self, fields: Fields) -> str | None:
         """The field that the annotator reads."""
 
@@ -26,6 +30,7 @@ class TextRules(Protocol):
 class Prompt:
     template: str
     markup: Markup
+    rewrites_answers = False
 
     @property
     def writes_entities(self) -> bool:

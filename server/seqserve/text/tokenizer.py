@@ -40,6 +40,9 @@ class Tokenizer(ABC):
     def decode(self, ids: list[int]) -> str:
         """Without special tokens."""
 
+    def is_shown(self, id_: int) -> bool:
+        return id_ not in self.controls or bool(self.decode([id_]))
+
 
 def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> Tokenizer:
     if "backend" in exported:

@@ -1,6 +1,6 @@
 """Attention over entries of a pool. One of these is set up for a step, and serves every layer.
 
-`pool` is [entries, 2 * inner], `entries` [rows, keys], and `bias` [rows, heads or 1, queries, keys].
+`pool` is [entries, 2 * inner], `entries` [rows, keys], `bias` [rows, heads or 1, queries, keys].
 Each takes queries of [rows, queries, inner], and gives [rows * queries, inner].
 """
 
@@ -59,7 +59,9 @@ class SparseAttention:
         scores = torch.sparse.sampled_addmm(self._wanted, q, lines.t(), alpha=stack.scale).values()
         weights = scores.view(-1, self._keys).softmax(dim=-1).view(-1)
         values = lines[stack.heads :]
-        found = torch.embedding_bag(values, self._lines, self._starts, False, 0, False, weights, True)
+        found = torch.embedding_bag(
+            values, self._lines, self._starts, False, 0, False, weights, True
+        )
         return found[0].view(self.rows, -1)
 
 

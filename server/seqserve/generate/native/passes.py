@@ -39,7 +39,9 @@ def encode(network: Network, cache: Cache, batch: Batch) -> Iterator[None]:
     for group in batch.groups:
         places = torch.arange(group.own.shape[1], device=network.device)
         offsets, hidden = (places - places[:, None])[None], (group.source == BLANK)[:, None]
-        own.append(FusedAttention(stack, group.own, stack.attention_bias(offsets, hidden, network.dtype)))
+        own.append(
+            FusedAttention(stack, group.own, stack.attention_bias(offsets, hidden, network.dtype))
+        )
 
     def attend(found: Tensor) -> Tensor:
         return _attend(batch, own, found[:, inner:], found[:, :inner])
@@ -66,7 +68,9 @@ def decode(network: Network, cache: Cache, batch: Batch, progress: Callable[[], 
         at = batch.positions if group.queries is None else batch.positions[group.queries]
         rows, keys = group.own.shape
         offsets = torch.arange(keys, device=network.device) - at.view(rows, -1, 1)
-        own.append(kind(stack, group.own, stack.attention_bias(offsets, offsets > 0, network.dtype)))
+        own.append(
+            kind(stack, group.own, stack.attention_bias(offsets, offsets > 0, network.dtype))
+        )
         hidden = (group.source == BLANK)[:, None]
         source.append(kind(stack, group.source, mask(hidden, network.dtype)))
 
@@ -86,7 +90,9 @@ def decode(network: Network, cache: Cache, batch: Batch, progress: Callable[[], 
 
 def _attend(batch: Batch, attentions: list[Attention], pool: Tensor, queries: Tensor) -> Tensor:
     found = [
-        attention(queries if group.queries is None else torch.embedding(queries, group.queries), pool)
+        attention(
+            queries if group.queries is None else torch.embedding(queries, group.queries), pool
+        )
         for group, attention in zip(batch.groups, attentions, strict=True)
     ]
     joined = found[0] if len(found) == 1 else torch.cat(found)

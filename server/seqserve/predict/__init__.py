@@ -1,0 +1,1 @@
+"""`seqserve predict`: the Predictor over a sentence or a file, with no port."""

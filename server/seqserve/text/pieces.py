@@ -1,0 +1,65 @@
+"""Turns an output's tokens, as they arrive, into pieces of text that join to its answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqserve.text.prompt import TextRules
+from seqserve.text.tokenizer import Tokenizer
+
+
+@dataclass
+class Piece:
+    id: int
+    logprob: float
+    special: bool
+    text: str = ""
+
+
+class Pieces:
+    """A token is held back while its text is unsure, as it is in the middle of a character."""
+
+    def __init__(self, tokenizer: Tokenizer, rules: TextRules, stop: Sequence[str] = ()) -> None:
+        self._tokenizer = tokenizer
+        self._rules = rules
+        self._stop = stop
+        self._held: list[Piece] = []
+        # A token's text can depend on the one before it, so decoding starts a little earlier.
+        self._window: list[int] = []
+        self._settled = 0  # tokens of the window whose text is known
+        self._text = ""
+        self.has_stopped = False
+
+    def add(self, id_: int, logprob: float, is_last: bool) -> list[Piece]:
+        """The pieces that can now be sent."""
+        self._window.append(id_)
+        self._held.append(Piece(id_, logprob, not self._tokenizer.is_shown(id_)))
+        known = self._tokenizer.decode(self._window[: self._settled])
+        new = self._tokenizer.decode(self._window)[len(known) :]
+        is_whole = new and not new.endswith("\N{REPLACEMENT CHARACTER}")
+        new = self._until_stop(new)
+        ends = is_last or self.has_stopped
+        if is_whole or ends:
+            self._text += new
+            del self._window[: self._settled]
+            self._settled = len(self._window)
+        elif new or not all(piece.special for piece in self._held):
+            return []
+        if self._rules.rewrites_answers:
+            return self._release(self._rules.answer(self._text)) if ends else []
+        return self._release(new)
+
+    def _until_stop(self, new: str) -> str:
+        """As in TGI, the stop sequence is part of the answer."""
+        ends = []
+        for stop in self._stop:
+            before = self._text[max(0, len(self._text) - len(stop) + 1) :]
+            if (found := (before + new).find(stop)) >= 0:
+                ends.append(found + len(stop) - len(before))
+        self.has_stopped = bool(ends)
+        return new[: min(ends, default=None)]
+
+    def _release(self, text: str) -> list[Piece]:
+        held, self._held = self._held, []
+        # Some clients drop special tokens, so these carry no text.
+        next((piece for piece in reversed(held) if not piece.special), held[-1]).text = text
+        return held

@@ -1,0 +1,45 @@
+"""/openapi.json, against the server that it describes."""
+
+import subprocess
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from seqserve import Predictor, Settings
+from seqserve.api.rest import RestServer
+from seqserve.api.server import Server
+from support.server import BIN
+
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,"
+CHECKS += "response_schema_conformance"
+
+
+def operations(document):
+    return {(method, path) for path, item in document["paths"].items() for method in item}
+
+
+def test_it_has_every_route(server, bart):
+    model_server, app = Server(Predictor(Settings(model=bart))), FastAPI()
+    planes = (model_server.dataplane, model_server.model_repository_extension)
+    RestServer(model_server.predictor, *planes)._register_endpoints(app)
+    real = get_openapi(title="seqserve", version="0", routes=app.routes)
+    assert operations(server.http.get("/openapi.json").json()) == operations(real)
+
+
+def test_its_examples_are_answered(server):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    bodies = {path: item.get("post", {}).get("requestBody") for path, item in paths.items()}
+    replies = [
+        server.http.post(path.format(model_name="model"), json=content["example"])
+        for path, body in bodies.items()
+        for content in (body["content"].values() if body else ())
+    ]
+    assert [reply.status_code for reply in replies] == [200] * 6
+
+
+def test_schemathesis_finds_no_500_and_no_reply_off_the_schema(server, tmp_path):
+    command = [BIN / "schemathesis", "run", f"{server.url}/openapi.json", f"--checks={CHECKS}"]
+    command += ["--seed=0", "--max-examples=25", "--phases=examples,fuzzing"]
+    command += ["--suppress-health-check=all", "--generation-database=none"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:]

@@ -23,6 +23,7 @@ T = TypeVar("T")
 MOST_PROBLEMS = 10
 MOST_KEYS = 64
 NAME_CHARS = 40  # of an unknown name, which is the only thing that an error repeats
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _whole(value: Any) -> Any:
@@ -182,6 +183,9 @@ def _fields(value: Any) -> dict[str, str]:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):
         raise invalid(next(reversed(fields), "text"), "is empty")
+    for name, text in fields.items():  # a body cannot have one, but a file or a program can
+        if _SURROGATE.search(text):
+            raise invalid(name, "is not valid Unicode")
     return fields
 
 

@@ -17,6 +17,7 @@ TOKENS = 900
 def faulty(request, bart):
     settings = {"engine": request.param, "max_output_tokens": 1000, "max_batch_size": 1}
     with Server(faulty=True, model=bart, stall_timeout=100, **settings) as running:
+        assert running.status()["engine"] == request.param
         yield running
 
 

@@ -23,7 +23,9 @@ def test_it_has_every_route(server, bart):
     planes = (model_server.dataplane, model_server.model_repository_extension)
     RestServer(model_server.predictor, *planes)._register_endpoints(app)
     real = get_openapi(title="seqserve", version="0", routes=app.routes)
-    assert operations(server.http.get("/openapi.json").json()) == operations(real)
+    version = "/v2/models/{model_name}/versions/{model_version}"
+    hidden = {("get", version), ("post", f"{version}/infer")}  # by KServe, from its own document
+    assert operations(server.http.get("/openapi.json").json()) == operations(real) | hidden
 
 
 def test_its_examples_are_answered(server):

@@ -106,10 +106,10 @@ def test_errors_keep_their_shape(server):
     error_of(server.http.post("/", content=b"{"), 400, "malformed_request")
 
 
-def test_info_and_health(server, client):
+def test_info_and_health(server):
     assert server.http.get("/info").json()["max_input_tokens"] == 1024
     assert server.http.get("/health").status_code == 200
-    assert client.health_check()
+    assert InferenceClient(server.url, provider="hf-inference").health_check()
 
 
 def test_tokenize_accounts_for_every_token(bart, tagger):

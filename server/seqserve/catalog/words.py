@@ -67,6 +67,10 @@ def growing_keys(run: list[Word]) -> Iterator[tuple[str, str]]:
         yield spaced, glued
 
 
+def whole_keys(alias: str) -> tuple[str, str]:
+    """Both forms of all its words."""
+    return [("", ""), *growing_keys(words(alias))][-1]
+
+
 def keys(alias: str) -> set[str]:
-    *_, last = (), *growing_keys(words(alias))
-    return set(last)
+    return set(whole_keys(alias)) - {""}

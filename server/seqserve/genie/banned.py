@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from seqserve import tables
-from seqserve.catalog.words import growing_keys, words
+from seqserve.catalog.words import whole_keys
 
 log = logging.getLogger(__name__)
 
@@ -44,5 +44,5 @@ class Banned:
 
 
 def _alias(text: str) -> str:
-    *_, (_, glued) = ("", ""), *growing_keys(words(text))
+    _, glued = whole_keys(text)
     return glued

@@ -27,22 +27,22 @@ class NativeDecoder:
         self._network = network
         self._progress = progress
         self._held: dict[Search, _Held] = {}
-        self._cache = Cache(network, max_tokens)
-        self._graphs = Graphs(network, self._cache) if fixed_shapes else None
+        self.cache = Cache(network, max_tokens)
+        self._graphs = Graphs(network, self.cache) if fixed_shapes else None
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
         # The scheduler lets a job that is over the budget run alone.
-        if (needed := max(search.size.tokens for search in searches)) > self._cache.size:
-            self._cache.allocate(needed)
-            self._graphs = self._graphs and Graphs(self._network, self._cache)
+        if (needed := max(search.size.tokens for search in searches)) > self.cache.size:
+            self.cache.allocate(needed)
+            self._graphs = self._graphs and Graphs(self._network, self.cache)
         pieces = []
         for search in searches:
-            source = self._cache.take(len(search.ids))
+            source = self.cache.take(len(search.ids))
             self._held[search] = _Held(source, source[:])
             search.rows[0].slot = []
             pieces.append(Piece(search.ids, source, source))
         batch = batches.by_row(pieces, self.device, is_encoder=True)
-        for _ in passes.encode(self._network, self._cache, batch):
+        for _ in passes.encode(self._network, self.cache, batch):
             self._progress()
             yield
 
@@ -53,7 +53,7 @@ class NativeDecoder:
             for row in search.rows:
                 length = len(row.tokens) + len(search.draft)
                 if length > len(row.slot):
-                    taken = self._cache.take(length - len(row.slot))
+                    taken = self.cache.take(length - len(row.slot))
                     held.entries += taken
                     row.slot = row.slot + taken  # a new list, since forked rows share the old
                 pieces.append(Piece(row.tokens[-1:] + search.draft, row.slot[:length], held.source))
@@ -61,9 +61,9 @@ class NativeDecoder:
             return logits
         is_sparse = (self.device, self._network.dtype) == ("cpu", torch.float32)
         batch = batches.by_token(pieces) if is_sparse else batches.by_row(pieces, self.device)
-        logits = passes.decode(self._network, self._cache, batch, self._progress)
+        logits = passes.decode(self._network, self.cache, batch, self._progress)
         return logits[: sum(len(piece.ids) for piece in pieces)]
 
     def release(self, search: Search) -> None:
         if held := self._held.pop(search, None):
-            self._cache.give_back(held.entries)
+            self.cache.give_back(held.entries)

@@ -1,6 +1,7 @@
 """Imports are late, because `make gpu-check` loads this file with only torch and transformers."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ os.environ["PYTHONPATH"] = str(TESTS)
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith("SEQSERVE_")]:
     del os.environ[name]
+# A shell starts a background job with SIGINT ignored, and the commands under test would inherit it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):

@@ -23,6 +23,10 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
         self.request_id = current_request_id()
         super().__init__(details=json.dumps(self.body()))
 
+    def copy(self) -> "RequestError":
+        """For keeping. A raised error holds its frames, and they would hold the whole request."""
+        return type(self)(self.message, self.items)
+
     def slot(self) -> dict[str, Any]:
         """What stands in for one instance's prediction under `on_error=partial`."""
         return {"error": self.message, "code": self.code, "details": self.items}
@@ -101,7 +105,7 @@ def combine(errors: Sequence[RequestError]) -> RequestError:
     """One error for a request with several bad instances. The first gives the code."""
     first, *others = errors
     if not others:
-        return first
+        return first.copy()
     items = [
         item if error.code == first.code else item | {"code": error.code}
         for error in errors

@@ -38,7 +38,7 @@ class Pipeline:
             try:
                 item.fields = parse_instance(item.index, instance, max_chars)
             except RequestError as error:
-                item.error = error
+                item.error = error.copy()
 
     @property
     def good(self) -> list[Item]:
@@ -54,7 +54,7 @@ class Pipeline:
                 else:
                     item.input = await asyncio.to_thread(self.plan.gate.admit, *arguments)
             except RequestError as error:
-                item.error = error
+                item.error = error.copy()
         self._fail_early()
 
     async def annotate(self, pool: Pool) -> None:

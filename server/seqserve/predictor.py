@@ -91,7 +91,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
             pipeline = Pipeline(plan, request.instances, self.settings.max_input_chars)
             (item,) = pipeline.items
             if item.error:
-                raise item.error
+                raise item.error.copy()
             if self.stages.annotator and plan.gate.rules.writes_entities:
                 await pipeline.annotate(self.stages.annotator)
             return await pipeline.tokens(item)

@@ -126,5 +126,5 @@ def test_memory_levels_off_under_unique_unspaced_strings(server):
             server.post(*texts, "", max_new_tokens=1)  # refused, but only after it is tokenized
         return psutil.Process(server.process.pid).memory_info().rss
 
-    warm = after(80)
-    assert after(80) - warm < 5 << 20
+    warm = after(10)
+    assert after(40) - warm < 5 << 20

@@ -1,5 +1,7 @@
 """The schedulers and the drafter, which have no tensors."""
 
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -95,7 +97,8 @@ def taught(outputs):
 
 
 def test_drafts_shorten_under_load_and_stop_at_the_limit():
-    drafter = taught([range(40)] * 8 + [[*range(20), 99]])
+    rng = random.Random(0)
+    drafter = taught([n if rng.random() < 0.95 else 99 for n in range(40)] for _ in range(50))
     alone, crowded = (drafter.draft([0, 1], {}, 100, rows) for rows in (1, 64))
     assert alone == list(range(2, 2 + len(alone)))
     assert len(alone) > max(4, len(crowded))

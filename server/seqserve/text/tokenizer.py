@@ -53,7 +53,7 @@ def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> T
 class RustTokenizer(Tokenizer):
     def __init__(self, backend: str, markers: Collection[str]) -> None:
         spec = json.loads(backend) | {"truncation": None, "padding": None}
-        self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+        self._tokenizer = _build(spec)
         framed = self._tokenizer.encode("a")
         inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
         self.before, self.after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
@@ -69,7 +69,7 @@ class RustTokenizer(Tokenizer):
             # T5's vocabulary has "</s>" as an ordinary piece too. No piece with a space can match.
             if model["type"] == "Unigram" and token["id"] < len(model["vocab"]):
                 token["content"] = model["vocab"][token["id"]][0] = f" {token['id']} "
-        self._plain = tokenizers.Tokenizer.from_str(json.dumps(spec | {"post_processor": None}))
+        self._plain = _build(spec | {"post_processor": None})
         self._plain.encode_special_tokens = True
 
     def encode(self, text: str) -> Tokens:
@@ -80,6 +80,14 @@ class RustTokenizer(Tokenizer):
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+
+
+def _build(spec: dict[str, Any]) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    # BPE and Unigram cache words for each thread, and unique words fill 64 MB in every one.
+    if resize := getattr(tokenizer.model, "_resize_cache", None):
+        resize(0)
+    return tokenizer
 
 
 def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:

@@ -16,8 +16,8 @@ import httpx
 import psutil
 
 import report
-from load import load, read_rows, share_equal
-from seqserve import hub
+import workloads
+from load import load, share_equal
 from seqserve.workers.cgroup import Cgroup
 
 HERE = Path(__file__).parent
@@ -90,13 +90,7 @@ def is_ready(port):
 
 
 def measure(workload, args):
-    folder, prefix = args.parser, ""
-    if workload == "translation":
-        folder, prefix = hub.fetch("google-t5/t5-small"), "translate English to German: "
-    known, unseen = (
-        [prefix + row["text"] for row in read_rows(args.parser / f"{name}.jsonl")]
-        for name in ("train", "held-out")
-    )
+    folder, known, unseen = workloads.prepare(workload, args.parser)
     ends = list(itertools.accumulate(args.rows))
     shares = [unseen[start:end] for start, end in itertools.pairwise([0, *ends])]
     plain = {}
@@ -121,9 +115,7 @@ def measure(workload, args):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parser", type=Path, help="what models/schema2qa-parser/train.py wrote")
-    parser.add_argument(
-        "--workloads", nargs="+", choices=report.WORKLOADS, default=report.WORKLOADS
-    )
+    parser.add_argument("--workloads", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
     parser.add_argument("--servers", nargs="+", choices=SERVERS, default=SERVERS)
     parser.add_argument("--rows", nargs=3, type=int, default=[40, 64, 192], help="by clients")
     parser.add_argument("--warm_up", type=int, default=256, help="training rows sent first")

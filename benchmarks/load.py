@@ -34,18 +34,19 @@ def read_rows(path):
     return [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
 
 
-def load(url, texts, clients):
-    return uvloop.run(_load(url, texts, clients))
+def load(url, texts, clients, parameters=GREEDY):
+    return uvloop.run(_load(url, texts, clients, parameters))
 
 
-async def _load(url, texts, clients):
+async def _load(url, texts, clients, parameters):
     answers, waits = [None] * len(texts), []
     left = iter(enumerate(texts))
 
     async def client(session):
         for index, text in left:
             began = time.perf_counter()
-            async with session.post(url, json={"instances": [text], "parameters": GREEDY}) as reply:
+            body = {"instances": [text], "parameters": parameters}
+            async with session.post(url, json=body) as reply:
                 answers[index] = (await reply.json())["predictions"][0]["answer"]
             waits.append(1000 * (time.perf_counter() - began))
 

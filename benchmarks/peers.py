@@ -25,9 +25,9 @@ def transformers_peer(folder, threads):
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
-    def answer(texts):
+    def answer(texts, parameters=GREEDY):
         inputs = tokenizer(texts, return_tensors="pt").to(model.device)
-        output = model.generate(**inputs, **GREEDY)
+        output = model.generate(**inputs, **parameters)
         return tokenizer.batch_decode(output, True, clean_up_tokenization_spaces=False)
 
     return answer, 1

@@ -2,7 +2,6 @@
 
 from matplotlib.figure import Figure
 
-WORKLOADS = ["parser", "translation"]
 COLOURS = {"transformers": "#888888", "ctranslate2": "#d9822b", "seqserve": "#1f6fb2"}
 
 

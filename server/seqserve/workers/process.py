@@ -61,7 +61,10 @@ class Process:
                         (os.POSIX_SPAWN_DUP2, 2, 1),  # the front's stdout may carry answers
                         (os.POSIX_SPAWN_DUP2, theirs.fileno(), SOCKET_DESCRIPTOR),
                     ],
-                    setsid=True,  # out of reach of Ctrl-C, which the front turns into a drain
+                    # Out of reach of Ctrl-C, which the front turns into a drain. Not `setsid`,
+                    # which conda's builds of Python lack.
+                    setpgroup=0,
+                    setsigmask=[signal.SIGTTOU],  # so that it may still log to the terminal
                 )
             except OSError as error:
                 await process.end()

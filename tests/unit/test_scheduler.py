@@ -105,6 +105,12 @@ def test_drafts_shorten_under_load_and_stop_at_the_limit():
     assert drafter.draft([0, 1], {}, 2, 1) == [2, 3]
 
 
+def test_even_sure_drafts_keep_a_step_narrow():
+    drafter = taught([range(40)] * 50)
+    widths = [rows * (1 + len(drafter.draft([0, 1], {}, 100, rows))) for rows in (1, 8, 32, 200)]
+    assert widths == [16, 96, 96, 200]
+
+
 def test_drafts_stop_when_they_are_not_accepted():
     drafter = taught(
         [range(40)] * 8 + [(0, 1, 2, n, 1, n + 1, 1, n + 2) for n in range(50, 950, 3)]

@@ -11,6 +11,8 @@ MOST_CONTEXTS = 100_000  # about 20 MB
 MOST_TOKENS = 15
 MEMORY = 0.02  # the weight of the latest guess in its kind's rate
 LEAST_CHANCE = 0.15
+# In `free_rows`. A step that is any wider is bound by arithmetic, and only takes more memory.
+WIDEST_STEP = 4
 
 Guess = tuple[int, Hashable]  # a token, and the kind of evidence for it
 Copies = dict[tuple[int, ...], int]
@@ -39,10 +41,11 @@ class Drafter:
     def draft(self, tokens: list[int], source: Copies, room: int, rows: int) -> list[int]:
         """A token is worth its row if it is likelier to be kept than rows are dear."""
         least = max(LEAST_CHANCE, rows / (rows + self._free_rows))
+        room = min(room, self._most_tokens, WIDEST_STEP * self._free_rows // rows - 1)
         context = tuple(tokens[-ORDERS[0] :])
         draft: list[int] = []
         chance = 1.0
-        while len(draft) < min(room, self._most_tokens):
+        while len(draft) < room:
             best, rate = 0, 0.0
             for token, kind in self._guesses(context, source):
                 if self._rates[kind][0] > rate:

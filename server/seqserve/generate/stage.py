@@ -24,7 +24,7 @@ from seqserve.startup import StartError
 from seqserve.workers.device import count_gpus
 from seqserve.workers.messages import Done, Failed, Run
 
-FREE_ROWS = {"cpu": 24, "gpu": 256}  # see Drafter
+FREE_ROWS = {"cpu": 16, "gpu": 256}  # see Drafter
 GPU_DRAFT_TOKENS = 7  # with the last real token, one bucket of a graph
 
 

@@ -28,7 +28,8 @@ def instances(folder, name, content, kind=None, **named):
         ("a.csv", CSV),
         ("A.CSV", "\ufeff" + CSV.replace("text", " TEXT ").replace("\n", "\r\n")),
         ("a.csv", 'Test sentences;\n;\nid;Text\n1;hello, José\n;\n2;"say ""hi"""\n'),
-        ("a.csv.gz", gzip.compress(CSV.encode())),
+        # No timestamp: the bytes are in the test's id, on which xdist's workers must agree.
+        ("a.csv.gz", gzip.compress(CSV.encode(), mtime=0)),
         ("a.tsv", TSV),
         ("a.tsv", 'text\nhello, José\nsay "hi"\n'),
         ("excel.txt", TSV),

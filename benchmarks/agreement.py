@@ -7,8 +7,8 @@ from pathlib import Path
 import workloads
 from load import GREEDY, load
 from peers import transformers_peer
-from seqserve import cli
-from seqserve.drill.target import private_server
+from seqserve.commands import cli
+from seqserve.commands.drill.target import private_server
 from seqserve.workers.cgroup import Cgroup
 
 BEAMS = (1, 4)

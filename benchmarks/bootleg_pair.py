@@ -5,8 +5,8 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from seqserve import cli
-from seqserve.drill.target import private_server
+from seqserve.commands import cli
+from seqserve.commands.drill.target import private_server
 
 
 def annotated(flags, texts):

@@ -8,10 +8,11 @@ import statistics
 import time
 from pathlib import Path
 
-from seqserve import cli, tables
+from seqserve.commands import cli
+from seqserve.contract.start_error import StartError
+from seqserve.formats import tables
+from seqserve.front.stage_specs import annotator_spec
 from seqserve.settings import load_settings
-from seqserve.specs import annotator_spec
-from seqserve.startup import StartError
 from seqserve.workers.pool import Limits
 from seqserve.workers.supervisor import Supervisor
 

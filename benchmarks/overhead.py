@@ -7,12 +7,12 @@ import statistics
 import threading
 import time
 
-from seqserve import cli
-from seqserve.drill.target import private_server
-from seqserve.generate.stage import GenerateStage
+from seqserve.commands import cli
+from seqserve.commands.drill.target import private_server
+from seqserve.contract.messages import Done, Run
+from seqserve.front.pools import Stages
 from seqserve.settings import load_settings
-from seqserve.stages import Stages
-from seqserve.workers.messages import Done, Run
+from seqserve.stages.generate.stage import GenerateStage
 
 ROUNDS = 200
 TEXT = "find me a movie with chris pratt"

@@ -6,10 +6,10 @@ import time
 
 import psutil
 
-from seqserve import cli
-from seqserve.drill.load import Load
-from seqserve.drill.scenarios import scenarios
-from seqserve.drill.target import private_server
+from seqserve.commands import cli
+from seqserve.commands.drill.load import Load
+from seqserve.commands.drill.scenarios import scenarios
+from seqserve.commands.drill.target import private_server
 
 MEMORY_SLACK = 1.05
 MIB = 1 << 20

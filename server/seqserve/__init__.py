@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqserve.mention import Mention
-    from seqserve.predictor import Predictor
+    from seqserve.api.predictor import Predictor
+    from seqserve.contract.mention import Mention
     from seqserve.settings import Settings
 
 __all__ = ["Mention", "Predictor", "Settings"]
 __version__ = "0.1.0"
 
+_HOMES = {"Mention": "contract.mention", "Predictor": "api.predictor", "Settings": "settings"}
+
 
 def __getattr__(name: str) -> Any:
     # Lazy, because workers import this package and must load neither kserve nor pydantic.
-    if name in __all__:
-        return getattr(import_module(f"seqserve.{name.lower()}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"seqserve.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'seqserve' has no attribute {name!r}")

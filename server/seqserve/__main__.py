@@ -1,3 +1,3 @@
-from seqserve.cli import main
+from seqserve.commands.main import main
 
 main()

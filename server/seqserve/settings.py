@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from seqserve.genie.folder import GenieFolder
-from seqserve.startup import StartError
+from seqserve.contract.start_error import StartError
+from seqserve.formats.genie_folder import GenieFolder
 
 DEFAULT_MODEL = "models/default"
 FOLDER_FILE = "seqserve.toml"

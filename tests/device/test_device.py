@@ -8,8 +8,8 @@ import statistics
 import pytest
 import torch
 
-from seqserve.drill import faults
-from seqserve.drill.specs import with_faults
+from seqserve.commands.drill.specs import with_faults
+from seqserve.stages import faults
 from seqserve.workers.jobs import GuiltyInputError
 from seqserve.workers.launcher import StageSpec
 from support import engines, models
@@ -29,7 +29,9 @@ def generator(folder, **config):
 def spec_of(stage, folders):
     if stage == "generate":
         return generator(folders["bart"])
-    return StageSpec(stage, "seqserve.annotate.ner:NerStage", {"folder": str(folders["tagger"])})
+    return StageSpec(
+        stage, "seqserve.stages.annotate.ner:NerStage", {"folder": str(folders["tagger"])}
+    )
 
 
 def payload(stage, text, **decoding):

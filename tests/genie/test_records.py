@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from seqserve.mention import Mention
+from seqserve.contract.mention import Mention
 from support import genie
 from support.server import Server
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from seqserve.errors import InputTooLongError, InvalidRequestError
-from seqserve.mention import Mention
-from seqserve.schema import parse_request
-from seqserve.served import ServedModel
+from seqserve.contract.mention import Mention
+from seqserve.contract.start_error import StartError
+from seqserve.front.planner import ServedModel
+from seqserve.request.errors import InputTooLongError, InvalidRequestError
+from seqserve.request.schema import parse_request
 from seqserve.settings import load_settings
-from seqserve.startup import StartError
 from support import genie
 
 NLU = "almond_dialogue_nlu"

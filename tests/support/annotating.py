@@ -1,7 +1,7 @@
 """Drives an annotator's engine as a worker does, but in this process."""
 
-from seqserve.mention import Mention
-from seqserve.workers.messages import Run
+from seqserve.contract.mention import Mention
+from seqserve.contract.messages import Run
 
 
 def mentions(engine, *texts):

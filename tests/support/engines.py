@@ -1,9 +1,9 @@
 """Drives a generator's engine as a worker does, but in this process."""
 
-from seqserve.generate.stage import GenerateStage
-from seqserve.workers.messages import Done, Failed, Run
+from seqserve.contract.messages import Done, Failed, Run
+from seqserve.stages.generate.stage import GenerateStage
 
-FACTORY = "seqserve.generate.stage:GenerateStage"
+FACTORY = "seqserve.stages.generate.stage:GenerateStage"
 
 
 def config(folder, **changes):

@@ -6,9 +6,9 @@ import subprocess
 
 import torch
 
-from seqserve.decoding import ModelFacts
-from seqserve.schema import parse_instance, parse_request
-from seqserve.served import ServedModel
+from seqserve.contract.generation import ModelFacts
+from seqserve.front.planner import ServedModel
+from seqserve.request.schema import parse_instance, parse_request
 from seqserve.settings import load_settings
 from support import engines, models
 from support.server import BIN

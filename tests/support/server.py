@@ -75,7 +75,7 @@ class Server:
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         if command is None:
-            drill = [sys.executable, "-m", "seqserve.drill.server", str(self.folder)]
+            drill = [sys.executable, "-m", "seqserve.commands.drill.server", str(self.folder)]
             command = drill if faulty else [SEQSERVE, "serve"]
             settings = {"http_port": 0, "grpc_port": 0, "threads": 1} | settings
         with (self.folder / "log").open("w") as log:

@@ -5,7 +5,7 @@ import threading
 import time
 from pathlib import Path
 
-from seqserve.workers.messages import Done
+from seqserve.contract.messages import Done
 
 KEPT = []
 

@@ -1,3 +1,3 @@
-"""Protocols: each is a thin adapter onto the one Predictor."""
+"""The protocols, each a thin adapter onto the front's one Service."""
 
-from seqserve import sdk  # noqa: F401  (before any module here imports kserve itself)
+from seqserve.api import kserve_import  # noqa: F401  (before any module here imports kserve itself)

@@ -5,9 +5,10 @@ from typing import Any, NoReturn
 from kserve.constants.constants import INFERENCE_CONTENT_LENGTH_HEADER
 from kserve.protocol.dataplane import DataPlane
 
-from seqserve import __version__, tensors
-from seqserve.errors import ForbiddenError, NotFoundError
-from seqserve.predictor import Predictor
+from seqserve import __version__
+from seqserve.api import v2_tensors
+from seqserve.api.predictor import Predictor
+from seqserve.request.errors import ForbiddenError, NotFoundError
 
 
 class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
@@ -46,7 +47,7 @@ class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
         if protocol_version == "v1":
             return body, {}
         json_length = headers.get(INFERENCE_CONTENT_LENGTH_HEADER)
-        return tensors.parse_rest(body, json_length, model_name), {}
+        return v2_tensors.parse_rest(body, json_length, model_name), {}
 
     def encode(self, model_name: str, response: Any, headers: Any, req_attributes: Any) -> Any:
         return super().encode(model_name, response, None, {})  # never a CloudEvent

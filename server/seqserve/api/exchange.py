@@ -7,9 +7,9 @@ import traceback
 from types import TracebackType
 from typing import Self
 
-from seqserve import metrics
-from seqserve.errors import InternalError, RequestError
-from seqserve.request_id import begin_request
+from seqserve.front import metrics
+from seqserve.request.errors import InternalError, RequestError
+from seqserve.request.request_id import begin_request
 
 log = logging.getLogger("seqserve.request")
 

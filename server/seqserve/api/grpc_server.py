@@ -11,7 +11,7 @@ from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import add_GRPCInferenceServi
 from kserve.protocol.grpc.servicer import InferenceServicer
 
 from seqserve.api.exchange import Exchange
-from seqserve.errors import RequestError, invalid, too_many_bytes
+from seqserve.request.errors import RequestError, invalid, too_many_bytes
 
 MAX_STATUS_CHARS = 4000  # clients refuse metadata over 8 KiB, and escaping adds to it
 

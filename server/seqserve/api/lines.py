@@ -16,12 +16,12 @@ from tornado.iostream import IOStream
 from tornado.tcpserver import TCPServer
 
 from seqserve.api.exchange import Exchange
+from seqserve.api.predictor import Predictor
 from seqserve.api.server import address, listen
-from seqserve.errors import RequestError, too_many_bytes
-from seqserve.ordered import map_in_order
-from seqserve.predictor import Predictor
-from seqserve.schema import parse_json
-from seqserve.threads import read_on_a_thread
+from seqserve.front.blocking_reader import read_on_a_thread
+from seqserve.front.in_order import map_in_order
+from seqserve.request.errors import RequestError, too_many_bytes
+from seqserve.request.schema import parse_json
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from seqserve.api import tgi
 from seqserve.api.exchange import Exchange
 from seqserve.api.replies import json_response, server_sent_event
-from seqserve.errors import MalformedRequestError, RequestError, too_many_bytes
+from seqserve.request.errors import MalformedRequestError, RequestError, too_many_bytes
 
 # With this type FastAPI and KServe leave the body alone, so we parse it whatever the caller said.
 _RAW = (b"content-type", b"application/octet-stream")

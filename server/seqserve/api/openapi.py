@@ -10,9 +10,9 @@ from seqserve import __version__
 from seqserve.api import reply_shapes as replies
 from seqserve.api import tgi
 from seqserve.api.tgi_shapes import TgiBody
-from seqserve.errors import RequestError
-from seqserve.schema import Body, Instance, Options, Parameters
-from seqserve.tensors import InferBody
+from seqserve.api.v2_tensors import InferBody
+from seqserve.request.errors import RequestError
+from seqserve.request.schema import Body, Instance, Options, Parameters
 
 TEXT = "find me a movie with chris pratt"
 JSON, EVENTS = "application/json", "text/event-stream"

@@ -13,14 +13,14 @@ from starlette.exceptions import HTTPException
 
 from seqserve.api import openapi, tgi
 from seqserve.api.middleware import Guard
-from seqserve.errors import (
+from seqserve.api.predictor import Predictor
+from seqserve.request.errors import (
     MalformedRequestError,
     MethodNotAllowedError,
     NotFoundError,
     NotReadyError,
     RequestError,
 )
-from seqserve.predictor import Predictor
 
 LAST_REPLIES_SECONDS = 5  # the predictor has drained by the time that this server is stopped
 

@@ -12,9 +12,9 @@ from kserve import ModelServer
 
 from seqserve.api.dataplane import ClosedRepository, SeqserveDataPlane
 from seqserve.api.grpc_server import grpc_server
+from seqserve.api.predictor import Predictor
 from seqserve.api.rest import LAST_REPLIES_SECONDS, RestServer
-from seqserve.predictor import Predictor
-from seqserve.startup import StartError
+from seqserve.contract.start_error import StartError
 
 log = logging.getLogger(__name__)
 

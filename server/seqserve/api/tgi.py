@@ -7,11 +7,11 @@ from fastapi import FastAPI, Request, Response
 from starlette.types import Receive, Scope, Send
 
 from seqserve import __version__
+from seqserve.api.predictor import Predictor
 from seqserve.api.replies import json_response, server_sent_event
 from seqserve.api.tgi_shapes import MAX_STOP_SEQUENCES, TgiBody
-from seqserve.predictor import Predictor
-from seqserve.schema import parse_json, validate
-from seqserve.streaming import Streamed
+from seqserve.front.streaming import Streamed
+from seqserve.request.schema import parse_json, validate
 
 PATHS = ("/", "/generate", "/generate_stream", "/tokenize", "/info", "/health")
 _STREAM_HEADERS = [

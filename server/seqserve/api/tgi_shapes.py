@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from seqserve.errors import invalid
-from seqserve.schema import Integer, Parameters, Request, Shape, SharedParameters
+from seqserve.request.errors import invalid
+from seqserve.request.schema import Integer, Parameters, Request, Shape, SharedParameters
 
 MAX_STOP_SEQUENCES = 16
 # What seqserve cannot do, each with the value that asks for nothing.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from seqserve import tables
 from seqserve.catalog.entity import Entity
-from seqserve.startup import StartError
+from seqserve.contract.start_error import StartError
+from seqserve.formats import tables
 
 _SYNONYMS = {"entity_id": "id", "alias": "aliases", "type": "types"}
 _LIST_SEPARATOR = re.compile(r"[|;\n]")

@@ -1,1 +1,1 @@
-"""genienlp's model folders, text rules and command line."""
+"""genienlp's rules for requests and answers. Front only."""

@@ -4,8 +4,8 @@ import logging
 import re
 from pathlib import Path
 
-from seqserve import tables
 from seqserve.catalog.words import whole_keys
+from seqserve.formats import tables
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,11 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import groupby
 
+from seqserve.contract.mention import Mention
+from seqserve.formats.genie_folder import GenieFolder
 from seqserve.genie.banned import Banned
-from seqserve.genie.folder import GenieFolder
 from seqserve.genie.tasks import Token
 from seqserve.genie.types import HIDDEN, TypeNames
-from seqserve.mention import Mention
 from seqserve.text.segments import ENTITIES, Segment
 
 

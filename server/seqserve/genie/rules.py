@@ -4,14 +4,14 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqserve.errors import invalid
+from seqserve.contract.mention import Mention
+from seqserve.formats.genie_folder import GenieFolder
 from seqserve.genie import tasks
 from seqserve.genie.banned import Banned
 from seqserve.genie.entity_text import EntityText, joined
-from seqserve.genie.folder import GenieFolder
 from seqserve.genie.special_tokens import SpecialTokens
 from seqserve.genie.types import TypeNames
-from seqserve.mention import Mention
+from seqserve.request.errors import invalid
 from seqserve.settings import Settings
 from seqserve.text.prompt import Fields
 from seqserve.text.segments import ADDED, Segment

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from seqserve.genie.folder import GenieFolder, read_json
+from seqserve.formats.genie_folder import GenieFolder, read_json
 from seqserve.text.segments import Segment
 
 _UNKNOWN_TO_T5 = (("^^", "%"), ("~", "#"))

@@ -4,8 +4,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from seqserve.genie.folder import GenieFolder, read_json
-from seqserve.startup import StartError
+from seqserve.contract.start_error import StartError
+from seqserve.formats.genie_folder import GenieFolder, read_json
 
 _MODES = {"no": "off", "yes": "soft", "force": "strict"}  # their names for a while
 HIDDEN = "\0"  # before a type that takes a place in the list and is not printed

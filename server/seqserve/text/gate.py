@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 
-from seqserve.errors import InputTooLongError, InvalidRequestError
-from seqserve.mention import Mention
+from seqserve.contract.mention import Mention
+from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.segments import ADDED, ENTITIES, Encoded, Segment, encode
 from seqserve.text.tokenizer import Tokenizer

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seqserve.mention import Mention
+from seqserve.contract.mention import Mention
 from seqserve.text.segments import ENTITIES, Segment
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from seqserve.mention import Mention
+from seqserve.contract.mention import Mention
 from seqserve.text.markup import Markup
 from seqserve.text.segments import ADDED, Segment
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from seqserve.contract.messages import Cancel, Done, Failed, Message, Part, Run
 from seqserve.workers.dispatch import Dispatcher, Job
-from seqserve.workers.messages import Cancel, Done, Failed, Message, Part, Run
 from seqserve.workers.observer import Observer
 from seqserve.workers.quarantine import Quarantine
 from seqserve.workers.worker import Worker

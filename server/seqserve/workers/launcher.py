@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from seqserve.startup import StartError
-from seqserve.workers.messages import Load, Loaded, Ready, Start
+from seqserve.contract.messages import Load, Loaded, Ready, Start
+from seqserve.contract.start_error import StartError
 from seqserve.workers.process import Process
 
 log = logging.getLogger(__name__)

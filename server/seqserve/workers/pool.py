@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from seqserve.startup import StartError, one_line
+from seqserve.contract.messages import Dying, Progress, Start
+from seqserve.contract.start_error import StartError, one_line
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.jobs import Jobs
 from seqserve.workers.launcher import Launcher, StageSpec
-from seqserve.workers.messages import Dying, Progress, Start
 from seqserve.workers.observer import Observer
 from seqserve.workers.restart import RestartPolicy
 from seqserve.workers.worker import Slot, Worker

@@ -8,14 +8,15 @@ import socket
 from pathlib import Path
 from typing import Self, TypeVar
 
-from seqserve.startup import StartError
+from seqserve.contract.messages import Forked, Message, Start, StartFailed, decode
+from seqserve.contract.start_error import StartError
 from seqserve.workers import linux
-from seqserve.workers.child import DUMP_STACK, SOCKET_DESCRIPTOR
-from seqserve.workers.device import THREAD_VARIABLES
-from seqserve.workers.messages import Forked, Message, Start, StartFailed, decode
+from seqserve.workers.child.device import THREAD_VARIABLES
+from seqserve.workers.child.life import DUMP_STACK, SOCKET_DESCRIPTOR
 
 M = TypeVar("M", bound=Message)
 
+BOOT = Path(__file__).with_name("child") / "boot.py"
 MAX_MESSAGE_BYTES = 1 << 28  # a tokenizer travels as one message
 STACK_DUMP_SECONDS = 0.25
 EXIT_SECONDS = 5  # a process stuck in a driver call can outlast SIGKILL
@@ -54,7 +55,7 @@ class Process:
             try:
                 process.pid = os.posix_spawnp(
                     python,
-                    [python, str(Path(__file__).with_name("boot.py")), str(os.getpid())],
+                    [python, str(BOOT), str(os.getpid())],
                     os.environ | TEMPLATE_ENVIRONMENT,
                     file_actions=[
                         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from seqserve.startup import StartError
+from seqserve.contract.start_error import StartError
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.launcher import StageSpec
 from seqserve.workers.observer import Observer

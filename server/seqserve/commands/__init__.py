@@ -1,0 +1,1 @@
+"""The command lines. They run in the front process."""

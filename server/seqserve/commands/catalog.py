@@ -1,0 +1,18 @@
+"""`seqserve catalog build`."""
+
+from pathlib import Path
+
+from tqdm import tqdm
+
+from seqserve.catalog.sources import read_entities
+from seqserve.catalog.store import write_index
+from seqserve.contract.start_error import StartError
+
+
+def build(source: Path, folder: Path) -> None:
+    try:
+        with tqdm(read_entities(source), "Indexing", unit=" entities", unit_scale=True) as bar:
+            count = write_index(bar, folder)
+    except OSError as error:
+        raise StartError(f"Cannot write {folder}: {error.strerror}") from None
+    print(f"Indexed {count} entities. Serve them with --catalog {folder}")

@@ -1,0 +1,97 @@
+"""Each fault of the drill: how it is caused, and when the server has got over it."""
+
+import itertools
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from seqserve.commands.drill.target import Target
+from seqserve.stages import faults
+
+POLL_SECONDS = 0.01
+_variants = itertools.count()  # an input that was sent before would be refused from quarantine
+
+
+@dataclass(frozen=True)
+class Scenario:
+    stage: str
+    name: str
+    cause: Callable[[Target, str], bool]  # returns whether the server did what it should
+
+    def run(self, target: Target) -> tuple[bool, float]:
+        """Also the seconds from the fault until the stage has all its workers serving again."""
+        limits = target.status()["limits"]
+        patience = limits["start_timeout"] + limits["stall_timeout"]
+        # Standbys too: a fault that comes before the last one's standby is warm waits for it.
+        _wait(lambda: all(w["state"] != "starting" for w in target.status()["workers"]), patience)
+        full = len(_serving(target, self.stage))
+        began = time.monotonic()
+        behaved = self.cause(target, self.stage)
+        recovered = _wait(lambda: len(_serving(target, self.stage)) == full, patience)
+        return behaved and recovered, time.monotonic() - began
+
+
+def scenarios(status: Any) -> list[Scenario]:
+    found = []
+    for stage, device in {w["stage"]: w["device"] for w in status["workers"]}.items():
+        broken = "broken context (stand-in)" if device == "cpu" else "device-side assert"
+        found += [
+            Scenario(stage, "kill -9", partial(_signal, signal.SIGKILL)),
+            Scenario(stage, "segfault", partial(_once, "segfault")),
+            Scenario(stage, "abort", partial(_once, "abort")),
+            Scenario(stage, "exit with code 0", partial(_once, "exit")),
+            Scenario(stage, broken, partial(_once, "assert")),
+            Scenario(stage, "SIGSTOP", partial(_signal, signal.SIGSTOP)),
+            Scenario(stage, "hang that holds the GIL", partial(_once, "hang")),
+            Scenario(stage, "out of memory", _short_of_memory),
+            Scenario(stage, f"input: {broken}", partial(_guilty, "assert", "crash")),
+            Scenario(stage, "input: exception", partial(_guilty, "exception", "exception")),
+            Scenario(stage, "input: NaN", partial(_guilty, "nan", "not_a_number")),
+        ]
+    return sorted(found, key=lambda scenario: scenario.stage)
+
+
+def _serving(target: Target, stage: str) -> set[int]:
+    workers = target.status()["workers"]
+    return {w["pid"] for w in workers if w["stage"] == stage and w["state"] == "ready"}
+
+
+def _wait(done: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(POLL_SECONDS)
+    return True
+
+
+def _one_goes(target: Target, stage: str, pids: set[int]) -> bool:
+    patience = 2 * target.status()["limits"]["stall_timeout"] + 30
+    return _wait(lambda: not pids <= _serving(target, stage), patience)
+
+
+def _signal(number: int, target: Target, stage: str) -> bool:
+    pid = min(_serving(target, stage))
+    os.kill(pid, number)
+    return _one_goes(target, stage, {pid})
+
+
+def _once(fault: str, target: Target, stage: str) -> bool:
+    pids = _serving(target, stage)
+    faults.arm(target.folder, stage, fault)
+    return _one_goes(target, stage, pids)
+
+
+def _short_of_memory(target: Target, stage: str) -> bool:
+    armed = faults.arm(target.folder, stage, "out_of_memory")
+    return _wait(lambda: not armed.exists(), 30)
+
+
+def _guilty(fault: str, reason: str, target: Target, stage: str) -> bool:
+    text, seed = faults.trigger(stage, fault, next(_variants))
+    reply = target.predict(text, seed=seed).json()
+    return bool(reply.get("details") == [{"instance": 0, "stage": stage, "reason": reason}])

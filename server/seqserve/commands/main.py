@@ -1,0 +1,74 @@
+"""The `seqserve` command. Heavy imports wait until the flags have been read."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from seqserve import __version__
+from seqserve.commands.cli import Parser, add_settings, run, settings_flags
+from seqserve.settings import load_settings
+
+
+def serve(args: argparse.Namespace) -> None:
+    settings = load_settings(**settings_flags(args))
+    from seqserve.api.predictor import Predictor
+    from seqserve.api.server import Server
+
+    Server(Predictor(settings)).run()
+
+
+def predict(args: argparse.Namespace) -> int:
+    from seqserve.commands.predict.command import predict
+
+    return predict(args, settings_flags(args))
+
+
+def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("text", nargs="?", help="One sentence. Its answer is shown for a person.")
+    source.add_argument("--input", type=Path, help="A file of instances. Default: stdin.")
+    parser.add_argument("--output", type=Path, help="For the JSON lines. Default: stdout.")
+    parser.add_argument(
+        "--format", choices=("text", "jsonl", "csv", "tsv"), help="Default: by the file's name."
+    )
+    for name in ("text", "context", "question"):
+        parser.add_argument(f"--{name}_column", metavar="NAME", help=f"Default: {name}")
+    parser.add_argument(
+        "--parameters", metavar="JSON", default="{}", help='As in a request: {"num_beams": 4}'
+    )
+
+
+def drill(args: argparse.Namespace) -> int:
+    from seqserve.commands.drill.command import drill
+
+    return drill(settings_flags(args))
+
+
+def build_catalog(args: argparse.Namespace) -> None:
+    from seqserve.commands.catalog import build
+
+    build(args.source, args.folder)
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    parser = Parser(prog="seqserve", description="Serve a seq2seq model, with entities, on KServe.")
+    parser.add_argument("--version", action="version", version=f"seqserve {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    serving = commands.add_parser("serve", help="Run the server.")
+    serving.set_defaults(command=serve)
+    add_settings(serving)
+    predicting = commands.add_parser("predict", help="Answer a sentence or a file, with no port.")
+    predicting.set_defaults(command=predict)
+    _add_predict_flags(predicting)
+    add_settings(predicting)
+    drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
+    drilling.set_defaults(command=drill)
+    add_settings(drilling)
+    catalog = commands.add_parser("catalog", help="Index an entity table.")
+    building = catalog.add_subparsers(required=True).add_parser("build", help="Write an index.")
+    building.set_defaults(command=build_catalog)
+    building.add_argument("source", type=Path, help="CSV, TSV or JSON Lines, or an entity_db.")
+    building.add_argument("folder", type=Path, help="A new folder, or an index to replace.")
+    args = parser.parse_args(argv)
+    run(lambda: args.command(args))

@@ -1,0 +1,98 @@
+"""Which rows a file has, and which of their columns make an instance."""
+
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqserve.contract.start_error import StartError
+from seqserve.formats import tables
+from seqserve.formats.tables import Row, column_key
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names that flags gave."""
+
+    text: str | None = None
+    context: str | None = None
+    question: str | None = None
+
+    @property
+    def named(self) -> dict[str, str]:
+        return {field: column_key(name) for field, name in vars(self).items() if name}
+
+    def fields(self, keys: set[str]) -> dict[str, str]:
+        """The column of each field, or nothing if these columns will not do."""
+        named = self.named
+        if not keys >= {*named.values()}:
+            return {}
+        if "text" in (named or keys):
+            return named or {"text": "text"}
+        usual = {"context", "question"} & keys - {*named.values()}
+        return {field: field for field in sorted(usual)} | named
+
+    def instance(self, row: Row) -> dict[str, Any]:
+        cells = {column_key(name): cell for name, cell in row.cells.items()}
+        return {field: cells[key] for field, key in self.fields(set(cells)).items()}
+
+    def __str__(self) -> str:
+        return " and ".join(self.named.values()) or "text, or context and question"
+
+
+def read_rows(path: Path, kind: str | None, columns: Columns) -> Iterator[Row]:
+    """Reads the first row at once, so that a wrong file is refused before a model loads."""
+    rows = _rows(path, kind, columns)
+    if (first := next(rows, None)) is None:
+        raise StartError(f"{_name(path)} has no rows")
+    return itertools.chain([first], rows)
+
+
+def _rows(path: Path, kind: str | None, columns: Columns) -> Iterator[Row]:
+    with tables.open_text(path) as file:
+        try:
+            lines: Iterable[str] = file
+            if not (kind := kind or _kind_of_name(path)):
+                lines, ahead = itertools.tee(file)
+                kind = _kind_of_lines(ahead, columns)
+                del ahead  # or the whole file would be kept for it
+            if kind in ("csv", "tsv"):
+                wanted = f"{columns}. Name the column with --text_column"
+                usual = "," if kind == "csv" else "\t"
+                yield from tables.table_rows(
+                    lines, lambda k: bool(columns.fields(k)), wanted, usual
+                )
+            elif kind == "jsonl":
+                yield from tables.json_rows(lines)
+            elif columns.named:
+                raise StartError("plain text has no columns. Set --format")
+            else:
+                yield from tables.text_rows(lines)
+        except (StartError, OSError, EOFError, zlib.error) as error:
+            raise StartError(f"{_name(path)}: {error}") from None
+
+
+def _kind_of_name(path: Path) -> str | None:
+    if tables.is_json_lines(path):
+        return "jsonl"
+    if tables.suffix(path) in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
+        raise StartError("save it as CSV first")
+    return {".csv": "csv", ".tsv": "tsv"}.get(tables.suffix(path))
+
+
+def _kind_of_lines(lines: Iterator[str], columns: Columns) -> str:
+    """A pipe has no name, and spreadsheets save a TSV as .txt. A header must not become a row."""
+    first = next((line for line in lines if line.strip()), "")
+    if any(columns.instance(row) for row in tables.json_rows([first])):
+        return "jsonl"
+    for delimiter in tables.DELIMITERS:
+        keys = {column_key(cell.strip().strip('"')) for cell in first.split(delimiter)}
+        if len(keys) > 1 and columns.fields(keys):
+            return "csv"
+    return "csv" if columns.named else "text"
+
+
+def _name(path: Path) -> str:
+    return "stdin" if path == tables.STDIN else str(path)

@@ -1,0 +1,94 @@
+"""Sends rows to the Predictor, as many at a time as keep it full, and writes what comes back."""
+
+import asyncio
+import json
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+from tqdm import tqdm
+
+from seqserve.commands.predict.instances import Columns
+from seqserve.contract.start_error import StartError
+from seqserve.formats.tables import Row
+from seqserve.front.blocking_reader import read_on_a_thread
+from seqserve.front.in_order import map_in_order
+from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError
+from seqserve.request.schema import Parameters
+
+if TYPE_CHECKING:
+    from seqserve.api.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Run:
+    predictor: "Predictor"
+    parameters: Parameters
+    columns: Columns
+
+    async def answer(self, row: Row, name: str | None = None) -> dict[str, Any]:
+        """The row's line of output. An error calls the row by `name`."""
+        name = name or f"Row {row.line}"
+        parameters = self.parameters.model_dump(exclude_none=True) | {"on_error": "fail"}
+        try:
+            if not (instance := self.columns.instance(row)):
+                problem = row.problem or f"it has no {self.columns}"
+                raise InvalidRequestError(f"{name}: {problem}.")
+            (line,) = await self.predictor.patiently(
+                {"instances": [instance], "parameters": parameters}
+            )
+        except NotReadyError:
+            raise  # no later row would do better
+        except RequestError as error:
+            line = {
+                "row": row.line,
+                "error": error.message.replace("Instance 0", name),
+                "code": error.code,
+                "details": [{k: v for k, v in i.items() if k != "instance"} for i in error.items],
+            }
+        return line | {"input": row.cells}
+
+    async def write_all(self, rows: Iterator[Row], file: IO[bytes]) -> int:
+        """Returns the exit code."""
+        began, done, failed, first_error = time.monotonic(), 0, 0, ""
+
+        def write(line: dict[str, Any]) -> None:
+            # A lone surrogate comes out as JSON's own escape for it.
+            file.write(
+                f"{json.dumps(line, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+            )
+            file.flush()
+
+        async def deliver(line: dict[str, Any]) -> None:
+            nonlocal done, failed, first_error
+            await asyncio.to_thread(write, line)  # a full pipe must not stop the supervisor
+            done += 1
+            failed += "error" in line
+            first_error = first_error or line.get("error", "")
+            bar.update()
+
+        interval = 0.2 if sys.stderr.isatty() else 10
+        with tqdm(unit=" rows", mininterval=interval, leave=False, disable=file.isatty()) as bar:
+            weighed = read_on_a_thread((row, 1) for row in rows)
+            await map_in_order(weighed, self.answer, deliver, self.predictor.capacity)
+        summary = f"{done - failed} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
+        print(f"{summary} {first_error}".rstrip(), file=sys.stderr)
+        return int(failed > 0)
+
+
+def show(line: dict[str, Any]) -> None:
+    """One answer, for a person."""
+    if "error" in line:
+        raise StartError(line["error"])
+    for candidate in line.get("candidates", [line]):
+        print(candidate["answer"])
+    for entity in line["entities"]:
+        link = f" -> {entity['id']} {entity['title'] or ''}".rstrip() if entity["id"] else ""
+        types = f" ({', '.join(entity['types'])})" if entity["types"] else ""
+        print(f"  {entity['text']}{link}{types}, probability {entity['probability']:.2f}")
+    if line["finish_reason"] == "length":
+        print("The answer was cut at max_new_tokens.", file=sys.stderr)
+    if dropped := sum(line.get("truncated", {}).values()):
+        print(f"{dropped} tokens of the input were dropped.", file=sys.stderr)

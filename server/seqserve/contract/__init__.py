@@ -1,0 +1,1 @@
+"""What crosses between the front and a worker. Standard library only."""

@@ -1,0 +1,94 @@
+"""From settings to running pools."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any
+
+from seqserve.contract.generation import ModelFacts
+from seqserve.contract.start_error import StartError
+from seqserve.front import metrics
+from seqserve.front.stage_specs import annotator_spec, generator_spec
+from seqserve.settings import Settings
+from seqserve.workers.launcher import StageSpec
+from seqserve.workers.pool import Limits, Pool
+from seqserve.workers.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+_CPU_ANNOTATORS = ("catalog", "bootleg-package")
+
+
+class Stages:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        limits = Limits(
+            settings.max_batch_size,
+            settings.stall_timeout,
+            settings.start_timeout,
+            settings.max_worker_memory,
+        )
+        self.supervisor = Supervisor(limits, metrics.PoolMetrics())
+        self.devices: list[str] = []
+        self.threads = 0
+
+    @property
+    def generator(self) -> Pool:
+        return self.supervisor.pools["generate"]
+
+    @property
+    def annotator(self) -> Pool | None:
+        return self.supervisor.pools.get("annotate")
+
+    async def specs(self) -> list[StageSpec]:
+        specs = await annotator_spec(self._settings), await generator_spec(self._settings)
+        return [spec for spec in specs if spec]
+
+    async def load(self) -> ModelFacts:
+        pools = [self.supervisor.add(spec) for spec in await self.specs()]
+        metrics.watch(self.supervisor)
+        *_, info = await _together([pool.load() for pool in pools])
+        return ModelFacts(**info)
+
+    async def start(self, gpus: int) -> None:
+        self.devices = _devices(self._settings.devices, gpus)
+        placement = {self.generator: self.devices}
+        kind = self._settings.annotator
+        if self.annotator:
+            placement[self.annotator] = ["cpu"] if kind in _CPU_ANNOTATORS else self.devices[:1]
+        # A catalog's worker is busy for microseconds, so it takes no share of the CPUs.
+        self.threads = self._threads(len(self.devices) + (kind not in ("none", "catalog")))
+        standby = self._settings.standby
+        await _together([pool.start(on, self.threads, standby) for pool, on in placement.items()])
+
+    def _threads(self, workers: int) -> int:
+        cpus = self.supervisor.cgroup.cpus()
+        share = max(1, cpus // workers)
+        threads = self._settings.threads or share
+        if threads > share:
+            log.warning(
+                "threads is %d for each of %d worker(s), above the quota of %d CPU(s). "
+                "That can be much slower than the default, %d.",
+                *(threads, workers, cpus, share),
+            )
+        return threads
+
+
+def _devices(asked: tuple[str, ...], gpus: int) -> list[str]:
+    present = [f"cuda:{index}" for index in range(gpus)]
+    if asked == ("auto",):
+        return present or ["cpu"]
+    for device in asked:
+        if device not in ("cpu", *present):
+            raise StartError(f"Bad setting: devices has {device}, and torch sees {gpus} GPU(s)")
+    return list(asked)
+
+
+async def _together(steps: list[Coroutine[Any, Any, Any]]) -> list[Any]:
+    """The first failure stops the others, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(step) for step in steps]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

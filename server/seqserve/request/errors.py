@@ -1,0 +1,114 @@
+"""Every error that a caller can get. Each carries its own HTTP and gRPC status."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from grpc import StatusCode
+from grpc_interceptor.exceptions import GrpcException
+
+from seqserve.request.request_id import current_request_id
+
+
+class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as it is
+    code: ClassVar[str]
+    http_status: ClassVar[int]
+    retry_after: ClassVar[int | None] = None
+    tgi_type: ClassVar[str] = "validation"  # picks the exception that Hugging Face's client raises
+
+    def __init__(self, message: str, items: Sequence[dict[str, Any]] = ()) -> None:
+        self.message = message
+        self.items = list(items)
+        self.headers = {"Retry-After": str(self.retry_after)} if self.retry_after else {}
+        self.request_id = current_request_id()
+        super().__init__(details=json.dumps(self.body()))
+
+    def copy(self) -> "RequestError":
+        """For keeping. A raised error holds its frames, and they would hold the whole request."""
+        return type(self)(self.message, self.items)
+
+    def slot(self) -> dict[str, Any]:
+        """What stands in for one instance's prediction under `on_error=partial`."""
+        return {"error": self.message, "code": self.code, "details": self.items}
+
+    def body(self) -> dict[str, Any]:
+        return self.slot() | {"request_id": self.request_id}
+
+
+class MalformedRequestError(RequestError):
+    code, http_status, status_code = "malformed_request", 400, StatusCode.INVALID_ARGUMENT
+
+
+class ForbiddenError(RequestError):
+    code, http_status, status_code = "forbidden", 403, StatusCode.PERMISSION_DENIED
+
+
+class NotFoundError(RequestError):
+    code, http_status, status_code = "not_found", 404, StatusCode.NOT_FOUND
+
+
+class MethodNotAllowedError(RequestError):
+    code, http_status, status_code = "method_not_allowed", 405, StatusCode.UNIMPLEMENTED
+
+
+class RequestTooLargeError(RequestError):
+    code, http_status, status_code = "request_too_large", 413, StatusCode.RESOURCE_EXHAUSTED
+
+
+class InvalidRequestError(RequestError):
+    code, http_status, status_code = "invalid_request", 422, StatusCode.INVALID_ARGUMENT
+
+
+class InputTooLongError(RequestError):
+    code, http_status, status_code = "input_too_long", 422, StatusCode.INVALID_ARGUMENT
+
+
+class InputCrashesModelError(RequestError):
+    code, http_status, status_code = "input_crashes_model", 422, StatusCode.INVALID_ARGUMENT
+    tgi_type = "generation"
+
+
+class OverloadedError(RequestError):
+    code, http_status, status_code = "overloaded", 429, StatusCode.RESOURCE_EXHAUSTED
+    tgi_type = "overloaded"
+    retry_after = 1
+
+
+class InternalError(RequestError):
+    code, http_status, status_code = "internal_error", 500, StatusCode.INTERNAL
+    tgi_type = "generation"
+
+
+class NotReadyError(RequestError):
+    code, http_status, status_code = "not_ready", 503, StatusCode.UNAVAILABLE
+    tgi_type = "overloaded"
+    retry_after = 5
+
+
+class DeadlineExceededError(RequestError):
+    code, http_status, status_code = "deadline_exceeded", 504, StatusCode.DEADLINE_EXCEEDED
+    tgi_type = "incomplete_generation"
+
+
+def invalid(field: str, problem: str) -> InvalidRequestError:
+    return InvalidRequestError(f"{field} {problem}.", [{"field": field}])
+
+
+def too_many_bytes(limit: int) -> RequestTooLargeError:
+    return RequestTooLargeError(
+        f"The request is over the limit of {limit} bytes. Send it in smaller parts.",
+        [{"limit": limit}],
+    )
+
+
+def combine(errors: Sequence[RequestError]) -> RequestError:
+    """One error for a request with several bad instances. The first gives the code."""
+    first, *others = errors
+    if not others:
+        return first.copy()
+    items = [
+        item if error.code == first.code else item | {"code": error.code}
+        for error in errors
+        for item in error.items
+    ]
+    return type(first)(f"{first.message} {len(others)} more failed; see details.", items)

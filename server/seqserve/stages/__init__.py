@@ -1,0 +1,1 @@
+"""All that runs in a worker, from loading a model to stepping its jobs."""

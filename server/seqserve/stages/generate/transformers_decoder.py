@@ -1,0 +1,71 @@
+"""The decoder for any model that AutoModelForSeq2SeqLM loads: its own forward pass and cache."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from seqserve.stages.generate.search import Search
+from seqserve.stages.pretrained import pad
+
+
+class TransformersDecoder:
+    """All rows are at the same position, so they can leave a batch but cannot join one."""
+
+    def __init__(self, model: Any, device: str) -> None:
+        self.device = device
+        self._model = model
+        self._padding = model.generation_config.pad_token_id or 0  # masked, so any id will do
+        # transformers renamed this argument within the versions that we support.
+        is_new = "cache" in inspect.signature(model.forward).parameters
+        self._cache_name = "cache" if is_new else "past_key_values"
+        self._running: set[Search] = set()
+        self._clear()
+
+    def release(self, search: Search) -> None:
+        self._running.discard(search)
+        if not self._running:
+            self._clear()
+
+    def _clear(self) -> None:
+        self._encoded: Any = None
+        self._mask: Any = None  # [rows, input]
+        self._cache: Any = None
+
+    def encode(self, searches: list[Search]) -> Iterator[None]:
+        self._running = set(searches)
+        ids, self._mask = pad([search.ids for search in searches], self._padding, self.device)
+        self._encoded = self._model.get_encoder()(input_ids=ids, attention_mask=self._mask)
+        self._cache = None
+        for slot, search in enumerate(searches):
+            search.rows[0].slot = slot
+        return iter(())
+
+    def decode(self, searches: list[Search]) -> torch.Tensor:
+        rows = [row for search in searches for row in search.rows]
+        self._keep([row.slot for row in rows])
+        for slot, row in enumerate(rows):
+            row.slot = slot
+        inputs = self._model.prepare_inputs_for_generation(
+            torch.tensor([row.tokens for row in rows], device=self.device),
+            next_sequence_length=None if self._cache is None else 1,
+            encoder_outputs=self._encoded,
+            attention_mask=self._mask,
+            use_cache=True,
+            **{self._cache_name: self._cache},
+        )
+        outputs = self._model(**inputs)
+        self._cache = outputs.get(self._cache_name)
+        logits: torch.Tensor = outputs.logits[:, -1]
+        return logits
+
+    def _keep(self, slots: list[int]) -> None:
+        """Follow the rows that forked, changed places or left."""
+        if slots == list(range(len(self._mask))):
+            return
+        index = torch.tensor(slots, device=self.device)
+        self._mask = self._mask[index]
+        self._encoded = type(self._encoded)(last_hidden_state=self._encoded[0][index])
+        if self._cache is not None:
+            self._cache.reorder_cache(index)

@@ -1,0 +1,105 @@
+"""Loading and running transformers models, for both stages. Imported only in a worker."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from seqserve.contract.start_error import StartError, one_line
+
+NO_LIMIT = 1_000_000  # a tokenizer with no limit of its own reports 1e30
+
+
+def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: Any) -> Any:
+    _quieten()
+    try:
+        model, report = auto_class.from_pretrained(
+            None if "state_dict" in options else folder,
+            dtype=getattr(torch, dtype),
+            output_loading_info=True,
+            trust_remote_code=False,
+            **options,
+        )
+    except Exception as error:
+        raise StartError(f"{folder} has no usable model. {one_line(error)}") from error
+    # transformers fills these with random numbers and carries on.
+    if missing := sorted(report["missing_keys"]):
+        raise StartError(
+            f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}"
+        )
+    return model.eval().requires_grad_(False)
+
+
+def load_tokenizer(folder: str, **options: Any) -> Any:
+    _quieten()
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, **options
+        )
+    except Exception as error:
+        raise StartError(f"{folder} has no usable tokenizer. {one_line(error)}") from error
+    # With no files, transformers makes a tokenizer that has only the special tokens.
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise StartError(f"{folder} has no tokenizer files")
+    return tokenizer
+
+
+def _quieten() -> None:
+    logging: Any = transformers.utils.logging
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+
+
+def positions(module: Any, config: Any, side: str = "encoder") -> int | None:
+    """How many positions the model can take. Its tokenizer is no guide: bart-base's says 1e30."""
+    config = getattr(config, side, None) or config
+    names = (f"max_{side}_position_embeddings", "max_position_embeddings")
+    limit = next((getattr(config, name) for name in names if getattr(config, name, None)), None)
+    if limit is None:
+        return None
+    for name, table in module.named_modules():
+        # RoBERTa and its kin count positions from the padding index, inside the stated size.
+        if "position" in name and isinstance(table, torch.nn.Embedding):
+            first = 0 if table.padding_idx is None else table.padding_idx + 1
+            limit = min(limit, table.num_embeddings - first)
+    return int(limit)
+
+
+def input_limit(table_size: int | None, tokenizer: Any) -> int:
+    stated = tokenizer.model_max_length
+    return table_size or (int(stated) if stated < NO_LIMIT else 512)
+
+
+def report_each_layer(model: torch.nn.Module, progress: Callable[[], None]) -> None:
+    """A large batch on a CPU can outlast the stall timeout. One layer of it does not."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.ModuleList):
+            for layer in module:
+                layer.register_forward_hook(lambda *_: progress())
+
+
+def pad(sequences: list[list[int]], value: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Ids padded on the right, and their attention mask, both [sequences, longest]."""
+    longest = max(map(len, sequences))
+    ids = torch.tensor([s + [value] * (longest - len(s)) for s in sequences], device=device)
+    lengths = torch.tensor([len(s) for s in sequences], device=device)
+    return ids, (torch.arange(longest, device=device) < lengths[:, None]).long()
+
+
+def batches_by_length(sequences: list[list[int]], max_tokens: int) -> list[list[int]]:
+    """Indexes, grouped so that no sequence is padded to much more than twice its length."""
+    batches: list[list[int]] = []
+    longest = 0
+    for index in sorted(range(len(sequences)), key=lambda i: -len(sequences[i])):
+        length = len(sequences[index])
+        if (
+            batches
+            and (len(batches[-1]) + 1) * longest <= max_tokens
+            and longest <= 2 * length + 16
+        ):
+            batches[-1].append(index)
+        else:
+            batches.append([index])
+            longest = length
+    return batches

@@ -1,0 +1,99 @@
+"""A worker's loop: take jobs, step the engine, report."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import traceback
+
+from seqserve.contract.messages import Cancel, Done, Dying, Failed, Message, Progress, Run
+from seqserve.contract.stage import Engine
+from seqserve.contract.start_error import one_line
+from seqserve.workers.child import device
+from seqserve.workers.child.channel import Channel
+
+PROGRESS_INTERVAL = 0.1
+
+
+def log_stack(error: BaseException) -> None:
+    """The exception's message is left out, because it can quote a caller's text."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    print(f"Worker {os.getpid()} raised {type(error).__name__}:\n{frames}", end="", file=sys.stderr)
+
+
+class Runner:
+    def __init__(self, channel: Channel, device_name: str) -> None:
+        self._channel = channel
+        self._device = device_name
+        self._jobs: set[int] = set()
+        self._engine: Engine
+        self._reported = 0.0
+
+    def progress(self) -> None:
+        if self._jobs and time.monotonic() - self._reported > PROGRESS_INTERVAL:
+            self._channel.send(self._progress())
+
+    def serve(self, engine: Engine) -> None:
+        """Returns only when the device is broken."""
+        self._engine = engine
+        while True:
+            for message in self._channel.receive(wait=not self._jobs):
+                self._accept(message)
+            if not self._jobs:
+                continue
+            outputs = self._step()
+            ended = [job for output in outputs for job in _ended(output)]
+            if ended:
+                outputs.append(self._progress())
+            for job in ended:
+                self._remove(job)
+            if any(isinstance(output, Failed) for output in outputs):
+                try:
+                    device.check(self._device)
+                except Exception as error:
+                    self._channel.send(Dying(f"broken CUDA context ({one_line(error)[:120]})"))
+                    return
+            if outputs:
+                self._channel.send(*outputs)
+            self.progress()
+
+    def _accept(self, message: Message) -> None:
+        if isinstance(message, Run):
+            self._jobs.add(message.job)
+            self._engine.add(message)
+        elif isinstance(message, Cancel) and message.job in self._jobs:
+            self._remove(message.job)
+            self._channel.send(Done(message.job, None))
+
+    def _step(self) -> list[Message]:
+        try:
+            return self._engine.step()
+        except Exception as error:
+            log_stack(error)
+            reason, cause = _reason(error), type(error).__name__
+        # Outside the `except` block, where the traceback no longer keeps the tensors alive.
+        jobs = list(self._engine.batch or self._jobs)
+        if reason == "out_of_memory" and len(jobs) > 1:
+            self._engine.shrink()
+        return [Failed(jobs, reason, cause)]
+
+    def _remove(self, job: int) -> None:
+        self._jobs.remove(job)
+        self._engine.remove(job)
+
+    def _progress(self) -> Progress:
+        self._reported = time.monotonic()
+        return Progress(len(self._engine.batch), device.reserved_bytes())
+
+
+def _reason(error: Exception) -> str:
+    if device.is_out_of_memory(error):
+        return "out_of_memory"
+    return "not_a_number" if isinstance(error, FloatingPointError) else "exception"
+
+
+def _ended(output: Message) -> list[int]:
+    if isinstance(output, Failed):
+        return output.jobs
+    return [output.job] if isinstance(output, Done) else []

@@ -1,0 +1,125 @@
+"""The catalog annotator, and a tagger with a catalog."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seqserve.catalog.sources import open_catalog
+from seqserve.stages.annotate.linking import CatalogStage, Linker
+from seqserve.stages.annotate.ner import NerStage
+from support.annotating import mentions
+from support.server import Server, error_of
+
+ROOT = Path(__file__).parents[3]
+EXAMPLE = ROOT / "models" / "example-catalog" / "entities.csv"
+
+
+def linked(engine, text):
+    return [(text[m.start : m.end], m.id) for m in mentions(engine, text)[0]]
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("catalog") / "table.csv"
+    more = ["tokyo,東京", "spider,Spider-Man", "who,The Who", "pizza,pizza", "cpp,C++", "s,Straße"]
+    more += ["jose-person,Jose,,person,,5", "jose-city,Jose,,city,,6", "lc,Lisbon Cathedral"]
+    path.write_text(EXAMPLE.read_text() + "\n".join(more))
+    return path
+
+
+@pytest.fixture(scope="module")
+def catalog(table):
+    return CatalogStage({"catalog": table}).start("cpu", lambda: None)
+
+
+@pytest.fixture(scope="module")
+def tagged(table, tagger):
+    return NerStage({"folder": str(tagger), "catalog": table}).start("cpu", lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("PARIS HILTON in paris", [("PARIS HILTON", "paris-hilton"), ("paris", "paris")]),
+        ("comparison of parishes", []),
+        ("sao paulo's Pizza", [("sao paulo", "sao-paulo"), ("Pizza", "pizza")]),
+        ("明日東京に行く", [("東京", "tokyo")]),
+        ("spiderman or spider man", [("spiderman", "spider"), ("spider man", "spider")]),
+        ("play The Who, the who?", [("The Who", "who")]),
+        ("in Washington, D.C. now", [("Washington, D.C.", "washington-dc")]),
+        ("learn C++ in the STRASSE", [("C++", "cpp"), ("STRASSE", "s")]),
+        ("fly to casablanca", [("casablanca", "casablanca-city")]),
+        ("the movie casablanca", [("casablanca", "casablanca-film")]),
+        ("songs by mercury", [("mercury", "freddie-mercury")]),
+    ],
+)
+def test_longest_match(catalog, text, expected):
+    assert linked(catalog, text) == expected
+
+
+NAMES = {"chris  PRATT": "chris-pratt", "Beyonce\u0301": "beyonce", "NYC": "new-york"}
+
+
+@given(st.lists(st.sampled_from([*NAMES, "😀", "e\u0301", "İx", "\n", "ﬁ", "and"]), max_size=400))
+def test_offsets_are_exact(catalog, pieces):
+    assert linked(catalog, " ".join(["", *pieces])) == [(p, NAMES[p]) for p in pieces if p in NAMES]
+
+
+def test_work_grows_in_proportion_to_the_mentions(table):
+    def calls(count):
+        linker, counted = Linker(open_catalog(table)), []
+        sys.setprofile(lambda *_: counted.append(1))
+        try:
+            (found,) = linker.annotate(["mercury and " * count])
+        finally:
+            sys.setprofile(None)
+        assert len(found) == count
+        return len(counted)
+
+    assert calls(2000) < 11 * calls(200)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("chris pratt in france", [("chris pratt", "chris-pratt"), ("france", None)]),
+        ("watch jurassic world", [("jurassic world", "jurassic-world")]),  # missed
+        ("see lisbon cathedral", [("lisbon cathedral", "lc")]),  # cut
+        ("call jose", [("jose", "jose-person")]),  # tagged as a person
+        ("a pizza", []),
+    ],
+)
+def test_a_tagger_with_a_catalog(tagged, text, expected):
+    assert linked(tagged, text) == expected
+
+
+def test_markup_over_the_limit_shows_under_entities(bart):
+    settings = {"annotator": "catalog", "catalog": EXAMPLE, "entity_markup": "insert"}
+    with Server(model=bart, **settings) as server:
+        (entity,) = server.predict("a movie with chris pratt")[0]["entities"]
+        assert (entity["title"], entity["types"]) == ("Chris Pratt", ["person", "actor"])
+        (detail,) = error_of(server.post("lisbon " * 200), 422, "input_too_long")["details"]
+        assert detail["parts"]["entities"] > 1024 > detail["parts"]["text"]
+        assert "libtorch" not in Path(f"/proc/{server.pid('annotate')}/maps").read_text()
+
+
+def f1(labelled, *flags):
+    command = [sys.executable, ROOT / "benchmarks" / "linking.py", labelled, *flags]
+    return float(re.search(r"F1 (\S+)", subprocess.check_output(command, text=True))[1])
+
+
+def test_the_benchmark_counts_sets_of_ids(tmp_path):
+    (tmp_path / "labelled.jsonl").write_text(
+        '{"text": "paris paris lisbon", "mentions": [{"id": "paris"}, {"id": "x"}, {"id": "y"}]}'
+    )
+    assert f1(tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}") == 40
+
+
+def test_mintaka(reference):
+    catalog = reference / "entities" / "wikidata-sample.jsonl.gz"
+    assert f1(reference / "entities" / "mintaka-dev-a.jsonl", f"--catalog={catalog}") >= 55

@@ -1,0 +1,130 @@
+"""Faults in a real server, with real models."""
+
+import os
+import random
+import re
+import signal
+import string
+
+import psutil
+import pytest
+
+from seqserve.stages import faults
+from support.server import Server, error_of, eventually, flags, run, together
+
+STAGES = ["annotate", "generate"]
+INNOCENT = [
+    (f"chris pratt word {n}", {"min_new_tokens": 12} | way)
+    for n in range(5)
+    for way in ({}, {"num_beams": 2}, {"do_sample": True, "seed": n})
+]
+
+
+@pytest.fixture(scope="module")
+def faulty(bart, tagger):
+    settings = {"annotator": "ner", "annotator_model": tagger, "stall_timeout": 1.5}
+    with Server(faulty=True, model=bart, **settings) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def expected(faulty):
+    return [faulty.answer(text, **way) for text, way in INNOCENT]
+
+
+def test_the_drill(t5, tagger):
+    settings = {"annotator": "ner", "annotator_model": tagger, "stall_timeout": 1.5}
+    done = run("drill", *flags(model=t5, threads=1, **settings))
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = re.findall(r"(\d+) +(\d+) +(\d+) +[\d.]+ s$", done.stdout, re.MULTILINE)
+    assert len(rows) == 22
+    assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
+
+
+def test_the_drill_fails_when_requests_are_lost(t5):
+    done = run("drill", *flags(model=t5, threads=1, stall_timeout=3, request_timeout=2))
+    assert done.returncode == 1
+    assert re.search(r"SIGSTOP +\d+ +[1-9]", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    ("fault", "reason", "cause"),
+    [
+        ("segfault", "crash", "SIGSEGV"),
+        ("abort", "crash", "SIGABRT"),
+        ("exit", "crash", "exit code 0"),
+        ("assert", "crash", "broken CUDA context"),
+        ("hang", "hang", "no progress"),
+    ],
+)
+def test_the_log_and_status_name_the_fault(faulty, expected, stage, fault, reason, cause):
+    logged = len(faulty.log)
+    restarts = faulty.metric("worker_restarts_total", stage=stage, reason=reason)
+    faults.arm(faulty.folder, stage, fault)
+
+    assert together(lambda call: faulty.answer(call[0], **call[1]), INNOCENT) == expected
+
+    crash = faulty.status()["crashes"][-1]
+    assert (crash["stage"], crash["reason"]) == (stage, reason)
+    assert cause in crash["cause"]
+    assert cause in faulty.log[logged:]
+    assert fault == "exit" or "in _fire" in faulty.log[logged:]
+    assert faulty.metric("worker_restarts_total", stage=stage, reason=reason) == restarts + 1
+
+
+@pytest.mark.parametrize(
+    ("stage", "fault", "reason", "most_restarts"),
+    [
+        ("annotate", "segfault", "crash", 4),
+        ("annotate", "exception", "exception", 0),
+        ("generate", "assert", "crash", 4),
+        ("generate", "hang", "hang", 4),
+        ("generate", "exception", "exception", 0),
+        ("generate", "nan", "not_a_number", 0),
+        ("generate", "out_of_memory", "out_of_memory", 0),
+    ],
+)
+def test_a_guilty_input_fails_alone(faulty, expected, stage, fault, reason, most_restarts):
+    text, seed = faults.trigger(stage, fault)
+    before = faulty.restarts()
+    calls = [*INNOCENT[:7], (text, {"seed": seed}), *INNOCENT[7:]]
+
+    replies = together(lambda call: faulty.post(call[0], **call[1]), calls)
+
+    details = [{"instance": 0, "stage": stage, "reason": reason}]
+    assert error_of(replies.pop(7), 422, "input_crashes_model")["details"] == details
+    assert [reply.json()["predictions"][0]["answer"] for reply in replies] == expected
+    restarts = faulty.restarts()
+    assert restarts - before <= most_restarts
+    replayed = faulty.metric("replayed_total")
+    assert error_of(faulty.post(text, seed=seed), 422, "input_crashes_model")["details"] == details
+    assert (faulty.restarts(), faulty.metric("replayed_total")) == (restarts, replayed)
+    assert faulty.metric("quarantined_inputs") > 0
+
+
+def test_an_ordinary_server_has_no_faults_to_trigger(server):
+    for stage in STAGES:
+        text, seed = faults.trigger(stage, "segfault")
+        assert server.post(text, seed=seed).status_code == 200
+
+
+def test_a_new_worker_is_a_fork_that_shares_its_memory(faulty):
+    old = faulty.pid("generate")
+    os.kill(old, signal.SIGKILL)
+    eventually(lambda: faulty.pid("generate") != old)
+    memory = psutil.Process(faulty.pid("generate")).memory_full_info()
+    assert memory.uss < memory.rss / 4
+
+
+def test_memory_levels_off_under_unique_unspaced_strings(server):
+    rng = random.Random(0)
+
+    def after(rounds):
+        for _ in range(rounds):
+            texts = ["".join(rng.choices(string.ascii_lowercase, k=200)) for _ in range(250)]
+            server.post(*texts, "", max_new_tokens=1)  # refused, but only after it is tokenized
+        return psutil.Process(server.process.pid).memory_info().rss
+
+    warm = after(10)
+    assert after(40) - warm < 5 << 20

@@ -40,11 +40,12 @@ def train(rows: list[dict[str, str]], out: Path) -> None:
     plan = [batch for _ in range(EPOCHS) for batch in batches(rows, rng)]
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True)
     schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(plan) // 20, len(plan))
+    has_bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))  # emulated, it is slower
     for step, batch in enumerate(plan, 1):
         texts, answers = ([row[key] for row in batch] for key in ("text", "answer"))
         inputs = tokenizer(texts, text_target=answers, padding=True, return_tensors="pt")
         inputs["labels"][inputs["labels"] == tokenizer.pad_token_id] = -100
-        with torch.autocast("cpu", enabled=torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        with torch.autocast("cpu", enabled=has_bfloat16):
             loss = model(**inputs).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

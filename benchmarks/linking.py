@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from seqserve.commands import cli
+from seqserve.contract.annotation import AnnotateJob
 from seqserve.contract.start_error import StartError
 from seqserve.formats import tables
 from seqserve.front.stage_specs import annotator_spec
@@ -39,8 +40,8 @@ async def annotate(settings, texts):
         await pool.start(["cpu"], settings.threads or 1)
         for text in texts:
             began = time.perf_counter()
-            found = await pool.jobs.submit(text)
-            yield {mention["id"] for mention in found} - {None}, time.perf_counter() - began
+            found = await pool.jobs.submit(AnnotateJob(text))
+            yield {mention.id for mention in found} - {None}, time.perf_counter() - began
     finally:
         await supervisor.close()
 

@@ -9,8 +9,10 @@ import time
 
 from seqserve.commands import cli
 from seqserve.commands.drill.target import private_server
+from seqserve.contract.generation import GenerateJob
 from seqserve.contract.messages import Done, Run
-from seqserve.front.pools import Stages
+from seqserve.contract.parameters import Decoding
+from seqserve.front.stage_specs import generator_spec
 from seqserve.settings import load_settings
 from seqserve.stages.generate.stage import GenerateStage
 
@@ -45,14 +47,15 @@ def model_alone(flags):
     import torch
     import transformers
 
-    spec = asyncio.run(Stages(load_settings(**flags)).specs())[-1]
+    spec = asyncio.run(generator_spec(load_settings(**flags)))
     stage = GenerateStage(spec.config)
     torch.set_num_threads(flags["threads"])
     engine = stage.start("cpu", lambda: None)
     ids = transformers.AutoTokenizer.from_pretrained(spec.config["folder"])(TEXT)["input_ids"]
+    job = GenerateJob(ids, Decoding(**stage.info.defaults | DECODING))
 
     def run():
-        engine.add(Run(0, {"ids": ids, "decoding": stage.info["defaults"] | DECODING}))
+        engine.add(Run(0, job))
         while not any(isinstance(output, Done) for output in engine.step()):
             pass
         engine.remove(0)
@@ -75,7 +78,10 @@ def main():
         added = [milliseconds(served) - milliseconds(alone) for _ in range(ROUNDS)]
         report("added to a lone request", added)
 
-        huge = threading.Thread(target=caller(target, {"instances": ["a b " * 24_000] * 80}))
+        # Truncated, since a text that is to be refused is not tokenized to its end.
+        texts = ["a b " * 24_000] * 80 + [""]  # the last spares the model the rest
+        body = {"instances": texts, "parameters": {"overflow": "truncate"}}
+        huge = threading.Thread(target=caller(target, body))
         probe, waits = caller(target), []
         huge.start()
         while huge.is_alive():

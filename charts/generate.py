@@ -33,7 +33,7 @@ def settings_schema():
     fields["devices"]["type"] = ["array", "string"]
     for name in ("http_port", "grpc_port"):
         fields[name]["minimum"] = 1  # a probe cannot find a port that was picked freely
-    for name in ("max_request_bytes", "max_worker_memory"):
+    for name in ("max_buffered_bytes", "max_request_bytes", "max_worker_memory"):
         size = {"type": ["integer", "string"], "minimum": 1, "pattern": r"^[\d.]+ ?[A-Za-z]*$"}
         fields[name] = {"description": fields[name]["description"]} | size
     return only(**fields)

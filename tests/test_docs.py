@@ -8,7 +8,7 @@ import pytest
 from seqserve import Settings
 from seqserve.api.tgi_shapes import TgiParameters
 from seqserve.request.errors import RequestError
-from seqserve.request.schema import Parameters
+from seqserve.request.parameters import Parameters
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -3,7 +3,6 @@ import pytest
 from seqserve.contract.generation import Decoding
 from seqserve.contract.start_error import StartError
 from seqserve.request.parameters import DecodingLimits, resolve
-from seqserve.request.schema import Parameters
 from seqserve.settings import load_settings
 
 
@@ -61,4 +60,4 @@ def test_what_a_folder_may_not_say(tmp_path, text, said):
 )
 def test_the_models_defaults_give_way(defaults, asked, expected):
     limits = DecodingLimits(512, 16, 16)
-    assert resolve(Parameters(**asked), defaults, limits) == Decoding(**expected)
+    assert resolve(asked, defaults, limits) == Decoding(**expected)

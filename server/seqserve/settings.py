@@ -9,20 +9,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from seqserve.contract.annotation import ANNOTATORS, annotator_kind
 from seqserve.contract.start_error import StartError
 from seqserve.formats.genie_folder import GenieFolder
 
 DEFAULT_MODEL = "models/default"
 FOLDER_FILE = "seqserve.toml"
 FOLDER_FILE_VERSION = 1
-_ANNOTATOR_NEEDS = {
-    "none": (),
-    "ner": ("annotator_model",),
-    "catalog": ("catalog",),
-    "bootleg": ("annotator_model",),
-    "bootleg-package": ("annotator_model", "bootleg_python"),
-}
-ANNOTATORS = tuple(_ANNOTATOR_NEEDS)
+_ANNOTATOR_NAMES = ("none", *ANNOTATORS)
 _CALLABLE = re.compile(r"[\w.]+:[\w.]+")
 _FOLDER_PATHS = (
     "generator",
@@ -56,7 +50,7 @@ class Settings(BaseSettings):
     grpc_port: int = _setting(8081, "The gRPC port. 0 picks a free one.", ge=0, le=65535)
     enable_grpc: bool = _setting(True, "Whether to serve gRPC.")
 
-    annotator: str = _setting("none", f"{', '.join(ANNOTATORS)}, or module:callable.")
+    annotator: str = _setting("none", f"{', '.join(_ANNOTATOR_NAMES)}, or module:callable.")
     annotator_model: str | None = _setting(None, "The annotator's hub id or folder.")
     catalog: str | None = _setting(None, "An entity table, an index of one, or an entity_db.")
     bootleg_embeddings: bool = _setting(
@@ -110,6 +104,10 @@ class Settings(BaseSettings):
     max_input_chars: int = _setting(100_000, "The most characters in an instance.", ge=1)
     max_instances: int = _setting(256, "The most instances in a request.", ge=1)
     max_request_bytes: ByteSize = _setting(8 << 20, "The largest request.", gt=0, le=1 << 30)
+    max_buffered_bytes: ByteSize = _setting(
+        256 << 20, "The most bytes that large requests may hold together.", gt=0
+    )
+    max_connections: int = _setting(2048, "The most open connections to a port.", ge=1)
     max_queue: int = _setting(1024, "The most instances waiting and running together.", ge=1)
     request_timeout: float = _setting(60.0, "A request's deadline, in seconds.", gt=0)
     stall_timeout: float = _setting(
@@ -154,8 +152,8 @@ class Settings(BaseSettings):
     @field_validator("annotator")
     @classmethod
     def _known_annotator(cls, value: str) -> str:
-        if value not in ANNOTATORS and not _CALLABLE.fullmatch(value):
-            raise ValueError(f"should be {', '.join(ANNOTATORS)} or module:callable")
+        if value not in _ANNOTATOR_NAMES and not _CALLABLE.fullmatch(value):
+            raise ValueError(f"should be {', '.join(_ANNOTATOR_NAMES)} or module:callable")
         return value
 
     @field_validator("prompt")
@@ -167,7 +165,8 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for name in _ANNOTATOR_NEEDS.get(self.annotator, ()):
+        kind = annotator_kind(self.annotator)
+        for name in kind.needs if kind else ():
             if not getattr(self, name):
                 raise ValueError(f"annotator {self.annotator} needs {name}")
         if self.entity_markup != "off" and self.annotator == "none":

@@ -4,9 +4,10 @@ import subprocess
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from kserve.protocol.rest.server import RESTServer
 
 from seqserve import Predictor, Settings
-from seqserve.api.rest import RestServer
+from seqserve.api.app import ROUTES
 from seqserve.api.server import Server
 from support.server import BIN
 
@@ -18,14 +19,17 @@ def operations(document):
     return {(method, path) for path, item in document["paths"].items() for method in item}
 
 
-def test_it_has_every_route(server, bart):
+def test_it_has_every_route_of_ours_and_of_kserves_own_server(server, bart):
     model_server, app = Server(Predictor(Settings(model=bart))), FastAPI()
     planes = (model_server.dataplane, model_server.model_repository_extension)
-    RestServer(model_server.predictor, *planes)._register_endpoints(app)
-    real = get_openapi(title="seqserve", version="0", routes=app.routes)
+    RESTServer("", *planes, 0)._register_endpoints(app)
+    theirs = operations(get_openapi(title="kserve", version="0", routes=app.routes))
     version = "/v2/models/{model_name}/versions/{model_version}"
     hidden = {("get", version), ("post", f"{version}/infer")}  # by KServe, from its own document
-    assert operations(server.http.get("/openapi.json").json()) == operations(real) | hidden
+    described = operations(server.http.get("/openapi.json").json())
+    assert len(theirs) > 10
+    assert described >= theirs | hidden
+    assert described == {(route.method.lower(), route.path) for route in ROUTES}
 
 
 def test_its_examples_are_answered(server):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqserve.request.schema import Parameters
+from seqserve.request.parameters import Parameters
 from support.server import INFER, PREDICT, error_of, together
 
 

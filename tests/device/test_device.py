@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from seqserve.commands.drill.specs import with_faults
-from seqserve.stages import faults
+from seqserve.contract import fault_triggers
+from seqserve.contract.annotation import AnnotateJob
 from seqserve.workers.jobs import GuiltyInputError
 from seqserve.workers.launcher import StageSpec
 from support import engines, models
@@ -36,9 +37,9 @@ def spec_of(stage, folders):
 
 def payload(stage, text, **decoding):
     if stage == "annotate":
-        return text
+        return AnnotateJob(text)
     ids = [0, *(10 + ord(char) % 40 for char in text), 2]
-    return {"ids": ids, "decoding": {"max_new_tokens": 16} | decoding}
+    return engines.payload(ids, {"max_new_tokens": 16} | decoding)
 
 
 def workload(stage):
@@ -48,7 +49,7 @@ def workload(stage):
 async def answers(pool, payloads):
     results = await asyncio.gather(*map(pool.jobs.submit, payloads))
     keys = ("tokens", "start", "end", "types")
-    return [[[part.get(key) for key in keys] for part in result] for result in results]
+    return [[[getattr(part, key, None) for key in keys] for part in result] for result in results]
 
 
 @pytest.mark.parametrize("name", ["bart", "t5", "tagger"])
@@ -70,7 +71,7 @@ async def test_bfloat16_gives_finite_answers(device, folders, name):
     dtype = "bfloat16" if device == "cpu" else "auto"
     async with running(generator(folders[name], dtype=dtype), [device], False) as (pool, record):
         results = await asyncio.gather(*map(pool.jobs.submit, workload("generate")))
-        assert all(-1000 < result[0]["logprob"] <= 0 for result in results)
+        assert all(-1000 < result[0].logprob <= 0 for result in results)
         assert record.restarts == []
 
 
@@ -81,18 +82,18 @@ async def test_a_device_side_assert_and_out_of_memory(device, folders, tmp_path,
     async with running(spec, [device], standby=True) as (pool, record):
         expected = await answers(pool, workload(stage))
 
-        faults.arm(tmp_path, stage, "out_of_memory")
+        fault_triggers.arm(tmp_path, stage, "out_of_memory")
         assert await answers(pool, workload(stage)) == expected
         assert not (tmp_path / stage).exists()
         assert record.restarts == []
 
         await until(lambda: pids(pool, "standby"))
-        faults.arm(tmp_path, stage, "assert")
+        fault_triggers.arm(tmp_path, stage, "assert")
         assert await answers(pool, workload(stage)) == expected
         assert record.restarts == ["crash"]
         print(f"\n{stage}: {pool.crashes[-1]['cause']}; a standby took over")
 
-        text, seed = faults.trigger(stage, "assert")
+        text, seed = fault_triggers.trigger(stage, "assert")
         guilty = pool.jobs.submit(payload(stage, text, seed=seed))
         assert await answers(pool, workload(stage)) == expected
         with pytest.raises(GuiltyInputError, match="crash"):

@@ -19,9 +19,7 @@ def pool_on(device, folder, **config):
 
 
 async def tokens(pool, ids, decoding):
-    return [
-        output["tokens"] for output in await pool.jobs.submit({"ids": ids, "decoding": decoding})
-    ]
+    return [output.tokens for output in await pool.jobs.submit(engines.payload(ids, decoding))]
 
 
 @pytest.mark.parametrize("name", ["bart", "t5"])

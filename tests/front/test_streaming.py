@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from seqserve.stages import faults
+from seqserve.contract import fault_triggers
 from support.server import Server, error_of, eventually
 
 TEXT = "find me a movie with chris pratt"
@@ -71,7 +71,7 @@ def test_a_reader_who_never_reads_holds_up_nobody(faulty):
 
 
 def test_a_guilty_input_is_named(faulty):
-    text, seed = faults.trigger("generate", "nan")
+    text, seed = fault_triggers.trigger("generate", "nan")
     reply = faulty.http.post(
         "/generate_stream", json={"inputs": text, "parameters": {"seed": seed}}
     )

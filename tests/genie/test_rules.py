@@ -7,7 +7,7 @@ import pytest
 
 from seqserve.contract.mention import Mention
 from seqserve.contract.start_error import StartError
-from seqserve.front.planner import ServedModel
+from seqserve.front.planner import Planner
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.request.schema import parse_request
 from seqserve.settings import load_settings
@@ -147,12 +147,12 @@ def test_genienlps_two_tables_are_named_when_missing(gate_for, caplog, parser, f
     assert "banned_phrases.txt" in caplog.text
     model = genie.changed(parser, tmp_path / "soft", **ned, ned_normalize_types="soft")
     with pytest.raises(StartError, match=r"almond_type_mapping\.json"):
-        ServedModel(load_settings(model=model, annotator="none"), facts)
+        Planner(load_settings(model=model, annotator="none"), facts)
 
 
 def passes(parser, facts, **body):
     request = parse_request({"context": "c"} | body, 1)
-    return ServedModel(load_settings(model=parser), facts).plan(request).passes
+    return Planner(load_settings(model=parser), facts).plan(request).passes
 
 
 def test_options_make_passes_and_parameters_win(parser, facts):

@@ -1,6 +1,8 @@
 """Drives a generator's engine as a worker does, but in this process."""
 
+from seqserve.contract.generation import GenerateJob
 from seqserve.contract.messages import Done, Failed, Run
+from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.stage import GenerateStage
 
 FACTORY = "seqserve.stages.generate.stage:GenerateStage"
@@ -19,6 +21,10 @@ def start(folder, **changes):
     return stage(folder, **changes).start("cpu", lambda: None)
 
 
+def payload(ids, decoding):
+    return GenerateJob(ids, Decoding(**decoding))
+
+
 def results(engine, jobs, arrivals=None):
     """Each job is (ids, decoding). With `arrivals`, job i is added before step `arrivals[i]`."""
     waiting = dict(enumerate(arrivals or [0] * len(jobs)))
@@ -27,7 +33,7 @@ def results(engine, jobs, arrivals=None):
     while len(found) < len(jobs):
         for job in [job for job, arrival in waiting.items() if arrival <= step]:
             del waiting[job]
-            engine.add(Run(job, {"ids": jobs[job][0], "decoding": jobs[job][1]}))
+            engine.add(Run(job, payload(*jobs[job])))
         step += 1
         if len(found) + len(waiting) < len(jobs):
             for output in engine.step():
@@ -39,4 +45,4 @@ def results(engine, jobs, arrivals=None):
 
 
 def tokens(engine, jobs, arrivals=None):
-    return [[output["tokens"] for output in result] for result in results(engine, jobs, arrivals)]
+    return [[output.tokens for output in result] for result in results(engine, jobs, arrivals)]

@@ -6,8 +6,7 @@ import subprocess
 
 import torch
 
-from seqserve.contract.generation import ModelFacts
-from seqserve.front.planner import ServedModel
+from seqserve.front.planner import Planner
 from seqserve.request.schema import parse_instance, parse_request
 from seqserve.settings import load_settings
 from support import engines, models
@@ -37,13 +36,13 @@ def changed(source, path, without=(), **config):
 
 
 def facts(path, base):
-    return ModelFacts(**engines.stage(path, base=str(base), checkpoint="best.pth").info)
+    return engines.stage(path, base=str(base), checkpoint="best.pth").info
 
 
 def gate(facts, body, **settings):
     """The gate of this request, as the front builds it, and its instances' fields."""
     request = parse_request(body, 256)
-    plan = ServedModel(load_settings(**settings), facts).plan(request)
+    plan = Planner(load_settings(**settings), facts).plan(request)
     return plan.gate, [parse_instance(0, instance, 10**5) for instance in request.instances]
 
 

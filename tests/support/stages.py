@@ -13,6 +13,7 @@ KEPT = []
 class Obedient:
     def __init__(self, config):
         self.info = {}
+        self.known_good = {}
         if config.get("threaded"):
             threading.Thread(target=time.sleep, args=(1000,), daemon=True).start()
 
@@ -25,6 +26,7 @@ class Engine:
         self._progress = progress
         self._jobs = {}
         self._most = 64
+        self._is_spoilt = False
         self.batch = []
 
     def add(self, job):
@@ -42,7 +44,10 @@ class Engine:
             self._obey(**self._jobs[job])
         return [Done(job, {"pid": os.getpid(), "batch": len(self.batch)}) for job in self.batch]
 
-    def _obey(self, crash=None, work=0, keep=0, fits=64, hold_first=None, name=None):
+    def _obey(self, crash=None, work=0, keep=0, fits=64, hold_first=None, name=None, spoil=False):
+        if self._is_spoilt:
+            raise RuntimeError
+        self._is_spoilt = spoil
         if crash is not None:
             os.abort()
         if len(self.batch) > fits:

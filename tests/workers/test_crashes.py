@@ -9,7 +9,7 @@ import string
 import psutil
 import pytest
 
-from seqserve.stages import faults
+from seqserve.contract import fault_triggers
 from support.server import Server, error_of, eventually, flags, run, together
 
 STAGES = ["annotate", "generate"]
@@ -37,7 +37,7 @@ def test_the_drill(t5, tagger):
     done = run("drill", *flags(model=t5, threads=1, **settings))
     assert done.returncode == 0, done.stdout + done.stderr
     rows = re.findall(r"(\d+) +(\d+) +(\d+) +[\d.]+ s$", done.stdout, re.MULTILINE)
-    assert len(rows) == 22
+    assert len(rows) == 24
     assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
 
 
@@ -61,7 +61,7 @@ def test_the_drill_fails_when_requests_are_lost(t5):
 def test_the_log_and_status_name_the_fault(faulty, expected, stage, fault, reason, cause):
     logged = len(faulty.log)
     restarts = faulty.metric("worker_restarts_total", stage=stage, reason=reason)
-    faults.arm(faulty.folder, stage, fault)
+    fault_triggers.arm(faulty.folder, stage, fault)
 
     assert together(lambda call: faulty.answer(call[0], **call[1]), INNOCENT) == expected
 
@@ -86,7 +86,7 @@ def test_the_log_and_status_name_the_fault(faulty, expected, stage, fault, reaso
     ],
 )
 def test_a_guilty_input_fails_alone(faulty, expected, stage, fault, reason, most_restarts):
-    text, seed = faults.trigger(stage, fault)
+    text, seed = fault_triggers.trigger(stage, fault)
     before = faulty.restarts()
     calls = [*INNOCENT[:7], (text, {"seed": seed}), *INNOCENT[7:]]
 
@@ -105,7 +105,7 @@ def test_a_guilty_input_fails_alone(faulty, expected, stage, fault, reason, most
 
 def test_an_ordinary_server_has_no_faults_to_trigger(server):
     for stage in STAGES:
-        text, seed = faults.trigger(stage, "segfault")
+        text, seed = fault_triggers.trigger(stage, "segfault")
         assert server.post(text, seed=seed).status_code == 200
 
 

@@ -1,117 +1,75 @@
-"""Blame, restarts and quarantine, with no processes."""
+"""Turns, dispatch, restarts and quarantine, with no processes."""
 
-from collections import Counter
-
-from hypothesis import settings
+from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from seqserve.workers import restart
 from seqserve.workers.dispatch import Dispatcher, Job
 from seqserve.workers.quarantine import Quarantine
-
-CAPACITY = 4
-WORKERS = st.sampled_from([0, 1])
+from seqserve.workers.turns import Turns
 
 
-class Pool(RuleBasedStateMachine):
-    """Two slots. A worker dies whenever it steps with a guilty job, or is killed from outside."""
-
-    def __init__(self):
-        super().__init__()
-        self.dispatcher = Dispatcher(CAPACITY)
-        self.restarts = [restart.RestartPolicy(), restart.RestartPolicy()]
-        self.alive = {0, 1}
-        self.jobs = []
-        self.guilty = set()
-        self.ended = {}
-        self.outside_faults = Counter()
-        self.deaths_caused = 0
-
-    @rule(guilty=st.sampled_from([False, False, True]))
-    def submit(self, guilty):
-        job = Job(len(self.jobs), key=str(len(self.jobs)))
-        self.jobs.append(job)
-        self.guilty |= {job.id} if guilty else set()
-        self.dispatcher.submit(job)
-
-    @rule()
-    def dispatch(self):
-        self.dispatcher.assign(sorted(self.alive))
-
-    @rule(worker=WORKERS)
-    def step(self, worker):
-        held = self.dispatcher.running(worker)
-        if self.guilty.intersection(held):
-            self.deaths_caused += 1
-            self.die(worker)
-        elif held:
-            self.end(self.dispatcher.finish(worker, held[0]), "answered")
-
-    @rule(worker=WORKERS)
-    def kill_from_outside(self, worker):
-        self.outside_faults.update(self.dispatcher.running(worker))
-        self.die(worker)
-
-    @rule(worker=WORKERS, works=st.booleans())
-    def start(self, worker, works):
-        policy = self.restarts[worker]
-        if worker in self.alive:
-            return
-        if works:
-            policy.started()
-            self.alive.add(worker)
-        elif (delay := policy.failed(stage_has_worker=bool(self.alive))) is None:
-            assert not self.alive
-            assert policy.failures >= restart.ATTEMPTS
-        else:
-            assert 0 < delay <= restart.LONGEST_DELAY
-
-    @rule(choice=st.integers(0, 100))
-    def give_up(self, choice):
-        if self.jobs and self.dispatcher.withdraw(job := self.jobs[choice % len(self.jobs)]):
-            self.end(job, "withdrawn")
-
-    def die(self, worker):
-        self.alive.discard(worker)
-        for job in self.dispatcher.lose(worker):
-            self.end(job, "blamed")
-
-    def end(self, job, how):
-        assert job.id not in self.ended
-        self.ended[job.id] = how
-        if how == "blamed":
-            assert job.id in self.guilty or self.outside_faults[job.id] > 1
-
-    @invariant()
-    def is_bounded(self):
-        held = [self.dispatcher.running(worker) for worker in (0, 1)]
-        assert max(map(len, held)) <= CAPACITY
-        assert not set(held[0]) & set(held[1])
-        assert self.deaths_caused <= 4 * len(self.guilty)
-
-    def teardown(self):
-        for _ in range(10 * len(self.jobs)):
-            for worker in (0, 1):
-                self.start(worker, works=True)
-                self.dispatch()
-                self.step(worker)
-        self.is_bounded()
-        assert len(self.ended) == len(self.jobs)
-        assert "answered" not in {self.ended[job] for job in self.guilty}
+def queue(names):
+    """An item `b21` is caller b's, in its request 2."""
+    turns = Turns()
+    for name in names:
+        turns.add(name, (name[0], int(name[1])))
+    return turns
 
 
-TestPool = Pool.TestCase
-TestPool.settings = settings(max_examples=300, stateful_step_count=60)
+def take(turns):
+    turns.take(item := next(turns.heads()))
+    return item
+
+
+def test_callers_take_turns_and_so_do_their_requests():
+    turns = queue(["a11", "a12", "a13", "a21", "b11", "b12", "c11"])
+    assert list(turns.heads()) == ["a11", "b11", "c11", "a21"]
+    order = ["a11", "b11", "c11", "a21", "b12", "a12", "a13"]
+    assert list(turns) == order
+    assert [take(turns) for _ in order] == order
+
+
+def test_a_newcomer_goes_before_the_caller_who_was_served_last():
+    turns = queue(["a11", "a12"])
+    take(turns)
+    turns.add("b11", ("b", 1))
+    assert take(turns) == "b11"
+
+
+@given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 2)) | st.none(), max_size=80))
+def test_no_caller_waits_through_two_turns_of_another(steps):
+    turns, passed_by = Turns(), {}
+    for number, lane in enumerate(steps):
+        if lane:
+            turns.add((lane[0], number), lane)
+        elif turns:
+            caller, _ = take(turns)
+            for other in {other for other, _ in turns} - {caller}:
+                assert caller not in passed_by.setdefault(other, set())
+                passed_by[other].add(caller)
+            passed_by.pop(caller, None)
+
+
+def dispatcher_with(capacity, jobs):
+    dispatcher = Dispatcher(capacity, lambda worker: worker)
+    for id_ in range(jobs):
+        dispatcher.submit(Job(id_, "", ("bulk", 1)))
+    return dispatcher
 
 
 def test_a_job_goes_to_the_least_busy_worker():
-    dispatcher = Dispatcher(CAPACITY)
-    for id_ in range(3):
-        dispatcher.submit(Job(id_, ""))
+    dispatcher = dispatcher_with(4, jobs=3)
     dispatcher.assign(["busy"])
     dispatcher.submit(Job(3, ""))
     assert list(dispatcher.assign(["busy", "idle"])) == ["idle"]
+
+
+def test_one_request_leaves_places_free_for_others():
+    dispatcher = dispatcher_with(64, jobs=256)
+    assert len(dispatcher.assign(["worker"])["worker"]) == 60
+    dispatcher.submit(line := Job(256, "", ("other", 2)))
+    assert dispatcher.assign(["worker"]) == {"worker": [line]}
 
 
 def test_restarts_back_off_then_give_up():

@@ -133,3 +133,27 @@ async def test_near_the_containers_limit_a_worker_is_killed_and_its_job_replayed
         (tmp_path / "pod/memory.stat").write_text(f"anon {950 * MIB}")
         await job
         assert record.restarts == ["out_of_memory"]
+
+
+@in_a_loop
+async def test_a_worker_that_fails_everything_is_replaced_and_nobody_is_blamed():
+    async with running(SPEC) as (pool, record):
+        first = (await pool.jobs.submit({"spoil": True}))["pid"]
+        results = await asyncio.gather(*(pool.jobs.submit({"name": n}) for n in range(8)))
+        assert first not in {result["pid"] for result in results}
+        assert (record.restarts, pool.jobs.quarantined()) == (["broken"], 0)
+
+
+@in_a_loop
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+async def test_a_lone_job_is_not_blamed_for_what_is_done_to_its_workers(tmp_path, number):
+    async with running(SPEC, stall_timeout=0.5) as (pool, record):
+        job = pool.jobs.submit({"hold_first": str(tmp_path / "held")})
+        for done in range(3):
+            await until((tmp_path / "held").exists)
+            if done < 2:
+                (tmp_path / "held").unlink()
+            os.kill(pids(pool)[0], number)
+            await until(lambda done=done: len(record.restarts) > done)
+        assert await job
+        assert pool.jobs.quarantined() == 0

@@ -1,14 +1,19 @@
-"""KServe's data plane, made truthful about readiness and closed to loading and unloading."""
+"""KServe's data plane, for gRPC: truthful about readiness, closed to loading and unloading."""
 
 from typing import Any, NoReturn
 
-from kserve.constants.constants import INFERENCE_CONTENT_LENGTH_HEADER
 from kserve.protocol.dataplane import DataPlane
 
 from seqserve import __version__
-from seqserve.api import v2_tensors
 from seqserve.api.predictor import Predictor
 from seqserve.request.errors import ForbiddenError, NotFoundError
+
+SERVER_METADATA = {"name": "seqserve", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+
+def check_name(predictor: Predictor, name: str) -> None:
+    if name != predictor.name:
+        raise NotFoundError(f"No such model. This server has one, named {predictor.name}.")
 
 
 class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
@@ -17,10 +22,7 @@ class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
         self._predictor = predictor
 
     def get_model_from_registry(self, name: str) -> Predictor:
-        if name != self._predictor.name:
-            raise NotFoundError(
-                f"No such model. This server has one, named {self._predictor.name}."
-            )
+        check_name(self._predictor, name)
         return self._predictor
 
     async def get_model(self, name: str) -> Predictor:
@@ -35,25 +37,7 @@ class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
         return await self.get_model_from_registry(model_name).healthy()
 
     def metadata(self) -> dict[str, Any]:
-        return {"name": "seqserve", "version": __version__, "extensions": ["binary_tensor_data"]}
-
-    def decode(
-        self,
-        body: bytes,
-        headers: dict[str, str],
-        protocol_version: str = "v1",
-        model_name: str = "",
-    ) -> tuple[Any, dict[str, Any]]:
-        if protocol_version == "v1":
-            return body, {}
-        json_length = headers.get(INFERENCE_CONTENT_LENGTH_HEADER)
-        return v2_tensors.parse_rest(body, json_length, model_name), {}
-
-    def encode(self, model_name: str, response: Any, headers: Any, req_attributes: Any) -> Any:
-        return super().encode(model_name, response, None, {})  # never a CloudEvent
-
-    async def explain(self, *_: Any, **__: Any) -> NoReturn:
-        raise NotFoundError("This model has no explainer. Use :predict.")
+        return SERVER_METADATA
 
 
 class ClosedRepository:

@@ -1,4 +1,4 @@
-"""What every protocol does around a request: its id, its log line, its metrics and its errors."""
+"""What every protocol does around a request: its id, caller, log line, metrics and errors."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from seqserve.front import metrics
+from seqserve.request.caller import begin_call
 from seqserve.request.errors import InternalError, RequestError
 from seqserve.request.request_id import begin_request
 
@@ -17,8 +18,11 @@ log = logging.getLogger("seqserve.request")
 class Exchange:
     """Only a RequestError or a cancellation leaves this context."""
 
-    def __init__(self, route: str, offered_id: str | None, counted: bool = True) -> None:
+    def __init__(
+        self, route: str, offered_id: str | None, caller: str, counted: bool = True
+    ) -> None:
         self.request_id = begin_request(offered_id)
+        self.caller = begin_call(caller)
         self.route = route
         self.code = "ok"
         self._counted = counted  # probes and scrapes are not
@@ -44,11 +48,12 @@ class Exchange:
             metrics.REQUESTS.labels(self.code).inc()
             metrics.REQUEST_SECONDS.observe(seconds)
             log.info(
-                "id=%s route=%s code=%s ms=%.1f",
+                "id=%s route=%s code=%s ms=%.1f caller=%s",
                 self.request_id,
                 self.route,
                 self.code,
                 seconds * 1000,
+                self.caller,
             )
         if isinstance(error, Exception) and not isinstance(error, RequestError):
             raise InternalError(

@@ -1,63 +1,118 @@
 """KServe's gRPC servicer, on a server that obeys `host`: KServe's own listens everywhere."""
 
+import asyncio
 import json
-from collections.abc import Callable
+from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
-from grpc_interceptor import AsyncServerInterceptor
 from kserve.errors import InvalidInput
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from kserve.protocol.grpc.servicer import InferenceServicer
 
+from seqserve.api.buffers import Buffers, Claim
 from seqserve.api.exchange import Exchange
-from seqserve.request.errors import RequestError, invalid, too_many_bytes
+from seqserve.request import caller
+from seqserve.request.errors import (
+    MalformedRequestError,
+    RequestError,
+    invalid,
+    too_many_bytes,
+    too_slow_to_arrive,
+)
+from seqserve.settings import Settings
 
 MAX_STATUS_CHARS = 4000  # clients refuse metadata over 8 KiB, and escaping adds to it
+IDLE_SECONDS = 300
+PROMPT_SECONDS = 1  # gRPC tells no size before a message is whole. A slower one counts as large.
 
 
-class _Guard(AsyncServerInterceptor):
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+    def __init__(self, settings: Settings, buffers: Buffers) -> None:
+        self._max_bytes = settings.max_request_bytes
+        self._timeout = settings.request_timeout
+        self._buffers = buffers
 
-    async def intercept(
-        self, method: Callable[..., Any], request_or_iterator: Any, context: Any, method_name: str
-    ) -> Any:
-        offered = dict(context.invocation_metadata()).get("x-request-id")
-        offered = offered or getattr(request_or_iterator, "id", None)
-        exchange = Exchange(method_name, offered, counted=method_name.endswith("/ModelInfer"))
-        trailer = (("x-request-id", exchange.request_id),)
-        try:
-            with exchange:
-                if request_or_iterator.ByteSize() > self._max_bytes:
-                    raise too_many_bytes(self._max_bytes)
-                try:
-                    response = await method(request_or_iterator, context)
-                except InvalidInput:
-                    raise invalid(
-                        "inputs", "should be BYTES, each with contents or raw contents"
-                    ) from None
-        except RequestError as error:
-            await context.abort(error.status_code, _status_message(error), trailer)
+    async def intercept_service(self, continuation: Any, details: Any) -> Any:
+        """A stream of one message is the same on the wire, and its reading can have a deadline."""
+        handler = await continuation(details)
+        return handler and grpc.stream_unary_rpc_method_handler(
+            partial(self._call, handler.unary_unary, details.method),
+            handler.request_deserializer,
+            handler.response_serializer,
+        )
+
+    async def _call(self, method: Any, name: str, _: object, context: Any) -> Any:
+        metadata = dict(context.invocation_metadata())
+        peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+        with Claim(self._buffers) as claim:
+            request = await self._read(context, claim)
+            offered = metadata.get("x-request-id") or getattr(request, "id", None)
+            who = metadata.get(caller.HEADER) or peer
+            exchange = Exchange(name, offered, who, counted=name.endswith("/ModelInfer"))
+            trailer = (("x-request-id", exchange.request_id),)
+            try:
+                with exchange:
+                    if isinstance(request, RequestError):
+                        raise request.copy()
+                    try:
+                        response = await method(request, context)
+                    except InvalidInput:
+                        raise invalid(
+                            "inputs", "should be BYTES, each with contents or raw contents"
+                        ) from None
+            except RequestError as error:
+                await context.abort(error.status_code, _status_message(error), trailer)
         context.set_trailing_metadata(trailer)  # not earlier: KServe's servicer trips over it
         return response
 
+    async def _read(self, context: Any, claim: Claim) -> Any:
+        """The message, or the error to answer with."""
+        reading = asyncio.ensure_future(context.read())
+        try:
+            async with asyncio.timeout(self._timeout):
+                await asyncio.wait([reading], timeout=PROMPT_SECONDS)
+                if not reading.done():
+                    claim.resize(self._max_bytes)
+                request = await reading
+            if request is grpc.aio.EOF:
+                return MalformedRequestError("The call ended with no message.")
+            if request.ByteSize() > self._max_bytes:
+                return too_many_bytes(self._max_bytes)
+            claim.resize(request.ByteSize())
+        except TimeoutError:
+            return too_slow_to_arrive(self._timeout)
+        except RequestError as error:
+            return error
+        finally:
+            reading.cancel()
+        return request
+
 
 def _status_message(error: RequestError) -> str:
-    body = error.body()
+    body: Any = error.body()
     while len(message := json.dumps(body)) > MAX_STATUS_CHARS and body["details"]:
         kept = body["details"][: len(body["details"]) * 3 // 4]
         body |= {"details": kept, "details_omitted": len(error.items) - len(kept)}
     return message
 
 
-def grpc_server(dataplane: Any, repository: Any, max_bytes: int) -> grpc.aio.Server:
+def grpc_server(
+    dataplane: Any, repository: Any, settings: Settings, buffers: Buffers
+) -> grpc.aio.Server:
     server = grpc.aio.server(
-        interceptors=[_Guard(max_bytes)],
+        interceptors=[_Guard(settings, buffers)],
         options=[
             # A message somewhat over the limit gets our error. gRPC itself refuses a huge one.
-            ("grpc.max_receive_message_length", min(2 * max_bytes, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(2 * settings.max_request_bytes, 2**31 - 1)),
             ("grpc.max_send_message_length", -1),
+            ("grpc.max_allowed_incoming_connections", settings.max_connections),
+            ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1000),  # a client connects again
+            (
+                "grpc.server_handshake_timeout_ms",
+                min(int(settings.request_timeout * 1000), 120_000),
+            ),
             ("grpc.so_reuseport", 0),  # or a second server would silently share the port
         ],
     )

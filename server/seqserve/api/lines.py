@@ -15,12 +15,18 @@ import uvloop
 from tornado.iostream import IOStream
 from tornado.tcpserver import TCPServer
 
+from seqserve.api.buffers import Buffers, Claim
 from seqserve.api.exchange import Exchange
-from seqserve.api.predictor import Predictor
 from seqserve.api.server import address, listen
 from seqserve.front.blocking_reader import read_on_a_thread
 from seqserve.front.in_order import map_in_order
-from seqserve.request.errors import RequestError, too_many_bytes
+from seqserve.front.service import Service
+from seqserve.request.errors import (
+    RequestError,
+    too_many_bytes,
+    too_many_connections,
+    too_slow_to_arrive,
+)
 from seqserve.request.schema import parse_json
 
 log = logging.getLogger(__name__)
@@ -29,26 +35,26 @@ CHUNK_BYTES = 1 << 16
 LAST_REPLIES_SECONDS = 1
 
 
-def serve(predictor: Predictor, port: int | None) -> None:
+def serve(service: Service, port: int | None) -> None:
     """With no port, until stdin ends. A signal drains the lines in hand."""
-    uvloop.run(_serve(predictor, port))
+    uvloop.run(_serve(service, port))
 
 
-async def _serve(predictor: Predictor, port: int | None) -> None:
+async def _serve(service: Service, port: int | None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, predictor.stop)
+        asyncio.get_running_loop().add_signal_handler(number, service.stop)
     if port is None:
         chunks = read_on_a_thread(iter(partial(os.read, 0, CHUNK_BYTES), b""))
-        talks = {asyncio.create_task(_talk(predictor, chunks, _write_stdout))}
-        next(iter(talks)).add_done_callback(lambda _: predictor.stop())
+        talks = {asyncio.create_task(_talk(service, "stdin", chunks, _write_stdout))}
+        next(iter(talks)).add_done_callback(lambda _: service.stop())
     else:
-        listener = listen(predictor.settings.host, port, "port")
+        listener = listen(service.settings.host, port, "port")
         listener.setblocking(False)
-        server = _LineServer(predictor)
+        server = _LineServer(service)
         server.add_socket(listener)
         talks = server.talks
         log.info("Listening for lines on %s.", address(*listener.getsockname()[:2]))
-    await predictor.start_engine()
+    await service.run()
     if talks:
         ended, _ = await asyncio.wait(talks, timeout=LAST_REPLIES_SECONDS)
         for talk in ended:
@@ -64,24 +70,21 @@ async def _write_stdout(line: bytes) -> None:
 
 
 class _LineServer(TCPServer):
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, service: Service) -> None:
         super().__init__()
-        self._predictor = predictor
+        self._service = service
+        self._buffers = Buffers(service.model.limits()["max_buffered_bytes"])
         self.talks: set[asyncio.Task[None]] = set()
 
     def handle_stream(self, stream: IOStream, address: Any) -> None:
         # An IOStream closes at the end of its input, and the replies would be lost.
-        task = asyncio.create_task(self._connected(stream.socket.dup()))
+        task = asyncio.create_task(self._connected(stream.socket.dup(), address[0]))
         stream.close()
         self.talks.add(task)
         task.add_done_callback(self.talks.discard)
 
-    async def _connected(self, connection: Any) -> None:
+    async def _connected(self, connection: Any, peer: str) -> None:
         reader, writer = await asyncio.open_connection(sock=connection)
-
-        async def chunks() -> AsyncIterator[bytes]:
-            while chunk := await reader.read(CHUNK_BYTES):
-                yield chunk
 
         async def write(line: bytes) -> None:
             if writer.is_closing():
@@ -89,17 +92,44 @@ class _LineServer(TCPServer):
             writer.write(line)
             await writer.drain()
 
-        with contextlib.closing(writer):
-            await _talk(self._predictor, chunks(), write)
+        most = self._service.settings.max_connections
+        with contextlib.closing(writer), Claim(self._buffers) as claim:
+            try:
+                if len(self.talks) > most:
+                    raise too_many_connections(most)
+                await _talk(self._service, peer, self._chunks(reader, claim), write)
+            except RequestError as error:  # no later line could be told from the broken one
+                writer.write(_line(None, error.body()))
+
+    async def _chunks(self, reader: asyncio.StreamReader, claim: Claim) -> AsyncIterator[bytes]:
+        """A connection may idle between lines, but a line that has begun has a deadline."""
+        settings, now = self._service.settings, asyncio.get_running_loop().time
+        unended, left = 0, settings.request_timeout
+        while True:
+            began = now()
+            try:
+                chunk = await asyncio.wait_for(reader.read(CHUNK_BYTES), left if unended else None)
+            except TimeoutError:
+                raise too_slow_to_arrive(settings.request_timeout) from None
+            if not chunk:
+                return
+            _, newline, rest = chunk.rpartition(b"\n")
+            left = left - (now() - began) if unended and not newline else settings.request_timeout
+            unended = len(rest) + (0 if newline else unended)
+            claim.resize(min(unended, settings.max_request_bytes))
+            yield chunk
 
 
 async def _talk(
-    predictor: Predictor, chunks: AsyncIterable[bytes], write: Callable[[bytes], Awaitable[None]]
+    service: Service,
+    caller: str,
+    chunks: AsyncIterable[bytes],
+    write: Callable[[bytes], Awaitable[None]],
 ) -> None:
-    await predictor.loaded.wait()
-    bodies = _bodies(chunks, predictor.settings.max_request_bytes)
+    await service.loaded.wait()
+    bodies = _bodies(chunks, service.settings.max_request_bytes)
     with contextlib.suppress(ConnectionError):  # nobody is reading any more
-        await map_in_order(bodies, partial(_reply, predictor), write, predictor.capacity)
+        await map_in_order(bodies, partial(_reply, service, caller), write, service.capacity)
 
 
 async def _bodies(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[tuple[Any, int]]:
@@ -129,15 +159,19 @@ async def _lines(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[byte
         yield bytes(line)
 
 
-async def _reply(predictor: Predictor, body: Any) -> bytes:
+async def _reply(service: Service, caller: str, body: Any) -> bytes:
     id_ = body.get("id") if isinstance(body, dict) else None
     try:
-        with Exchange("line", None) as exchange:
+        with Exchange("line", None, caller) as exchange:
             if isinstance(body, RequestError):
                 raise body
-            predictions = await predictor.patiently(body)
-        reply = {"instances": predictions} if "instances" in body else predictions[0]
+            predictions = (await service.patiently(lambda: service.predict(body)))["predictions"]
+        reply: Any = {"instances": predictions} if "instances" in body else predictions[0]
     except RequestError as error:
         reply = error.body() | {"request_id": exchange.request_id}
+    return _line(id_, reply)
+
+
+def _line(id_: Any, reply: Any) -> bytes:
     id_ = None if isinstance(id_, dict | list) else id_  # too deep a one could not be written
     return orjson.dumps({"id": id_} | reply, option=orjson.OPT_APPEND_NEWLINE)

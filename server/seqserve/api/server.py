@@ -1,27 +1,34 @@
 """KServe's ModelServer for one Predictor: listeners, signals and the order of shutdown."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
+import resource
 import signal
 import socket
 
 import uvloop
 from kserve import ModelServer
 
+from seqserve.api.buffers import Buffers
 from seqserve.api.dataplane import ClosedRepository, SeqserveDataPlane
 from seqserve.api.grpc_server import grpc_server
 from seqserve.api.predictor import Predictor
 from seqserve.api.rest import LAST_REPLIES_SECONDS, RestServer
+from seqserve.api.route import EXAMPLE_TEXT
 from seqserve.contract.start_error import StartError
 
 log = logging.getLogger(__name__)
 
-EXAMPLE = {"instances": ["find me a movie with chris pratt"]}
+EXAMPLE = {"instances": [EXAMPLE_TEXT]}
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # so that max_connections is what limits them
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server(
@@ -66,13 +73,14 @@ class Server(ModelServer):  # type: ignore[misc]
         planes = (self.dataplane, self.model_repository_extension)
         listener = listen(settings.host, self.http_port, "http_port")
         self.http_port = listener.getsockname()[1]
+        buffers = Buffers(self.predictor.service.model.limits()["max_buffered_bytes"])
         grpc = None
         if self.enable_grpc:
             listen(settings.host, self.grpc_port, "grpc_port").close()  # gRPC's error is unreadable
-            grpc = grpc_server(*planes, settings.max_request_bytes)
+            grpc = grpc_server(*planes, settings, buffers)
             self.grpc_port = grpc.add_insecure_port(address(settings.host, self.grpc_port))
             await grpc.start()
-        rest = RestServer(self.predictor, *planes)
+        rest = RestServer(self.predictor, buffers)
         serving = asyncio.create_task(rest.serve(listener))
         announcing = asyncio.create_task(self._announce())
         try:

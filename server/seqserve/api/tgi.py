@@ -1,59 +1,93 @@
 """The routes of text-generation-inference, for Hugging Face's clients."""
 
 import asyncio
-from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from seqserve import __version__
+from seqserve.api import tgi_shapes as shapes
 from seqserve.api.predictor import Predictor
-from seqserve.api.replies import json_response, server_sent_event
-from seqserve.api.tgi_shapes import MAX_STOP_SEQUENCES, TgiBody
+from seqserve.api.responses import json_response, server_sent_event
+from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
+from seqserve.api.tgi_shapes import TgiBody
 from seqserve.front.streaming import Streamed
-from seqserve.request.schema import parse_json, validate
+from seqserve.request.replies import InputToken
+from seqserve.request.schema import parse_json
+from seqserve.request.shape import validate
 
-PATHS = ("/", "/generate", "/generate_stream", "/tokenize", "/info", "/health")
+routes = Routes(shapes.TgiError)
+_EXAMPLE = {"inputs": EXAMPLE_TEXT, "parameters": {"details": True, "max_new_tokens": 32}}
+_BODY = (OF_A_BODY, TgiBody, _EXAMPLE)
+_STREAM = {EVENTS: shapes.StreamEvent | shapes.TgiError}
 _STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
+    (b"content-type", EVENTS.encode()),
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),  # or nginx would collect the whole answer first
 ]
 
 
-def add_routes(app: FastAPI, predictor: Predictor) -> None:
-    async def read(request: Request) -> TgiBody:
-        return validate(TgiBody, parse_json(await request.body()))
+@routes.add("POST /", "Generate or stream", {JSON: list[shapes.Generated]} | _STREAM, *_BODY)
+async def either(predictor: Predictor, request: Request) -> Response:
+    if (body := await _read(request)).stream:
+        return _Events(predictor, body)
+    return json_response([await _generated(predictor, body)])
 
-    async def generated(body: TgiBody) -> dict[str, Any]:
-        result = await predictor.stream(body.request(), body.asked.stop or ())
-        return _ending(body, result, prefill=[], tokens=result.pieces)
 
-    @app.post("/")
-    async def either(request: Request) -> Response:
-        body = await read(request)
-        return _Events(predictor, body) if body.stream else json_response([await generated(body)])
+@routes.add("POST /generate", "Generate", {JSON: shapes.Generated}, *_BODY)
+async def generate(predictor: Predictor, request: Request) -> Response:
+    return json_response(await _generated(predictor, await _read(request)))
 
-    @app.post("/generate")
-    async def generate(request: Request) -> Response:
-        return json_response(await generated(await read(request)))
 
-    @app.post("/generate_stream")
-    async def generate_stream(request: Request) -> Response:
-        return _Events(predictor, await read(request))
+@routes.add("POST /generate_stream", "Stream an event a token", _STREAM, *_BODY)
+async def generate_stream(predictor: Predictor, request: Request) -> Response:
+    return _Events(predictor, await _read(request))
 
-    @app.post("/tokenize")
-    async def tokenize(request: Request) -> Response:
-        return json_response(await predictor.tokenize((await read(request)).request()))
 
-    @app.get("/info")
-    async def info() -> Response:
-        return json_response(_info(predictor))
+@routes.add("POST /tokenize", "The model's input", {JSON: list[InputToken]}, *_BODY)
+async def tokenize(predictor: Predictor, request: Request) -> Response:
+    return json_response(await predictor.tokenize((await _read(request)).request()))
 
-    @app.get("/health")
-    async def health() -> Response:
-        predictor.check_ready()
-        return Response()
+
+@routes.add("GET /info", "Limits, in TGI's terms", {JSON: shapes.Info}, (503,))
+async def info(predictor: Predictor, request: Request) -> Response:
+    limits, settings = predictor.check_ready().limits(), predictor.settings
+    return json_response(
+        shapes.Info(
+            model_id=settings.generator or settings.model,
+            model_pipeline_tag="text2text-generation",
+            max_concurrent_requests=settings.max_queue,
+            max_best_of=1,
+            max_stop_sequences=shapes.MAX_STOP_SEQUENCES,
+            max_input_tokens=limits["max_input_tokens"],
+            max_total_tokens=limits["max_input_tokens"] + limits["max_output_tokens"],
+            validation_workers=1,
+            max_client_batch_size=1,
+            router="seqserve",
+            version=__version__,
+        )
+    )
+
+
+@routes.add("GET /health", "Readiness, with no body", {}, (503,))
+async def health(predictor: Predictor, request: Request) -> Response:
+    predictor.check_ready()
+    return Response()
+
+
+async def _read(request: Request) -> TgiBody:
+    return validate(TgiBody, parse_json(await request.body()))
+
+
+async def _generated(predictor: Predictor, body: TgiBody) -> shapes.Generated:
+    result = await predictor.stream(body.request(), body.asked.stop or ())
+    reply = shapes.Generated(generated_text=_text(body, result))
+    if body.asked.details:
+        reply["details"] = {**_details(result), "prefill": [], "tokens": result.pieces}
+    if result.truncated:
+        reply["truncated"] = result.truncated
+    return reply
 
 
 class _Events(Response):
@@ -86,41 +120,27 @@ class _Events(Response):
             running.cancel()
 
     def _event(self, result: Streamed, index: int) -> bytes:
-        event = {"index": index + 1, "token": result.pieces[index]}
-        event |= {"generated_text": None, "details": None}
+        event = shapes.StreamEvent(
+            index=index + 1, token=result.pieces[index], generated_text=None, details=None
+        )
         if result.finish_reason and index + 1 == len(result.pieces):
-            return server_sent_event(event | _ending(self._body, result))
+            event["generated_text"] = _text(self._body, result)
+            event["details"] = _details(result) if self._body.asked.details else None
+            if result.truncated:
+                event["truncated"] = result.truncated
         return server_sent_event(event)
 
 
-def _ending(body: TgiBody, result: Streamed, **more_details: Any) -> dict[str, Any]:
-    prefix = body.inputs if body.asked.return_full_text else ""
-    reply: dict[str, Any] = {"generated_text": prefix + result.answer}
-    if body.asked.details:
-        reply["details"] = {
-            "finish_reason": "eos_token"
-            if result.finish_reason == "stop"
-            else result.finish_reason,
-            "generated_tokens": len(result.pieces),
-            "input_length": result.input_tokens,
-            "seed": result.seed,
-            "entities": result.entities,
-        } | more_details
-    return reply | {"truncated": result.truncated} if result.truncated else reply
+def _text(body: TgiBody, result: Streamed) -> str:
+    return (body.inputs if body.asked.return_full_text else "") + result.answer
 
 
-def _info(predictor: Predictor) -> dict[str, Any]:
-    limits, settings = predictor.check_ready().limits(), predictor.settings
-    return {
-        "model_id": settings.generator or settings.model,
-        "model_pipeline_tag": "text2text-generation",
-        "max_concurrent_requests": settings.max_queue,
-        "max_best_of": 1,
-        "max_stop_sequences": MAX_STOP_SEQUENCES,
-        "max_input_tokens": limits["max_input_tokens"],
-        "max_total_tokens": limits["max_input_tokens"] + limits["max_output_tokens"],
-        "validation_workers": 1,
-        "max_client_batch_size": 1,
-        "router": "seqserve",
-        "version": __version__,
-    }
+def _details(result: Streamed) -> shapes.StreamDetails:
+    assert result.finish_reason is not None
+    return shapes.StreamDetails(
+        finish_reason="eos_token" if result.finish_reason == "stop" else result.finish_reason,
+        generated_tokens=len(result.pieces),
+        input_length=result.input_tokens,
+        seed=result.seed,
+        entities=result.entities,
+    )

@@ -1,15 +1,19 @@
-"""The request bodies of text-generation-inference, and what they mean to the Predictor."""
+"""The bodies and replies of text-generation-inference, and what a body means here."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import Field
+from pydantic import Field, create_model
 
 from seqserve.request.errors import invalid
-from seqserve.request.schema import Integer, Parameters, Request, Shape, SharedParameters
+from seqserve.request.parameters import ParametersOnTgi
+from seqserve.request.replies import Entity, Error, Reply, TgiErrorType, Truncated
+from seqserve.request.schema import Request
+from seqserve.request.shape import Integer, Shape, given
+from seqserve.text.stream_text import Token
 
 MAX_STOP_SEQUENCES = 16
-# What seqserve cannot do, each with the value that asks for nothing.
-UNSUPPORTED = {
+# What these routes cannot do, each with the value that asks for nothing.
+_NEUTRAL = {
     "adapter_id": None,
     "best_of": 1,
     "decoder_input_details": False,
@@ -20,25 +24,19 @@ UNSUPPORTED = {
     "typical_p": 1,
     "watermark": False,
 }
-Unsupported = Annotated[Any, Field(description="Refused, unless its value asks for nothing.")]
+UNSUPPORTED = {n: v for n, v in _NEUTRAL.items() if n not in ParametersOnTgi.model_fields}
+_REFUSED: Any = (Any, Field(None, description="Refused, unless its value asks for nothing."))
+_Known: Any = create_model(
+    "_Known", __base__=ParametersOnTgi, **dict.fromkeys(UNSUPPORTED, _REFUSED)
+)
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 
-class TgiParameters(SharedParameters):
+class TgiParameters(_Known):  # type: ignore[misc]
     details: bool | None = None
     return_full_text: bool | None = None
     stop: list[Stop] | None = Field(default=None, max_length=MAX_STOP_SEQUENCES)
     truncate: Integer | None = Field(default=None, ge=1, description="Keep the last tokens only.")
-
-    adapter_id: Unsupported = None
-    best_of: Unsupported = None
-    decoder_input_details: Unsupported = None
-    frequency_penalty: Unsupported = None
-    grammar: Unsupported = None
-    num_beams: Unsupported = None
-    top_n_tokens: Unsupported = None
-    typical_p: Unsupported = None
-    watermark: Unsupported = None
 
 
 class TgiBody(Shape):
@@ -57,11 +55,58 @@ class TgiBody(Shape):
         for name, neutral in UNSUPPORTED.items():
             if getattr(asked, name) not in (None, neutral):
                 raise invalid(f"parameters.{name}", "is not supported on this route. Leave it out")
-        given = asked.model_dump(include=set(SharedParameters.model_fields), exclude_none=True)
+        parameters = {n: v for n, v in given(asked).items() if n in ParametersOnTgi.model_fields}
         # In TGI, any of these turns sampling on.
         if asked.top_k or asked.temperature not in (None, 1) or asked.top_p not in (None, 1):
-            given.setdefault("do_sample", True)
-        parameters = Parameters(**given, num_beams=1, num_return_sequences=1, on_error="fail")
+            parameters.setdefault("do_sample", True)
+        parameters |= {"num_beams": 1, "num_return_sequences": 1, "on_error": "fail"}
         return Request(
             [self.inputs], parameters, keep_last=asked.truncate, how_to_truncate="set truncate"
         )
+
+
+class TgiError(Error):
+    error_type: TgiErrorType
+
+
+class StreamDetails(Reply):
+    finish_reason: Literal["eos_token", "length", "stop_sequence"]
+    generated_tokens: int
+    input_length: int
+    seed: int | None
+    entities: list[Entity]
+
+
+class Details(StreamDetails):
+    prefill: Annotated[list[Token], Field(max_length=0)]
+    tokens: list[Token]
+
+
+class Generated(Reply):
+    generated_text: str
+    details: NotRequired[Details | None]
+    truncated: NotRequired[Truncated]
+
+
+class StreamEvent(Reply):
+    """The last one has `generated_text`."""
+
+    index: int
+    token: Token
+    generated_text: str | None
+    details: StreamDetails | None
+    truncated: NotRequired[Truncated]
+
+
+class Info(Reply):
+    model_id: str
+    model_pipeline_tag: str
+    max_concurrent_requests: int
+    max_best_of: int
+    max_stop_sequences: int
+    max_input_tokens: int
+    max_total_tokens: int
+    validation_workers: int
+    max_client_batch_size: int
+    router: str
+    version: str

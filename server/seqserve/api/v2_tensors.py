@@ -2,7 +2,8 @@
 
 import contextlib
 import struct
-from typing import Any, Literal
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
 
 import numpy as np
 import orjson
@@ -16,13 +17,16 @@ from seqserve.api.kserve_import import (
     InferResponse,
     RequestedOutput,
 )
+from seqserve.contract.parameters import FIELDS
 from seqserve.request.errors import MalformedRequestError, invalid
 from seqserve.request.request_id import current_request_id
-from seqserve.request.schema import MOST_KEYS, check_count, parse_json, validate
+from seqserve.request.schema import FIELD_NAMES, check_count, parse_json
+from seqserve.request.shape import MOST_KEYS, validate
 
-INPUTS = ("text", "context", "question")
+INPUTS = FIELD_NAMES
 OUTPUTS = ("answer", "prediction")
-_BINARY_OUTPUT = "binary_data_output"
+# Clients add these. The first is read elsewhere, and the others have no effect.
+_PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "priority")
 _DOUBLE_PARAM, _UINT64_PARAM = 4, 5  # in Triton's InferParameter, and missing from KServe's
 
 
@@ -93,12 +97,10 @@ def to_body(request: InferRequest, max_instances: int) -> dict[str, Any]:
     columns = [_strings(tensor, max_instances) for tensor in request.inputs]
     if len({len(column) for column in columns}) > 1:
         raise invalid("inputs", "should have the same number of elements")
-    parameters = {name: _value(value) for name, value in (request.parameters or {}).items()}
-    parameters.pop(_BINARY_OUTPUT, None)
     rows = zip(*columns, strict=True)
     return {
         "instances": [dict(zip(names, row, strict=True)) for row in rows],
-        "parameters": parameters,
+        "parameters": _parameters(request.parameters or {}),
     }
 
 
@@ -160,7 +162,33 @@ def _value(value: Any) -> Any:
                 return unknown.data
         kind = value.WhichOneof("parameter_choice")
         value = getattr(value, kind) if kind else None
-    if isinstance(value, str):  # KServe's clients cannot send a float, so "0.7" stands for one
+    return value
+
+
+def _parameters(sent: dict[str, Any]) -> dict[str, Any]:
+    found = {
+        name: _value(value) for name, value in sent.items() if name not in _PROTOCOL_PARAMETERS
+    }
+    microseconds = as_declared(found.pop("timeout", None), int)
+    found |= {n: as_declared(found[n], FIELDS[n].type) for n in found.keys() & FIELDS.keys()}
+    if microseconds:  # to Triton, 0 is no timeout
+        if type(microseconds) not in (int, float) or microseconds < 0:
+            raise invalid("parameters.timeout", "should be a number of microseconds")
+        other = found.get("request_timeout")
+        if other is None or (type(other) in (int, float) and other > microseconds / 1e6):
+            found["request_timeout"] = microseconds / 1e6
+    return found
+
+
+def as_declared(value: Any, kind: Any) -> Any:
+    """V2 has no lists, and KServe's clients no floats, so a string stands for its JSON there."""
+    if isinstance(value, str) and not _is_text(kind):
         with contextlib.suppress(orjson.JSONDecodeError):
             return orjson.loads(value)
     return value
+
+
+def _is_text(kind: Any) -> bool:
+    if get_origin(kind) in (Literal, Union, UnionType):
+        return any(map(_is_text, get_args(kind)))
+    return kind is str or isinstance(kind, str)

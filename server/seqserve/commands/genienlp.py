@@ -76,11 +76,12 @@ def _serve(args: argparse.Namespace) -> None:
     from seqserve.api import lines
     from seqserve.api.predictor import Predictor
     from seqserve.api.server import Server
+    from seqserve.front.service import Service
 
     if args.command == "kfserver":
         Server(Predictor(settings)).run()
     else:
-        lines.serve(Predictor(settings), None if args.stdin else args.port)
+        lines.serve(Service(settings), None if args.stdin else args.port)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

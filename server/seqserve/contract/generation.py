@@ -1,27 +1,61 @@
-"""What the front tells a generator worker to do, and what it learns about the model."""
+"""The generate stage's jobs and results, and what the front learns about the model."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from seqserve.contract.parameters import Decoding
+from seqserve.contract.wire import wire
+
+FinishReason = Literal["stop", "length"]
+EngineName = Literal["native", "transformers"]
 
 
+@wire
 @dataclass(frozen=True)
-class Decoding:
-    """A full, consistent set of generation parameters, with transformers' names and defaults."""
+class GenerateJob:
+    """Equal jobs are one input to the quarantine."""
 
-    max_new_tokens: int = 256
-    min_new_tokens: int = 0
-    num_beams: int = 1
-    num_return_sequences: int = 1
-    do_sample: bool = False
-    temperature: float = 1.0
-    top_k: int = 50
-    top_p: float = 1.0
-    repetition_penalty: float = 1.0
-    no_repeat_ngram_size: int = 0
-    length_penalty: float = 1.0
-    seed: int | None = None
+    ids: list[int]
+    decoding: Decoding
+    # The front draws it where the caller gave none, so that a replay gives the same sample.
+    drawn_seed: int | None = field(default=None, compare=False)
+    stream: bool = field(default=False, compare=False)
+
+    @property
+    def seed(self) -> int | None:
+        return self.drawn_seed if self.decoding.seed is None else self.decoding.seed
 
 
+@wire
+@dataclass(frozen=True)
+class NewToken:
+    """A streamed job sends lists of these as it goes."""
+
+    id: int
+    logprob: float
+
+
+@wire
+@dataclass(frozen=True)
+class Output:
+    tokens: list[int]  # without the decoder's start token
+    logprob: float
+    finish_reason: FinishReason
+    unsent: list[NewToken] = field(default_factory=list)  # the end of a stream
+
+
+@wire
+@dataclass(frozen=True)
+class DeadEnd:
+    """Every token was banned, so the job has no answer. Its worker is none the worse."""
+
+    after_tokens: int
+
+
+GenerateResult = list[Output] | DeadEnd
+
+
+@wire
 @dataclass(frozen=True)
 class ModelFacts:
     tokenizer: dict[str, Any]  # what `text.tokenizer.load_tokenizer` takes
@@ -31,5 +65,7 @@ class ModelFacts:
     input_tokens: int  # the default limit
     defaults: dict[str, Any]  # fields of Decoding that the generation config sets
     architecture: dict[str, Any]  # model_type and task_specific_params
-    engine: str
+    engine: EngineName
     gpus: int
+    checksum: int  # of the weights, so that a new template cannot bring in other ones
+    warnings: list[str]  # for the log

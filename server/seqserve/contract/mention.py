@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from seqserve.contract.wire import wire
 
+
+@wire
 @dataclass(frozen=True)
 class Mention:
     """An entity at `text[start:end]`, counted in code points. `id` is None until it is linked."""

@@ -11,80 +11,101 @@ Run, Cancel     ->
 
 from __future__ import annotations
 
-import json
+import signal
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Tuple
+
+from seqserve.contract.wire import wire
+
+SOCKET_DESCRIPTOR = 3  # a child's end of its socket
+DUMP_STACK = signal.SIGUSR1
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+Lane = Tuple[str, int]  # a caller, and a number for one of its requests
+NO_LANE = ("", 0)
 
 
 class Message:
-    def encode(self) -> bytes:
-        line = json.dumps([type(self).__name__, vars(self)], allow_nan=False, separators=(",", ":"))
-        return line.encode() + b"\n"
+    pass
 
 
+@wire
 @dataclass
 class Load(Message):
     factory: str  # "module:name" of a Stage
     config: dict[str, Any]
 
 
+@wire
 @dataclass
 class Loaded(Message):
-    info: dict[str, Any]
+    info: Any
+    known_good: Any  # a job's payload
     can_fork: bool
 
 
+@wire
 @dataclass
 class Start(Message):
     device: str
     threads: int
 
 
+@wire
 @dataclass
 class Forked(Message):
     pid: int
 
 
+@wire
 @dataclass
 class Ready(Message):
     pass
 
 
+@wire
 @dataclass
 class StartFailed(Message):
     cause: str
 
 
+@wire
 @dataclass
 class Run(Message):
     job: int
     payload: Any
     parts: list[Any] = field(default_factory=list)  # what earlier attempts already delivered
+    lane: tuple[str, int] = NO_LANE
 
 
+@wire
 @dataclass
 class Cancel(Message):
     job: int
 
 
+@wire
 @dataclass
 class Progress(Message):
     batch_size: int
     device_bytes: int
 
 
+@wire
 @dataclass
 class Part(Message):
     job: int
     value: Any
 
 
+@wire
 @dataclass
 class Done(Message):
     job: int
     result: Any  # None answers a Cancel
 
 
+@wire
 @dataclass
 class Failed(Message):
     """The worker dropped these jobs and is fit to go on."""
@@ -94,14 +115,7 @@ class Failed(Message):
     cause: str
 
 
+@wire
 @dataclass
 class Dying(Message):
     cause: str
-
-
-_KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
-
-
-def decode(line: bytes) -> Message:
-    kind, fields = json.loads(line)
-    return _KINDS[kind](**fields)

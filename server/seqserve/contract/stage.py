@@ -28,7 +28,8 @@ class Engine(Protocol):
 class Stage(Protocol):
     """Built once, in the template, from a config. It must not start threads or touch CUDA."""
 
-    info: dict[str, Any]  # for the front
+    info: Any  # for the front. It must be equal for every load of the same model.
+    known_good: Any  # the payload of a job that any healthy worker passes
 
     def start(self, device: str, progress: Callable[[], None]) -> Engine:
         """Called in each worker. Returns after a real inference has passed.

@@ -1,40 +1,133 @@
-"""Bounds the work in hand: a count of instances, and a deadline for each request."""
+"""Bounds the work in hand: a count of instances, a deadline for each request, early refusals."""
 
 import asyncio
+import itertools
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from seqserve.front import metrics
+from seqserve.front.overload import Demand, Overload
 from seqserve.request.errors import DeadlineExceededError, OverloadedError
+from seqserve.request.replies import CallerStatus
+
+_TOO_LATE = "The server has more work than it can finish before this request's deadline."
+_PLACE_TAKEN = "The queue is full, and this caller had the most in it."
+
+
+class Ticket(Demand):
+    """An admitted request."""
+
+    def __init__(self, caller: str, number: int, instances: int, timeout: float) -> None:
+        super().__init__(caller, instances, timeout, asyncio.get_running_loop().time() + timeout)
+        self.lane = (caller, number)
+        self.instances = instances
+        self.timer = asyncio.timeout_at(self.deadline)
+        self.refusal: str | None = None
+
+    def start(self) -> None:
+        self.has_started = True
+
+    def advance(self) -> None:
+        """One of its instances has ended."""
+        self.left -= 1
 
 
 class Admission:
     def __init__(self, max_queue: int, timeout: float) -> None:
         self._max_queue = max_queue
         self._timeout = timeout
+        self._overload = Overload(timeout)
+        self._numbers = itertools.count(1)
+        self._tickets: dict[Ticket, None] = {}  # in order of arrival
+        self._shares = Counter[str]()  # instances, by caller
         self._depth = 0
+        self._ended = 0  # instances of the requests that have left
         self.idle = asyncio.Event()
         self.idle.set()
 
     @asynccontextmanager
-    async def admit(self, instances: int) -> AsyncIterator[None]:
-        if self._depth + instances > self._max_queue:
-            raise OverloadedError(
-                f"The queue holds {self._depth} of {self._max_queue} instances, and has no room "
-                f"for {instances} more. Try again shortly."
-            )
-        self._change(instances)
+    async def admit(self, caller: str, instances: int, timeout: float) -> AsyncIterator[Ticket]:
+        now = asyncio.get_running_loop().time
+        ticket = Ticket(caller, next(self._numbers), instances, min(timeout, self._timeout))
+        displaced = self._displaced_by(ticket)
+        if not self._overload.admits(ticket, now()):
+            raise OverloadedError(f"{_TOO_LATE} Try again shortly.")
+        for other in displaced:
+            self._refuse(other, _PLACE_TAKEN)
+        self._tickets[ticket] = None
+        self._change(caller, instances)
         try:
-            async with asyncio.timeout(self._timeout):
-                yield
+            async with ticket.timer:
+                yield ticket
+            ticket.left = 0
         except TimeoutError:
+            if ticket.refusal:
+                raise OverloadedError(f"{ticket.refusal} Try again shortly.") from None
+            if len(self._tickets) > 1:
+                self._overload.missed(ticket, now())
             raise DeadlineExceededError(
-                f"No answer within request_timeout, {self._timeout:g} s. Ask for less, or retry."
+                f"No answer within request_timeout, {ticket.timeout:g} s. Ask for less, or retry."
             ) from None
         finally:
-            self._change(-instances)
+            self._release(ticket)
 
-    def _change(self, instances: int) -> None:
+    def review(self, running: int, is_disturbed: bool) -> None:
+        """`running` counts the generator's jobs. `is_disturbed`: a worker has failed or hangs."""
+        if is_disturbed:
+            self._overload.forget()
+        # On average, a running job is half done.
+        work = self._ended + sum(t.instances - t.left for t in self._tickets) + running / 2
+        for late in self._overload.review(self._tickets, work, asyncio.get_running_loop().time()):
+            assert isinstance(late, Ticket)
+            self._refuse(late, _TOO_LATE)
+
+    def callers(self) -> list[CallerStatus]:
+        requests = Counter(ticket.caller for ticket in self._tickets)
+        return [
+            CallerStatus(caller=caller, requests=requests[caller], instances=instances)
+            for caller, instances in self._shares.most_common()
+        ]
+
+    def _displaced_by(self, ticket: Ticket) -> list[Ticket]:
+        """In a full queue, a caller with little in it takes the place of the one with most."""
+        lacking = self._depth + ticket.instances - self._max_queue
+        if lacking <= 0:
+            return []
+        ((largest, share),) = self._shares.most_common(1)
+        fair = self._shares[ticket.caller] + ticket.instances
+        displaced = []
+        for other in reversed(self._tickets) if share > fair else ():
+            if (
+                other.caller == largest
+                and not other.has_started
+                and share - other.instances >= fair
+            ):
+                displaced.append(other)
+                share -= other.instances
+                if (lacking := lacking - other.instances) <= 0:
+                    return displaced
+        raise OverloadedError(
+            f"The queue holds {self._depth} of {self._max_queue} instances, and has no room "
+            f"for {ticket.instances} more. Try again shortly."
+        )
+
+    def _refuse(self, ticket: Ticket, reason: str) -> None:
+        if not ticket.timer.expired():
+            ticket.refusal = reason
+            ticket.timer.reschedule(0)
+        self._release(ticket)
+
+    def _release(self, ticket: Ticket) -> None:
+        if ticket in self._tickets:
+            del self._tickets[ticket]
+            self._ended += ticket.instances - ticket.left
+            self._change(ticket.caller, -ticket.instances)
+
+    def _change(self, caller: str, instances: int) -> None:
+        self._shares[caller] += instances
+        if not self._shares[caller]:
+            del self._shares[caller]
         self._depth += instances
         metrics.QUEUE_DEPTH.set(self._depth)
         if self._depth:

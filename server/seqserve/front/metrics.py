@@ -12,7 +12,7 @@ from seqserve.workers.supervisor import Supervisor
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _COUNTS = tuple(2**power for power in range(13))
-_RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired")
+_RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken")
 
 REQUESTS = Counter("seqserve_requests", "Requests, by `ok` or error code.", ["code"])
 REQUEST_SECONDS = Histogram("seqserve_request_seconds", "Time to answer.", buckets=_SECONDS)
@@ -84,12 +84,13 @@ _GAUGES = _WorkerGauges()
 REGISTRY.register(_GAUGES)
 
 
-def watch(supervisor: Supervisor) -> None:
+def watch(supervisor: Supervisor, stages: list[str]) -> None:
+    """Report on this supervisor's workers from now on."""
     _GAUGES.supervisor = supervisor
     # Each series starts at 0, or Prometheus's increase() would miss its first event.
     for code in ("ok", *(kind.code for kind in RequestError.__subclasses__())):
         REQUESTS.labels(code)
-    for stage in supervisor.pools:
+    for stage in stages:
         for histogram in (STAGE_SECONDS, BATCH_SIZE, RECOVERY_SECONDS):
             histogram.labels(stage)
         for reason in _RESTART_REASONS:

@@ -1,40 +1,49 @@
-"""The loaded model as the front sees it: its tokenizer and limits, checked against the settings."""
+"""Plan: from a request to the way that it will run, by the model's tokenizer and limits."""
 
+import logging
+import secrets
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqserve.contract.generation import Decoding, ModelFacts
+from seqserve.contract.generation import GenerateJob, ModelFacts
+from seqserve.contract.parameters import Decoding, Handling, fields_of
 from seqserve.contract.start_error import StartError
-from seqserve.genie.rules import Genie
-from seqserve.request import options
+from seqserve.front.dialect import Dialect, choose_dialect
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import DecodingLimits
-from seqserve.request.schema import Options, Parameters, Request, validate
+from seqserve.request.schema import Request
 from seqserve.settings import Settings
-from seqserve.text.gate import Gate
+from seqserve.text.gate import Gate, ModelInput
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
 from seqserve.text.tokenizer import load_tokenizer
 
+log = logging.getLogger(__name__)
+
 DEFAULT_OUTPUT_TOKENS = 512
-FAILED_PARSE = {"answer": "$failed ;", "score": {"is_correct": 0}}  # as Genie's client reads one
 
 
 @dataclass(frozen=True)
 class Plan:
     """How to run one request."""
 
+    dialect: Dialect
     gate: Gate
-    passes: list[Decoding]  # each instance's outputs are those of all passes, in order
-    partial: bool
-    refused: dict[str, Any]  # what a refused instance's slot holds beside its error
+    passes: list[Decoding]
+    handling: Handling
+
+    def jobs(self, model_input: ModelInput) -> list[GenerateJob]:
+        """The jobs that one instance becomes. `finish.prediction` joins their results."""
+        return [
+            GenerateJob(model_input.ids, one, secrets.randbits(63) if one.do_sample else None)
+            for one in self.passes
+        ]
 
 
-class ServedModel:
+class Planner:
     def __init__(self, settings: Settings, facts: ModelFacts) -> None:
-        self.engine = facts.engine
         self._settings = settings
-        self._defaults = facts.defaults
+        self._handling = fields_of(Handling, vars(settings))
         markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)
         self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
         most_in = _within(settings.max_input_tokens, facts.encoder_positions, "max_input_tokens")
@@ -51,10 +60,10 @@ class ServedModel:
             settings.max_beams,
             settings.max_return_sequences,
         )
-        folder = settings.genie
-        self._genie = folder and Genie(folder, settings, facts.architecture, self.tokenizer)
-        self._serves_genie = folder is not None or settings.genie_options is not None
-        self._options = self._default_options()
+        self.dialect = choose_dialect(settings, facts, self._gate, self._limits)
+        self._unused = {"task", "src_locale", "tgt_locale"}.difference(self.dialect.reads)
+        task = settings.genie_task if "genie_task" in settings.model_fields_set else None
+        self._warn_of_unused(Request([], task=task, options=settings.genie_options or {}))
         if markup.style != "off":
             self._check_markers()
         self._check_prompt()
@@ -62,36 +71,30 @@ class ServedModel:
     def limits(self) -> dict[str, Any]:
         return {"max_input_tokens": self._gate.limit} | vars(self._limits)
 
+    def handling(self, request: Request) -> Handling:
+        return Handling(**self._handling | fields_of(Handling, request.parameters))
+
     def plan(self, request: Request) -> Plan:
-        asked = request.parameters
-        chosen = self._options | options.given(request.options)
-        task = request.task or self._settings.genie_task
-        rules = self._genie.rules(task, chosen.get("tgt_locale")) if self._genie else None
+        self._warn_of_unused(request)
+        handling = self.handling(request)
         gate = replace(
             self._gate,
-            rules=rules or self._gate.rules,
-            truncate=(asked.overflow or self._settings.overflow) == "truncate",
+            rules=self.dialect.rules(request),
+            truncate=handling.overflow == "truncate",
             how_to_truncate=request.how_to_truncate or self._gate.how_to_truncate,
-            special_tokens=bool(asked.special_tokens),
+            special_tokens=handling.special_tokens,
         )
         if request.keep_last:
             limit = min(request.keep_last, gate.limit)
             gate = replace(gate, limit=limit, truncate=True, keeps_end=True)
-        partial = (asked.on_error or self._settings.on_error) == "partial"
-        passes = options.passes(chosen, asked, self._defaults, self._limits)
-        return Plan(gate, passes, partial, FAILED_PARSE if self._serves_genie else {})
+        return Plan(self.dialect, gate, self.dialect.passes(request), handling)
 
-    def _default_options(self) -> dict[str, Any]:
-        if not self._serves_genie:
-            return {}
-        length = min(options.DEFAULTS["max_output_length"], self._limits.max_output_tokens + 1)
-        chosen = options.DEFAULTS | {"max_output_length": length}
-        try:
-            chosen |= options.given(validate(Options, self._settings.genie_options or {}))
-            options.passes(chosen, Parameters(), self._defaults, self._limits)
-        except RequestError as error:
-            raise StartError(f"Bad setting: {error.message.removeprefix('options.')}") from None
-        return chosen
+    def _warn_of_unused(self, request: Request) -> None:
+        """Once for each. They cannot be refused: Genie's client always sends a task."""
+        named = request.options | {"task": request.task}
+        for name in sorted(name for name in self._unused if named.get(name)):
+            self._unused.remove(name)
+            log.warning("This model has no use for %s, so it does nothing.", name)
 
     def _check_markers(self) -> None:
         for name in ("entity_start", "entity_end"):
@@ -105,7 +108,7 @@ class ServedModel:
 
     def _check_prompt(self) -> None:
         try:
-            self.plan(Request([], Parameters())).gate.admit(0, {"text": "a"}, [])
+            self.plan(Request([])).gate.admit(0, {"text": "a"}, [])
         except RequestError as error:
             raise StartError(
                 "Bad setting: with this prompt and max_input_tokens, even a one-letter text is "

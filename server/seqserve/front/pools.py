@@ -5,18 +5,16 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
+from seqserve.contract.annotation import annotator_kind
 from seqserve.contract.generation import ModelFacts
 from seqserve.contract.start_error import StartError
 from seqserve.front import metrics
-from seqserve.front.stage_specs import annotator_spec, generator_spec
 from seqserve.settings import Settings
 from seqserve.workers.launcher import StageSpec
 from seqserve.workers.pool import Limits, Pool
 from seqserve.workers.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
-
-_CPU_ANNOTATORS = ("catalog", "bootleg-package")
 
 
 class Stages:
@@ -40,24 +38,19 @@ class Stages:
     def annotator(self) -> Pool | None:
         return self.supervisor.pools.get("annotate")
 
-    async def specs(self) -> list[StageSpec]:
-        specs = await annotator_spec(self._settings), await generator_spec(self._settings)
-        return [spec for spec in specs if spec]
-
-    async def load(self) -> ModelFacts:
-        pools = [self.supervisor.add(spec) for spec in await self.specs()]
-        metrics.watch(self.supervisor)
-        *_, info = await _together([pool.load() for pool in pools])
-        return ModelFacts(**info)
+    async def load(self, specs: list[StageSpec]) -> ModelFacts:
+        """The generator's spec is the last."""
+        pools = [self.supervisor.add(spec) for spec in specs]
+        facts: ModelFacts = (await _together([pool.load() for pool in pools]))[-1]
+        return facts
 
     async def start(self, gpus: int) -> None:
         self.devices = _devices(self._settings.devices, gpus)
         placement = {self.generator: self.devices}
-        kind = self._settings.annotator
-        if self.annotator:
-            placement[self.annotator] = ["cpu"] if kind in _CPU_ANNOTATORS else self.devices[:1]
-        # A catalog's worker is busy for microseconds, so it takes no share of the CPUs.
-        self.threads = self._threads(len(self.devices) + (kind not in ("none", "catalog")))
+        kind = annotator_kind(self._settings.annotator)
+        if kind and self.annotator:
+            placement[self.annotator] = ["cpu"] if kind.cpu_only else self.devices[:1]
+        self.threads = self._threads(len(self.devices) + bool(kind and not kind.is_light))
         standby = self._settings.standby
         await _together([pool.start(on, self.threads, standby) for pool, on in placement.items()])
 

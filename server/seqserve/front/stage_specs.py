@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from seqserve.contract.annotation import CUSTOM, annotator_kind
 from seqserve.contract.start_error import StartError
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.formats.entity_db_folder import find_entity_db
@@ -11,17 +12,17 @@ from seqserve.formats.genie_folder import GenieFolder
 from seqserve.settings import Settings
 from seqserve.workers.launcher import StageSpec, load
 
-_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
 
 
 async def generator_spec(settings: Settings) -> StageSpec:
     config: dict[str, Any] = settings.model_dump(
         include={"devices", "drafts", "dtype", "engine", "max_batch_tokens"}
     )
-    config["folder"] = await local_folder(settings.generator or settings.model)
+    config["folder"] = await _local_folder(settings.generator or settings.model, settings)
     if genie := GenieFolder.find(config["folder"]):
         try:
-            config["base"] = await local_folder(genie.base, weights=False)
+            config["base"] = await _local_folder(genie.base, settings, weights=False)
         except StartError as error:
             raise StartError(
                 f"The model needs its pretrained_model's config.json. {error}"
@@ -31,52 +32,56 @@ async def generator_spec(settings: Settings) -> StageSpec:
 
 
 async def annotator_spec(settings: Settings) -> StageSpec | None:
-    kind = settings.annotator
-    if kind == "none":
+    """Its config has the `catalog`, and the `folder` of its model if it needs one."""
+    if (kind := annotator_kind(settings.annotator)) is None:
         return None
-    if ":" in kind:
-        return StageSpec(
-            "annotate", "seqserve.stages.annotate.stage:CustomStage", {"annotator": kind}
-        )
+    factory = f"seqserve.stages.annotate.{kind.stage}"
+    if kind is CUSTOM:
+        return StageSpec("annotate", factory, {"annotator": settings.annotator})
     catalog = Path(settings.catalog).expanduser().resolve() if settings.catalog else None
     if catalog and not catalog.exists():
         raise StartError(f"Bad setting: the catalog {settings.catalog} does not exist")
     config: dict[str, Any] = {"catalog": catalog and str(catalog)}
-    if kind == "catalog":
-        return StageSpec("annotate", "seqserve.stages.annotate.linking:CatalogStage", config)
-    if settings.genie and kind != "ner" and not Path(settings.annotator_model or "").is_dir():
+    if kind.is_bootleg:
+        config = await _bootleg_config(settings, catalog)
+    elif "annotator_model" in kind.needs:
+        config["folder"] = await _local_folder(settings.annotator_model or "", settings)
+    if "bootleg_python" in kind.needs:
+        return StageSpec("annotate", factory, config, settings.bootleg_python or "")
+    if kind.is_bootleg:
+        bert = BootlegFolder(config["folder"]).bert
+        config["bert"] = await _local_folder(bert, settings, weights=False)
+    return StageSpec("annotate", factory, config)
+
+
+async def _bootleg_config(settings: Settings, catalog: Path | None) -> dict[str, Any]:
+    model, genie = settings.annotator_model or "", settings.genie
+    if genie and not Path(model).is_dir():
         raise StartError(
-            f"There is no Bootleg model at {settings.annotator_model}. "
+            f"There is no Bootleg model at {model}. "
             "To link against the same database without one, set annotator to catalog"
         )
-    config["folder"] = await local_folder(settings.annotator_model or "")
-    if kind == "ner":
-        return StageSpec("annotate", "seqserve.stages.annotate.ner:NerStage", config)
-    folder = BootlegFolder(config["folder"])
-    database = find_entity_db(catalog or folder.path)
-    if database is None:
-        raise StartError(f"Bad setting: annotator {kind} needs an entity_db folder as its catalog")
-    config |= {"catalog": str(database), "embeddings": settings.bootleg_embeddings}
-    if genie := settings.genie:
-        config["readings"] = genie.max_qids
-    if kind == "bootleg":
-        config["bert"] = await local_folder(folder.bert, weights=False)
-        return StageSpec("annotate", "seqserve.stages.annotate.bootleg.stage:BootlegStage", config)
-    python = settings.bootleg_python or ""
-    return StageSpec(
-        "annotate", "seqserve.stages.annotate.bootleg.package:PackageStage", config, python
-    )
+    folder = BootlegFolder(await _local_folder(model, settings))
+    if (database := find_entity_db(catalog or folder.path)) is None:
+        raise StartError(
+            f"Bad setting: annotator {settings.annotator} needs an entity_db folder as its catalog"
+        )
+    return {
+        "folder": str(folder.path),
+        "catalog": str(database),
+        "embeddings": settings.bootleg_embeddings,
+        "readings": genie.max_qids if genie else 1,
+    }
 
 
-async def local_folder(name: str, weights: bool = True) -> str:
+async def _local_folder(name: str, settings: Settings, weights: bool = True) -> str:
     path = Path(name).expanduser()
     if path.is_dir():
         return str(path.resolve())
     if path.exists() or not _HUB_ID.fullmatch(name):
         raise StartError(f"{name} is not a folder")
-    config = {"name": name, "weights": weights}
-    process, loaded = await load(
-        StageSpec("download", "seqserve.stages.download:Download", config), None
-    )
+    config = {"name": name, "weights": weights, "patience": settings.start_timeout}
+    spec = StageSpec("download", "seqserve.stages.download:Download", config)
+    process, loaded = await load(spec, None)
     await process.end()
-    return str(loaded.info["folder"])
+    return str(loaded.info)

@@ -83,6 +83,11 @@ class Genie:
         self._folder, self._base, self._tokenizer = folder, base, tokenizer
         warn_of_calibrators([file.stem for file in sorted(folder.path.glob("*.calib"))])
 
+    @property
+    def reads_locale(self) -> bool:
+        is_t5 = self._folder.get("pretrained_model") in _FIRST_T5S
+        return is_t5 or self._base["model_type"] == "marian"
+
     def rules(self, task: str, locale: str | None) -> GenieRules:
         language = (locale or self._folder.get("eval_tgt_languages", "en")).partition("-")[0]
         return replace(self._rules, task=tasks.find_task(task), prefix=self._prefix(language))

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from grpc import StatusCode
 from grpc_interceptor.exceptions import GrpcException
 
+from seqserve.request.replies import Error, Refusal, TgiErrorType
 from seqserve.request.request_id import current_request_id
 
 
@@ -14,7 +15,7 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
     code: ClassVar[str]
     http_status: ClassVar[int]
     retry_after: ClassVar[int | None] = None
-    tgi_type: ClassVar[str] = "validation"  # picks the exception that Hugging Face's client raises
+    tgi_type: ClassVar[TgiErrorType] = "validation"  # picks the exception of Hugging Face's client
 
     def __init__(self, message: str, items: Sequence[dict[str, Any]] = ()) -> None:
         self.message = message
@@ -27,12 +28,14 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
         """For keeping. A raised error holds its frames, and they would hold the whole request."""
         return type(self)(self.message, self.items)
 
-    def slot(self) -> dict[str, Any]:
+    def refusal(self) -> Refusal:
         """What stands in for one instance's prediction under `on_error=partial`."""
         return {"error": self.message, "code": self.code, "details": self.items}
 
-    def body(self) -> dict[str, Any]:
-        return self.slot() | {"request_id": self.request_id}
+    def body(self) -> Error:
+        return Error(
+            error=self.message, code=self.code, details=self.items, request_id=self.request_id
+        )
 
 
 class MalformedRequestError(RequestError):
@@ -49,6 +52,11 @@ class NotFoundError(RequestError):
 
 class MethodNotAllowedError(RequestError):
     code, http_status, status_code = "method_not_allowed", 405, StatusCode.UNIMPLEMENTED
+
+
+class UploadTimeoutError(RequestError):
+    code, http_status, status_code = "upload_timeout", 408, StatusCode.DEADLINE_EXCEEDED
+    tgi_type = "incomplete_generation"
 
 
 class RequestTooLargeError(RequestError):
@@ -99,6 +107,16 @@ def too_many_bytes(limit: int) -> RequestTooLargeError:
         f"The request is over the limit of {limit} bytes. Send it in smaller parts.",
         [{"limit": limit}],
     )
+
+
+def too_slow_to_arrive(seconds: float) -> UploadTimeoutError:
+    return UploadTimeoutError(
+        f"The request did not arrive whole within request_timeout, {seconds:g} s. Send it again."
+    )
+
+
+def too_many_connections(limit: int) -> OverloadedError:
+    return OverloadedError(f"The server has max_connections, {limit}, open. Try again shortly.")
 
 
 def combine(errors: Sequence[RequestError]) -> RequestError:

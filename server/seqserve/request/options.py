@@ -1,25 +1,16 @@
-"""genienlp's decoding options: lists with an entry for each pass."""
+"""A V1 body's `options`, which came from genienlp: lists with an entry for each decoding pass."""
 
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from seqserve.contract.generation import Decoding
+from pydantic import BeforeValidator, Field
+
+from seqserve.contract.parameters import Decoding, fields_of
 from seqserve.request.errors import RequestError, invalid
-from seqserve.request.parameters import DecodingLimits, resolve
-from seqserve.request.schema import Options, Parameters, validate
+from seqserve.request.parameters import DecodingLimits, Parameters, resolve
+from seqserve.request.shape import MOST_KEYS, NAME_CHARS, Integer, Shape, given, validate
 
-DEFAULTS: dict[str, Any] = {
-    "num_outputs": [1],
-    "temperature": [0.0],
-    "top_k": [0],
-    "top_p": [1.0],
-    "repetition_penalty": [1.0],
-    "num_beams": [1],
-    "num_beam_groups": [1],
-    "diversity_penalty": [0.0],
-    "no_repeat_ngram_size": [0],
-    "max_output_length": 150,
-    "min_output_length": 3,
-}
+T = TypeVar("T")
+
 _RENAMED = {
     "num_outputs": "num_return_sequences",
     "max_output_length": "max_new_tokens",
@@ -27,16 +18,35 @@ _RENAMED = {
 }
 
 
-def given(options: Options | None) -> dict[str, Any]:
-    return options.model_dump(exclude_none=True) if options else {}
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Passes = Annotated[list[T], Field(min_length=1, max_length=MOST_KEYS), BeforeValidator(_listed)]
+
+
+class Options(Shape):
+    """genienlp's decoding options. A list has an entry for each pass, or one for all."""
+
+    num_outputs: Passes[Integer] | None = None
+    temperature: Passes[float] | None = None
+    top_k: Passes[Integer] | None = None
+    top_p: Passes[float] | None = None
+    repetition_penalty: Passes[float] | None = None
+    num_beams: Passes[Integer] | None = None
+    num_beam_groups: Passes[Integer] | None = None
+    diversity_penalty: Passes[float] | None = None
+    no_repeat_ngram_size: Passes[Integer] | None = None
+    max_output_length: Integer | None = Field(default=None, ge=2)
+    min_output_length: Integer | None = Field(default=None, ge=0)
+    src_locale: str | None = Field(default=None, max_length=NAME_CHARS)
+    tgt_locale: str | None = Field(default=None, max_length=NAME_CHARS)
 
 
 def passes(
-    options: dict[str, Any], asked: Parameters, defaults: dict[str, Any], limits: DecodingLimits
+    options: dict[str, Any], asked: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits
 ) -> list[Decoding]:
     """The options stand in for the model's defaults, so `parameters` win over them."""
-    if not options:
-        return [resolve(asked, defaults, limits)]
     lists = {name: value for name, value in options.items() if isinstance(value, list)}
     count = max(map(len, lists.values()), default=1)
     for name, values in lists.items():
@@ -57,15 +67,14 @@ def _parameters(options: dict[str, Any], limits: DecodingLimits) -> dict[str, An
     """One pass, in our own names."""
     if options.get("num_beam_groups", 1) != 1:
         raise invalid("options.num_beam_groups", "should be 1: there is no diverse beam search")
-    own = {_RENAMED.get(name, name): value for name, value in options.items()}
-    own = {name: value for name, value in own.items() if name in Parameters.model_fields}
+    own = fields_of(Decoding, {_RENAMED.get(name, name): value for name, value in options.items()})
     for name in {"max_new_tokens", "min_new_tokens"} & own.keys():
         own[name] = max(0, own[name] - 1)  # genienlp counts the decoder's start token
     if "temperature" in own:
         own |= {"do_sample": own["temperature"] != 0, "temperature": own["temperature"] or 1.0}
     try:
         # A minimum gives way to the maximum, as in genienlp.
-        resolve(validate(Parameters, own | {"min_new_tokens": None}), {}, limits)
+        resolve(given(validate(Parameters, own | {"min_new_tokens": None})), {}, limits)
     except RequestError as error:
         message = error.message.removeprefix("parameters.")
         for theirs, ours in _RENAMED.items():

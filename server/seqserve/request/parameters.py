@@ -1,13 +1,36 @@
-"""Merges a request's parameters with the model's defaults, which always give way."""
+"""Checks a request's parameters, and merges them with the model's defaults, which give way."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
-from seqserve.contract.generation import Decoding
+from pydantic import Field, create_model
+
+from seqserve.contract.parameters import DECLARED, FIELDS, Decoding, fields_of
 from seqserve.request.errors import RequestError, invalid
-from seqserve.request.schema import Parameters
+from seqserve.request.shape import Integer, Shape
 
-_NAMES = [field.name for field in fields(Decoding)]
+
+def _shape(name: str, members: list[str]) -> type[Shape]:
+    fields: dict[str, Any] = {}
+    for member in members:
+        kind: Any = Integer if FIELDS[member].type is int else FIELDS[member].type
+        declared = DECLARED[member]
+        fields[member] = (
+            kind | None,
+            Field(None, description=declared.description, **declared.bounds),
+        )
+    return create_model(name, __base__=Shape, **fields)
+
+
+if TYPE_CHECKING:
+
+    class Parameters(Shape): ...
+
+    class ParametersOnTgi(Shape): ...
+
+else:
+    Parameters = _shape("Parameters", list(DECLARED))
+    ParametersOnTgi = _shape("ParametersOnTgi", [n for n, d in DECLARED.items() if d.on_tgi])
 
 
 @dataclass(frozen=True)
@@ -17,41 +40,36 @@ class DecodingLimits:
     max_return_sequences: int
 
 
-def resolve(asked: Parameters, defaults: dict[str, Any], limits: DecodingLimits) -> Decoding:
-    given = {name: value for name in _NAMES if (value := getattr(asked, name)) is not None}
-    for name, limit in (
-        ("max_new_tokens", limits.max_output_tokens),
-        ("min_new_tokens", limits.max_output_tokens),
-        ("num_beams", limits.max_beams),
-        ("num_return_sequences", limits.max_return_sequences),
-    ):
-        if given.get(name, 0) > limit:
-            raise _refuse(name, f"is {given[name]}; the limit is {limit}")
-    merged = Decoding(**defaults | given)
+def resolve(asked: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits) -> Decoding:
+    for name, value in asked.items():
+        if (setting := DECLARED[name].limit) and value > (limit := getattr(limits, setting)):
+            raise _refuse(name, f"is {value}; the limit is {limit}")
+    merged = Decoding(**fields_of(Decoding, defaults | asked))
     return _with_strategy(_with_lengths(merged, asked, limits), asked, limits)
 
 
-def _with_lengths(merged: Decoding, asked: Parameters, limits: DecodingLimits) -> Decoding:
-    most = asked.max_new_tokens or max(
-        min(merged.max_new_tokens, limits.max_output_tokens), asked.min_new_tokens or 0
-    )
-    if (asked.min_new_tokens or 0) > most:
-        raise _refuse("min_new_tokens", f"is {asked.min_new_tokens}, over max_new_tokens, {most}")
+def _with_lengths(merged: Decoding, asked: dict[str, Any], limits: DecodingLimits) -> Decoding:
+    least = asked.get("min_new_tokens", 0)
+    inherited = max(min(merged.max_new_tokens, limits.max_output_tokens), least)
+    most = asked.get("max_new_tokens", inherited)
+    if least > most:
+        raise _refuse("min_new_tokens", f"is {least}, over max_new_tokens, {most}")
     return replace(merged, max_new_tokens=most, min_new_tokens=min(merged.min_new_tokens, most))
 
 
-def _with_strategy(merged: Decoding, asked: Parameters, limits: DecodingLimits) -> Decoding:
+def _with_strategy(merged: Decoding, asked: dict[str, Any], limits: DecodingLimits) -> Decoding:
     greedy = merged.temperature == 0
-    wants_beams = (asked.num_beams or 1) > 1
-    if wants_beams and asked.do_sample and not greedy:
+    wants_beams = asked.get("num_beams", 1) > 1
+    if wants_beams and asked.get("do_sample") and not greedy:
         raise _refuse("num_beams", "cannot be over 1 with do_sample. Leave one of them out")
     sample = merged.do_sample and not greedy and not wants_beams
-    beams = asked.num_beams or (1 if sample or greedy else min(merged.num_beams, limits.max_beams))
+    beams = asked.get(
+        "num_beams", 1 if sample or greedy else min(merged.num_beams, limits.max_beams)
+    )
     most = limits.max_return_sequences if sample else min(beams, limits.max_return_sequences)
-    if (asked.num_return_sequences or 1) > most:
+    if (outputs := asked.get("num_return_sequences", 1)) > most:
         raise _refuse(
-            "num_return_sequences",
-            f"is {asked.num_return_sequences}, over num_beams, {beams}. Add beams or do_sample",
+            "num_return_sequences", f"is {outputs}, over num_beams, {beams}. Add beams or do_sample"
         )
     return replace(
         merged,

@@ -1,4 +1,4 @@
-"""Turns a hub id into a local folder.
+"""Turns a hub id, with or without `@revision`, into a local folder.
 
 Downloading starts threads, and a template may have none, so this runs in a process of its own.
 """
@@ -8,42 +8,55 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from huggingface_hub.errors import RepositoryNotFoundError
+from huggingface_hub import constants
+from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
 from seqserve.contract.start_error import StartError, one_line
 
-SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes")
+SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer")
 
 
 class Download:
     """Has the shape of a stage, so that the supervisor's process code can run it."""
 
+    known_good = None
+
     def __init__(self, config: dict[str, Any]) -> None:
-        self.info = {"folder": str(fetch(**config))}
+        self.info = str(fetch(**config))
 
 
-def fetch(name: str, weights: bool = True) -> Path:
+def fetch(name: str, weights: bool = True, patience: float = 600) -> Path:
+    """`patience` bounds the hub's own timeout for an answer, in seconds."""
+    repository, _, revision = name.partition("@")
+    at: dict[str, Any] = {"revision": revision or None}
+    timeout = min(patience, constants.HF_HUB_ETAG_TIMEOUT)
     try:
-        files = huggingface_hub.list_repo_files(name)
+        listed = huggingface_hub.model_info(repository, timeout=timeout, **at).siblings or ()
     except Exception as error:  # offline or unreachable: an earlier download serves
-        cached = huggingface_hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str):
-            return Path(cached).parent
-        if isinstance(error, RepositoryNotFoundError):
-            reason = "the hub has no such model (a private one needs HF_TOKEN)"
-        else:
-            reason = f"the hub did not give it: {one_line(error)}"
-        raise StartError(f"{name} is not a folder, and {reason}") from error
-    files = [file for file in files if "/" not in file]
+        cached = huggingface_hub.try_to_load_from_cache(repository, "config.json", **at)
+        if not isinstance(cached, str):
+            raise StartError(f"{name} is not a folder, and {_reason(error)}") from error
+        if weights and not _weights([file.name for file in Path(cached).parent.iterdir()]):
+            raise StartError(f"the cached {name} has no weights, and {_reason(error)}") from error
+        return Path(cached).parent
+    files = [file.rfilename for file in listed if "/" not in file.rfilename]
     small = [file for file in files if file.endswith(SMALL_FILES)]
     for file in small + (_weights(files) if weights else []):
-        if not isinstance(huggingface_hub.try_to_load_from_cache(name, file), str):
+        if not isinstance(huggingface_hub.try_to_load_from_cache(repository, file, **at), str):
             print(f"Downloading {name}: {file}", file=sys.stderr, flush=True)
-        huggingface_hub.hf_hub_download(name, file)
-    return Path(huggingface_hub.hf_hub_download(name, "config.json")).parent
+        huggingface_hub.hf_hub_download(repository, file, **at)
+    return Path(huggingface_hub.hf_hub_download(repository, "config.json", **at)).parent
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, RevisionNotFoundError):
+        return "the hub has no such revision of it"
+    if isinstance(error, RepositoryNotFoundError):
+        return "the hub has no such model (a private one needs HF_TOKEN)"
+    return f"the hub did not give it: {one_line(error)}"
 
 
 def _weights(files: list[str]) -> list[str]:
     """In one format only."""
     weights = [file for file in files if file.startswith("model") and file.endswith(".safetensors")]
-    return weights or [file for file in files if file.startswith("pytorch_model")]
+    return weights or [f for f in files if f.startswith("pytorch_model") and f.endswith(".bin")]

@@ -5,41 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any, Callable, Collection, NoReturn
 
+from seqserve.contract.fault_triggers import fault_of, fault_of_seed
 from seqserve.contract.messages import Message, Run
 from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
 from seqserve.workers.child.life import resolve
 
-FAULTS = ("segfault", "abort", "exit", "hang", "assert", "out_of_memory", "exception", "nan")
-_FIRST_SEED = 0x5EED << 40
-_PREFIX = "drill-fault-"
 _PETABYTE = 1 << 50
-
-
-def trigger(stage: str, fault: str, variant: int = 0) -> tuple[str, int]:
-    """The text and the seed of an input that causes this fault whenever it runs."""
-    if stage == "annotate":
-        return f"{_PREFIX}{fault} {variant}", 0
-    return "hello", _FIRST_SEED + variant * len(FAULTS) + FAULTS.index(fault)
-
-
-def arm(folder: Path, stage: str, fault: str) -> Path:
-    """Cause the fault once, in the stage's next step. The file that this returns is gone then."""
-    (folder / "next").write_text(fault)
-    return (folder / "next").replace(folder / stage)
-
-
-def _fault_of_seed(seed: int | None) -> str | None:
-    return FAULTS[(seed - _FIRST_SEED) % len(FAULTS)] if seed and seed >> 40 == 0x5EED else None
-
-
-def _fault_of(payload: Any) -> str | None:
-    if isinstance(payload, str):
-        return next((fault for fault in FAULTS if payload.startswith(_PREFIX + fault)), None)
-    return _fault_of_seed(payload["decoding"].get("seed"))
+SPELL_SECONDS = 0.1
 
 
 class FaultyStage:
@@ -47,6 +24,7 @@ class FaultyStage:
         self._stage = resolve(config["factory"])(config["config"])
         self._armed = Path(config["armed"])
         self.info = self._stage.info
+        self.known_good = self._stage.known_good
 
     def start(self, device_name: str, progress: Callable[[], None]) -> Engine:
         return _FaultyEngine(self._stage.start(device_name, progress), device_name, self._armed)
@@ -58,6 +36,7 @@ class _FaultyEngine:
         self._device = device_name
         self._armed = armed
         self._faults: dict[int, str | None] = {}
+        self._broken_until = 0.0
         self._decoder = getattr(engine, "decoder", None)
         if self._decoder:
             _spoil_logits(self._decoder)
@@ -67,7 +46,7 @@ class _FaultyEngine:
         return self._engine.batch
 
     def add(self, job: Run) -> None:
-        self._faults[job.job] = _fault_of(job.payload)
+        self._faults[job.job] = fault_of(job.payload)
         self._engine.add(job)
 
     def remove(self, job: int) -> None:
@@ -79,7 +58,12 @@ class _FaultyEngine:
 
     def step(self) -> list[Message]:
         outputs = self._engine.step()
-        for fault in (self._claim(), *(self._faults[job] for job in self.batch)):
+        claimed = self._claim()
+        if claimed == "spell":
+            self._broken_until = time.monotonic() + SPELL_SECONDS
+        if time.monotonic() < self._broken_until:
+            claimed = "exception"
+        for fault in (claimed, *(self._faults[job] for job in self.batch)):
             if fault and not (fault == "nan" and self._decoder):
                 _fire(fault, self._device)
         return outputs
@@ -99,7 +83,7 @@ def _spoil_logits(decoder: Any) -> None:
     def spoilt(searches: list[Any]) -> Any:
         logits = decode(searches)
         for search, rows in zip(searches, logits.split([s.positions for s in searches])):
-            if _fault_of_seed(search.decoding.seed) == "nan":
+            if fault_of_seed(search.decoding.seed) == "nan":
                 rows.fill_(float("nan"))
         return logits
 

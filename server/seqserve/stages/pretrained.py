@@ -1,5 +1,6 @@
 """Loading and running transformers models, for both stages. Imported only in a worker."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,17 @@ def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: 
         raise StartError(
             f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}"
         )
+    # Weights come mapped from their file, and would follow whatever is copied over it.
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()
     return model.eval().requires_grad_(False)
+
+
+def checksum(model: torch.nn.Module) -> int:
+    value = 0
+    for tensor in model.parameters():
+        value = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).numpy().data, value)
+    return value
 
 
 def load_tokenizer(folder: str, **options: Any) -> Any:

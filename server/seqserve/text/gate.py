@@ -9,6 +9,7 @@ from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.segments import ADDED, ENTITIES, Encoded, Segment, encode
 from seqserve.text.tokenizer import Tokenizer
 
+_EDGE_TOKENS = 128  # a word that is cut short can have so many more tokens than the whole one
 _SUBJECTS = {ENTITIES: "Its entity markup takes", ADDED: "The prompt and control tokens take"}
 
 
@@ -28,6 +29,7 @@ class Gate:
     keeps_end: bool = False  # a text is cut at its start, as a context is
     how_to_truncate: str = "set overflow to truncate"
     special_tokens: bool = False
+    is_hasty: bool = False  # refuse a text by its start, where that is already too long
 
     def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
         return encode(self.tokenizer, self.rules.segments(fields, mentions), self.special_tokens)
@@ -40,6 +42,8 @@ class Gate:
         return whole, self._cut_text(self._drop_markup(fields, mentions) if mentions else whole)
 
     def admit(self, instance: int, fields: Fields, mentions: list[Mention]) -> ModelInput:
+        if self.is_hasty and not self.truncate and (start := self._overlong_start(fields)):
+            raise self._too_long(instance, fields, start, at_least=True)
         whole, kept = self.fit(fields, mentions)
         if len(kept.ids) > self.limit:
             raise self._too_long(instance, fields, whole)
@@ -49,6 +53,16 @@ class Gate:
         left = kept.parts()
         dropped = {part: count - left.get(part, 0) for part, count in whole.parts().items()}
         return ModelInput(kept.ids, {part: count for part, count in dropped.items() if count > 0})
+
+    def _overlong_start(self, fields: Fields) -> Encoded | None:
+        chars = enough = self.limit + _EDGE_TOKENS
+        while 2 * chars < max(map(len, fields.values())):
+            start = self.encode({name: text[:chars] for name, text in fields.items()}, [])
+            if len(start.ids) > enough:
+                return start
+            # A little more than should be needed, at the rate so far.
+            chars = int(1.25 * chars * enough / max(1, len(start.ids)))
+        return None
 
     def _drop_markup(self, fields: Fields, mentions: list[Mention]) -> Encoded:
         """Keep as many of the most probable mentions as fit."""
@@ -72,15 +86,19 @@ class Gate:
             encoded = encode(self.tokenizer, segments, self.special_tokens)
         return encoded
 
-    def _too_long(self, instance: int, fields: Fields, encoded: Encoded) -> InputTooLongError:
+    def _too_long(
+        self, instance: int, fields: Fields, encoded: Encoded, at_least: bool = False
+    ) -> InputTooLongError:
         tokens = len(encoded.ids)
         parts = dict.fromkeys(fields, 0) | encoded.parts()
         largest = max(parts, key=lambda part: parts[part])
         way_out = "Shorten it." if self.truncate else f"Shorten it, or {self.how_to_truncate}."
+        detail = {"instance": instance, "tokens": tokens, "limit": self.limit, "parts": parts}
+        bound = "at least " * at_least
         return InputTooLongError(
-            f"Instance {instance} is {tokens} tokens; the limit is {self.limit}. "
-            f"{_SUBJECTS.get(largest, f'Its {largest} takes')} {parts[largest]}. {way_out}",
-            [{"instance": instance, "tokens": tokens, "limit": self.limit, "parts": parts}],
+            f"Instance {instance} is {bound}{tokens} tokens; the limit is {self.limit}. "
+            f"{_SUBJECTS.get(largest, f'Its {largest} takes')} {bound}{parts[largest]}. {way_out}",
+            [detail | {"at_least": True} if at_least else detail],
         )
 
     def _check_ids(self, instance: int, fields: Fields, encoded: Encoded) -> None:

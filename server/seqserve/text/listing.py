@@ -1,12 +1,11 @@
 """A model input, token by token, with where each came from."""
 
-from typing import Any
-
+from seqserve.request.replies import InputToken
 from seqserve.text.segments import ADDED, ENTITIES, Encoded
 from seqserve.text.tokenizer import Tokenizer
 
 
-def list_tokens(tokenizer: Tokenizer, encoded: Encoded, sent: str) -> list[dict[str, Any]]:
+def list_tokens(tokenizer: Tokenizer, encoded: Encoded, sent: str) -> list[InputToken]:
     """`start` and `stop` are in the text that was `sent`, and 0 for what the server added."""
     own = "".join(s.text for s in encoded.segments if s.part not in (ADDED, ENTITIES))
     shift = 0 if sent.startswith(own) else max(0, sent.rfind(own))  # its start may have been cut
@@ -28,6 +27,6 @@ def list_tokens(tokenizer: Tokenizer, encoded: Encoded, sent: str) -> list[dict[
     return tokens + [_token(id_, tokenizer.controls.get(id_, ""), ADDED) for id_ in tokenizer.after]
 
 
-def _token(id_: int, text: str, part: str) -> dict[str, Any]:
+def _token(id_: int, text: str, part: str) -> InputToken:
     added = part in (ADDED, ENTITIES)
     return {"id": id_, "text": text, "start": 0, "stop": 0, "added": added, "part": part}

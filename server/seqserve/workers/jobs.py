@@ -1,20 +1,19 @@
 """A stage's jobs, from submission to result, whatever happens to the workers between."""
 
 import asyncio
-import hashlib
 import itertools
-import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from seqserve.contract.messages import Cancel, Done, Failed, Message, Part, Run
-from seqserve.workers.dispatch import Dispatcher, Job
+from seqserve.contract.messages import NO_LANE, Cancel, Done, Failed, Lane, Message, Part, Run
+from seqserve.contract.wire import fingerprint
+from seqserve.workers.dispatch import Dispatcher, Job, Ruling
 from seqserve.workers.observer import Observer
 from seqserve.workers.quarantine import Quarantine
-from seqserve.workers.worker import Worker
+from seqserve.workers.worker import Slot, Worker
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +27,10 @@ class GuiltyInputError(Exception):
         self.reason = reason
 
 
+class AbandonedError(Exception):
+    """Every worker that took this job was killed from outside."""
+
+
 class PoolClosedError(Exception):
     """No worker will ever run this job."""
 
@@ -38,6 +41,7 @@ class _Ticket:
     payload: Any
     result: asyncio.Future[Any]
     on_part: Callable[[Any], None] | None
+    on_start: Callable[[], None] | None
     parts: list[Any] = field(default_factory=list)
 
 
@@ -45,10 +49,11 @@ class Jobs:
     def __init__(
         self, stage: str, capacity: int, workers: list[Worker], observer: Observer
     ) -> None:
+        self.known_good: Any = None  # the payload of a control
         self._stage = stage
         self._workers = workers  # the pool's own list
         self._observer = observer
-        self._dispatcher = Dispatcher[Worker](capacity)
+        self._dispatcher = Dispatcher[Worker](capacity, lambda worker: worker.slot)
         self._quarantine = Quarantine()
         self._tickets: dict[int, _Ticket] = {}
         self._ids = itertools.count()
@@ -56,22 +61,22 @@ class Jobs:
         self._closed = False
 
     def submit(
-        self, payload: Any, identity: Any = None, on_part: Callable[[Any], None] | None = None
+        self,
+        payload: Any,
+        lane: Lane = NO_LANE,
+        on_part: Callable[[Any], None] | None = None,
+        on_start: Callable[[], None] | None = None,
     ) -> asyncio.Future[Any]:
-        """The job's result. Cancel the future to give the job up.
-
-        `identity` is what makes two inputs the same for quarantine; by default, the payload.
-        """
+        """The job's result. Cancel the future to give the job up."""
         result = asyncio.get_running_loop().create_future()
-        text = json.dumps(payload if identity is None else identity)
-        key = hashlib.sha256(text.encode()).hexdigest()
+        key = fingerprint(payload)
         if self._closed:
             result.set_exception(PoolClosedError())
         elif reason := self._quarantine.reason(key, time.monotonic()):
             result.set_exception(GuiltyInputError(self._stage, reason))
         else:
-            job = Job(next(self._ids), key)
-            self._tickets[job.id] = _Ticket(job, payload, result, on_part)
+            job = Job(next(self._ids), key, lane)
+            self._tickets[job.id] = _Ticket(job, payload, result, on_part, on_start)
             self._dispatcher.submit(job)
             result.add_done_callback(lambda _: self._give_up(job) if result.cancelled() else None)
             self.dispatch()
@@ -96,20 +101,26 @@ class Jobs:
             if ticket.on_part and not ticket.result.done():
                 ticket.on_part(message.value)
         elif isinstance(message, Done):
-            self._dispatcher.finish(worker, message.job)
-            result = self._tickets.pop(message.job).result
-            if not result.done():
-                result.set_result(message.result)
-            self.dispatch()
+            ended = self._tickets.pop(message.job, None)  # a control has none
+            if ended and not ended.result.done():
+                ended.result.set_result(message.result)
+            self._enforce(self._dispatcher.finish(worker, message.job))
         elif isinstance(message, Failed):
             log.warning(
                 "The %s worker %s dropped %d job(s): %s (%s).",
                 *(self._stage, worker.pid, len(message.jobs), message.reason, message.cause),
             )
-            self._settle(message.jobs, self._dispatcher.fail(worker, message.jobs), message.reason)
+            ruling = self._dispatcher.fail(worker, message.jobs, message.reason)
+            if ruling.cleared:
+                worker.kill("broken", f"it failed a known good input: {message.cause}")
+            self._enforce(ruling, message.jobs)
 
-    def lose(self, worker: Worker, reason: str) -> None:
-        self._settle(self.held_by(worker), self._dispatcher.lose(worker), reason)
+    def lose(self, worker: Worker, reason: str, outside: bool) -> None:
+        held = self.held_by(worker)
+        self._enforce(self._dispatcher.lose(worker, reason, outside), held)
+
+    def cannot_start(self, slot: Slot) -> None:
+        self._enforce(self._dispatcher.cannot_start(slot))
 
     def close(self) -> None:
         self._closed = True
@@ -122,8 +133,15 @@ class Jobs:
         ready = (worker for worker in self._workers if worker.takes_jobs)
         for worker, jobs in self._dispatcher.assign(ready).items():
             assert worker.process is not None
-            tickets = (self._tickets[job.id] for job in jobs)
-            worker.process.send(*(Run(t.job.id, t.payload, t.parts) for t in tickets))
+            worker.process.send(*map(self._start, jobs))
+
+    def _start(self, job: Job) -> Run:
+        if job.suspect:
+            return Run(job.id, self.known_good)
+        ticket = self._tickets[job.id]
+        if ticket.on_start:
+            ticket.on_start()
+        return Run(job.id, ticket.payload, ticket.parts, job.lane)
 
     def _give_up(self, job: Job) -> None:
         if self._dispatcher.withdraw(job):
@@ -134,16 +152,27 @@ class Jobs:
                 if worker.process and job.id in self.held_by(worker):
                     worker.process.send(Cancel(job.id))
 
-    def _settle(self, failed: list[int], guilty: list[Job], reason: str) -> None:
-        if guilty:
+    def _enforce(self, ruling: Ruling, failed: Sequence[int] = ()) -> None:
+        if ruling.guilty:
+            tried = ruling.guilty[0]
+            reason = str(tried.reason)
             log.warning(
                 "An input fails alone in the %s stage (%s). It is quarantined.", self._stage, reason
             )
-            self._quarantine.add(guilty[0].key, reason, time.monotonic())
-        else:
-            self._observer.replayed(len(failed))
-        for job in guilty:
-            result = self._tickets.pop(job.id).result
-            if not result.done():
-                result.set_exception(GuiltyInputError(self._stage, reason))
+            self._quarantine.add(tried.key, reason, time.monotonic())
+            for job in ruling.guilty:
+                self._refuse(job, GuiltyInputError(self._stage, reason))
+        for job in ruling.abandoned:
+            self._refuse(job, AbandonedError())
+        tickets = [self._tickets[job_id] for job_id in failed if job_id in self._tickets]
+        if tickets:
+            self._observer.replayed(len(tickets))
+        for job in (*ruling.cleared, *(ticket.job for ticket in tickets)):
+            if self._tickets[job.id].result.cancelled():  # and no longer needed as a suspect
+                self._give_up(job)
         self.dispatch()
+
+    def _refuse(self, job: Job, error: Exception) -> None:
+        result = self._tickets.pop(job.id).result
+        if not result.done():
+            result.set_exception(error)

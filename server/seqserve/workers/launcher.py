@@ -42,10 +42,10 @@ class Launcher:
         self._loaded: Loaded | None = None
         self.template: Process | None = None
 
-    async def load(self) -> dict[str, Any]:
-        """Make sure that there is a live template. Returns what its stage tells the front."""
+    async def load(self) -> Loaded:
+        """Make sure that there is a live template."""
         async with self._lock:
-            return (await self._template())[1].info
+            return (await self._template())[1]
 
     async def launch(self, start: Start, on_process: Callable[[Process], None]) -> Process:
         """A worker that has passed its warm-up. `on_process` is called as soon as it has a pid."""
@@ -77,7 +77,7 @@ class Launcher:
             template, loaded = await load(self._spec, self._start_timeout)
         except TimeoutError:
             raise self._too_slow() from None
-        # The front's tokenizer and limits came from the first load.
+        # The front's tokenizer and limits came from the first load, and answers must not change.
         if self._loaded and loaded.info != self._loaded.info:
             await template.end()
             raise StartError("the model's files or the devices have changed since start-up")

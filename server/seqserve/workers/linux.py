@@ -53,3 +53,16 @@ def memory(pid: int) -> "tuple[int, int]":
         return 0, 0
     page = os.sysconf("SC_PAGE_SIZE")
     return resident * page, (resident - files) * page
+
+
+def is_stopped(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] in (b"T", b"t")
+    return False
+
+
+def oom_kills() -> int:
+    """On the whole machine."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path("/proc/vmstat").read_text().partition("oom_kill ")[2].split()[0])
+    return 0

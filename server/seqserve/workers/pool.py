@@ -12,6 +12,7 @@ from typing import Any
 
 from seqserve.contract.messages import Dying, Progress, Start
 from seqserve.contract.start_error import StartError, one_line
+from seqserve.workers import linux
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.jobs import Jobs
 from seqserve.workers.launcher import Launcher, StageSpec
@@ -22,6 +23,7 @@ from seqserve.workers.worker import Slot, Worker
 log = logging.getLogger(__name__)
 
 CRASHES_KEPT = 20
+SENT_FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
 TEMPLATE_CHECK_SECONDS = 0.5
 
 
@@ -63,11 +65,14 @@ class Pool:
     def has_worker(self) -> bool:
         return any(worker.state == "ready" for worker in self.workers)
 
-    async def load(self) -> dict[str, Any]:
+    async def load(self) -> Any:
+        """Returns what the stage tells the front."""
         try:
-            return await self.launcher.load()
+            loaded = await self.launcher.load()
         except StartError as error:
             raise StartError(f"Cannot load the {self.stage} stage: {error}") from error
+        self.jobs.known_good = loaded.known_good
+        return loaded.info
 
     async def start(self, devices: list[str], threads: int, standby: bool | None = None) -> None:
         """Returns when each device has a worker. A failure now is final: nothing has worked yet.
@@ -145,6 +150,7 @@ class Pool:
                 return await self._launch(slot)
             except (StartError, OSError) as error:
                 slot.start_failed = True
+                self.jobs.cannot_start(slot)
                 delay = policy.failed(self.has_worker)
                 if delay is None:
                     raise StartError(
@@ -175,7 +181,7 @@ class Pool:
     async def _serve(self, worker: Worker) -> None:
         """Pass on the worker's messages until it has gone, then see to its jobs and its slot."""
         assert worker.process is not None
-        oom_kills = self._cgroup.oom_kills()
+        oom_kills = self._oom_kills()
         while message := await worker.process.receive():
             worker.silent_seconds = 0
             if isinstance(message, Progress):
@@ -191,13 +197,19 @@ class Pool:
         if worker.state == "ready":
             worker.slot.vacant_since = time.monotonic()
         if worker.verdict:
-            self._bury(worker, *worker.verdict)
+            self._bury(worker, *worker.verdict, outside=worker.was_stopped)
         cause = await worker.process.end()
-        if not worker.verdict:
-            by_kernel = cause == "SIGKILL" and self._cgroup.oom_kills() > oom_kills
-            self._bury(worker, "out_of_memory" if by_kernel else "crash", cause)
+        if worker.verdict:
+            return
+        if cause == "SIGKILL" and self._oom_kills() > oom_kills:
+            self._bury(worker, "out_of_memory", cause, outside=False)
+        else:
+            self._bury(worker, "crash", cause, outside=cause in SENT_FROM_OUTSIDE)
 
-    def _bury(self, worker: Worker, reason: str, cause: str) -> None:
+    def _oom_kills(self) -> int:
+        return self._cgroup.oom_kills() if self._cgroup.memory_limit else linux.oom_kills()
+
+    def _bury(self, worker: Worker, reason: str, cause: str, outside: bool) -> None:
         log.warning(
             "The %s worker %s on %s ended: %s (%s). It held %d job(s).",
             *(self.stage, worker.pid, worker.slot.device, reason, cause),
@@ -206,5 +218,5 @@ class Pool:
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         self.crashes.append({"time": now, "stage": self.stage, "reason": reason, "cause": cause})
         self._observer.restarted(self.stage, reason)
-        self.jobs.lose(worker, reason)
+        self.jobs.lose(worker, reason, outside)
         self._fill(worker.slot)

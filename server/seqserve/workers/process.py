@@ -8,11 +8,18 @@ import socket
 from pathlib import Path
 from typing import Self, TypeVar
 
-from seqserve.contract.messages import Forked, Message, Start, StartFailed, decode
+from seqserve.contract.messages import (
+    DUMP_STACK,
+    SOCKET_DESCRIPTOR,
+    THREAD_VARIABLES,
+    Forked,
+    Message,
+    Start,
+    StartFailed,
+)
 from seqserve.contract.start_error import StartError
+from seqserve.contract.wire import decode, encode
 from seqserve.workers import linux
-from seqserve.workers.child.device import THREAD_VARIABLES
-from seqserve.workers.child.life import DUMP_STACK, SOCKET_DESCRIPTOR
 
 M = TypeVar("M", bound=Message)
 
@@ -77,7 +84,7 @@ class Process:
         worker, theirs = await self._connect()
         try:
             with theirs:
-                socket.send_fds(self._socket, [start.encode()], [theirs.fileno()])
+                socket.send_fds(self._socket, [encode(start)], [theirs.fileno()])
             worker.pid = (await worker.expect(Forked)).pid
         except BaseException:
             await worker.end()
@@ -86,14 +93,15 @@ class Process:
 
     def send(self, *messages: Message) -> None:
         if not self._writer.is_closing():  # else `receive` is about to report the death
-            self._writer.write(b"".join(message.encode() for message in messages))
+            self._writer.write(b"".join(map(encode, messages)))
 
     async def receive(self) -> Message | None:
         """The next message, or None once the process has gone."""
         try:
-            return decode(await self._reader.readuntil(b"\n"))
+            message: Message = decode(await self._reader.readuntil(b"\n"))
         except (asyncio.IncompleteReadError, ConnectionError):
             return None
+        return message
 
     async def expect(self, kind: type[M]) -> M:
         message = await self.receive()

@@ -1,7 +1,6 @@
 """Owns the pools, and watches their workers for hangs and for memory."""
 
 import asyncio
-from typing import Any
 
 from seqserve.contract.start_error import StartError
 from seqserve.workers.cgroup import Cgroup
@@ -35,6 +34,11 @@ class Supervisor:
     def healthy(self) -> bool:
         return self._fatal is None and all(pool.healthy for pool in self.pools.values())
 
+    def is_disturbed(self, silence: float) -> bool:
+        """Whether a stage has no worker, or a busy one has said nothing for so many seconds."""
+        is_silent = any(worker.silent_seconds > silence for worker in self.workers)
+        return is_silent or not all(pool.has_worker for pool in self.pools.values())
+
     def add(self, spec: StageSpec) -> Pool:
         pool = Pool(spec, self._limits, self._observer, self.cgroup, self._give_up)
         self.pools[spec.name] = pool
@@ -59,23 +63,6 @@ class Supervisor:
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
-
-    def status(self) -> dict[str, Any]:
-        pools = self.pools.values()
-        return {
-            "workers": [
-                {
-                    "stage": pool.stage,
-                    "pid": worker.pid,
-                    "device": worker.slot.device,
-                    "state": worker.state,
-                    "restarts": worker.slot.restarts,
-                }
-                for pool in pools
-                for worker in pool.workers
-            ],
-            "crashes": sorted((c for pool in pools for c in pool.crashes), key=lambda c: c["time"]),
-        }
 
     def _give_up(self, error: StartError) -> None:
         self._fatal = self._fatal or error

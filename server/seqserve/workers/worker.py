@@ -1,6 +1,7 @@
 """What the supervisor knows about a worker."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from seqserve.workers import linux
 from seqserve.workers.process import Process
@@ -20,10 +21,11 @@ class Slot:
 class Worker:
     slot: Slot
     process: Process | None = field(default=None, repr=False)
-    state: str = "starting"  # then standby, then ready
+    state: Literal["starting", "standby", "ready"] = "starting"
     retiring: bool = False
     silent_seconds: float = 0.0  # spent holding jobs since its last message
     verdict: tuple[str, str] | None = None  # reason and cause, when they precede the exit
+    was_stopped: bool = False  # by a signal or a debugger, when it was taken for hung
     device_bytes: int = 0
     ready_bytes: int = 0
 
@@ -48,6 +50,7 @@ class Worker:
         if self.process and not self.verdict:
             self.verdict = (reason, cause)
             if reason == "hang":
+                self.was_stopped = linux.is_stopped(self.process.pid)
                 self.process.kill_with_stack()
             else:
                 self.process.kill()

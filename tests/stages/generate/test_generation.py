@@ -31,7 +31,7 @@ def check_parity(folder, ways=WAYS, **config):
     model, tokenizer = models.load(folder)
     stage = engines.stage(folder, **config)
     jobs = [
-        (tokenizer(text)["input_ids"], stage.info["defaults"] | way | {"max_new_tokens": 9 + n})
+        (tokenizer(text)["input_ids"], stage.info.defaults | way | {"max_new_tokens": 9 + n})
         for n, text in enumerate(TEXTS)
         for way in ways
     ]
@@ -108,12 +108,12 @@ def test_samples_follow_the_models_distribution(t5):
 
     outputs = [out for result in engines.results(engines.start(t5), jobs) for out in result]
 
-    drawn = Counter(output["tokens"][0] for output in outputs)
+    drawn = Counter(output.tokens[0] for output in outputs)
     assert set(drawn) == set(top.indices.tolist())
     for token, share in zip(top.indices.tolist(), (top.values / 1.5).softmax(0), strict=True):
         assert drawn[token] / len(outputs) == pytest.approx(float(share), abs=0.04)
-    logprob = logits.log_softmax(0)[outputs[0]["tokens"][0]]
-    assert math.isclose(outputs[0]["logprob"], logprob, abs_tol=1e-4)
+    logprob = logits.log_softmax(0)[outputs[0].tokens[0]]
+    assert math.isclose(outputs[0].logprob, logprob, abs_tol=1e-4)
 
 
 def test_a_batch_is_bounded_by_tokens(bart):

@@ -21,7 +21,7 @@ def job(length, tokens, **decoding):
 def steps_to_end(engine, jobs):
     """The step at which each job ends, when all are added at once."""
     for number, (ids, decoding) in enumerate(jobs):
-        engine.add(Run(number, {"ids": ids, "decoding": decoding}))
+        engine.add(Run(number, engines.payload(ids, decoding)))
     ends, step = {}, 0
     while len(ends) < len(jobs):
         step += 1
@@ -55,7 +55,7 @@ def test_no_cache_entry_leaks(bart, seed):
     held = []
     for number in range(150):
         ids, decoding = job(rng.choice([3, 4, 40, 200]), rng.randint(1, 12), **rng.choice(ways))
-        engine.add(Run(number, {"ids": ids, "decoding": decoding}))
+        engine.add(Run(number, engines.payload(ids, decoding)))
         held.append(number)
         leaving = {output.job for output in engine.step()}
         for gone in leaving | {*rng.sample(held, rng.random() < 0.4)}:
@@ -94,9 +94,9 @@ def test_what_it_lacks_goes_to_transformers_unless_it_is_forced(bart, tmp_path):
     model, tokenizer = models.load(bart)
     model.config.activation_function = "tanh"
     other = models.save(tmp_path, model, tokenizer)
-    assert engines.stage(bart).info["engine"] == "native"
-    assert engines.stage(bart, engine="transformers").info["engine"] == "transformers"
-    assert engines.stage(other).info["engine"] == "transformers"
+    assert engines.stage(bart).info.engine == "native"
+    assert engines.stage(bart, engine="transformers").info.engine == "transformers"
+    assert engines.stage(other).info.engine == "transformers"
     with pytest.raises(StartError, match=r"native engine lacks .*tanh"):
         engines.stage(other, engine="native")
     with pytest.raises(StartError, match="int8 needs the native engine"):

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from seqserve.commands.drill.target import Target
-from seqserve.stages import faults
+from seqserve.contract import fault_triggers
 
 POLL_SECONDS = 0.01
 _variants = itertools.count()  # an input that was sent before would be refused from quarantine
@@ -47,7 +47,8 @@ def scenarios(status: Any) -> list[Scenario]:
             Scenario(stage, broken, partial(_once, "assert")),
             Scenario(stage, "SIGSTOP", partial(_signal, signal.SIGSTOP)),
             Scenario(stage, "hang that holds the GIL", partial(_once, "hang")),
-            Scenario(stage, "out of memory", _short_of_memory),
+            Scenario(stage, "out of memory", partial(_survived, "out_of_memory")),
+            Scenario(stage, "fails everything for 100 ms", partial(_survived, "spell")),
             Scenario(stage, f"input: {broken}", partial(_guilty, "assert", "crash")),
             Scenario(stage, "input: exception", partial(_guilty, "exception", "exception")),
             Scenario(stage, "input: NaN", partial(_guilty, "nan", "not_a_number")),
@@ -82,16 +83,19 @@ def _signal(number: int, target: Target, stage: str) -> bool:
 
 def _once(fault: str, target: Target, stage: str) -> bool:
     pids = _serving(target, stage)
-    faults.arm(target.folder, stage, fault)
+    fault_triggers.arm(target.folder, stage, fault)
     return _one_goes(target, stage, pids)
 
 
-def _short_of_memory(target: Target, stage: str) -> bool:
-    armed = faults.arm(target.folder, stage, "out_of_memory")
-    return _wait(lambda: not armed.exists(), 30)
+def _survived(fault: str, target: Target, stage: str) -> bool:
+    """A fault that need not end the worker. It is over once a request has passed after it."""
+    armed = fault_triggers.arm(target.folder, stage, fault)
+    return (
+        _wait(lambda: not armed.exists(), 30) and target.predict("hi", max_new_tokens=1).is_success
+    )
 
 
 def _guilty(fault: str, reason: str, target: Target, stage: str) -> bool:
-    text, seed = faults.trigger(stage, fault, next(_variants))
+    text, seed = fault_triggers.trigger(stage, fault, next(_variants))
     reply = target.predict(text, seed=seed).json()
     return bool(reply.get("details") == [{"instance": 0, "stage": stage, "reason": reason}])

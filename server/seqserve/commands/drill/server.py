@@ -7,19 +7,9 @@ from seqserve.api.predictor import Predictor
 from seqserve.api.server import Server
 from seqserve.commands import cli
 from seqserve.commands.drill.specs import with_faults
-from seqserve.front.pools import Stages
-from seqserve.settings import Settings, load_settings
+from seqserve.front.loaded_model import LoadedModel
+from seqserve.settings import load_settings
 from seqserve.workers import linux
-from seqserve.workers.launcher import StageSpec
-
-
-class _FaultyStages(Stages):
-    def __init__(self, settings: Settings, folder: Path) -> None:
-        super().__init__(settings)
-        self._folder = folder
-
-    async def specs(self) -> list[StageSpec]:
-        return [with_faults(spec, self._folder) for spec in await super().specs()]
 
 
 def _serve() -> None:
@@ -30,7 +20,7 @@ def _serve() -> None:
     args = parser.parse_args()
     settings = load_settings(**cli.settings_flags(args) | {"host": "127.0.0.1"})
     predictor = Predictor(settings)
-    predictor.stages = _FaultyStages(settings, args.folder)
+    predictor.service.model = LoadedModel(settings, lambda spec: with_faults(spec, args.folder))
     Server(predictor).run()
 
 

@@ -1,1 +1,1 @@
-"""`seqserve predict`: the Predictor over a sentence or a file, with no port."""
+"""`seqserve predict`: the Service over a sentence or a file, with no port."""

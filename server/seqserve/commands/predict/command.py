@@ -15,7 +15,9 @@ from seqserve.commands.predict.run import Run, show
 from seqserve.contract.start_error import StartError
 from seqserve.formats.tables import STDIN, Row
 from seqserve.request.errors import RequestError
-from seqserve.request.schema import Parameters, Request, parse_json, validate
+from seqserve.request.parameters import Parameters
+from seqserve.request.schema import Request, parse_json
+from seqserve.request.shape import given, validate
 from seqserve.settings import Settings, load_settings
 
 NO_DEADLINE = 86400  # seconds. Rows wait behind each other, and nobody is waiting on one.
@@ -30,7 +32,7 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
     if columns.text and (columns.context or columns.question):
         raise StartError("--text_column cannot go with --context_column or --question_column")
     try:
-        parameters = validate(Parameters, parse_json(os.fsencode(args.parameters)))
+        parameters = given(validate(Parameters, parse_json(os.fsencode(args.parameters))))
     except RequestError as error:
         raise StartError(f"--parameters: {error.message}") from None
     source = args.input or STDIN
@@ -62,21 +64,21 @@ def _check_output(output: Path, source: Path | None) -> None:
 
 async def _answer(
     settings: Settings,
-    parameters: Parameters,
+    parameters: dict[str, Any],
     rows: Iterator[Row],
     columns: Columns,
     output: Path | None,
     for_a_person: bool,
 ) -> int:
-    from seqserve.api.predictor import Predictor
+    from seqserve.front.service import Service
 
     print(f"Loading {settings.generator or settings.model}.", file=sys.stderr)
-    async with Predictor(settings) as predictor:
+    async with Service(settings) as service:
         try:
-            predictor.check_ready().plan(Request([], parameters))
+            service.check_ready().plan(Request([], parameters))
         except RequestError as error:
             raise StartError(error.message) from None
-        run = Run(predictor, parameters, columns)
+        run = Run(service, parameters, columns)
         if for_a_person:
             show(await run.answer(next(rows), "The text"))
             return 0

@@ -1,4 +1,4 @@
-"""Sends rows to the Predictor, as many at a time as keep it full, and writes what comes back."""
+"""Sends rows to the Service, as many at a time as keep it full, and writes what comes back."""
 
 import asyncio
 import json
@@ -16,29 +16,28 @@ from seqserve.formats.tables import Row
 from seqserve.front.blocking_reader import read_on_a_thread
 from seqserve.front.in_order import map_in_order
 from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError
-from seqserve.request.schema import Parameters
 
 if TYPE_CHECKING:
-    from seqserve.api.predictor import Predictor
+    from seqserve.front.service import Service
 
 
 @dataclass(frozen=True)
 class Run:
-    predictor: "Predictor"
-    parameters: Parameters
+    service: "Service"
+    parameters: dict[str, Any]
     columns: Columns
 
     async def answer(self, row: Row, name: str | None = None) -> dict[str, Any]:
         """The row's line of output. An error calls the row by `name`."""
         name = name or f"Row {row.line}"
-        parameters = self.parameters.model_dump(exclude_none=True) | {"on_error": "fail"}
+        parameters = self.parameters | {"on_error": "fail"}
         try:
             if not (instance := self.columns.instance(row)):
                 problem = row.problem or f"it has no {self.columns}"
                 raise InvalidRequestError(f"{name}: {problem}.")
-            (line,) = await self.predictor.patiently(
-                {"instances": [instance], "parameters": parameters}
-            )
+            body = {"instances": [instance], "parameters": parameters}
+            reply = await self.service.patiently(lambda: self.service.predict(body))
+            line: dict[str, Any] = dict(reply["predictions"][0])
         except NotReadyError:
             raise  # no later row would do better
         except RequestError as error:
@@ -72,7 +71,7 @@ class Run:
         interval = 0.2 if sys.stderr.isatty() else 10
         with tqdm(unit=" rows", mininterval=interval, leave=False, disable=file.isatty()) as bar:
             weighed = read_on_a_thread((row, 1) for row in rows)
-            await map_in_order(weighed, self.answer, deliver, self.predictor.capacity)
+            await map_in_order(weighed, self.answer, deliver, self.service.capacity)
         summary = f"{done - failed} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
         print(f"{summary} {first_error}".rstrip(), file=sys.stderr)
         return int(failed > 0)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Any, Collection, Protocol, Sequence
 
 from seqserve.contract.mention import Mention
-from seqserve.contract.messages import Done, Message, Run
+from seqserve.contract.messages import Done, Lane, Message, Run
+from seqserve.workers.turns import Turns
 
 BATCH_TEXTS = 32
 BATCH_CHARS = 4000
+GROWTH = 0.125  # texts, for each full batch that passes after running out of memory
 
 
 class Annotator(Protocol):
@@ -23,6 +24,7 @@ class Annotator(Protocol):
 class _Reading:
     job: int
     text: str
+    lane: Lane
     done: int = 0  # mentions that start before this have been found
     mentions: list[Mention] = field(default_factory=list)
 
@@ -34,19 +36,22 @@ class AnnotateEngine:
         self._annotator = annotator
         self._piece_chars = piece_chars
         self._margin_chars = margin_chars
-        self._queue: deque[_Reading] = deque()
+        self._readings: dict[int, _Reading] = {}
+        self._queue: Turns[int] = Turns()
         self._batch: list[int] = []
-        self._batch_texts = BATCH_TEXTS
+        self._batch_texts: float = BATCH_TEXTS
 
     @property
     def batch(self) -> Collection[int]:
         return self._batch
 
     def add(self, job: Run) -> None:
-        self._queue.append(_Reading(job.job, job.payload))
+        self._readings[job.job] = _Reading(job.job, job.payload.text, job.lane)
+        self._queue.add(job.job, job.lane)
 
     def remove(self, job: int) -> None:
-        self._queue = deque(reading for reading in self._queue if reading.job != job)
+        del self._readings[job]
+        self._queue.discard(job)
 
     def shrink(self) -> None:
         self._batch_texts = max(1, len(self._batch) // 2)
@@ -62,17 +67,20 @@ class AnnotateEngine:
         for (reading, start, end), text, mentions in zip(pieces, texts, found):
             _keep(reading, [_checked(mention, text) for mention in mentions], start, end)
             if end < len(reading.text):
-                self._queue.append(reading)
+                self._queue.add(reading.job, reading.lane)
             else:
-                outputs.append(Done(reading.job, [vars(mention) for mention in reading.mentions]))
+                outputs.append(Done(reading.job, reading.mentions))
+        if len(pieces) == int(self._batch_texts):  # memory may have been short only for a while
+            self._batch_texts = min(BATCH_TEXTS, self._batch_texts + GROWTH)
         return outputs
 
     def _take(self) -> list[tuple[_Reading, int, int]]:
         """Each with the start of the text to show, and the end of the part to keep mentions of."""
         pieces: list[tuple[_Reading, int, int]] = []
         chars = 0
-        while self._queue and len(pieces) < self._batch_texts and chars < BATCH_CHARS:
-            reading = self._queue.popleft()
+        while self._queue and len(pieces) < int(self._batch_texts) and chars < BATCH_CHARS:
+            reading = self._readings[next(self._queue.heads())]
+            self._queue.take(reading.job)
             end = min(len(reading.text), reading.done + (self._piece_chars or len(reading.text)))
             pieces.append((reading, max(0, reading.done - self._margin_chars), end))
             chars += end - reading.done

@@ -93,6 +93,7 @@ class NerStage(AnnotateStage):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         self._tagger = Tagger(config["folder"])
+        self.info = {"checksum": pretrained.checksum(self._tagger.model)}
         self._annotator: Annotator = self._tagger
         if config.get("catalog"):  # a plain tagger runs without the catalog's libraries
             from seqserve.catalog.sources import open_catalog

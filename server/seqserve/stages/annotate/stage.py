@@ -7,12 +7,14 @@ import sys
 from abc import ABC, abstractmethod
 from typing import Any, Callable
 
+from seqserve.contract.annotation import AnnotateJob
 from seqserve.contract.messages import Run
 from seqserve.stages.annotate.engine import AnnotateEngine, Annotator
 from seqserve.workers.child.life import resolve
 
 
 class AnnotateStage(ABC):
+    known_good = AnnotateJob("hello")
     piece_chars: int | None = 1500  # about one window of a BERT
     margin_chars = 150  # of context on each side of a piece
 
@@ -27,8 +29,9 @@ class AnnotateStage(ABC):
         engine = AnnotateEngine(
             self.annotator(device, progress), self.piece_chars, self.margin_chars
         )
-        engine.add(Run(-1, "hello"))
+        engine.add(Run(-1, self.known_good))
         engine.step()
+        engine.remove(-1)
         return engine
 
 

@@ -1,20 +1,19 @@
 """Beam search, with the same answers as transformers'."""
 
 import math
-from typing import Any
 
 import torch
 
-from seqserve.contract.generation import Decoding
+from seqserve.contract.generation import DeadEnd, FinishReason, GenerateJob, Output
 from seqserve.stages.generate.constraints import Constraints
 from seqserve.stages.generate.scores import Scores
-from seqserve.stages.generate.search import Row, Search, output
+from seqserve.stages.generate.search import Row, Search
 
 
 class BeamSearch(Search):
-    def __init__(self, ids: list[int], decoding: Decoding, constraints: Constraints) -> None:
-        super().__init__(ids, decoding, constraints)
-        self._finished: list[tuple[float, dict[str, Any]]] = []  # best first, by normalised rank
+    def __init__(self, job: GenerateJob, constraints: Constraints) -> None:
+        super().__init__(job, constraints)
+        self._finished: list[tuple[float, Output]] = []  # best first, by normalised rank
 
     def advance(self, scores: Scores, first: int) -> None:
         width = self.decoding.num_beams
@@ -37,11 +36,11 @@ class BeamSearch(Search):
                 self._finish(row, reason)
             if len(going_on) == width:
                 break
-        if not going_on and not self._finished:  # the constraints left no token to choose
-            self._finish(self.rows[0], "length")
+        if not going_on and not self._finished:
+            self.dead_end = DeadEnd(len(self.rows[0].tokens) - 1)
         self.rows = going_on if going_on and self._can_improve(going_on[0]) else []
 
-    def outputs(self) -> list[dict[str, Any]]:
+    def outputs(self) -> list[Output]:
         found = [finished for _, finished in self._finished]
         # Forced tokens and a tiny length can leave fewer distinct outputs than were asked for.
         return [found[min(i, len(found) - 1)] for i in range(self.decoding.num_return_sequences)]
@@ -60,9 +59,9 @@ class BeamSearch(Search):
             if rank > -math.inf
         ]
 
-    def _finish(self, row: Row, reason: str) -> None:
+    def _finish(self, row: Row, reason: FinishReason) -> None:
         rank = self._normalised(row.rank, max(1, len(row.tokens) - 1))
-        self._finished.append((rank, output(row, reason)))
+        self._finished.append((rank, Output(row.tokens[1:], row.logprob, reason)))
         self._finished.sort(key=lambda finished: -finished[0])
         del self._finished[self.decoding.num_beams :]
 

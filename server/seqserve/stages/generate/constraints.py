@@ -6,30 +6,10 @@ from typing import Any
 import torch
 from transformers.generation import logits_process as hf
 
-from seqserve.contract.generation import Decoding
-from seqserve.contract.start_error import StartError
+from seqserve.contract.parameters import Decoding
+from seqserve.stages.generate.generation_config import ModelRules
 
 LOWEST_TEMPERATURE = 1e-6  # as good as greedy, and still safe to divide by in float32
-
-
-class ModelRules:
-    """The parts of a generation config that a request cannot set."""
-
-    def __init__(self, config: Any) -> None:
-        self.config = config
-        start = config.decoder_start_token_id
-        start = config.bos_token_id if start is None else start
-        if not isinstance(start, int):
-            raise StartError("its generation config has no decoder_start_token_id")
-        self.start = start
-        self.ends = _as_list(config.eos_token_id)
-        self.forced_first: int | None = config.forced_bos_token_id
-        self.forced_last = min(_as_list(config.forced_eos_token_id), default=None)
-        self.early_stopping: bool | str = config.early_stopping or False
-
-    def named_tokens(self) -> list[int]:
-        forced = (self.forced_first, self.forced_last)
-        return [self.start, *self.ends, *(token for token in forced if token is not None)]
 
 
 class Constraints:
@@ -126,7 +106,3 @@ def _warpers(config: Any, decoding: Decoding, device: str) -> list[Any]:
     if config.eta_cutoff:
         found.append(hf.EtaLogitsWarper(config.eta_cutoff, device=device))
     return found
-
-
-def _as_list(tokens: int | list[int] | None) -> list[int]:
-    return [tokens] if isinstance(tokens, int) else list(tokens or ())

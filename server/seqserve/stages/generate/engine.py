@@ -6,11 +6,12 @@ from typing import Protocol
 
 import torch
 
-from seqserve.contract.generation import Decoding
+from seqserve.contract.generation import GenerateJob, GenerateResult
 from seqserve.contract.messages import Done, Failed, Message, Part, Run
 from seqserve.stages.generate import drafts
 from seqserve.stages.generate.beam import BeamSearch
-from seqserve.stages.generate.constraints import Constraints, ModelRules
+from seqserve.stages.generate.constraints import Constraints
+from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.scheduler import LONG_INPUT, Scheduler
 from seqserve.stages.generate.scores import Scores
 from seqserve.stages.generate.search import IndependentSearch, Search
@@ -51,18 +52,19 @@ class GenerateEngine:
         return self._scheduler.running
 
     def add(self, job: Run) -> None:
-        ids, decoding = job.payload["ids"], Decoding(**job.payload["decoding"])
+        payload: GenerateJob = job.payload
+        ids, decoding = payload.ids, payload.decoding
         constraints = Constraints(self._rules, decoding, ids, self.decoder.device)
         search: Search
         if decoding.num_beams > 1:
-            search = BeamSearch(ids, decoding, constraints)
+            search = BeamSearch(payload, constraints)
         else:
-            sent = [token for part in job.parts for token, _ in part]
-            search = IndependentSearch(ids, decoding, constraints, sent, job.payload.get("stream"))
+            sent = [token.id for part in job.parts for token in part]
+            search = IndependentSearch(payload, constraints, sent)
             if self._drafter is not None and not decoding.do_sample:
                 self._copies[job.job] = drafts.copies(ids)
         self._searches[job.job] = search
-        self._scheduler.add(job.job, search.size)
+        self._scheduler.add(job.job, search.size, job.lane)
 
     def remove(self, job: int) -> None:
         self.decoder.release(self._searches.pop(job))
@@ -120,9 +122,9 @@ class GenerateEngine:
                 room = search.decoding.max_new_tokens - len(tokens)
                 search.draft = self._drafter.draft(tokens, self._copies[job], room, rows)
 
-    def _finish(self, job: int, search: Search) -> list[dict[str, object]]:
+    def _finish(self, job: int, search: Search) -> GenerateResult:
         self._scheduler.grow()
-        outputs = search.outputs()
-        if self._drafter is not None and job in self._copies:
-            self._drafter.learn([self._rules.start, *outputs[0]["tokens"]], self._copies[job])
+        outputs = search.result()
+        if self._drafter is not None and job in self._copies and isinstance(outputs, list):
+            self._drafter.learn([self._rules.start, *outputs[0].tokens], self._copies[job])
         return outputs

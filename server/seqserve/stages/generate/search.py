@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 
-from seqserve.contract.generation import Decoding
+from seqserve.contract.generation import (
+    DeadEnd,
+    FinishReason,
+    GenerateJob,
+    GenerateResult,
+    NewToken,
+    Output,
+)
 from seqserve.stages.generate.constraints import Constraints
 from seqserve.stages.generate.scheduler import Size
 from seqserve.stages.generate.scores import Scores
@@ -25,9 +32,10 @@ class Row:
 
 
 class Search(ABC):
-    def __init__(self, ids: list[int], decoding: Decoding, constraints: Constraints) -> None:
-        self.ids = ids
-        self.decoding = decoding
+    def __init__(self, job: GenerateJob, constraints: Constraints) -> None:
+        self.ids = ids = job.ids
+        self.decoding = decoding = job.decoding
+        self.dead_end: DeadEnd | None = None
         self.constraints = constraints
         self.rows = [Row([constraints.rules.start])]  # empty when the search is over
         self.draft: list[int] = []  # guesses at what follows the only row
@@ -44,13 +52,16 @@ class Search(ABC):
         """Extend the rows, whose logits start at position `first` of `scores`."""
 
     @abstractmethod
-    def outputs(self) -> list[dict[str, Any]]: ...
+    def outputs(self) -> list[Output]: ...
 
-    def take_news(self) -> list[tuple[int, float]]:
+    def result(self) -> GenerateResult:
+        return self.dead_end or self.outputs()
+
+    def take_news(self) -> list[NewToken]:
         """If it is streamed: the tokens not yet sent, each with its log probability."""
         return []
 
-    def _finish_reason(self, tokens: list[int], was_forced: bool, best: int) -> str | None:
+    def _finish_reason(self, tokens: list[int], was_forced: bool, best: int) -> FinishReason | None:
         ends = self.constraints.rules.ends
         # An end token that was forced in at the limit, against the model's choice, is a cut.
         if tokens[-1] in ends and (not was_forced or best in ends):
@@ -60,25 +71,15 @@ class Search(ABC):
         )
 
 
-def output(row: Row, finish_reason: str) -> dict[str, Any]:
-    return {"tokens": row.tokens[1:], "logprob": row.logprob, "finish_reason": finish_reason}
-
-
 class IndependentSearch(Search):
     """Greedy decoding, or any number of samples. A replayed stream begins with what was `sent`."""
 
-    def __init__(
-        self,
-        ids: list[int],
-        decoding: Decoding,
-        constraints: Constraints,
-        sent: list[int],
-        streams: bool | None,
-    ) -> None:
-        super().__init__(ids, decoding, constraints)
+    def __init__(self, job: GenerateJob, constraints: Constraints, sent: list[int]) -> None:
+        super().__init__(job, constraints)
+        self._seed = job.seed
         self._sent = sent
-        self._news: list[tuple[int, float]] | None = [] if streams else None
-        self._outputs: dict[int, dict[str, Any]] = {}
+        self._news: list[NewToken] | None = [] if job.stream else None
+        self._outputs: dict[int, Output] = {}
 
     def advance(self, scores: Scores, first: int) -> None:
         rows = list(enumerate(self.rows, first))
@@ -93,13 +94,13 @@ class IndependentSearch(Search):
             if not self._extend(self.rows[0], scores, position):
                 self.rows = []
 
-    def take_news(self) -> list[tuple[int, float]]:
+    def take_news(self) -> list[NewToken]:
         if not self._news:
             return []
         news, self._news = self._news, []
         return news
 
-    def outputs(self) -> list[dict[str, Any]]:
+    def outputs(self) -> list[Output]:
         return [self._outputs[sample] for sample in sorted(self._outputs)]
 
     def _extend(self, row: Row, scores: Scores, position: int) -> bool:
@@ -111,21 +112,26 @@ class IndependentSearch(Search):
             token = (
                 self._choose(row, scores, position) if is_new else self._sent[len(row.tokens) - 1]
             )
+            if token is None:
+                self.dead_end = DeadEnd(len(row.tokens) - 1)
+                return False
             logprob = scores.logprob(position, token)
         row.tokens.append(token)
         row.logprob += logprob
         if is_new and self._news is not None:
-            self._news.append((token, logprob))
+            self._news.append(NewToken(token, logprob))
         if reason := self._finish_reason(row.tokens, forced is not None, scores.best[position]):
-            self._outputs[row.sample] = output(row, reason)
-            if self._news is not None:
-                self._outputs[row.sample]["news"] = self._news
+            self._outputs[row.sample] = Output(
+                row.tokens[1:], row.logprob, reason, self._news or []
+            )
         return reason is None
 
-    def _choose(self, row: Row, scores: Scores, position: int) -> int:
+    def _choose(self, row: Row, scores: Scores, position: int) -> int | None:
         if self.constraints.keeps_best(row.tokens, scores.best[position]):
             return scores.best[position]
         logits = self.constraints.apply([row.tokens], scores.logits[position : position + 1])[0]
+        if not logits.isfinite().any():
+            return None
         if self.decoding.do_sample:
             logits = logits + self._gumbel_noise(row, logits)
         return int(logits.argmax())
@@ -137,7 +143,7 @@ class IndependentSearch(Search):
         changes it. Rounding matters only when the top two are level, which is not so for a draw
         against cumulative probabilities.
         """
-        key = f"{self.decoding.seed} {row.sample} {len(row.tokens)}".encode()
+        key = f"{self._seed} {row.sample} {len(row.tokens)}".encode()
         generator = torch.Generator(like.device)
         generator.manual_seed(int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()))
         uniform = torch.rand(like.shape, generator=generator, device=like.device)

@@ -1,20 +1,20 @@
 """Loads the generator, describes it to the front, and starts an engine in each worker."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 import torch
 import transformers
 
-from seqserve.contract.generation import Decoding, ModelFacts
+from seqserve.contract.generation import DeadEnd, EngineName, GenerateJob, ModelFacts
 from seqserve.contract.messages import Done, Failed, Run
+from seqserve.contract.parameters import Decoding
 from seqserve.contract.start_error import StartError
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.stages import pretrained
-from seqserve.stages.generate.constraints import ModelRules
 from seqserve.stages.generate.drafts import Drafter
 from seqserve.stages.generate.engine import GenerateEngine
+from seqserve.stages.generate.generation_config import ModelRules, defaults, unsupported
 from seqserve.stages.generate.genie_checkpoint import load_genie
 from seqserve.stages.generate.native import architectures
 from seqserve.stages.generate.native.decoder import NativeDecoder
@@ -39,9 +39,9 @@ class GenerateStage:
         decoder_rows = len(self._model.get_output_embeddings().weight)
         if not all(0 <= token < decoder_rows for token in self._rules.named_tokens()):
             raise StartError("its generation config names a token outside the embedding table")
-        self._warm_up_ids = tokenizer("hello")["input_ids"]
+        self.known_good = GenerateJob(tokenizer("hello")["input_ids"], Decoding(max_new_tokens=3))
         self._engine = _choose_engine(config, self._model.config, on_gpu)
-        self.info = vars(_facts(self._model, tokenizer, config["folder"], self._engine, gpus))
+        self.info = _facts(self._model, tokenizer, config["folder"], self._engine, gpus)
         if self._engine == "native" and on_cpu:
             # Packed here, once, so that every worker shares the result.
             weights = Weights("cpu", self._dtype("cpu"), consume=not on_gpu)
@@ -88,13 +88,14 @@ class GenerateStage:
     def _warm_up(self, engine: GenerateEngine, device: str) -> None:
         # A GPU loads each kernel on first use. A CPU has nothing to warm, and recovery is waiting.
         steps = 1 if device == "cpu" else 3
-        decoding = {"max_new_tokens": steps, "min_new_tokens": steps}
-        engine.add(Run(-1, {"ids": self._warm_up_ids, "decoding": decoding}))
+        engine.add(Run(-1, GenerateJob(self.known_good.ids, Decoding(steps, steps))))
         while not (ended := [out for out in engine.step() if isinstance(out, Done | Failed)]):
             pass
         engine.remove(-1)
         if isinstance(ended[0], Failed):
             raise StartError(f"{ended[0].cause} with dtype {self._dtype(device)}")
+        if isinstance(ended[0].result, DeadEnd):
+            raise StartError("its generation config bans every token")
 
 
 def _load(config: dict[str, Any]) -> tuple[Any, Any]:
@@ -106,17 +107,19 @@ def _load(config: dict[str, Any]) -> tuple[Any, Any]:
     return model, pretrained.load_tokenizer(folder)
 
 
-def _choose_engine(config: dict[str, Any], model_config: Any, on_gpu: bool) -> str:
+def _choose_engine(config: dict[str, Any], model_config: Any, on_gpu: bool) -> EngineName:
     lacking = architectures.lacks(model_config, config["dtype"])
     if lacking and config["engine"] == "native":
         raise StartError(f"the native engine lacks {lacking}. Set engine to auto")
-    engine = "transformers" if lacking or config["engine"] == "transformers" else "native"
+    engine: EngineName = (
+        "transformers" if lacking or config["engine"] == "transformers" else "native"
+    )
     if config["dtype"] == "int8" and (engine != "native" or on_gpu or not HAS_ONEDNN):
         raise StartError("int8 needs the native engine, which runs T5 and BART, on an x86 CPU")
     return engine
 
 
-def _facts(model: Any, tokenizer: Any, folder: str, engine: str, gpus: int) -> ModelFacts:
+def _facts(model: Any, tokenizer: Any, folder: str, engine: EngineName, gpus: int) -> ModelFacts:
     encoder_positions = pretrained.positions(model.get_encoder(), model.config)
     return ModelFacts(
         tokenizer=_export(tokenizer, folder),
@@ -124,13 +127,15 @@ def _facts(model: Any, tokenizer: Any, folder: str, engine: str, gpus: int) -> M
         encoder_positions=encoder_positions,
         decoder_positions=pretrained.positions(model.get_decoder(), model.config, "decoder"),
         input_tokens=pretrained.input_limit(encoder_positions, tokenizer),
-        defaults=_defaults(model.generation_config),
+        defaults=defaults(model.generation_config),
         architecture={
             name: getattr(model.config, name, None)
             for name in ("model_type", "task_specific_params")
         },
         engine=engine,
         gpus=gpus,
+        checksum=pretrained.checksum(model),
+        warnings=unsupported(model.generation_config),
     )
 
 
@@ -142,13 +147,3 @@ def _export(tokenizer: Any, folder: str) -> dict[str, Any]:
         if backend
         else {"folder": folder, "kind": type(tokenizer).__name__}
     )
-
-
-def _defaults(config: Any) -> dict[str, Any]:
-    given = {field.name: getattr(config, field.name, None) for field in fields(Decoding)}
-    # The older length settings count the start token.
-    if given["max_new_tokens"] is None and config.max_length:
-        given["max_new_tokens"] = max(1, config.max_length - 1)
-    if given["min_new_tokens"] is None and config.min_length:
-        given["min_new_tokens"] = config.min_length - 1
-    return {name: value for name, value in given.items() if value is not None}

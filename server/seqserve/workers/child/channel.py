@@ -5,7 +5,8 @@ from __future__ import annotations
 import select
 import socket
 
-from seqserve.contract.messages import Message, decode
+from seqserve.contract.messages import Message
+from seqserve.contract.wire import decode, encode
 
 
 class Channel:
@@ -16,7 +17,7 @@ class Channel:
         self._unread = b""
 
     def send(self, *messages: Message) -> None:
-        self.socket.sendall(b"".join(message.encode() for message in messages))
+        self.socket.sendall(b"".join(map(encode, messages)))
 
     def receive(self, wait: bool = True) -> list[Message]:
         """All that has arrived, or with `wait` at least one. EOFError once the supervisor left."""

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+from seqserve.contract.messages import THREAD_VARIABLES
 
 
 def _cuda() -> Any:

@@ -14,16 +14,23 @@ import sys
 import time
 from typing import Any, Iterator, NoReturn
 
-from seqserve.contract.messages import Forked, Load, Loaded, Ready, Start, StartFailed, decode
+from seqserve.contract.messages import (
+    DUMP_STACK,
+    SOCKET_DESCRIPTOR,
+    Forked,
+    Load,
+    Loaded,
+    Ready,
+    Start,
+    StartFailed,
+)
 from seqserve.contract.stage import Stage
 from seqserve.contract.start_error import one_line
+from seqserve.contract.wire import decode
 from seqserve.workers import linux
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
 from seqserve.workers.child.runner import Runner, log_stack
-
-SOCKET_DESCRIPTOR = 3
-DUMP_STACK = signal.SIGUSR1
 
 
 def resolve(name: str) -> Any:
@@ -75,7 +82,7 @@ def _live(channel: Channel, supervisor: int) -> None:
         stage: Stage = resolve(load.factory)(load.config)
     # A fork has only the thread that forked: locks held by the others would never be released.
     can_fork = linux.is_single_threaded() and not device.has_context()
-    channel.send(Loaded(stage.info, can_fork))
+    channel.send(Loaded(stage.info, stage.known_good, can_fork))
     gc.collect()
     linux.return_free_memory()
     gc.freeze()  # a worker's collections would otherwise touch, and so copy, the shared pages

@@ -33,6 +33,7 @@ class BootlegStage(AnnotateStage):
         self.database = EntityDb(Path(config["catalog"]), **{n: p for n, p in places.items() if p})
         embeddings = folder.embeddings(config["embeddings"])
         self.scorer = Scorer(folder, config["bert"], self.database, embeddings)
+        self.info = {"checksum": pretrained.checksum(self.scorer)}
         self._always = [] if folder.get("data_config.train_in_candidates", True) else [NO_CANDIDATE]
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:

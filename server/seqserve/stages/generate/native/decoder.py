@@ -27,14 +27,14 @@ class NativeDecoder:
         self._network = network
         self._progress = progress
         self._held: dict[Search, _Held] = {}
+        self._max_tokens = max_tokens
         self.cache = Cache(network, max_tokens)
         self._graphs = Graphs(network, self.cache) if fixed_shapes else None
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
         # The scheduler lets a job that is over the budget run alone.
         if (needed := max(search.size.tokens for search in searches)) > self.cache.size:
-            self.cache.allocate(needed)
-            self._graphs = self._graphs and Graphs(self._network, self.cache)
+            self._resize(needed)
         pieces = []
         for search in searches:
             source = self.cache.take(len(search.ids))
@@ -67,3 +67,9 @@ class NativeDecoder:
     def release(self, search: Search) -> None:
         if held := self._held.pop(search, None):
             self.cache.give_back(held.entries)
+        if not self._held and self.cache.size > self._max_tokens:
+            self._resize(self._max_tokens)
+
+    def _resize(self, entries: int) -> None:
+        self.cache.allocate(entries)
+        self._graphs = self._graphs and Graphs(self._network, self.cache)

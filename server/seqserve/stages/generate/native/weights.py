@@ -1,9 +1,6 @@
 """Takes weights from a transformers model, for one device and dtype."""
 
-import ctypes
-import mmap
 import sys
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -30,8 +27,7 @@ class Weights:
         """One copy, however many modules share it. Ask before any `linear` that is tied to it."""
         address = embedding.weight.data_ptr()
         if address not in self._tables:
-            # Of a table that is mapped from the model's file, only the rows in use take memory.
-            stays = self._consume and embedding.weight.dtype == self._dtype and _is_mapped(address)
+            stays = self._consume and embedding.weight.dtype == self._dtype
             self._tables[address] = embedding.weight if stays else self.copy(embedding.weight)
         return self._tables[address]
 
@@ -41,7 +37,8 @@ class Weights:
         bias = None if modules[0].bias is None else self._joined([m.bias for m in modules])
         if self._consume:
             for module in modules:
-                _give_back(module.weight)
+                if module.weight.data_ptr() not in self._tables:
+                    module.weight.data = torch.empty(0)
         return self._linear(weight, bias, activation)
 
     def network(self, encoder: Stack, decoder: Stack, head: Any) -> Network:
@@ -50,25 +47,3 @@ class Weights:
 
     def _joined(self, tensors: list[Tensor]) -> Tensor:
         return torch.cat([tensor.detach().to(self._device, self._dtype) for tensor in tensors])
-
-
-def _is_mapped(address: int) -> bool:
-    for line in Path("/proc/self/maps").read_text(errors="replace").splitlines():
-        span, _, _, _, inode, *_ = line.split()
-        start, end = (int(edge, 16) for edge in span.split("-"))
-        if start <= address < end:
-            return inode != "0"
-    return False
-
-
-def _give_back(tensor: Tensor) -> None:
-    """Weights are mapped from one file, which would stay resident until the last had gone.
-
-    A mapped tensor reads its file again when it is next used. Any other is left as zeros.
-    """
-    start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
-    length = (tensor.data_ptr() + tensor.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    if length > 0 and tensor.is_contiguous():
-        ctypes.CDLL(None).madvise(
-            ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED
-        )

@@ -3,11 +3,12 @@
 from typing import Any
 
 import orjson
-from fastapi import Response
+from pydantic import BaseModel
+from starlette.responses import Response
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(value), status, headers, "application/json")
+    return Response(orjson.dumps(value, BaseModel.model_dump), status, headers, "application/json")
 
 
 def server_sent_event(value: Any) -> bytes:

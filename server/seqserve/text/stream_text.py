@@ -8,31 +8,33 @@ from seqserve.text.tokenizer import Tokenizer
 
 
 @dataclass
-class Piece:
+class Token:
+    """Its text is whole characters. The tokens' texts join to the answer."""
+
     id: int
     logprob: float
     special: bool
     text: str = ""
 
 
-class Pieces:
+class StreamText:
     """A token is held back while its text is unsure, as it is in the middle of a character."""
 
     def __init__(self, tokenizer: Tokenizer, rules: TextRules, stop: Sequence[str] = ()) -> None:
         self._tokenizer = tokenizer
         self._rules = rules
         self._stop = stop
-        self._held: list[Piece] = []
+        self._held: list[Token] = []
         # A token's text can depend on the one before it, so decoding starts a little earlier.
         self._window: list[int] = []
         self._settled = 0  # tokens of the window whose text is known
         self._text = ""
         self.has_stopped = False
 
-    def add(self, id_: int, logprob: float, is_last: bool) -> list[Piece]:
+    def add(self, id_: int, logprob: float, is_last: bool) -> list[Token]:
         """The pieces that can now be sent."""
         self._window.append(id_)
-        self._held.append(Piece(id_, logprob, not self._tokenizer.is_shown(id_)))
+        self._held.append(Token(id_, logprob, not self._tokenizer.is_shown(id_)))
         known = self._tokenizer.decode(self._window[: self._settled])
         new = self._tokenizer.decode(self._window)[len(known) :]
         is_whole = new and not new.endswith("\N{REPLACEMENT CHARACTER}")
@@ -58,7 +60,7 @@ class Pieces:
         self.has_stopped = bool(ends)
         return new[: min(ends, default=None)]
 
-    def _release(self, text: str) -> list[Piece]:
+    def _release(self, text: str) -> list[Token]:
         held, self._held = self._held, []
         # Some clients drop special tokens, so these carry no text.
         next((piece for piece in reversed(held) if not piece.special), held[-1]).text = text

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqserve.text.markup import Markup
-from seqserve.text.pieces import Pieces
 from seqserve.text.prompt import Prompt
+from seqserve.text.stream_text import StreamText
 from seqserve.text.tokenizer import load_tokenizer
 from support import models
 
@@ -34,7 +34,7 @@ def tokenizer(request, tmp_path_factory):
 
 
 def streamed(tokenizer, ids, rules=PLAIN, stop=()):
-    pieces, found = Pieces(tokenizer, rules, stop), []
+    pieces, found = StreamText(tokenizer, rules, stop), []
     for number, id_ in enumerate(ids, 1):
         found += pieces.add(id_, 0.0, number == len(ids))
         if pieces.has_stopped:
@@ -70,7 +70,7 @@ def test_a_stop_sequence_can_span_tokens(tokenizer, text, stop):
 
 
 def test_a_word_is_sent_at_once(tokenizer):
-    pieces = Pieces(tokenizer, PLAIN)
+    pieces = StreamText(tokenizer, PLAIN)
     assert all(joined(pieces.add(id_, 0.0, False)) for id_ in tokenizer.encode("hello the").ids)
 
 

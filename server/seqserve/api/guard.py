@@ -1,0 +1,136 @@
+"""Wraps the REST application: limits the body, gives errors one shape, and notices a disconnect."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from seqserve.api import tgi
+from seqserve.api.buffers import Buffers, Claim
+from seqserve.api.exchange import Exchange
+from seqserve.api.responses import json_response, server_sent_event
+from seqserve.request import caller
+from seqserve.request.errors import (
+    MalformedRequestError,
+    RequestError,
+    UploadTimeoutError,
+    too_many_bytes,
+    too_slow_to_arrive,
+)
+from seqserve.settings import Settings
+
+_TGI_PATHS = {route.path for route in tgi.routes}
+
+
+class _CallerLeftError(Exception):
+    pass
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings, buffers: Buffers) -> None:
+        self._app = app
+        self._max_bytes = settings.max_request_bytes
+        self._timeout = settings.request_timeout
+        self._buffers = buffers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        posting = scope["method"] == "POST"
+        who = headers.get(caller.HEADER) or (scope["client"] or "-")[0]
+        exchange = Exchange("-", headers.get("x-request-id"), who, counted=posting)
+        has_begun = False
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal has_begun
+            if message["type"] == "http.response.start":
+                has_begun = True
+                message["headers"] = [
+                    *message["headers"],
+                    (b"x-request-id", exchange.request_id.encode()),
+                ]
+            await send(message)
+
+        try:
+            with exchange:
+                try:
+                    if posting:
+                        with Claim(self._buffers) as claim:
+                            body = await self._read(headers, receive, claim)
+                            await self._post(scope, body, receive, send_with_id)
+                    else:
+                        await self._app(scope, receive, send_with_id)
+                except _CallerLeftError:
+                    exchange.code = "cancelled"
+                finally:
+                    # The route's pattern, since the path itself is the caller's text.
+                    exchange.route = scope.get("pattern", "-")
+        except RequestError as error:
+            told: Any = error.body()
+            if scope["path"] in _TGI_PATHS:
+                told |= {"error_type": error.tgi_type}
+            if isinstance(error, UploadTimeoutError):
+                error.headers["Connection"] = "close"
+            if has_begun:  # only a stream can fail after its status
+                await send({"type": "http.response.body", "body": server_sent_event(told)})
+            else:
+                reply = json_response(told, error.http_status, error.headers)
+                await reply(scope, receive, send_with_id)
+
+    async def _post(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        unread = [{"type": "http.request", "body": body}]
+        answered = False
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await asyncio.Future()
+
+        async def send_noting_end(message: Message) -> None:
+            nonlocal answered
+            answered = message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        try:
+            async with asyncio.timeout(None) as patience:
+                # After the body, the only message left is the disconnect.
+                watcher = asyncio.ensure_future(receive())
+
+                def stop(_: object) -> None:
+                    if not answered:
+                        with contextlib.suppress(RuntimeError):  # the handler has just ended
+                            patience.reschedule(0)
+
+                watcher.add_done_callback(stop)
+                try:
+                    await self._app(scope, replay, send_noting_end)
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            if patience.expired():
+                raise _CallerLeftError from None
+            raise
+
+    async def _read(self, headers: Headers, receive: Receive, claim: Claim) -> bytes:
+        if int(headers.get("content-length", 0)) > self._max_bytes:
+            raise too_many_bytes(self._max_bytes)
+        body = bytearray()
+        message: Message = {"more_body": True}
+        try:
+            async with asyncio.timeout(self._timeout):
+                while message.get("more_body"):
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise _CallerLeftError
+                    body += message.get("body", b"")
+                    if len(body) > self._max_bytes:
+                        raise too_many_bytes(self._max_bytes)
+                    claim.resize(len(body))
+            if headers.get("content-encoding", "identity").lower() != "identity":
+                raise MalformedRequestError(
+                    "The body is compressed. Send it with no Content-Encoding."
+                )
+            return bytes(body)
+        except TimeoutError:
+            raise too_slow_to_arrive(self._timeout) from None
+        finally:
+            body.clear()  # an error's traceback would keep it

@@ -1,0 +1,65 @@
+"""KServe's V1 protocol."""
+
+from typing import Any, Literal
+
+from kserve.protocol.rest.v2_datamodels import ListModelsResponse, ModelReadyResponse
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+
+from seqserve.api.predictor import Predictor
+from seqserve.api.responses import json_response
+from seqserve.api.route import EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
+from seqserve.request.errors import NotFoundError
+from seqserve.request.replies import Predictions, Reply
+from seqserve.request.schema import Body, Envelope, Instance
+
+MODEL = "/v1/models/{model_name}"
+routes = Routes()
+
+
+class PredictBody(Body):
+    """`Body` leaves each instance to be checked by itself."""
+
+    instances: list[str | Instance] = Field(min_length=1)
+
+
+class SingleInstanceBody(Instance, Envelope):
+    """genienlp's form."""
+
+
+class Alive(Reply):
+    status: Literal["alive"]
+
+
+_BODY: Any = PredictBody | SingleInstanceBody
+_EXAMPLE = {"instances": [EXAMPLE_TEXT], "parameters": {"max_new_tokens": 32}}
+
+
+@routes.add(f"POST {MODEL}:predict", "Predict", {JSON: Predictions}, OF_A_BODY, _BODY, _EXAMPLE)
+async def predict(predictor: Predictor, request: Request) -> Response:
+    predictor.check_ready()
+    reply, headers = await predictor(await request.body(), dict(request.headers))
+    return json_response(reply, headers=headers)
+
+
+@routes.add(f"POST {MODEL}:explain", "There is no explainer", None, (503,))
+async def explain(predictor: Predictor, request: Request) -> Response:
+    predictor.check_ready()
+    raise NotFoundError("This model has no explainer. Use :predict.")
+
+
+@routes.add("GET /", "Liveness", {JSON: Alive})
+async def alive(predictor: Predictor, request: Request) -> Response:
+    return json_response(Alive(status="alive"))
+
+
+@routes.add("GET /v1/models", "The model's name", {JSON: ListModelsResponse})
+async def models(predictor: Predictor, request: Request) -> Response:
+    return json_response(ListModelsResponse(models=[predictor.name]))
+
+
+@routes.add(f"GET {MODEL}", "Readiness", {JSON: ModelReadyResponse}, (503,))
+async def model_ready(predictor: Predictor, request: Request) -> Response:
+    predictor.check_ready()
+    return json_response(ModelReadyResponse(name=predictor.name, ready=True))

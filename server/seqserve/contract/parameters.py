@@ -1,0 +1,71 @@
+"""Every request parameter, declared once.
+
+Validation, V2, TGI's routes, the OpenAPI document and the job all follow from these fields.
+"""
+
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, Literal
+
+from seqserve.contract.wire import wire
+
+
+@dataclass(frozen=True)
+class Declaration:
+    description: str
+    bounds: dict[str, Any]  # as pydantic's Field takes them
+    limit: str | None  # the setting that it may not exceed
+    on_tgi: bool
+
+
+def parameter(
+    default: Any, description: str, limit: str | None = None, on_tgi: bool = True, **bounds: Any
+) -> Any:
+    return field(
+        default=default, metadata={"declared": Declaration(description, bounds, limit, on_tgi)}
+    )
+
+
+@wire
+@dataclass(frozen=True)
+class Decoding:
+    """These go to the worker. The model's generation config gives defaults, by the same names."""
+
+    max_new_tokens: int = parameter(256, "The longest answer.", "max_output_tokens", ge=1)
+    min_new_tokens: int = parameter(0, "The shortest answer.", "max_output_tokens", ge=0)
+    num_beams: int = parameter(1, "Beams to search with.", "max_beams", on_tgi=False, ge=1)
+    num_return_sequences: int = parameter(
+        1, "Outputs for each instance.", "max_return_sequences", on_tgi=False, ge=1
+    )
+    do_sample: bool = parameter(False, "Sample instead of searching.")
+    temperature: float = parameter(1.0, "For sampling. 0 is greedy.", ge=0, le=1000)
+    top_k: int = parameter(50, "Sample from this many tokens. 0 turns it off.", ge=0, lt=2**31)
+    top_p: float = parameter(1.0, "Sample from this much of the probability.", gt=0, le=1)
+    repetition_penalty: float = parameter(1.0, "Over 1, repeats are rarer.", ge=0.01, le=100)
+    no_repeat_ngram_size: int = parameter(0, "No run of this length repeats.", ge=0, lt=2**31)
+    length_penalty: float = parameter(
+        1.0, "Over 0, beams favour longer answers.", on_tgi=False, ge=-10, le=10
+    )
+    seed: int | None = parameter(None, "Makes a sample repeatable.", ge=-(2**63), lt=2**64)
+
+
+@dataclass(frozen=True)
+class Handling:
+    """These stay in the front. A setting of the same name gives the default."""
+
+    special_tokens: bool = parameter(False, "Control tokens in the text are meant as tokens.")
+    overflow: Literal["reject", "truncate"] = parameter(
+        "reject", "What to do with an input that is too long.", on_tgi=False
+    )
+    on_error: Literal["fail", "partial"] = parameter(
+        "fail", "Whether a bad instance fails the whole request.", on_tgi=False
+    )
+    request_timeout: float = parameter(60.0, "Seconds. It can only shorten the deadline.", gt=0)
+
+
+FIELDS: dict[str, Field[Any]] = {f.name: f for f in (*fields(Decoding), *fields(Handling))}
+DECLARED: dict[str, Declaration] = {name: f.metadata["declared"] for name, f in FIELDS.items()}
+
+
+def fields_of(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Those of `values` that `kind` declares."""
+    return {f.name: values[f.name] for f in fields(kind) if values.get(f.name) is not None}

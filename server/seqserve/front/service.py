@@ -1,0 +1,187 @@
+"""Answers requests on a loaded model, with no server around it. Every protocol leads here."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self, TypeVar
+
+from seqserve.front import finish, metrics
+from seqserve.front.admission import Admission
+from seqserve.front.loaded_model import LoadedModel
+from seqserve.front.pipeline import Pipeline
+from seqserve.front.streaming import Streamed, stream
+from seqserve.request.caller import caller_name, current_caller
+from seqserve.request.errors import NotReadyError, OverloadedError
+from seqserve.request.replies import InputToken, Predictions, Status, WorkerStatus
+from seqserve.request.schema import Request, parse_json, parse_request
+from seqserve.settings import Settings
+from seqserve.text.listing import list_tokens
+
+T = TypeVar("T")
+
+REVIEW_SECONDS = 0.25
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.model = LoadedModel(settings)
+        self.loaded = asyncio.Event()
+        self.max_instances: int = self.model.limits()["max_instances"]
+        self._admission = Admission(settings.max_queue, settings.request_timeout)
+        self._stopping = asyncio.Event()
+
+    # One request: parse, plan, run, finish
+
+    def parse(self, body: Any) -> Request:
+        """A V1 body, as bytes or as their JSON."""
+        body = parse_json(body) if isinstance(body, bytes) else body
+        return parse_request(body, self.max_instances)
+
+    async def predict(self, body: Any) -> Predictions:
+        request = self.parse(body)
+        async with self.admit(request) as plan:
+            pipeline = plan(request)
+            await pipeline.prepare()
+            await pipeline.generate()
+            return finish.predictions(pipeline)
+
+    async def stream(
+        self, request: Request, stop: Sequence[str], on_pieces: Callable[[Streamed], None]
+    ) -> Streamed:
+        """For one instance and one beam. `on_pieces` gets the result whenever it may have grown."""
+        async with self.admit(request) as plan:
+            pipeline = plan(request)
+            await pipeline.prepare()
+            return await stream(pipeline, stop, on_pieces)
+
+    async def tokenize(self, request: Request) -> list[InputToken]:
+        """What the model would get for one text, even if the gate would refuse it."""
+        async with self.admit(request) as plan:
+            pipeline = plan(request)
+            (instance,), gate = pipeline.instances, pipeline.plan.gate
+            if instance.error:
+                raise instance.error.copy()
+            if gate.rules.writes_entities:
+                await pipeline.annotate()
+            _, kept = await asyncio.to_thread(gate.fit, instance.fields, instance.mentions)
+            sent = instance.fields["text"]
+            return await asyncio.to_thread(list_tokens, gate.tokenizer, kept, sent)
+
+    @asynccontextmanager
+    async def admit(
+        self, request: Request, caller: str | None = None
+    ) -> AsyncIterator[Callable[[Request], Pipeline]]:
+        """Starts the deadline. Gives the function that plans it on the model that serves now."""
+        model = self.check_ready()
+        timeout = model.planner.handling(request).request_timeout
+        caller = caller_name(caller) if caller else current_caller()
+        async with self._admission.admit(caller, len(request.instances), timeout) as ticket:
+            yield lambda request: Pipeline(model, request, ticket)
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """For a caller who would sooner wait than be told to try again."""
+        while True:
+            try:
+                return await attempt()
+            except (OverloadedError, NotReadyError):
+                if self._stopping.is_set():
+                    raise
+            await asyncio.sleep(0.05)
+
+    # What it tells about itself
+
+    @property
+    def capacity(self) -> int:
+        """How many instances at a time keep the workers full."""
+        full = 2 * self.settings.max_batch_size * len(self.model.stages.devices)
+        return min(full, self.settings.max_queue)
+
+    def check_ready(self) -> LoadedModel:
+        if self._stopping.is_set():
+            raise NotReadyError("The server is stopping. Try again.")
+        if not self.loaded.is_set():
+            raise NotReadyError("The model is still loading. Try again shortly.")
+        if not self.model.stages.supervisor.healthy:
+            raise NotReadyError("A worker cannot start; the server's log says why. Try again.")
+        return self.model
+
+    def status(self) -> Status:
+        pools = self.model.stages.supervisor.pools.values()
+        return Status(
+            model=self.settings.model_name,
+            engine=self.model.engine,
+            limits=self.model.limits(),
+            workers=[
+                WorkerStatus(
+                    stage=pool.stage,
+                    pid=worker.pid,
+                    device=worker.slot.device,
+                    state=worker.state,
+                    restarts=worker.slot.restarts,
+                )
+                for pool in pools
+                for worker in pool.workers
+            ],
+            crashes=sorted((c for pool in pools for c in pool.crashes), key=lambda c: c["time"]),
+            callers=self._admission.callers(),
+        )
+
+    # Its life
+
+    async def run(self) -> None:
+        """Load, serve until `stop`, then drain. Raises StartError if workers cannot start."""
+        tasks = [asyncio.create_task(job()) for job in (self._serve, self._review, self._drain)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        finally:
+            self._stopping.set()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await self.model.close()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def open(self, running: Awaitable[None]) -> None:
+        """Returns once it serves. `running` is a call of `run`."""
+        self._running = asyncio.ensure_future(running)
+        loaded = asyncio.create_task(self.loaded.wait())
+        try:
+            await asyncio.wait([self._running, loaded], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if not loaded.done():
+                loaded.cancel()
+                await self.__aexit__()
+
+    async def __aenter__(self) -> Self:
+        await self.open(self.run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.stop()
+        await self._running
+
+    async def _serve(self) -> None:
+        stages = ["generate"] if self.settings.annotator == "none" else ["annotate", "generate"]
+        metrics.watch(self.model.stages.supervisor, stages)
+        await self.model.load()
+        self.loaded.set()
+        await self.model.watch()
+
+    async def _review(self) -> None:
+        await self.loaded.wait()
+        # Well before a queue has stood for long enough to be taken for overload.
+        silence = min(self.settings.request_timeout / 10, self.settings.stall_timeout / 2)
+        while True:
+            await asyncio.sleep(REVIEW_SECONDS)
+            stages = self.model.stages
+            running = sum(len(stages.generator.jobs.held_by(w)) for w in stages.generator.workers)
+            self._admission.review(running, stages.supervisor.is_disturbed(silence))
+
+    async def _drain(self) -> None:
+        await self._stopping.wait()
+        await self._admission.idle.wait()  # every request has a deadline, so this ends

@@ -1,0 +1,99 @@
+"""The replies. The front builds these very types, and /openapi.json is made from them."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field, with_config
+from typing_extensions import TypedDict  # pydantic cannot read Python 3.11's own
+
+from seqserve.contract.generation import FinishReason
+
+TgiErrorType = Literal["validation", "overloaded", "generation", "incomplete_generation"]
+Truncated = Annotated[dict[str, int], Field(description="Tokens dropped, by part.")]
+
+
+@with_config(extra="forbid")
+class Reply(TypedDict):
+    pass
+
+
+class _Problem(Reply):
+    error: Annotated[str, Field(description="A sentence for a person.")]
+    code: str
+    details: list[dict[str, Any]]
+
+
+class Refusal(_Problem):
+    """Stands in for a prediction under `on_error=partial`."""
+
+    answer: NotRequired[Annotated[str, Field(description="A failed parse, for a genienlp model.")]]
+    score: NotRequired[dict[str, float]]
+
+
+class Error(_Problem):
+    request_id: str
+
+
+class Entity(Reply):
+    text: str
+    field: Annotated[str, Field(json_schema_extra={"enum": ["text", "context", "question"]})]
+    start: Annotated[int, Field(description="In code points of the field as it was sent.")]
+    end: int
+    id: str | None
+    title: str | None
+    types: list[str]
+    probability: float
+
+
+class Candidate(Reply):
+    answer: str
+    finish_reason: FinishReason
+    logprob: float
+    score: dict[str, float]
+
+
+class Usage(Reply):
+    input_tokens: int
+    output_tokens: int
+
+
+class Prediction(Candidate):
+    entities: list[Entity]
+    usage: Usage
+    candidates: NotRequired[list[Candidate]]
+    truncated: NotRequired[Truncated]
+
+
+class Predictions(Reply):
+    predictions: list[Prediction | Refusal]
+
+
+class InputToken(Reply):
+    id: int
+    text: str
+    start: int
+    stop: int
+    added: Annotated[bool, Field(description="The server added it, and its start and stop are 0.")]
+    part: Annotated[str, Field(json_schema_extra={"enum": ["text", "entities", "added"]})]
+
+
+class WorkerStatus(Reply):
+    stage: Annotated[str, Field(json_schema_extra={"enum": ["annotate", "generate"]})]
+    pid: int | None
+    device: str
+    state: Literal["starting", "ready", "standby"]
+    restarts: int
+
+
+class CallerStatus(Reply):
+    caller: str
+    requests: int
+    instances: int
+
+
+class Status(Reply):
+    model: str
+    engine: Literal["native", "transformers"] | None
+    limits: dict[str, float | None]
+    workers: list[WorkerStatus]
+    crashes: list[dict[str, Any]]
+    callers: Annotated[list[CallerStatus], Field(description="Who is in the queue, largest first.")]

@@ -21,16 +21,8 @@ class Ticket(Demand):
     def __init__(self, caller: str, number: int, instances: int, timeout: float) -> None:
         super().__init__(caller, instances, timeout, asyncio.get_running_loop().time() + timeout)
         self.lane = (caller, number)
-        self.instances = instances
         self.timer = asyncio.timeout_at(self.deadline)
         self.refusal: str | None = None
-
-    def start(self) -> None:
-        self.has_started = True
-
-    def advance(self) -> None:
-        """One of its instances has ended."""
-        self.left -= 1
 
 
 class Admission:
@@ -76,9 +68,9 @@ class Admission:
         """`running` counts the generator's jobs. `is_disturbed`: a worker has failed or hangs."""
         if is_disturbed:
             self._overload.forget()
-        # On average, a running job is half done.
-        work = self._ended + sum(t.instances - t.left for t in self._tickets) + running / 2
-        for late in self._overload.review(self._tickets, work, asyncio.get_running_loop().time()):
+        ended = self._ended + sum(t.instances - t.left for t in self._tickets)
+        now = asyncio.get_running_loop().time()
+        for late in self._overload.review(self._tickets, ended, running, now):
             assert isinstance(late, Ticket)
             self._refuse(late, _TOO_LATE)
 

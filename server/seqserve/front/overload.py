@@ -1,8 +1,8 @@
 """Which requests can still meet their deadline. Plain policy: no tasks, and time is given.
 
-A burst is left alone, and so is a request that has reached a worker. Only when a queue has stood
-for a while is the server known to be full. The rate at which it then ends instances says how long
-each waiting request will take, and those that would be late are refused.
+A burst is left alone, and so is a request that is all on workers. Only when a queue has stood for a
+while is the server known to be full. The rate at which it then ends instances says how long each
+waiting request will take, and those that would be late are refused.
 """
 
 from collections import Counter, defaultdict, deque
@@ -13,6 +13,10 @@ STANDING = 0.2  # of a request's timeout: how long a queue must have stood befor
 SHORTEST_STANDING = 1.0  # seconds
 # How much of its remaining time a forecast may fill, since some answers take longer than most.
 TO_ENTER, TO_STAY = 0.6, 0.85
+# A request with so many times the work that is ahead of it is let in. The rate at which so little
+# work ends says nothing of what the server can do.
+DWARFS = 8
+FEW = 4  # instances. So few get a place at once, however slowly other callers' instances end.
 
 
 @dataclass(eq=False)
@@ -23,7 +27,20 @@ class Demand:
     left: int  # instances
     timeout: float
     deadline: float
+    running: int = 0  # of those left, on a worker
     has_started: bool = False
+
+    def __post_init__(self) -> None:
+        self.instances = self.left
+
+    def start(self) -> None:
+        self.has_started = True
+        self.running += 1
+
+    def advance(self) -> None:
+        """One of its instances has ended."""
+        self.left -= 1
+        self.running -= 1
 
     @property
     def patience(self) -> float:
@@ -36,13 +53,12 @@ class _Backlog:
         self._totals = Counter[str]()
         self._callers_by_total = Counter[int]()
 
-    def __bool__(self) -> bool:
-        return bool(self._totals)
-
     def add(self, demand: Demand) -> None:
-        self._sizes[demand.caller][demand.left] += 1
+        # Under overload, another takes the place of a request that ends, and takes its turns too.
+        size = min(demand.instances, 2 * demand.left)
+        self._sizes[demand.caller][size] += 1
         self._callers_by_total -= Counter([self._totals[demand.caller]])
-        self._totals[demand.caller] += demand.left
+        self._totals[demand.caller] += size
         self._callers_by_total[self._totals[demand.caller]] += 1
 
     def until_done(self, demand: Demand) -> int:
@@ -66,20 +82,22 @@ class Overload:
         self._backlog = _Backlog()
 
     def admits(self, demand: Demand, now: float) -> bool:
-        if self._is_late(demand, now, TO_ENTER):
+        if self._is_late(demand, now, self._rate * TO_ENTER):
             return False
         self._backlog.add(demand)
         return True
 
-    def review(self, demands: Collection[Demand], work: float, now: float) -> list[Demand]:
+    def review(
+        self, demands: Collection[Demand], ended: int, running: int, now: float
+    ) -> list[Demand]:
         """Call it several times a second. Returns the requests to refuse now.
 
-        `demands` are in order of arrival, and `work` counts the instances ended so far.
+        `demands` are in order of arrival, and `ended` counts every instance so far.
         """
+        work = ended + running / 2  # on average, a running instance is half done
         self._samples.append((now, work))
         self._backlog = _Backlog()
-        waiting = [demand for demand in demands if not demand.has_started]
-        if not waiting and now >= self._lasts_until:
+        if all(demand.has_started for demand in demands) and now >= self._lasts_until:
             self.forget()
             return []
         if self._since is None:
@@ -87,13 +105,14 @@ class Overload:
         while len(self._samples) > 2 and now - self._samples[1][0] > self._memory:
             self._samples.popleft()
         began, work_then = self._samples[0]
-        self._rate = max(work - work_then, 1) / (now - began) if now > began else 0
-        for demand in demands:
-            if demand.has_started:
-                self._backlog.add(demand)
+        per_second = 1 / (now - began) if now > began else 0
+        self._rate = max(work - work_then, 1) * per_second
+        # A batch may end all at once, and one who waits gets the benefit of that doubt.
+        best_rate = self._rate + running / 2 * per_second
         late = []
-        for demand in waiting:
-            if self._is_late(demand, now, TO_STAY):
+        # Requests take turns, so too many can each have begun, and then all would be late.
+        for demand in sorted(demands, key=lambda d: (d.running < d.left, not d.has_started)):
+            if demand.running < demand.left and self._is_late(demand, now, best_rate * TO_STAY):
                 late.append(demand)
             else:
                 self._backlog.add(demand)
@@ -109,10 +128,12 @@ class Overload:
         while len(self._samples) > 1:
             self._samples.popleft()
 
-    def _is_late(self, demand: Demand, now: float, share: float) -> bool:
-        if self._since is None or now - self._since < demand.patience or not self._backlog:
+    def _is_late(self, demand: Demand, now: float, rate: float) -> bool:
+        if self._since is None or now - self._since < demand.patience:
             return False
-        if self._backlog.until_done(demand) <= self._rate * share * (demand.deadline - now):
+        work = self._backlog.until_done(demand)
+        ahead = work - demand.left
+        if work <= max(FEW, rate * (demand.deadline - now)) or demand.left > DWARFS * ahead:
             return False
         self._lasts_until = max(self._lasts_until, now + demand.patience)
         return True

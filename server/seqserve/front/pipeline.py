@@ -76,18 +76,20 @@ class Pipeline:
                 self.instances[index].mentions = mentions
 
     async def generate(self) -> None:
-        jobs = {one.index: [*map(self.submit, self.plan.jobs(one.input))] for one in self.good}
-        for futures in jobs.values():
-            futures[-1].add_done_callback(self._count)
+        jobs = {}
+        for one in self.good:
+            *others, last = self.plan.jobs(one.input)
+            jobs[one.index] = [*(self._submit(job) for job in others), self.submit(last)]
         for index, results in (await self._results(self.model.stages.generator, jobs)).items():
             self.instances[index].results = results
 
     def submit(
         self, job: GenerateJob, on_tokens: Callable[[Any], None] | None = None
     ) -> asyncio.Future[Any]:
-        metrics.INPUT_TOKENS.observe(len(job.ids))
-        jobs = self.model.stages.generator.jobs
-        return jobs.submit(job, self._ticket.lane, on_tokens, self._ticket.start)
+        """An instance's last job, which stands for it in the count of work."""
+        result = self._submit(job, on_tokens, self._ticket.start)
+        result.add_done_callback(self._count)
+        return result
 
     def sift(self, results: dict[int, Sequence[Any]]) -> dict[int, Any]:
         """The results of the instances that are still good. A job's failure becomes an error."""
@@ -96,6 +98,16 @@ class Pipeline:
                 self.instances[index].error = self.instances[index].error or _error(index, result)
         self._fail_early()
         return {index: own for index, own in results.items() if not self.instances[index].error}
+
+    def _submit(
+        self,
+        job: GenerateJob,
+        on_tokens: Callable[[Any], None] | None = None,
+        on_start: Callable[[], None] | None = None,
+    ) -> asyncio.Future[Any]:
+        metrics.INPUT_TOKENS.observe(len(job.ids))
+        jobs = self.model.stages.generator.jobs
+        return jobs.submit(job, self._ticket.lane, on_tokens, on_start)
 
     def _count(self, job: asyncio.Future[Any]) -> None:
         if not job.cancelled():

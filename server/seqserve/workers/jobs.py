@@ -141,6 +141,7 @@ class Jobs:
         ticket = self._tickets[job.id]
         if ticket.on_start:
             ticket.on_start()
+            ticket.on_start = None  # not again for a replay
         return Run(job.id, ticket.payload, ticket.parts, job.lane)
 
     def _give_up(self, job: Job) -> None:

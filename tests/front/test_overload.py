@@ -1,0 +1,177 @@
+"""Who is refused when there is too much work. Time is simulated, and there is no model."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+import pytest
+
+from seqserve.front.admission import Admission
+from seqserve.front.overload import Demand, Overload
+from seqserve.request.errors import OverloadedError
+from seqserve.workers.turns import Turns
+from support.pools import in_a_loop
+
+TICK, TIMEOUT = 0.25, 15
+RATE, PLACES = 8, 16  # instances a second, and at a time
+
+
+class Simulation:
+    """A worker that shares its time among the instances in its places."""
+
+    def __init__(self):
+        self.policy = Overload(TIMEOUT)
+        self.now = self.work = 0
+        self.demands = []
+        self.queue = Turns()
+        self.running = {}  # the share of each instance that is still to do
+        self.outcomes = Counter()
+        self.tick()
+
+    def send(self, caller, instances=1):
+        demand = Demand(caller, instances, TIMEOUT, self.now + TIMEOUT)
+        if self.policy.admits(demand, self.now):
+            self.demands.append(demand)
+            for index in range(instances):
+                self.queue.add((demand, index), (caller, id(demand)))
+        else:
+            self.outcomes[caller, "refused"] += 1
+
+    def tick(self):
+        self.now += TICK
+        while self.queue and len(self.running) < PLACES:
+            self.queue.take(job := next(self.queue.heads()))
+            self.running[job] = 1
+            job[0].start()
+        share = RATE * TICK / max(len(self.running), 1)
+        self.running = {job: left - share for job, left in self.running.items()}
+        for job in [job for job, left in self.running.items() if left <= 0]:
+            del self.running[job]
+            job[0].advance()
+            self.work += 1
+        for demand in list(self.demands):
+            if not demand.left:
+                self.end(demand, "answered")
+            elif demand.deadline < self.now:
+                self.policy.missed(demand, self.now)
+                self.end(demand, "missed")
+        for demand in self.policy.review(self.demands, self.work, len(self.running), self.now):
+            self.end(demand, "refused")
+
+    def end(self, demand, how):
+        self.outcomes[demand.caller, how] += 1
+        self.demands.remove(demand)
+        self.running = {job: left for job, left in self.running.items() if job[0] is not demand}
+        for job in [job for job in self.queue if job[0] is demand]:
+            self.queue.discard(job)
+
+    def run(self, seconds, each_tick=lambda: None):
+        for _ in range(int(seconds / TICK)):
+            each_tick()
+            self.tick()
+
+    def flood(self, instances=1):
+        """A tick of ten times what the worker can do."""
+        for _ in range(int(10 * RATE * TICK / instances)):
+            self.send("flood", instances)
+
+
+@pytest.mark.parametrize("instances", [1, 4, 10])
+def test_at_ten_times_capacity_work_goes_to_requests_that_can_be_answered(instances):
+    world = Simulation()
+    world.run(40, lambda: world.flood(instances))
+    assert world.outcomes["flood", "answered"] * instances >= 0.8 * RATE * 40
+    assert world.outcomes["flood", "missed"] < 0.05 * world.outcomes["flood", "refused"]
+
+
+def test_a_modest_caller_is_answered_beside_a_flood():
+    world = Simulation()
+    for _ in range(60):
+        world.send("modest")
+        world.run(1, world.flood)
+    world.run(TIMEOUT)
+    assert world.outcomes["modest", "answered"] == 60
+
+
+def test_a_burst_that_fits_its_deadline_is_left_alone():
+    world = Simulation()
+    for _ in range(int(0.7 * RATE * TIMEOUT)):
+        world.send("burst")
+    world.run(TIMEOUT)
+    assert list(world.outcomes) == [("burst", "answered")]
+
+
+def test_refusals_end_with_the_overload():
+    world = Simulation()
+    world.run(20, world.flood)
+    world.run(2 * TIMEOUT)
+    for _ in range(int(0.7 * RATE * TIMEOUT)):
+        world.send("burst")
+    assert not world.outcomes["burst", "refused"]
+
+
+def test_light_traffic_is_not_taken_for_all_that_the_server_can_do():
+    """Someone's deadlines keep passing, but only because they are far too short."""
+    policy = Overload(60)
+    steady = Demand("steady", 1, 60, 1000, has_started=True)
+    for now in range(100):
+        policy.missed(Demand("hasty", 1, 0.01, now), now)
+        policy.review([steady], now, 1, now)
+    assert policy.admits(Demand("bulk", 100, 60, now + 60), now)
+
+
+def test_one_line_is_let_in_beside_a_caller_whose_instances_never_seem_to_end():
+    policy = Overload(60)
+    running, waiting = Demand("bulk", 256, 60, 60, has_started=True), Demand("bulk", 256, 60, 60)
+    refused = [policy.review([running, waiting], 0, 2, now) for now in range(40)]
+    assert refused[-1] == [waiting]
+    assert policy.admits(Demand("other", 1, 15, 55), 40)
+
+
+@contextlib.asynccontextmanager
+async def queue_of(size):
+    """Gives a function that sends a request which never ends, and returns its task."""
+    admission, tasks = Admission(size, 600), []
+
+    async def hold(caller, instances, has_started):
+        async with admission.admit(caller, instances, 600) as ticket:
+            ticket.has_started = has_started
+            await asyncio.Future()
+
+    async def send(caller, instances, has_started=False):
+        tasks.append(asyncio.create_task(hold(caller, instances, has_started)))
+        for _ in range(5):
+            await asyncio.sleep(0)
+        return tasks[-1]
+
+    yield send, admission
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    assert admission.idle.is_set()
+    assert admission.callers() == []
+
+
+def is_refused(task):
+    return task.done() and isinstance(task.exception(), OverloadedError)
+
+
+@in_a_loop
+async def test_a_full_queue_displaces_the_largest_callers_newest_unstarted_request():
+    async with queue_of(8) as (send, admission):
+        tasks = [await send("bulk", 2), await send("bulk", 2), await send("bulk", 2, True)]
+        tasks += [await send("middling", 2), await send("small", 1)]
+        assert [*map(is_refused, tasks)] == [False, True, False, False, False]
+        assert admission.callers() == [
+            {"caller": "bulk", "requests": 2, "instances": 4},
+            {"caller": "middling", "requests": 1, "instances": 2},
+            {"caller": "small", "requests": 1, "instances": 1},
+        ]
+
+
+@in_a_loop
+async def test_nobody_is_displaced_by_a_caller_who_would_then_have_more():
+    async with queue_of(4) as (send, _):
+        tasks = [await send(caller, 1) for caller in "aabb"]
+        tasks += [await send("a", 1), await send("b", 1), await send("c", 2)]
+        assert [*map(is_refused, tasks)] == [False] * 4 + [True] * 3

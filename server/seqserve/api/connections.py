@@ -17,6 +17,7 @@ from seqserve.request.errors import (
 from seqserve.settings import Settings
 
 HEAD_BYTES = 64 << 10
+SLICE_BYTES = 4 << 10  # the parser does not say where in its input a head begins or ends
 GUARD_SECONDS = 1  # the Guard answers a stalled body first
 
 
@@ -62,12 +63,16 @@ class Connection(HttpToolsProtocol):
                 longest._close()
 
     def data_received(self, data: bytes) -> None:
-        is_head = self._head_bytes is not None or not self._is_reading
-        super().data_received(data)
-        if is_head and self._head_bytes is not None:
-            self._head_bytes += len(data)
-            if self._head_bytes > HEAD_BYTES:
-                self._refuse(RequestTooLargeError(f"The headers are over {HEAD_BYTES} bytes."))
+        start = 0
+        while start < len(data) and not self.transport.is_closing():
+            is_head = self._head_bytes is not None or not self._is_reading
+            piece = data[start : start + SLICE_BYTES if is_head else None]
+            start += len(piece)
+            super().data_received(piece)
+            if is_head and self._head_bytes is not None:
+                self._head_bytes += len(piece)
+                if self._head_bytes > HEAD_BYTES:
+                    self._refuse(RequestTooLargeError(f"The headers are over {HEAD_BYTES} bytes."))
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

@@ -15,7 +15,7 @@ import uvloop
 from tornado.iostream import IOStream
 from tornado.tcpserver import TCPServer
 
-from seqserve.api.buffers import Buffers, Claim
+from seqserve.api.buffers import SMALL_BYTES, Buffers, Claim
 from seqserve.api.exchange import Exchange
 from seqserve.api.server import address, listen
 from seqserve.front.blocking_reader import read_on_a_thread
@@ -115,9 +115,10 @@ class _LineServer(TCPServer):
                 return
             _, newline, rest = chunk.rpartition(b"\n")
             left = left - (now() - began) if unended and not newline else settings.request_timeout
+            claim.resize(min(unended + len(chunk.partition(b"\n")[0]), settings.max_request_bytes))
             unended = len(rest) + (0 if newline else unended)
+            yield chunk  # if it ends a large line, this returns once that is answered
             claim.resize(min(unended, settings.max_request_bytes))
-            yield chunk
 
 
 async def _talk(
@@ -127,13 +128,15 @@ async def _talk(
     write: Callable[[bytes], Awaitable[None]],
 ) -> None:
     await service.loaded.wait()
-    bodies = _bodies(chunks, service.settings.max_request_bytes)
+    bodies = _bodies(chunks, service.settings.max_request_bytes, service.capacity + 1)
     with contextlib.suppress(ConnectionError):  # nobody is reading any more
         await map_in_order(bodies, partial(_reply, service, caller), write, service.capacity)
 
 
-async def _bodies(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[tuple[Any, int]]:
-    """Each line's JSON or its error, with its count of instances."""
+async def _bodies(
+    chunks: AsyncIterable[bytes], limit: int, heavy: int
+) -> AsyncIterator[tuple[Any, int]]:
+    """Each line's JSON or its error, with its count of instances, or `heavy` if it is large."""
     async for line in _lines(chunks, limit):
         try:
             if len(line) > limit:
@@ -142,7 +145,8 @@ async def _bodies(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[tup
         except RequestError as error:
             body = error
         instances = body.get("instances") if isinstance(body, dict) else None
-        yield body, len(instances) if isinstance(instances, list) else 1
+        count = len(instances) if isinstance(instances, list) else 1
+        yield body, heavy if len(line) > SMALL_BYTES else count
 
 
 async def _lines(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[bytes]:

@@ -17,7 +17,10 @@ async def map_in_order(
     deliver: Callable[[R], Awaitable[None]],
     capacity: int,
 ) -> None:
-    """Each item comes with its weight. Those running weigh at most `capacity`, or are just one."""
+    """Each item comes with its weight, and those running weigh at most `capacity`.
+
+    A heavier one runs alone, and ends before the next is read.
+    """
     pending: asyncio.Queue[asyncio.Task[R] | None] = asyncio.Queue(RESULTS_HELD)
     lighter = asyncio.Event()
     running = 0
@@ -26,6 +29,11 @@ async def map_in_order(
         nonlocal running
         running -= weight
         lighter.set()
+
+    async def wait_for_room(weight: int) -> None:
+        while running and running + weight > capacity:
+            lighter.clear()
+            await lighter.wait()
 
     async def run(item: T) -> R:
         return await call(item)
@@ -38,13 +46,12 @@ async def map_in_order(
         async with asyncio.TaskGroup() as group:
             group.create_task(deliver_all())
             async for item, weight in items:
-                while running and running + weight > capacity:
-                    lighter.clear()
-                    await lighter.wait()
+                await wait_for_room(weight)
                 running += weight
                 task = group.create_task(run(item))
                 task.add_done_callback(partial(release, weight))
                 await pending.put(task)
+                await wait_for_room(0)
             await pending.put(None)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None

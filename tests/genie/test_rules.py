@@ -1,6 +1,7 @@
 """Text rules, entity text and options, on a folder made here."""
 
 import json
+import sys
 from dataclasses import replace
 
 import pytest
@@ -181,3 +182,18 @@ def test_a_bad_option_is_named(parser, facts, options, name):
     with pytest.raises(InvalidRequestError) as raised:
         passes(parser, facts, options=options)
     assert raised.value.items == [{"field": f"options.{name}"}]
+
+
+@pytest.mark.parametrize("is_genienlps", [True, False])
+def test_only_a_genienlp_models_requests_run_genienlps_rules(parser, bart, facts, is_genienlps):
+    planner = Planner(load_settings(model=parser if is_genienlps else bart), facts)
+    body = {"instances": ["hello"], "task": NLU, "options": {"num_beams": 2}}
+    modules = set()
+    sys.setprofile(lambda frame, *_: modules.add(frame.f_globals.get("__name__", "")))
+    try:
+        plan = planner.plan(parse_request(body, 1))
+        plan.jobs(plan.gate.admit(0, {"text": "hello"}, []))
+        plan.gate.rules.answer("hello")
+    finally:
+        sys.setprofile(None)
+    assert any(name.startswith("seqserve.genie.") for name in modules) == is_genienlps

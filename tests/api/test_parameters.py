@@ -1,0 +1,118 @@
+"""Each declared parameter has an effect, on each protocol that takes it."""
+
+import json
+
+import grpc
+import pytest
+
+from seqserve.api.v2_tensors import as_declared
+from seqserve.contract.parameters import DECLARED
+from support.clients import over_grpc, request, strings
+from support.server import INFER, error_of
+
+LONG = {"min_new_tokens": 16}
+SAMPLE = LONG | {"do_sample": True, "seed": 1}
+# A value, and the text and other parameters with which it must change the reply.
+EFFECTS = {
+    "max_new_tokens": (2, "hello", {}),
+    "min_new_tokens": (40, "hello", {}),
+    "num_beams": (4, "hello", LONG),
+    "num_return_sequences": (2, "hello", SAMPLE),
+    "do_sample": (True, "hello", LONG | {"seed": 1}),
+    "temperature": (50.0, "hello", SAMPLE),
+    "top_k": (1, "hello", SAMPLE),
+    "top_p": (0.01, "hello", SAMPLE),
+    "repetition_penalty": (50.0, "hello", LONG),
+    "no_repeat_ngram_size": (1, "hello", LONG),
+    "length_penalty": (-10.0, "hello", {"num_beams": 8, "max_new_tokens": 40}),
+    "seed": (2, "hello", SAMPLE),
+    "special_tokens": (True, "hello </s> there", {}),
+    "overflow": ("truncate", "word " * 1100, {}),
+    "on_error": ("partial", "", {}),
+    "request_timeout": (1e-6, "hello", {}),
+}
+
+
+def essence(prediction):
+    return [prediction.get(key) for key in ("answer", "usage", "code")]
+
+
+def v2_post(server, text, parameters):
+    tensor = {"name": "text", "datatype": "BYTES", "shape": [1], "data": [text]}
+    return server.http.post(INFER, json={"inputs": [tensor], "parameters": parameters})
+
+
+def v1(server, text, parameters):
+    reply = server.post(text, **parameters).json()
+    return reply.get("code") or essence(reply["predictions"][0])
+
+
+def v2(server, text, parameters):
+    reply = v2_post(server, text, parameters).json()
+    return reply.get("code") or essence(json.loads(reply["outputs"][1]["data"][0]))
+
+
+def v2_grpc(server, text, parameters):
+    sendable = {n: str(v) if isinstance(v, float) else v for n, v in parameters.items()}
+    try:
+        response = over_grpc(server, request([text], **sendable))
+    except grpc.RpcError as error:
+        return json.loads(error.details())["code"]
+    return essence(json.loads(strings(response, "prediction")[0]))
+
+
+def tgi(server, text, parameters):
+    body = {"inputs": text, "parameters": parameters | {"details": True}}
+    reply = server.http.post("/generate", json=body).json()
+    if "code" in reply:
+        return reply["code"]
+    details = reply["details"]
+    usage = {"input_tokens": details["input_length"], "output_tokens": details["generated_tokens"]}
+    return [reply["generated_text"], usage, None]
+
+
+@pytest.mark.parametrize("name", DECLARED)
+def test_a_declared_parameter_changes_the_reply_alike_on_every_protocol(server, name):
+    assert name in EFFECTS, "Add a case that shows what this parameter does."
+    value, text, others = EFFECTS[name]
+    asked = others | {name: value}
+    changed = v1(server, text, asked)
+    assert changed not in (v1(server, text, others), "invalid_request")
+    assert v2(server, text, asked) == changed
+    assert v2_grpc(server, text, asked) == changed
+    assert tgi(server, text, asked) == (changed if DECLARED[name].on_tgi else "invalid_request")
+
+
+def test_openapi_describes_each(server):
+    schemas = server.http.get("/openapi.json").json()["components"]["schemas"]
+    described = {n: p["description"] for n, p in schemas["Parameters"]["properties"].items()}
+    assert described == {name: declared.description for name, declared in DECLARED.items()}
+
+
+@pytest.mark.parametrize("protocol", [v2, v2_grpc])
+def test_what_v2_clients_add(server, protocol):
+    plain = protocol(server, "hello", {})
+    for timeout in (0, 100_000_000):
+        added = {"content_type": "str", "priority": 1, "timeout": timeout}
+        assert protocol(server, "hello", added) == plain
+    assert protocol(server, "hello", {"timeout": 1}) == "deadline_exceeded"
+    assert protocol(server, "hello", {"timeout": -1}) == "invalid_request"
+
+
+def test_a_v2_string_is_read_by_the_declared_type(server):
+    kinds = (str, str | None, int, int | None, list[str])
+    assert [as_declared("2024", kind) for kind in kinds] == ["2024", "2024", 2024, 2024, 2024]
+    assert as_declared('["a"]', list[str] | None) == ["a"]
+    assert v2(server, "hello", {"max_new_tokens": "2"}) == v1(
+        server, "hello", {"max_new_tokens": 2}
+    )
+    error_of(v2_post(server, "hello", {"overflow": '"reject"'}), 422, "invalid_request")
+
+
+def test_genienlps_names_that_do_nothing_here_are_warned_of_once(server):
+    body = {"instances": ["hello"], "task": "almond"}
+    body |= {"options": {"src_locale": "en", "tgt_locale": "de"}}
+    for _ in range(2):
+        assert server.http.post("/v1/models/model:predict", json=body).status_code == 200
+    for name in ("task", "src_locale", "tgt_locale"):
+        assert server.log.count(f"has no use for {name},") == 1

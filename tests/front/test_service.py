@@ -1,0 +1,75 @@
+"""The front's seams: no server is needed, a model can be swapped, and callers take turns."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+from seqserve import Settings
+from seqserve.front.loaded_model import LoadedModel
+from seqserve.front.service import Service
+from support.pools import in_a_loop, until
+from support.server import PREDICT, error_of, eventually
+
+ALONE = """
+import asyncio, json, sys
+sys.modules.update(dict.fromkeys(["fastapi", "kserve", "starlette", "torch", "uvicorn"]))
+from seqserve.front.service import Service
+from seqserve.settings import Settings
+
+async def main():
+    async with Service(Settings(model=sys.argv[1], threads=1)) as service:
+        print(json.dumps(await service.predict({"instances": ["hello"]})))
+
+asyncio.run(main())
+"""
+
+
+def test_the_service_needs_neither_a_server_nor_kserve(bart, server):
+    reply = json.loads(subprocess.check_output([sys.executable, "-c", ALONE, bart]))
+    assert reply["predictions"][0]["answer"] == server.answer("hello")
+
+
+@in_a_loop
+async def test_another_model_takes_over_and_a_request_keeps_the_one_it_began_with(bart, t5):
+    async def answer():
+        return (await service.predict({"instances": ["hello"]}))["predictions"][0]["answer"]
+
+    new = LoadedModel(Settings(model=t5, threads=1))
+    loading = asyncio.create_task(new.load())
+    async with Service(Settings(model=bart, threads=1)) as service:
+        old, before = service.model, await answer()
+        try:
+            await loading
+            in_hand = asyncio.create_task(answer())
+            await asyncio.sleep(0)
+            service.model = new
+            assert await in_hand == before
+            await old.close()
+            await until(lambda: not old.stages.generator.workers)
+            assert await answer() != before
+        finally:
+            await old.close()
+
+
+def test_one_line_does_not_wait_for_another_callers_long_instances(server):
+    bulk = {"instances": ["hello"] * 256, "parameters": {"min_new_tokens": 500}}
+    in_queue = [{"caller": "127.0.0.1", "requests": 2, "instances": 512}]
+    admitted = server.metric("input_tokens_count")
+    with server.unread(bulk), server.unread(bulk):
+        eventually(lambda: server.metric("input_tokens_count") == admitted + 512)
+        headers = {"X-Caller": "a b", "X-Request-Id": "one-line"}
+        assert server.http.post(PREDICT, json={"instances": ["hello"]}, headers=headers).is_success
+        assert server.status()["callers"] == in_queue
+    server.logged(r"id=one-line .* caller=a%20b\n")
+    eventually(lambda: not server.status()["callers"])
+
+
+def test_huge_texts_are_refused_without_being_counted_to_their_end(server):
+    body = error_of(server.post(*["word " * 20_000] * 80), 422, "input_too_long")
+    assert "Instance 0 is at least" in body["error"]
+    assert len(body["details"]) == 80
+    assert all(d["at_least"] and 1024 < d["tokens"] < 4000 for d in body["details"])
+    (exact,) = error_of(server.post("word " * 20_000), 422, "input_too_long")["details"]
+    assert exact["tokens"] > 20_000
+    assert "at_least" not in exact

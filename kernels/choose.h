@@ -1,0 +1,36 @@
+// From logits to tokens: mask, penalise, and take the best few or a sample.
+#pragma once
+
+#include "kernels.h"
+
+namespace seqserve {
+
+// These two are the records of `search/choices.py`, which describes their fields.
+struct Choice {
+  int32_t row, given, mask, scale, first_edit, end_edit;
+  uint32_t key, stream;
+  float temperature;
+  int32_t top_k;
+  float top_p, min_p, typical_p, epsilon, eta;
+};
+
+struct Edit {
+  int32_t token;
+  float add, if_negative, if_positive;
+};
+
+enum Scale { kLogits, kLogprobs, kRenormalised };
+
+// One choice's results. Where there are fewer than `count` tokens, the rest score minus infinity.
+struct Chosen {
+  Index count;
+  int32_t* tokens;
+  float *scores, *logprobs;
+  int32_t* best;  // the model's own first choice, or -1 if its logits are not finite
+};
+
+// `mask` has a set bit for each token that is allowed, or is null.
+void choose(const Kernels&, const float* logits, Index vocabulary, const Choice&, const Edit* edits,
+            const uint32_t* mask, const Chosen&);
+
+}  // namespace seqserve

@@ -1,0 +1,10 @@
+// Compiled once for each instruction set, which TABLE and NAME name.
+#include "full_attention.h"
+#include "linear.h"
+
+namespace seqserve {
+
+const Kernels TABLE = {NAME,  matrix_bytes,  pack,          unpack_row, multiply, normalise,
+                       store, attend_cached, attend_within, peaks,      sum_exp};
+
+}  // namespace seqserve

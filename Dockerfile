@@ -21,10 +21,13 @@ RUN python3 -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["
     && /opt/venv/bin/pip install -c constraints.txt -r requirements.txt
 
 FROM dependencies AS package
+# Only this stage needs a compiler, for the CPU kernels.
+RUN command -v c++ || { apt-get update && apt-get install --yes --no-install-recommends g++; }
+COPY kernels kernels
 COPY README.md ./
 COPY models/default models/default
 COPY server server
-RUN /opt/venv/bin/pip install --no-deps --root /package .
+RUN /opt/venv/bin/pip install --no-deps --root /package . && find /package -name "_kernels*.so" | grep .
 RUN ln -s seqserve-genienlp /package/opt/venv/bin/genienlp
 COPY --chmod=755 docker/entrypoint /package/opt/venv/bin/
 

@@ -7,6 +7,8 @@ WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 PARSER ?= build/schema2qa-parser
 SCHEMA2QA ?= $(REFERENCE_DATA)/schema2qa
+NEWS ?= $(REFERENCE_DATA)/news/ntrex-a.jsonl
+KERNELS := $(wildcard kernels/*.cpp kernels/*.h kernels/vector/*)
 
 VARIANT ?= cpu
 IMAGE ?= seqserve:$(VARIANT)
@@ -15,7 +17,7 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-deploy genie-client soak benchmark gpu-check image bootleg-env manifests tools lint format lock
+.PHONY: help install run test test-kernels test-deploy genie-client soak benchmark gpu-check image bootleg-env manifests tools lint format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -28,6 +30,17 @@ run: install ## Serve the default model; ARGS="..." passes flags
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 --ignore tests/deploy $(ARGS)
 
+test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address and UB sanitizers
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 KERNELS_UNDER_TEST=$< \
+		$(BIN)/pytest --timeout 600 --capture=sys tests/kernels $(ARGS)
+
+build/sanitized/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
+	$(BIN)/python kernels/build.py --sanitize $@
+
+build/strict/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
+	$(BIN)/python kernels/build.py $@
+
 test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE_CRDS names a folder
 	$(WITH_TOOLS) $(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 tests/deploy $(ARGS)
 
@@ -37,8 +50,9 @@ genie-client: ## Install Genie's Node client, so that the tests use it
 soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 	$(BIN)/python benchmarks/soak.py $(ARGS)
 
-benchmark: $(VENV)/.benchmark $(PARSER)/held-out.jsonl ## Compare with transformers and CTranslate2
-	$(BIN)/python benchmarks/compare.py $(PARSER) $(ARGS)
+benchmark: $(VENV)/.benchmark $(PARSER)/held-out.jsonl ## Compare with CTranslate2; ARGS=--quick
+	@test -f "$(NEWS)" || { echo "Set NEWS to a file of sentences: see docs/performance.md." >&2; exit 1; }
+	$(BIN)/python benchmarks/compare.py $(PARSER) "$(NEWS)" $(ARGS)
 
 $(PARSER)/held-out.jsonl: | install
 	@test -d "$(SCHEMA2QA)" || { echo "Set SCHEMA2QA to a clone of github.com/stanford-oval/schema2qa." >&2; exit 1; }
@@ -62,13 +76,15 @@ manifests: install tools ## Write deploy/ and the chart's values schema again
 tools:
 	@$(WITH_TOOLS) tests/deploy/get-tools "$(CURDIR)/.tools"
 
-lint: $(VENV)/.dev ## Check style, types and the import rules
+lint: $(VENV)/.dev build/strict/_kernels.so ## Check style, types, warnings and the import rules
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 format: $(VENV)/.dev ## Format the code
+	$(BIN)/clang-format -i $(KERNELS)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
@@ -77,7 +93,7 @@ lock: install ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgra
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command 'make lock' --quiet -o constraints.txt $(ARGS)
 
-$(VENV)/.installed: pyproject.toml constraints.txt
+$(VENV)/.installed: pyproject.toml constraints.txt $(KERNELS) kernels/build.py
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) or sys.exit("seqserve needs Python 3.11 or 3.12. Name one: make PYTHON=python3.12 ...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(PIP) --editable .

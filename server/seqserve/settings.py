@@ -85,7 +85,13 @@ class Settings(BaseSettings):
     engine: Literal["auto", "native", "transformers"] = _setting(
         "auto", "auto is native for T5 and BART, and transformers for the rest."
     )
-    drafts: bool = _setting(True, "Whether the native engine guesses tokens from earlier outputs.")
+    kernels: Literal["auto", "off", "avx512_vnni", "avx512", "avx2", "portable"] = _setting(
+        "auto", "The compiled CPU kernels. auto is the best that the CPU has, and off is torch."
+    )
+    drafts: bool = _setting(True, "Whether the native engine guesses tokens, and then checks them.")
+    int8_drafts: bool | None = _setting(
+        None, "Draft with an int8 copy of the decoder. Default: unless the model uses beams."
+    )
     standby: bool | None = _setting(None, "Keep a warm spare for each worker. Default: on a GPU.")
     max_batch_size: int = _setting(64, "The most instances that a worker holds at once.", ge=1)
     max_batch_tokens: int = _setting(16384, "The most tokens that a batch may cache.", ge=1)

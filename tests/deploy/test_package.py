@@ -11,10 +11,11 @@ from support.chart import ROOT, call
 from support.server import Server
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_it_serves_the_default_model(tmp_path, route):
+@pytest.mark.parametrize(("route", "compiler"), [("wheel", "c++"), ("git", "missing-c++")])
+def test_it_serves_the_default_model(tmp_path, monkeypatch, route, compiler):
+    monkeypatch.setenv("CXX", compiler)
     source = tmp_path / "source"
-    for name in ("server", "models/default"):
+    for name in ("server", "kernels", "models/default"):
         shutil.copytree(ROOT / name, source / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, source)
@@ -39,3 +40,6 @@ def test_it_serves_the_default_model(tmp_path, route):
         (prediction,) = server.predict("find me a movie with chris pratt")
         assert [entity["text"] for entity in prediction["entities"]] == ["chris pratt"]
         assert all(str(site) in process.cmdline()[1] for process in server.descendants())
+        was_built = compiler == "c++"
+        assert bool(server.status()["kernels"]) == was_built
+        assert ("The CPU kernels were not built" in server.log) != was_built

@@ -113,6 +113,7 @@ class Server(ModelServer):  # type: ignore[misc]
         log.info(
             "Ready.\n"
             f"  model      {settings.generator or settings.model} ({status['engine']} engine)\n"
+            f"  kernels    {status['kernels'] or 'torch'}\n"
             f"  annotator  {annotator}\n"
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"
             f"  limits     {limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} "

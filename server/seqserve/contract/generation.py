@@ -66,6 +66,7 @@ class ModelFacts:
     defaults: dict[str, Any]  # fields of Decoding that the generation config sets
     architecture: dict[str, Any]  # model_type and task_specific_params
     engine: EngineName
+    kernels: str | None  # the instruction set of the compiled CPU kernels, if they run
     gpus: int
     checksum: int  # of the weights, so that a new template cannot bring in other ones
     warnings: list[str]  # for the log

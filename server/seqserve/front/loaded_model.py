@@ -26,6 +26,7 @@ class LoadedModel:
         self.settings = settings
         self.stages = Stages(settings)
         self.engine: EngineName | None = None  # until it serves
+        self.kernels: str | None = None
         self._wrap = wrap
 
     async def load(self) -> None:
@@ -35,9 +36,9 @@ class LoadedModel:
         for warning in facts.warnings:
             log.warning(warning)
         self.planner = await asyncio.to_thread(Planner, self.settings, facts)
-        await self.stages.start(facts.gpus)
+        await self.stages.start(facts)
         linux.return_free_memory()
-        self.engine = facts.engine
+        self.engine, self.kernels = facts.engine, facts.kernels
 
     async def watch(self) -> None:
         """Keeps its workers well. Raises StartError when a stage cannot get one."""

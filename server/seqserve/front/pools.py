@@ -44,15 +44,21 @@ class Stages:
         facts: ModelFacts = (await _together([pool.load() for pool in pools]))[-1]
         return facts
 
-    async def start(self, gpus: int) -> None:
-        self.devices = _devices(self._settings.devices, gpus)
+    async def start(self, facts: ModelFacts) -> None:
+        self.devices = _devices(self._settings.devices, facts.gpus)
         placement = {self.generator: self.devices}
         kind = annotator_kind(self._settings.annotator)
         if kind and self.annotator:
             placement[self.annotator] = ["cpu"] if kind.cpu_only else self.devices[:1]
-        self.threads = self._threads(len(self.devices) + bool(kind and not kind.is_light))
-        standby = self._settings.standby
-        await _together([pool.start(on, self.threads, standby) for pool, on in placement.items()])
+        share = self.threads = self._threads(len(self.devices) + bool(kind and not kind.is_light))
+        if facts.kernels and not self._settings.threads:
+            # Their threads sleep when idle, and no step waits for one that has no core. So they
+            # can have the annotator's cores too, and give way when it works.
+            self.threads = self._threads(len(self.devices))
+        threads, standby = {self.generator: self.threads}, self._settings.standby
+        await _together(
+            [pool.start(on, threads.get(pool, share), standby) for pool, on in placement.items()]
+        )
 
     def _threads(self, workers: int) -> int:
         cpus = self.supervisor.cgroup.cpus()

@@ -111,6 +111,7 @@ class Service:
         return Status(
             model=self.settings.model_name,
             engine=self.model.engine,
+            kernels=self.model.kernels,
             limits=self.model.limits(),
             workers=[
                 WorkerStatus(

@@ -17,7 +17,15 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
 
 async def generator_spec(settings: Settings) -> StageSpec:
     config: dict[str, Any] = settings.model_dump(
-        include={"devices", "drafts", "dtype", "engine", "max_batch_tokens"}
+        include={
+            "devices",
+            "drafts",
+            "dtype",
+            "engine",
+            "int8_drafts",
+            "kernels",
+            "max_batch_tokens",
+        }
     )
     config["folder"] = await _local_folder(settings.generator or settings.model, settings)
     if genie := GenieFolder.find(config["folder"]):

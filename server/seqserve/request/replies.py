@@ -93,6 +93,7 @@ class CallerStatus(Reply):
 class Status(Reply):
     model: str
     engine: Literal["native", "transformers"] | None
+    kernels: str | None
     limits: dict[str, float | None]
     workers: list[WorkerStatus]
     crashes: list[dict[str, Any]]

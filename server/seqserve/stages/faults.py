@@ -80,11 +80,12 @@ class _FaultyEngine:
 def _spoil_logits(decoder: Any) -> None:
     decode = decoder.decode
 
-    def spoilt(searches: list[Any]) -> Any:
-        logits = decode(searches)
-        for search, rows in zip(searches, logits.split([s.positions for s in searches])):
+    def spoilt(searches: list[Any], *network: Any) -> Any:
+        logits, row = decode(searches, *network), 0
+        for search in searches:
             if fault_of_seed(search.decoding.seed) == "nan":
-                rows.fill_(float("nan"))
+                logits[row : row + search.rows] = float("nan")
+            row += search.rows
         return logits
 
     decoder.decode = spoilt

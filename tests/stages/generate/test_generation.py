@@ -53,7 +53,11 @@ def first_t5(tmp_path_factory):
     [
         {},
         {"drafts": False},
-        {"fixed_shapes": True},
+        {"int8_drafts": False},
+        {"kernels": "off"},
+        {"kernels": "portable"},
+        {"kernels": "off", "fixed_shapes": True},
+        {"max_batch_tokens": 20},
         {"max_batch_tokens": 50},
         {"engine": "transformers"},
     ],

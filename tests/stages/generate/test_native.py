@@ -1,16 +1,16 @@
 """What the native engine does beyond giving transformers' answers."""
 
 import random
+import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
 
 from seqserve.contract.messages import Done, Run
 from seqserve.contract.start_error import StartError
-from seqserve.stages.generate.native.linear import HAS_ONEDNN
 from support import engines, models
-
-needs_int8 = pytest.mark.skipif(not HAS_ONEDNN, reason="int8 needs an x86 CPU")
 
 
 def job(length, tokens, **decoding):
@@ -41,7 +41,7 @@ def test_a_long_input_or_output_holds_up_no_short_one(bart):
 
 @pytest.mark.parametrize(("drafts", "steps"), [(True, range(3, 10)), (False, [30])])
 def test_drafts_save_steps_on_what_repeats(bart, drafts, steps):
-    engine = engines.start(bart, drafts=drafts)
+    engine = engines.start(bart, drafts=drafts, int8_drafts=False)
     first, *later = (engines.tokens(engine, [job(5, 30)]) for _ in range(8))
     assert later == [first] * 7
     assert steps_to_end(engine, [job(5, 30)])[0] in steps
@@ -67,16 +67,87 @@ def test_no_cache_entry_leaks(bart, seed):
     assert engine.decoder.cache.free == 500
 
 
-@needs_int8
+@pytest.mark.parametrize("kernels", ["auto", "off"])
 @pytest.mark.parametrize("name", ["bart", "t5"])
-def test_int8_is_close_to_float32_and_ignores_its_neighbours(request, name):
+def test_int8_is_close_to_float32_and_ignores_its_neighbours(request, name, kernels):
     folder = request.getfixturevalue(name)
     jobs = [([10 + n, 20 + n % 7, 2], {"max_new_tokens": 1 + n % 3 // 2}) for n in range(30)]
-    engine = engines.start(folder, dtype="int8")
+    engine = engines.start(folder, dtype="int8", kernels=kernels)
     alone = [engines.tokens(engine, [one])[0] for one in jobs]
     assert engines.tokens(engine, jobs) == alone
     exact = engines.tokens(engines.start(folder), jobs)
     assert sum(a == b for a, b in zip(alone, exact, strict=True)) >= 24
+
+
+@pytest.mark.parametrize("way", [{}, {"do_sample": True, "seed": 3}, {"no_repeat_ngram_size": 2}])
+def test_the_int8_copy_drafts_what_has_never_been_seen(bart, way):
+    assert steps_to_end(engines.start(bart), [job(5, 40, **way)])[0] < 20
+    plain = engines.results(engines.start(bart, drafts=False), [job(5, 40, **way)])
+    assert engines.results(engines.start(bart), [job(5, 40, **way)]) == plain
+
+
+def test_long_inputs_are_encoded_together(bart):
+    ends = steps_to_end(engines.start(bart), [job(129 + n, 1) for n in range(14)])
+    assert len(set(ends)) == 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize("name", ["bart", "t5"])
+def test_a_batch_or_a_preemption_changes_no_bit(request, monkeypatch, name, dtype):
+    ways = [{}, {"num_beams": 3}, {"do_sample": True, "seed": 1, "num_return_sequences": 2}]
+    lengths = {"min_new_tokens": 90, "max_new_tokens": 90}
+    jobs = [([5 + i * n % 40 for i in range(n)], lengths | w) for n in (3, 9, 140) for w in ways]
+    engine = engines.start(request.getfixturevalue(name), dtype=dtype, max_batch_tokens=400)
+    alone = [engines.results(engine, [one])[0] for one in jobs]
+    encode, encoded = engine.decoder.encode, []
+    monkeypatch.setattr(engine.decoder, "encode", lambda new: encoded.extend(new) or encode(new))
+    assert engines.results(engine, jobs) == alone
+    assert len(encoded) > len(jobs), "nothing was preempted"
+
+
+def test_an_input_that_leaves_while_it_is_encoded_spoils_no_other(bart):
+    engine = engines.start(bart)
+    expected = engines.results(engine, [job(100, 20)])
+    engine.add(Run(7, engines.payload(*job(200, 1))))
+    engine.add(Run(8, engines.payload(*job(201, 60, num_beams=2))))
+    assert engine.step() == []
+    engine.remove(7)
+    assert engines.results(engine, [job(100, 20)]) == expected
+
+
+@pytest.mark.parametrize("kernels", ["auto", "off"])
+@pytest.mark.parametrize("name", ["bart", "t5"])
+def test_bfloat16_agrees_with_float32(request, name, kernels):
+    folder = request.getfixturevalue(name)
+    jobs = [([10 + n, 20 + n % 7, 2], {"max_new_tokens": 2}) for n in range(30)]
+    narrow = engines.results(engines.start(folder, dtype="bfloat16", kernels=kernels), jobs)
+    pairs = zip(narrow, engines.results(engines.start(folder), jobs), strict=True)
+    gaps = [abs(a.logprob - b.logprob) for (a,), (b,) in pairs if a.tokens == b.tokens]
+    assert len(gaps) >= 26
+    assert 0 < sum(gaps) / len(gaps) < 0.1
+
+
+@pytest.mark.parametrize("form", ["bfloat16", "float16", "shards", "pickle"])
+def test_other_forms_of_a_checkpoint(t5, tmp_path, form):
+    model = models.load(t5)[0]
+    shutil.copytree(t5, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model.*"))
+    if form == "pickle":
+        torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    else:
+        model.to(getattr(torch, form, torch.float32))
+        model.save_pretrained(tmp_path, max_shard_size="20KB" if form == "shards" else "1GB")
+    expected = models.generated(models.load(tmp_path)[0], [7, 9, 1], max_new_tokens=9)
+    assert engines.tokens(engines.start(tmp_path), [([7, 9, 1], {"max_new_tokens": 9})]) == [
+        expected
+    ]
+
+
+def test_with_the_kernels_a_worker_has_no_torch(t5):
+    script = (
+        "import sys; from support import engines; engines.start(sys.argv[1]); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", script, t5], text=True).split()
+    assert not {"torch", "transformers"}.intersection(modules)
 
 
 def test_steps_run_eagerly_when_capture_fails(bart, capsys, monkeypatch):
@@ -85,7 +156,7 @@ def test_steps_run_eagerly_when_capture_fails(bart, capsys, monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "Stream", fail)
     jobs = [job(5, 8), job(90, 3, num_beams=2)]
-    found = engines.tokens(engines.start(bart, fixed_shapes=True), jobs)
+    found = engines.tokens(engines.start(bart, kernels="off", fixed_shapes=True), jobs)
     assert found == engines.tokens(engines.start(bart), jobs)
     assert capsys.readouterr().err.count("steps run eagerly: RuntimeError: no streams here") == 1
 

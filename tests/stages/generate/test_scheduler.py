@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqserve.stages.generate import drafts
+from seqserve.stages.generate.drafts import lookup
 from seqserve.stages.generate.scheduler import (
+    HEADROOM,
     STEPS_TO_BE_PASSED,
     ContinuousScheduler,
     Scheduler,
@@ -18,6 +19,14 @@ BUDGET = 1000
 sizes = st.builds(Size, st.integers(1, 4), st.integers(1, 1200), st.integers(1, 30))
 small = st.builds(Size, st.just(1), st.integers(1, 20), st.integers(1, 30))
 events = st.lists(st.one_of(sizes, small, small, st.sampled_from(["step", "cancel", "shrink"])))
+
+
+def continuous(budget):
+    """Every job holds its input alone, and no output here is longer than the headroom."""
+    scheduler = ContinuousScheduler(
+        budget, lambda job: (scheduler.waiting | scheduler.running)[job].input_tokens
+    )
+    return scheduler
 
 
 class Steps:
@@ -52,7 +61,7 @@ class Steps:
                 self.scheduler.grow()
 
 
-@pytest.mark.parametrize("kind", [Scheduler, ContinuousScheduler])
+@pytest.mark.parametrize("kind", [Scheduler, continuous])
 @given(events)
 def test_every_job_ends_once_within_the_budget(kind, events):
     steps = Steps(scheduler := kind(BUDGET))
@@ -74,7 +83,7 @@ def test_every_job_ends_once_within_the_budget(kind, events):
 
 @given(sizes, st.lists(small, min_size=1, max_size=8))
 def test_a_flood_of_small_jobs_starves_no_large_one(large, flood):
-    steps = Steps(scheduler := ContinuousScheduler(BUDGET))
+    steps = Steps(scheduler := continuous(BUDGET))
     for size in flood:
         steps.add(size)
     steps.step()
@@ -88,14 +97,24 @@ def test_a_flood_of_small_jobs_starves_no_large_one(large, flood):
 
 
 def test_a_small_job_passes_one_that_must_wait():
-    scheduler = ContinuousScheduler(BUDGET)
+    scheduler = continuous(BUDGET)
     for job, tokens in enumerate((600, 600, 10)):
         scheduler.add(job, Size(1, tokens, 10))
     assert scheduler.admit() == [[2], [0]]
 
 
+def test_nothing_is_reserved_for_the_longest_output():
+    scheduler = continuous(BUDGET)
+    for job in range(20):
+        scheduler.add(job, Size(4, 10, 511))
+    (started,) = scheduler.admit()
+    assert len(started) == BUDGET // (10 + 4 * HEADROOM)
+    assert scheduler.preempt() == started[-1]
+    assert started[-1] in scheduler.waiting
+
+
 def taught(outputs):
-    drafter = drafts.Drafter(free_rows=24)
+    drafter = lookup.Lookup(free_rows=24)
     for tokens in outputs:
         drafter.learn(list(tokens), {})
     return drafter
@@ -124,5 +143,5 @@ def test_drafts_stop_when_they_are_not_accepted():
 
 
 def test_the_table_is_bounded(monkeypatch):
-    monkeypatch.setattr(drafts, "MOST_CONTEXTS", 1000)
+    monkeypatch.setattr(lookup, "MOST_CONTEXTS", 1000)
     assert 500 < len(taught(range(n, n + 20) for n in range(0, 20_000, 20))) <= 1000

@@ -1,51 +1,53 @@
-"""The generator's step: schedule, encode, draft, decode, and advance each search."""
+"""The generator's step: schedule, encode, draft, decode, choose, and advance each search."""
 
-import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Protocol
-
-import torch
 
 from seqserve.contract.generation import GenerateJob, GenerateResult
 from seqserve.contract.messages import Done, Failed, Message, Part, Run
-from seqserve.stages.generate import drafts
-from seqserve.stages.generate.beam import BeamSearch
-from seqserve.stages.generate.constraints import Constraints
+from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.generation_config import ModelRules
-from seqserve.stages.generate.scheduler import LONG_INPUT, Scheduler
-from seqserve.stages.generate.scores import Scores
-from seqserve.stages.generate.search import IndependentSearch, Search
+from seqserve.stages.generate.native.decoder import NativeDecoder
+from seqserve.stages.generate.ops.base import Array
+from seqserve.stages.generate.scheduler import LONG_INPUT, ContinuousScheduler, Scheduler
+from seqserve.stages.generate.search.base import Search
+from seqserve.stages.generate.search.beam import BeamSearch
+from seqserve.stages.generate.search.choices import Choices, Chosen
+from seqserve.stages.generate.search.independent import IndependentSearch
 
 
 class Decoder(Protocol):
     """The model's side of a step."""
 
-    device: str
+    @property
+    def choose(self) -> Callable[[Array, Choices], Chosen]: ...
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
-        """Run the encoder for new searches, and give each one's first row a slot. It may pause."""
+        """Run the encoder for searches that start. It may pause."""
 
-    def decode(self, searches: list[Search]) -> torch.Tensor:
-        """Logits for each search's `positions`, in order: [positions, vocabulary]."""
+    def has_room(self, searches: Collection[Search]) -> bool:
+        """In its cache, for their next step."""
+
+    def decode(self, searches: list[Search]) -> Array:
+        """Each search's `rows` of logits, in order: [rows, vocabulary]."""
 
     def release(self, search: Search) -> None: ...
 
 
 class GenerateEngine:
     def __init__(
-        self,
-        decoder: Decoder,
-        rules: ModelRules,
-        scheduler: Scheduler,
-        drafter: drafts.Drafter | None = None,
+        self, decoder: Decoder, rules: ModelRules, max_tokens: int, drafter: Drafter | None = None
     ) -> None:
         self.decoder = decoder
         self._rules = rules
-        self._scheduler = scheduler
         self._drafter = drafter
         self._searches: dict[int, Search] = {}
         self._encoding: dict[int, Iterator[None]] = {}  # long inputs, oldest first
-        self._copies: dict[int, drafts.Copies] = {}  # of the jobs that get drafts
+        self._scheduler = (
+            ContinuousScheduler(max_tokens, lambda job: decoder.pages(self._searches[job]))
+            if isinstance(decoder, NativeDecoder)
+            else Scheduler(max_tokens)
+        )
 
     @property
     def batch(self) -> Collection[int]:
@@ -53,78 +55,81 @@ class GenerateEngine:
 
     def add(self, job: Run) -> None:
         payload: GenerateJob = job.payload
-        ids, decoding = payload.ids, payload.decoding
-        constraints = Constraints(self._rules, decoding, ids, self.decoder.device)
         search: Search
-        if decoding.num_beams > 1:
-            search = BeamSearch(payload, constraints)
+        if payload.decoding.num_beams > 1:
+            search = BeamSearch(payload, self._rules)
         else:
             sent = [token.id for part in job.parts for token in part]
-            search = IndependentSearch(payload, constraints, sent)
-            if self._drafter is not None and not decoding.do_sample:
-                self._copies[job.job] = drafts.copies(ids)
+            search = IndependentSearch(payload, self._rules, sent)
         self._searches[job.job] = search
         self._scheduler.add(job.job, search.size, job.lane)
+        if self._drafter:
+            self._drafter.add(search)
 
     def remove(self, job: int) -> None:
-        self.decoder.release(self._searches.pop(job))
-        self._encoding.pop(job, None)
-        self._copies.pop(job, None)
+        self._release(job)
         self._scheduler.remove(job)
+        search = self._searches.pop(job)
+        if self._drafter:
+            self._drafter.remove(search)
 
     def shrink(self) -> None:
         self._scheduler.shrink()
 
-    @torch.inference_mode()
     def step(self) -> list[Message]:
         self._encode()
-        ready = {job: self._searches[job] for job in self.batch if job not in self._encoding}
+        while not self.decoder.has_room((ready := self._ready()).values()):
+            self._release(self._scheduler.preempt())
         if not ready:
             return []
-        self._draft(ready)
-        scores = Scores(self.decoder.decode(list(ready.values())))
-        outputs: list[Message] = []
-        end = 0
-        for job, search in ready.items():
-            first, end = end, end + search.positions
-            if not all(map(math.isfinite, scores.best_logprobs[first:end])):
-                if search.draft:  # a guess may be the cause, and is not the caller's fault
-                    self._copies.pop(job)
-                    search.draft = []
-                else:
-                    outputs.append(Failed([job], "not_a_number", "the logits are not finite"))
-                continue
-            search.advance(scores, first)
-            if not search.rows:
-                outputs.append(Done(job, self._finish(job, search)))
-            elif news := search.take_news():
-                outputs.append(Part(job, news))
-        return outputs
+        if self._drafter:
+            self._drafter.propose(ready.values())
+        logits = self.decoder.decode(list(ready.values()))
+        choices, row, ends = Choices(), 0, []
+        for search in ready.values():
+            search.ask(choices, row)
+            row += search.rows
+            ends.append(len(choices))
+        chosen = self.decoder.choose(logits, choices)
+        asked = zip(ready, [0, *ends], ends, strict=False)
+        outputs = (self._advance(job, chosen, first, end) for job, first, end in asked)
+        return [output for output in outputs if output]
+
+    def _ready(self) -> dict[int, Search]:
+        return {job: self._searches[job] for job in self.batch if job not in self._encoding}
+
+    def _release(self, job: int) -> None:
+        self.decoder.release(self._searches[job])
+        self._encoding.pop(job, None)
 
     def _encode(self) -> None:
         for group in self._scheduler.admit():
             searches = [self._searches[job] for job in group]
             layers = self.decoder.encode(searches)
-            if len(group) == 1 and len(searches[0].ids) > LONG_INPUT:
-                self._encoding[group[0]] = layers
+            if len(searches[0].ids) > LONG_INPUT:
+                self._encoding |= dict.fromkeys(group, layers)
             else:
                 list(layers)
-        if self._encoding:
-            job, layers = next(iter(self._encoding.items()))
-            if next(layers, "ended") == "ended":
-                del self._encoding[job]
+        oldest = next(iter(self._encoding.values()), None)
+        if oldest and next(oldest, "ended") == "ended":
+            self._encoding = {j: own for j, own in self._encoding.items() if own is not oldest}
 
-    def _draft(self, ready: dict[int, Search]) -> None:
-        rows = sum(len(search.rows) for search in ready.values())
-        for job, search in ready.items():
-            if self._drafter is not None and job in self._copies:
-                tokens = search.rows[0].tokens
-                room = search.decoding.max_new_tokens - len(tokens)
-                search.draft = self._drafter.draft(tokens, self._copies[job], room, rows)
+    def _advance(self, job: int, chosen: Chosen, first: int, end: int) -> Message | None:
+        search = self._searches[job]
+        if min(chosen.best[first:end]) < 0:
+            if self._drafter and search.draft:  # a guess may be the cause, and is not the caller's
+                self._drafter.remove(search)
+                return None
+            return Failed([job], "not_a_number", "the logits are not finite")
+        search.advance(chosen, first)
+        if not search.sequences:
+            return Done(job, self._finish(search))
+        news = search.take_news()
+        return Part(job, news) if news else None
 
-    def _finish(self, job: int, search: Search) -> GenerateResult:
+    def _finish(self, search: Search) -> GenerateResult:
         self._scheduler.grow()
         outputs = search.result()
-        if self._drafter is not None and job in self._copies and isinstance(outputs, list):
-            self._drafter.learn([self._rules.start, *outputs[0].tokens], self._copies[job])
+        if self._drafter and isinstance(outputs, list):
+            self._drafter.learn(search, outputs[0].tokens)
         return outputs

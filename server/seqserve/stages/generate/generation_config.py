@@ -1,10 +1,13 @@
 """What a model's generation config asks for."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
 from seqserve.contract.parameters import Decoding
 from seqserve.contract.start_error import StartError
+from seqserve.stages.generate.search.choices import Sampling, mask_without
+from seqserve.stages.generate.search.phrases import Phrases
 
 # What no engine here does, each with the value that asks for nothing.
 _UNSUPPORTED = {
@@ -23,38 +26,61 @@ _UNSUPPORTED = {
 class ModelRules:
     """The parts of a generation config that a request cannot set."""
 
-    def __init__(self, config: Any) -> None:
-        self.config = config
-        start = config.decoder_start_token_id
-        start = config.bos_token_id if start is None else start
+    def __init__(self, config: dict[str, Any], vocabulary: int) -> None:
+        """`vocabulary` counts the decoder's logits."""
+        given = {name: value for name, value in config.items() if value is not None}
+        start = given.get("decoder_start_token_id", given.get("bos_token_id"))
         if not isinstance(start, int):
             raise StartError("its generation config has no decoder_start_token_id")
+        self.vocabulary = vocabulary
         self.start = start
-        self.ends = _as_list(config.eos_token_id)
-        self.forced_first: int | None = config.forced_bos_token_id
-        self.forced_last = min(_as_list(config.forced_eos_token_id), default=None)
-        self.early_stopping: bool | str = config.early_stopping or False
+        self.ends = _as_list(given.get("eos_token_id"))
+        self.forced_first: int | None = given.get("forced_bos_token_id")
+        self.forced_last = min(_as_list(given.get("forced_eos_token_id")), default=None)
+        self.early_stopping: bool | str = given.get("early_stopping", False)
+        self.renormalises = bool(given.get("renormalize_logits"))
+        self.biases = Phrases(given.get("sequence_bias", ()))
+        self.bad_words = bad_words(given.get("bad_words_ids", ()), self.ends)
+        self.encoder_repetition_penalty: float = given.get("encoder_repetition_penalty", 1.0)
+        self.encoder_ngram: int = given.get("encoder_no_repeat_ngram_size", 0)
+        self.decay: tuple[int, float] | None = given.get("exponential_decay_length_penalty")
+        suppressed = given.get("suppress_tokens")
+        self.allowed = mask_without(suppressed, vocabulary) if suppressed else None
+        self.suppressed_first = [
+            t for t in given.get("begin_suppress_tokens", ()) if t < vocabulary
+        ]
+        self.sampling = Sampling(
+            min_p=given.get("min_p", 0.0),
+            typical_p=given.get("typical_p", 1.0),
+            epsilon=given.get("epsilon_cutoff", 0.0),
+            eta=given.get("eta_cutoff", 0.0),
+        )
+        named = [start, *self.ends, self.forced_first or 0, self.forced_last or 0]
+        named += [*self.biases.tokens, *self.bad_words.tokens]
+        if not all(0 <= token < vocabulary for token in named):
+            raise StartError("its generation config names a token outside the embedding table")
 
-    def named_tokens(self) -> list[int]:
-        forced = (self.forced_first, self.forced_last)
-        return [self.start, *self.ends, *(token for token in forced if token is not None)]
+
+def bad_words(phrases: Iterable[Sequence[int]], ends: list[int]) -> Phrases:
+    """As in transformers, an end token cannot be banned by itself."""
+    return Phrases((ids, 0.0) for ids in phrases if len(ids) > 1 or ids[0] not in ends)
 
 
-def defaults(config: Any) -> dict[str, Any]:
-    given = {field.name: getattr(config, field.name, None) for field in fields(Decoding)}
+def defaults(config: dict[str, Any]) -> dict[str, Any]:
+    given = {field.name: config.get(field.name) for field in fields(Decoding)}
     # The older length settings count the start token.
-    if given["max_new_tokens"] is None and config.max_length:
-        given["max_new_tokens"] = max(1, config.max_length - 1)
-    if given["min_new_tokens"] is None and config.min_length:
-        given["min_new_tokens"] = config.min_length - 1
+    if given["max_new_tokens"] is None and config.get("max_length"):
+        given["max_new_tokens"] = max(1, config["max_length"] - 1)
+    if given["min_new_tokens"] is None and config.get("min_length"):
+        given["min_new_tokens"] = config["min_length"] - 1
     return {name: value for name, value in given.items() if value is not None}
 
 
-def unsupported(config: Any) -> list[str]:
+def unsupported(config: dict[str, Any]) -> list[str]:
     """A warning for each thing that it asks for and will not get."""
-    asked = [n for n, off in _UNSUPPORTED.items() if getattr(config, n, None) not in (None, off)]
+    asked = [name for name, off in _UNSUPPORTED.items() if config.get(name) not in (None, off)]
     warnings = [f"The model's generation config sets {name}, which is ignored." for name in asked]
-    if config.do_sample and (config.num_beams or 1) > 1:
+    if config.get("do_sample") and (config.get("num_beams") or 1) > 1:
         warnings.append(
             "The model's generation config asks for beam sampling, which seqserve does not do. "
             "It samples with one beam, unless a request sets num_beams or do_sample."

@@ -1,25 +1,27 @@
 """Which jobs share the next step. Plain policy: no tensors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from seqserve.contract.messages import NO_LANE, Lane
 from seqserve.workers.turns import Turns
 
-LONG_INPUT = 128  # tokens. A longer input is encoded by itself, a layer a step.
-INPUT_TOKENS_A_STEP = 512
+LONG_INPUT = 128  # tokens. Longer inputs are encoded a layer a step, so that they hold up nobody.
+INPUT_TOKENS_A_PASS = 1024
+HEADROOM = 32  # tokens that every running sequence must have room for, before another job starts
 STEPS_TO_GATHER = 3
 STEPS_TO_BE_PASSED = 64
 
 
 @dataclass(frozen=True)
 class Size:
-    rows: int  # beams or samples
+    sequences: int  # beams or samples
     input_tokens: int
     output_tokens: int  # the most it may produce
 
     @property
     def tokens(self) -> int:
-        return self.input_tokens + self.rows * self.output_tokens
+        return self.input_tokens + self.sequences * self.output_tokens
 
 
 class Scheduler:
@@ -29,29 +31,38 @@ class Scheduler:
         self.waiting: dict[int, Size] = {}
         self.running: dict[int, Size] = {}
         self._turns = Turns[int]()
+        self._lanes: dict[int, Lane] = {}
         self._max_tokens = self._budget = max_tokens
 
     def add(self, job: int, size: Size, lane: Lane = NO_LANE) -> None:
         self.waiting[job] = size
+        self._lanes[job] = lane
         self._turns.add(job, lane)
 
     def remove(self, job: int) -> None:
         self.waiting.pop(job, None)
         self._turns.discard(job)
         self.running.pop(job, None)
+        self._lanes.pop(job, None)
+
+    def preempt(self) -> int:
+        """The job that started last waits again."""
+        job, size = self.running.popitem()
+        self.add(job, size, self._lanes[job])
+        return job
 
     def admit(self) -> list[list[int]]:
         """Move jobs to running, in groups that are encoded together. A lone job always fits."""
         if self.running:
             return []
         for job, size in self._in_turn():
-            if not self._fits(size):
+            if self.running and self._cost({**self.running, job: size}) > self._budget:
                 break
             self._start(job)
         return [list(self.running)]
 
     def shrink(self) -> None:
-        self._budget = self._cost(list(self.running.values())) // 2
+        self._budget = self._cost(self.running) // 2
 
     def grow(self) -> None:
         """After a job has ended well. Memory may have been short only for a while."""
@@ -64,20 +75,23 @@ class Scheduler:
         self._turns.take(job)
         self.running[job] = self.waiting.pop(job)
 
-    def _fits(self, size: Size) -> bool:
-        return not self.running or self._cost([*self.running.values(), size]) <= self._budget
-
-    def _cost(self, sizes: list[Size]) -> int:
-        """Cache entries, when every row is padded to the longest."""
+    def _cost(self, jobs: dict[int, Size]) -> int:
+        """Tokens of cache, when every sequence is padded to the longest."""
+        sizes = jobs.values()
         longest = max(s.input_tokens for s in sizes) + max(s.output_tokens for s in sizes)
-        return sum(s.rows for s in sizes) * longest
+        return sum(s.sequences for s in sizes) * longest
 
 
 class ContinuousScheduler(Scheduler):
-    """Jobs join at any step. A small one may pass a large one that does not fit, for a while."""
+    """Jobs join at any step. A small one may pass a large one that does not fit, for a while.
 
-    def __init__(self, max_tokens: int) -> None:
+    Nothing is reserved for the longest output. If the cache runs out, a job is preempted.
+    """
+
+    def __init__(self, max_tokens: int, pages: Callable[[int], int]) -> None:
+        """`pages` gives what a job holds now, or would take at its start."""
         super().__init__(max_tokens)
+        self._pages = pages
         self._oldest: int | None = None
         self._waited = 0  # steps for which that job has been the oldest
 
@@ -86,23 +100,26 @@ class ContinuousScheduler(Scheduler):
         self._waited = self._waited + 1 if oldest == self._oldest else 0
         self._oldest = oldest
         # An encoder pass reads all its weights, so under load a few arrivals share one.
-        if 4 * len(self.waiting) < len(self.running) - 4 and self._waited < STEPS_TO_GATHER:
+        if oldest is None or (
+            4 * len(self.waiting) < len(self.running) - 4 and self._waited < STEPS_TO_GATHER
+        ):
             return []
-        short: list[int] = []
-        long: list[list[int]] = []
-        tokens = 0
+        groups: tuple[list[int], list[int]] = ([], [])  # short inputs and long ones
+        tokens, used = [0, 0], self._cost(self.running)
         for job, size in self._in_turn():
-            if not self._fits(size):
+            cost, kind = self._cost({job: size}), size.input_tokens > LONG_INPUT
+            if self.running and used + cost > self._budget:
                 if job == oldest and self._waited >= STEPS_TO_BE_PASSED:
                     break
-            elif size.input_tokens > LONG_INPUT:
-                long.append([job])
+            elif not groups[kind] or tokens[kind] + size.input_tokens <= INPUT_TOKENS_A_PASS:
+                tokens[kind] += size.input_tokens
+                used += cost
+                groups[kind].append(job)
                 self._start(job)
-            elif tokens + size.input_tokens <= INPUT_TOKENS_A_STEP:
-                tokens += size.input_tokens
-                short.append(job)
-                self._start(job)
-        return [short, *long] if short else long
+        return [group for group in groups if group]
 
-    def _cost(self, sizes: list[Size]) -> int:
-        return sum(size.tokens for size in sizes)
+    def _cost(self, jobs: dict[int, Size]) -> int:
+        return sum(
+            min(size.tokens, self._pages(job) + size.sequences * HEADROOM)
+            for job, size in jobs.items()
+        )

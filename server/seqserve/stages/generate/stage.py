@@ -1,89 +1,183 @@
-"""Loads the generator, describes it to the front, and starts an engine in each worker."""
+"""Loads the generator, describes it to the front, and starts an engine in each worker.
 
+Modules that need torch are imported where they are used, so that the kernels can run without it.
+"""
+
+import contextlib
+import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 
-import torch
-import transformers
-
 from seqserve.contract.generation import DeadEnd, EngineName, GenerateJob, ModelFacts
-from seqserve.contract.messages import Done, Failed, Run
+from seqserve.contract.messages import THREAD_VARIABLES, Done, Failed, Run
 from seqserve.contract.parameters import Decoding
 from seqserve.contract.start_error import StartError
-from seqserve.formats.genie_folder import GenieFolder
-from seqserve.stages import pretrained
-from seqserve.stages.generate.drafts import Drafter
+from seqserve.stages.generate import source as sources
+from seqserve.stages.generate.drafts.drafter import Drafter
+from seqserve.stages.generate.drafts.int8_model import Int8Model
+from seqserve.stages.generate.drafts.lookup import Lookup
 from seqserve.stages.generate.engine import GenerateEngine
 from seqserve.stages.generate.generation_config import ModelRules, defaults, unsupported
-from seqserve.stages.generate.genie_checkpoint import load_genie
-from seqserve.stages.generate.native import architectures
+from seqserve.stages.generate.model import architectures
+from seqserve.stages.generate.model.network import Network
+from seqserve.stages.generate.model.weights import Weights
 from seqserve.stages.generate.native.decoder import NativeDecoder
-from seqserve.stages.generate.native.linear import HAS_ONEDNN
-from seqserve.stages.generate.native.weights import Weights
-from seqserve.stages.generate.scheduler import ContinuousScheduler, Scheduler
-from seqserve.stages.generate.transformers_decoder import TransformersDecoder
-from seqserve.workers.child.device import count_gpus
+from seqserve.stages.generate.ops import kernel_ops
+from seqserve.stages.generate.ops.base import Ops
+from seqserve.stages.generate.source import Source
 
-FREE_ROWS = {"cpu": 16, "gpu": 256}  # see Drafter
+FREE_ROWS = {"cpu": 16, "gpu": 256}  # see Lookup
 GPU_DRAFT_TOKENS = 7  # with the last real token, one bucket of a graph
+NO_KERNELS = (
+    "The CPU kernels were not built, so the model runs on torch's operators, which are slower. "
+    "To get them, install a C++20 compiler and then seqserve again."
+)
 
 
 class GenerateStage:
     def __init__(self, config: dict[str, Any]) -> None:
         self._config = config
-        gpus = count_gpus()
-        on_cpu = "cpu" in config["devices"] or not gpus
-        on_gpu = bool(gpus) and set(config["devices"]) != {"cpu"}
-        self._model, tokenizer = _load(config)
-        self._rules = ModelRules(self._model.generation_config)
-        decoder_rows = len(self._model.get_output_embeddings().weight)
-        if not all(0 <= token < decoder_rows for token in self._rules.named_tokens()):
-            raise StartError("its generation config names a token outside the embedding table")
-        self.known_good = GenerateJob(tokenizer("hello")["input_ids"], Decoding(max_new_tokens=3))
-        self._engine = _choose_engine(config, self._model.config, on_gpu)
-        self.info = _facts(self._model, tokenizer, config["folder"], self._engine, gpus)
-        if self._engine == "native" and on_cpu:
-            # Packed here, once, so that every worker shares the result.
-            weights = Weights("cpu", self._dtype("cpu"), consume=not on_gpu)
-            self._on_cpu = architectures.build(self._model, weights)
-            if not on_gpu:
-                self._model = None
+        self._kernels = kernel_ops.find_kernels(config["kernels"])
+        if not self._load_lightly():
+            self._take(sources.load(config))
 
     def start(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
         if device != "cpu":
+            import torch
+
             torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles again for every new shape
-        build = self._native if self._engine == "native" else self._general
+        build = self._native if self.info.engine == "native" else self._general
         engine = build(device, progress)
         self._warm_up(engine, device)
         return engine
 
-    def _native(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
-        tokens = self._config["max_batch_tokens"]
-        if device == "cpu":
-            network, drafter = self._on_cpu, Drafter(FREE_ROWS["cpu"])
+    # In the template
+
+    def _load_lightly(self) -> bool:
+        may = self._kernels and self._config["engine"] != "transformers"
+        if not may or not (source := sources.open_lightly(self._config["folder"])):
+            return False
+        if self._has_gpu(source) or architectures.lacks(source.config, self._config["dtype"]):
+            return False
+        with contextlib.suppress(KeyError, ValueError):  # transformers says what the file lacks
+            self._take(source)
+            return True
+        return False
+
+    def _take(self, source: Source) -> None:
+        found = source.description
+        self._rules = ModelRules(found.generation, found.output_vocabulary)
+        self.known_good = GenerateJob(found.hello, Decoding(max_new_tokens=3))
+        engine = self._choose_engine(source)
+        warnings, kernels = unsupported(found.generation), None
+        if engine == "native" and ("cpu" in self._config["devices"] or not self._has_gpu(source)):
+            checksum = self._build_for_cpu(source)
+            kernels = self._kernels.name if self._kernels else None
+            warnings += [NO_KERNELS] if not kernels and self._config["kernels"] != "off" else []
         else:
-            network = architectures.build(self._model, Weights(device, self._dtype(device), False))
-            drafter = Drafter(FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
-        fixed_shapes = self._config.get("fixed_shapes", device != "cpu")
-        decoder = NativeDecoder(network, tokens, progress, fixed_shapes)
-        scheduler = ContinuousScheduler(tokens)
+            from seqserve.stages import pretrained
+
+            checksum = pretrained.checksum(source.model)
+        if engine != "native" or self._has_gpu(source):
+            self._source = source
+        self.info = ModelFacts(
+            tokenizer=found.tokenizer,
+            vocabulary=found.input_vocabulary,
+            encoder_positions=found.encoder_positions,
+            decoder_positions=found.decoder_positions,
+            input_tokens=found.input_tokens,
+            defaults=defaults(found.generation),
+            architecture={n: found.config.get(n) for n in ("model_type", "task_specific_params")},
+            engine=engine,
+            kernels=kernels,
+            gpus=found.gpus,
+            checksum=checksum,
+            warnings=warnings,
+        )
+
+    def _has_gpu(self, source: Source) -> bool:
+        return bool(source.description.gpus) and set(self._config["devices"]) != {"cpu"}
+
+    def _choose_engine(self, source: Source) -> EngineName:
+        asked, dtype = self._config["engine"], self._config["dtype"]
+        lacking = architectures.lacks(source.config, dtype)
+        if lacking and asked == "native":
+            raise StartError(f"the native engine lacks {lacking}. Set engine to auto")
+        engine: EngineName = "transformers" if lacking or asked == "transformers" else "native"
+        if dtype == "int8" and (engine != "native" or self._has_gpu(source)):
+            raise StartError("int8 needs the native engine, on a CPU")
+        return engine
+
+    def _build_for_cpu(self, source: Source) -> int:
+        """Here, once, so that every worker shares the result. Returns the weights' checksum."""
+        config, dtype = self._config, self._dtype("cpu")
+        weights = Weights(source.checkpoint, self._ops("cpu"), dtype == "int8")
+        self._on_cpu = architectures.build(weights, source.config)
+        if self._on_cpu.vocabulary != self._rules.vocabulary:
+            raise ValueError("the embedding table is not of the config's size")
+        wanted = config["int8_drafts"]
+        if wanted is None:  # beams take no drafts
+            wanted = (source.description.generation.get("num_beams") or 1) == 1
+        self._int8_copy: Network | None = None
+        if wanted and config["drafts"] and self._kernels and dtype != "int8":
+            self._int8_copy = architectures.int8_copy(self._on_cpu, weights, source.config)
+        return zlib.crc32(b"".join(weights.digests.values()))
+
+    # In a worker
+
+    def _native(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
+        tokens, graphs = self._config["max_batch_tokens"], None
+        if self._config.get("fixed_shapes", device != "cpu"):
+            from seqserve.stages.generate.native.graphs import Graphs
+
+            graphs = Graphs
+        if device == "cpu":
+            network, copy, table = self._on_cpu, self._int8_copy, Lookup(FREE_ROWS["cpu"])
+            if self._kernels:
+                kernel_ops.compiled.set_threads(int(os.environ.get(THREAD_VARIABLES[0], 1)))
+        else:
+            weights = Weights(self._source.checkpoint, self._ops(device))
+            network, copy = architectures.build(weights, self._source.config), None
+            table = Lookup(FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
+        decoder = NativeDecoder(network, tokens, progress, graphs)
+        drafter = Drafter(decoder, table, Int8Model(decoder, copy) if copy else None)
         return GenerateEngine(
-            decoder, self._rules, scheduler, drafter if self._config["drafts"] else None
+            decoder, self._rules, tokens, drafter if self._config["drafts"] else None
         )
 
     def _general(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
+        import torch
+
+        from seqserve.stages import pretrained
+        from seqserve.stages.generate.transformers_decoder import TransformersDecoder
+
+        model = self._source.model
         if device != "cpu":
             narrows = self._config["dtype"] == "auto"  # else it was loaded in its dtype
-            self._model.to(device, getattr(torch, self._dtype(device)) if narrows else None)
-        pretrained.report_each_layer(self._model, progress)
-        scheduler = Scheduler(self._config["max_batch_tokens"])
-        return GenerateEngine(TransformersDecoder(self._model, device), self._rules, scheduler)
+            model.to(device, getattr(torch, self._dtype(device)) if narrows else None)
+        pretrained.report_each_layer(model, progress)
+        decoder = TransformersDecoder(model, device)
+        return GenerateEngine(decoder, self._rules, self._config["max_batch_tokens"])
+
+    def _ops(self, device: str) -> Ops:
+        dtype = self._dtype(device)
+        if device == "cpu" and self._kernels:
+            return kernel_ops.KernelOps(self._kernels, dtype)
+        from seqserve.stages.generate.ops.torch_ops import HAS_INT8, TorchOps
+
+        if dtype == "int8" and not HAS_INT8:
+            raise StartError("int8 needs the compiled kernels, or an x86 CPU")
+        return TorchOps(device, dtype)
 
     def _dtype(self, device: str) -> str:
         if self._config["dtype"] != "auto":
             return str(self._config["dtype"])
-        narrows = device != "cpu" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return "bfloat16" if narrows else "float32"
+        if device == "cpu":
+            return "float32"
+        import torch
+
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
 
     def _warm_up(self, engine: GenerateEngine, device: str) -> None:
         # A GPU loads each kernel on first use. A CPU has nothing to warm, and recovery is waiting.
@@ -96,54 +190,3 @@ class GenerateStage:
             raise StartError(f"{ended[0].cause} with dtype {self._dtype(device)}")
         if isinstance(ended[0].result, DeadEnd):
             raise StartError("its generation config bans every token")
-
-
-def _load(config: dict[str, Any]) -> tuple[Any, Any]:
-    folder = config["folder"]
-    dtype = "float32" if config["dtype"] in ("auto", "int8") else config["dtype"]
-    if genie := GenieFolder.find(folder):
-        return load_genie(genie, config["base"], config["checkpoint"], dtype)
-    model = pretrained.load_model(transformers.AutoModelForSeq2SeqLM, folder, dtype)
-    return model, pretrained.load_tokenizer(folder)
-
-
-def _choose_engine(config: dict[str, Any], model_config: Any, on_gpu: bool) -> EngineName:
-    lacking = architectures.lacks(model_config, config["dtype"])
-    if lacking and config["engine"] == "native":
-        raise StartError(f"the native engine lacks {lacking}. Set engine to auto")
-    engine: EngineName = (
-        "transformers" if lacking or config["engine"] == "transformers" else "native"
-    )
-    if config["dtype"] == "int8" and (engine != "native" or on_gpu or not HAS_ONEDNN):
-        raise StartError("int8 needs the native engine, which runs T5 and BART, on an x86 CPU")
-    return engine
-
-
-def _facts(model: Any, tokenizer: Any, folder: str, engine: EngineName, gpus: int) -> ModelFacts:
-    encoder_positions = pretrained.positions(model.get_encoder(), model.config)
-    return ModelFacts(
-        tokenizer=_export(tokenizer, folder),
-        vocabulary=len(model.get_input_embeddings().weight),
-        encoder_positions=encoder_positions,
-        decoder_positions=pretrained.positions(model.get_decoder(), model.config, "decoder"),
-        input_tokens=pretrained.input_limit(encoder_positions, tokenizer),
-        defaults=defaults(model.generation_config),
-        architecture={
-            name: getattr(model.config, name, None)
-            for name in ("model_type", "task_specific_params")
-        },
-        engine=engine,
-        gpus=gpus,
-        checksum=pretrained.checksum(model),
-        warnings=unsupported(model.generation_config),
-    )
-
-
-def _export(tokenizer: Any, folder: str) -> dict[str, Any]:
-    """AutoTokenizer's own backend: the folder's tokenizer.json can tokenize differently."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    return (
-        {"backend": backend.to_str()}
-        if backend
-        else {"folder": folder, "kind": type(tokenizer).__name__}
-    )

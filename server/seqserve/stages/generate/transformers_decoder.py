@@ -1,20 +1,26 @@
 """The decoder for any model that AutoModelForSeq2SeqLM loads: its own forward pass and cache."""
 
 import inspect
-from collections.abc import Iterator
+from array import array
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
 
-from seqserve.stages.generate.search import Search
+from seqserve.stages.generate.ops import torch_choose
+from seqserve.stages.generate.search.base import Search
 from seqserve.stages.pretrained import pad
 
 
 class TransformersDecoder:
-    """All rows are at the same position, so they can leave a batch but cannot join one."""
+    """All sequences are at one position, so they can leave a batch but cannot join one.
+
+    A sequence's only page is its row of the model's cache.
+    """
 
     def __init__(self, model: Any, device: str) -> None:
         self.device = device
+        self.choose = torch_choose.choose
         self._model = model
         self._padding = model.generation_config.pad_token_id or 0  # masked, so any id will do
         # transformers renamed this argument within the versions that we support.
@@ -22,6 +28,9 @@ class TransformersDecoder:
         self._cache_name = "cache" if is_new else "past_key_values"
         self._running: set[Search] = set()
         self._clear()
+
+    def has_room(self, searches: Collection[Search], more: int = 0) -> bool:
+        return True  # its scheduler reserves for the longest outputs
 
     def release(self, search: Search) -> None:
         self._running.discard(search)
@@ -39,14 +48,14 @@ class TransformersDecoder:
         self._encoded = self._model.get_encoder()(input_ids=ids, attention_mask=self._mask)
         self._cache = None
         for slot, search in enumerate(searches):
-            search.rows[0].slot = slot
+            search.sequences[0].pages = array("i", [slot])
         return iter(())
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
-        rows = [row for search in searches for row in search.rows]
-        self._keep([row.slot for row in rows])
+        rows = [row for search in searches for row in search.sequences]
+        self._keep([row.pages[0] for row in rows])
         for slot, row in enumerate(rows):
-            row.slot = slot
+            row.pages = array("i", [slot])
         inputs = self._model.prepare_inputs_for_generation(
             torch.tensor([row.tokens for row in rows], device=self.device),
             next_sequence_length=None if self._cache is None else 1,

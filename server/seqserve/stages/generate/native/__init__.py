@@ -1,1 +1,1 @@
-"""Our own decoder for T5 and BART."""
+"""Runs a network over a paged cache, for sequences that join and leave at any step."""

@@ -1,39 +1,39 @@
-"""Keys and values, in one pool with an entry a token. A row is a list of entry numbers.
+"""Keys and values, in pages of one token. A sequence is a list of pages, taken as it grows.
 
-Beams share their common past by sharing numbers, and no row is padded to another's length.
+Beams share their common past by sharing pages, so a fork copies nothing.
 """
 
-import torch
+from array import array
 
-from seqserve.stages.generate.native.network import Network
+from seqserve.stages.generate.model.network import Network
 
-BLANK = 0  # padding reads these zeros
-SCRAP = 1  # padding writes here
+SCRAP = 0  # padding writes here
 
 
 class Cache:
-    def __init__(self, network: Network, entries: int) -> None:
+    def __init__(self, network: Network, pages: int) -> None:
         self._network = network
-        self.allocate(entries)
+        self.allocate(pages)
 
-    def allocate(self, entries: int) -> None:
-        """On a CPU, memory is taken only as entries are first used."""
-        stack = self._network.decoder
-        shape = (len(stack.layers), entries + 2, 2 * stack.heads * stack.head_size)
-        pool = torch.empty(shape, dtype=self._network.dtype, device=self._network.device)
-        pool[:, BLANK] = 0
-        self.layers = pool.unbind()  # each [entries, 2 * inner]
-        self.size = entries
-        self._free = list(range(entries + 1, SCRAP, -1))
+    def allocate(self, pages: int) -> None:
+        stack, ops = self._network.decoder, self._network.ops
+        width = 2 * stack.heads.number * stack.heads.size
+        self.pools = []  # the old ones go first
+        self.pools += [ops.pool(pages + 1, width) for _ in stack.layers]
+        self.size = pages
+        # The pages used last are used next, so that the rest never take memory.
+        self._free = array("i", range(pages, SCRAP, -1))
 
     @property
     def free(self) -> int:
         return len(self._free)
 
-    def take(self, count: int) -> list[int]:
+    def take(self, count: int) -> "array[int]":
         if count > len(self._free):
             raise MemoryError("the cache is full")
-        return [self._free.pop() for _ in range(count)]
+        taken = self._free[: -count - 1 : -1]
+        del self._free[len(self._free) - count :]
+        return taken
 
-    def give_back(self, entries: list[int]) -> None:
-        self._free += reversed(entries)
+    def give_back(self, pages: "array[int]") -> None:
+        self._free += pages[::-1]

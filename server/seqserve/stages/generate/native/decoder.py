@@ -1,75 +1,128 @@
-"""The native decoder: rows join and leave at any step, and a step can check drafted tokens."""
+"""The native decoder: sequences join and leave at any step, and a step can check drafted tokens."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from array import array
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import torch
+from seqserve.stages.generate.model.network import Network
+from seqserve.stages.generate.native import layout
+from seqserve.stages.generate.native.cache import SCRAP, Cache
+from seqserve.stages.generate.native.layout import Feed
+from seqserve.stages.generate.ops.base import Array
+from seqserve.stages.generate.search.base import Search
 
-from seqserve.stages.generate.native import batches, passes
-from seqserve.stages.generate.native.batches import Piece
-from seqserve.stages.generate.native.cache import Cache
-from seqserve.stages.generate.native.graphs import Graphs
-from seqserve.stages.generate.native.network import Network
-from seqserve.stages.generate.search import Search
+if TYPE_CHECKING:
+    from seqserve.stages.generate.native.graphs import Graphs
+
+STEPS_TO_SWEEP = 8
 
 
-@dataclass
-class _Held:
-    source: list[int]  # the entries of its input
-    entries: list[int]  # all that it has taken
+@dataclass(eq=False)
+class _Lease:
+    source: "array[int]"
+    own: "array[int]" = field(default_factory=lambda: array("i"))  # of all its sequences
 
 
 class NativeDecoder:
     def __init__(
-        self, network: Network, max_tokens: int, progress: Callable[[], None], fixed_shapes: bool
+        self,
+        network: Network,
+        max_tokens: int,
+        progress: Callable[[], None],
+        graphs: "Callable[[Network, Cache], Graphs] | None" = None,
     ) -> None:
-        self.device = network.device
+        self.choose = network.ops.choose
+        self.cache = Cache(network, max_tokens)
         self._network = network
         self._progress = progress
-        self._held: dict[Search, _Held] = {}
+        self._leases: dict[Search, _Lease] = {}
         self._max_tokens = max_tokens
-        self.cache = Cache(network, max_tokens)
-        self._graphs = Graphs(network, self.cache) if fixed_shapes else None
+        self._new_graphs = graphs
+        self._graphs = graphs(network, self.cache) if graphs else None
+
+    def pages(self, search: Search) -> int:
+        """Those that it holds, or would need at once if it started now."""
+        if lease := self._leases.get(search):
+            return len(lease.source) + len(lease.own)
+        return len(search.ids) + _lacking(search)
+
+    def has_room(self, searches: Collection[Search], more: int = 0) -> bool:
+        return sum(map(_lacking, searches)) + more <= self.cache.free
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
         # The scheduler lets a job that is over the budget run alone.
-        if (needed := max(search.size.tokens for search in searches)) > self.cache.size:
-            self._resize(needed)
-        pieces = []
-        for search in searches:
-            source = self.cache.take(len(search.ids))
-            self._held[search] = _Held(source, source[:])
-            search.rows[0].slot = []
-            pieces.append(Piece(search.ids, source, source))
-        batch = batches.by_row(pieces, self.device, is_encoder=True)
-        for _ in passes.encode(self._network, self.cache, batch):
-            self._progress()
-            yield
+        if self.pages(searches[0]) > self.cache.size:
+            self._resize(searches[0].size.tokens)
+        leases = {search: _Lease(self.cache.take(len(search.ids))) for search in searches}
+        self._leases |= leases
+        return self._encode(leases)
 
-    def decode(self, searches: list[Search]) -> torch.Tensor:
-        pieces = []
-        for search in searches:
-            held = self._held[search]
-            for row in search.rows:
-                length = len(row.tokens) + len(search.draft)
-                if length > len(row.slot):
-                    taken = self.cache.take(length - len(row.slot))
-                    held.entries += taken
-                    row.slot = row.slot + taken  # a new list, since forked rows share the old
-                pieces.append(Piece(row.tokens[-1:] + search.draft, row.slot[:length], held.source))
-        if self._graphs and (logits := self._graphs.decode(pieces)) is not None:
+    def decode(self, searches: list[Search], network: Network | None = None) -> Array:
+        """Another `network` may draft in the same cache. A later step overwrites what it wrote."""
+        feeds = [feed for search in searches for feed in self._feeds(search)]
+        wanted = None
+        if sum(len(feed.ids) for feed in feeds) > sum(search.rows for search in searches):
+            wanted = self._network.ops.array(layout.ints(_last_rows(searches)))
+        elif self._graphs and (logits := self._graphs.decode(feeds)) is not None:
             return logits
-        is_sparse = (self.device, self._network.dtype) == ("cpu", torch.float32)
-        batch = batches.by_token(pieces) if is_sparse else batches.by_row(pieces, self.device)
-        logits = passes.decode(self._network, self.cache, batch, self._progress)
-        return logits[: sum(len(piece.ids) for piece in pieces)]
+        network = network or self._network
+        batch = layout.decoder_batch(network, self.cache, feeds)
+        return network.decode(batch, self._progress, wanted)
 
     def release(self, search: Search) -> None:
-        if held := self._held.pop(search, None):
-            self.cache.give_back(held.entries)
-        if not self._held and self.cache.size > self._max_tokens:
+        """If it is encoded again, its next step computes its whole past."""
+        if lease := self._leases.pop(search, None):
+            self.cache.give_back(lease.source + lease.own)
+        for sequence in search.sequences:
+            sequence.pages, sequence.cached = array("i"), 0
+        if not self._leases and self.cache.size > self._max_tokens:
             self._resize(self._max_tokens)
 
-    def _resize(self, entries: int) -> None:
-        self.cache.allocate(entries)
-        self._graphs = self._graphs and Graphs(self._network, self.cache)
+    def _encode(self, leases: dict[Search, _Lease]) -> Iterator[None]:
+        ops, layer = self._network.ops, 0
+        batch = layout.encoder_batch(self._network, [search.ids for search in leases])
+        for keys in self._network.encode(batch):
+            self._progress()
+            if keys is None:
+                yield
+                continue
+            pages = array("i")
+            for search, lease in leases.items():  # one may have left, and its pages be another's
+                is_held = self._leases.get(search) is lease
+                pages += lease.source if is_held else array("i", [SCRAP]) * len(lease.source)
+            ops.store(self.cache.pools[layer], ops.array(layout.ints(pages)), keys)
+            layer += 1
+
+    def _feeds(self, search: Search) -> Iterator[Feed]:
+        lease = self._leases[search]
+        if search.size.sequences > 1 and len(search.sequences[0].tokens) % STEPS_TO_SWEEP == 0:
+            live = {page for sequence in search.sequences for page in sequence.pages}
+            self.cache.give_back(array("i", [page for page in lease.own if page not in live]))
+            lease.own = array("i", live)
+        for sequence in search.sequences:
+            length = len(sequence.tokens) + len(search.draft)
+            if length > len(sequence.pages):
+                taken = self.cache.take(length - len(sequence.pages))
+                lease.own += taken
+                sequence.pages = sequence.pages + taken
+            ids = sequence.tokens[sequence.cached :] + search.draft
+            yield Feed(ids, sequence.pages[:length], lease.source)
+
+    def _resize(self, pages: int) -> None:
+        self._graphs = None
+        self.cache.allocate(pages)
+        self._graphs = self._new_graphs(self._network, self.cache) if self._new_graphs else None
+
+
+def _lacking(search: Search) -> int:
+    return sum(max(0, len(one.tokens) - len(one.pages)) for one in search.sequences)
+
+
+def _last_rows(searches: list[Search]) -> Iterator[int]:
+    """Of a step in which some sequences compute their past again: the rows that need logits."""
+    end = 0
+    for search in searches:
+        for sequence in search.sequences:
+            end += len(sequence.tokens) - sequence.cached + len(search.draft)
+            yield from range(end - 1 - len(search.draft), end)

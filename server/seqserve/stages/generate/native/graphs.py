@@ -2,18 +2,28 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from seqserve.contract.start_error import one_line
-from seqserve.stages.generate.native import batches, passes
-from seqserve.stages.generate.native.batches import Piece, Shape
-from seqserve.stages.generate.native.cache import Cache
-from seqserve.stages.generate.native.network import Network
+from seqserve.stages.generate.model.network import Batch, Network
+from seqserve.stages.generate.native.cache import SCRAP, Cache
+from seqserve.stages.generate.native.layout import Feed
+from seqserve.stages.generate.ops.torch_attention import PaddedAttention
 
 MOST_TOKENS = 512  # a larger step is not bound by launches
+SHORTEST_BUCKET = 64
+MOST_PADDING = 16384  # keys. One long input among short ones would pad every row to its length.
+
+
+class Shape(NamedTuple):
+    rows: int
+    queries: int
+    own: int
+    source: int
 
 
 class Graphs:
@@ -22,32 +32,44 @@ class Graphs:
         self._cache = cache
         self._steps: dict[Shape, tuple[Tensor, Callable[[], object]]] = {}
         # Shared, or every graph would keep logits of its own.
-        shape = (MOST_TOKENS, network.vocabulary)
-        self._logits = torch.empty(shape, dtype=network.dtype, device=network.device)
+        self._logits: Tensor = cache.pools[0].new_empty((MOST_TOKENS, network.vocabulary))
         self._memory: Any = None
         self._stream: torch.cuda.Stream | None = None
         self._captures = True
 
-    def decode(self, pieces: list[Piece]) -> Tensor | None:
-        """None if the step is too large."""
-        shape = batches.bucket(pieces)
-        if shape.rows * shape.queries > MOST_TOKENS:
+    def decode(self, feeds: list[Feed]) -> Tensor | None:
+        """None if the step is too large or too uneven."""
+        shape = _bucket(feeds)
+        keys = sum(len(feed.pages) + len(feed.source) for feed in feeds)
+        padded = shape.rows * (shape.own + shape.source)
+        if shape.rows * shape.queries > MOST_TOKENS or padded > 4 * keys + MOST_PADDING:
             return None
-        inputs = batches.fixed(pieces, shape)
+        inputs = _fixed(feeds, shape)
         if shape not in self._steps:
-            held = inputs.to(self._network.device)
+            held = inputs.to(self._logits.device)
             self._steps[shape] = held, self._prepare(lambda: self._run(held, shape))
         buffer, step = self._steps[shape]
-        buffer.copy_(inputs)
+        buffer.copy_(inputs, non_blocking=True)
         step()
-        if shape.queries == 1 or len(pieces) == 1:
-            return self._logits[: sum(len(piece.ids) for piece in pieces)]
-        real = [shape.queries * n + i for n, p in enumerate(pieces) for i in range(len(p.ids))]
-        return self._logits[real]
+        if shape.queries == 1 or len(feeds) == 1:
+            return self._logits[: sum(len(feed.ids) for feed in feeds)]
+        real = [shape.queries * n + i for n, feed in enumerate(feeds) for i in range(len(feed.ids))]
+        return self._logits.index_select(0, self._network.ops.array(np.array(real)))
 
     def _run(self, inputs: Tensor, shape: Shape) -> None:
-        batch = batches.unpack(inputs, shape)
-        logits = passes.decode(self._network, self._cache, batch, lambda: None)
+        widths = [*[shape.queries] * 3, shape.own, shape.source, 1]
+        ids, positions, pages, own, source, length = inputs.split(widths, dim=1)
+        heads = self._network.decoder.heads
+        batch = Batch(
+            ids.reshape(-1),
+            positions.reshape(-1),
+            PaddedAttention(heads, own, positions, positions + 1),
+            PaddedAttention(heads, source, positions, length),
+            self._cache.pools,
+            pages.reshape(-1),
+            self._network.ops.store,
+        )
+        logits = self._network.decode(batch, lambda: None)
         self._logits[: len(logits)].copy_(logits)
 
     def _prepare(self, run: Callable[[], None]) -> Callable[[], object]:
@@ -76,3 +98,30 @@ class Graphs:
             finally:
                 graph.capture_end()
         return graph.replay
+
+
+def _bucket(feeds: list[Feed]) -> Shape:
+    def power(count: int) -> int:
+        return 1 << (count - 1).bit_length()
+
+    queries = max(len(feed.ids) for feed in feeds)
+    return Shape(
+        power(len(feeds)),
+        1 if queries == 1 else max(8, power(queries)),
+        power(max(SHORTEST_BUCKET, *(len(feed.pages) for feed in feeds))),
+        power(max(SHORTEST_BUCKET, *(len(feed.source) for feed in feeds))),
+    )
+
+
+def _fixed(feeds: list[Feed], shape: Shape) -> Tensor:
+    """All of a step's inputs as one tensor on the CPU, with a row for each sequence."""
+    inputs = np.full((shape.rows, 3 * shape.queries + shape.own + shape.source + 1), SCRAP)
+    parts = np.split(inputs, np.cumsum([*[shape.queries] * 3, shape.own, shape.source]), axis=1)
+    for row, (ids, pages, source) in enumerate(feeds):
+        past = len(pages) - len(ids)
+        # Keys are padded with the row's own: another's could be NaN, which no mask hides.
+        parts[3][row], parts[4][row] = pages[0], source[0]
+        own = (ids, range(past, len(pages)), pages[past:], pages, source, [len(source)])
+        for part, values in zip(parts, own, strict=True):
+            part[row, : len(values)] = values
+    return torch.from_numpy(inputs)

@@ -1,7 +1,4 @@
-"""Guesses a greedy output's next tokens, from earlier outputs and from its own input.
-
-The model checks every guess, so a bad one costs only time. Plain policy: no tensors.
-"""
+"""Guesses an output's next tokens from earlier outputs and from its own input. No tensors."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -26,7 +23,7 @@ def copies(ids: list[int]) -> Copies:
     return found
 
 
-class Drafter:
+class Lookup:
     def __init__(self, free_rows: int, most_tokens: int = MOST_TOKENS) -> None:
         """`free_rows` is how many rows cost as much as the fixed part of a step."""
         self._free_rows = free_rows

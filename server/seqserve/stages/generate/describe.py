@@ -1,0 +1,70 @@
+"""Asks transformers about a model, so that its configs and tokenizer mean what they mean there."""
+
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from seqserve.formats.genie_folder import GenieFolder
+from seqserve.stages import pretrained
+from seqserve.stages.generate.source import Description
+from seqserve.workers.child.device import count_gpus
+
+
+def unloaded(folder: str) -> Description:
+    """For the native architectures, whose configs say all that is needed."""
+    tokenizer = pretrained.load_tokenizer(folder)
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    older = {"config_file_name": "config.json", "_from_model_config": True}
+    where: Any = {} if Path(folder, "generation_config.json").exists() else older
+    generation = transformers.GenerationConfig.from_pretrained(folder, **where)
+    positions = getattr(config, "max_position_embeddings", None)
+    sizes = (config.vocab_size, config.vocab_size, positions, positions)
+    return _description(folder, config, generation, tokenizer, sizes)
+
+
+def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
+    folder = config["folder"]
+    dtype = "float32" if config["dtype"] in ("auto", "int8") else config["dtype"]
+    if genie := GenieFolder.find(folder):
+        from seqserve.stages.generate.genie_checkpoint import load_genie
+
+        model, tokenizer = load_genie(genie, config["base"], config["checkpoint"], dtype)
+    else:
+        model = pretrained.load_model(transformers.AutoModelForSeq2SeqLM, folder, dtype)
+        tokenizer = pretrained.load_tokenizer(folder)
+    sizes = (
+        len(model.get_input_embeddings().weight),
+        len(model.get_output_embeddings().weight),
+        pretrained.positions(model.get_encoder(), model.config),
+        pretrained.positions(model.get_decoder(), model.config, "decoder"),
+    )
+    return model, _description(folder, model.config, model.generation_config, tokenizer, sizes)
+
+
+def _description(
+    folder: str,
+    config: Any,
+    generation: Any,
+    tokenizer: Any,
+    sizes: tuple[int, int, int | None, int | None],
+) -> Description:
+    return Description(
+        config.to_dict(),
+        generation.to_dict(),
+        _export(tokenizer, folder),
+        tokenizer("hello")["input_ids"],
+        *sizes,
+        pretrained.input_limit(sizes[2], tokenizer),
+        count_gpus(),
+    )
+
+
+def _export(tokenizer: Any, folder: str) -> dict[str, Any]:
+    """AutoTokenizer's own backend: the folder's tokenizer.json can tokenize differently."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    return (
+        {"backend": backend.to_str()}
+        if backend
+        else {"folder": folder, "kind": type(tokenizer).__name__}
+    )

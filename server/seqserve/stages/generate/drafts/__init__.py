@@ -1,0 +1,1 @@
+"""Guesses at the next tokens. The model checks every guess, so a bad one costs only time."""

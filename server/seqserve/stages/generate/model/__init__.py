@@ -1,0 +1,1 @@
+"""The architectures, each defined once over the operators."""

@@ -1,0 +1,72 @@
+"""Turns a checkpoint's tensors into operators. What it builds never looks at the file again."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from seqserve.stages.generate.model.checkpoint import Checkpoint
+from seqserve.stages.generate.ops.base import Floats, Linear, Norm, Ops
+
+_EMBEDDINGS = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Names are those of transformers' modules. A missing one is a KeyError."""
+
+    checkpoint: Checkpoint
+    ops: Ops
+    quantise: bool = False
+    prefix: str = ""
+    digests: dict[str, bytes] = field(default_factory=dict)  # of every tensor that was read
+    _tables: dict[bytes, Linear] = field(default_factory=dict)
+
+    def __truediv__(self, name: str | int) -> Self:
+        return replace(self, prefix=f"{self.prefix}{name}.")
+
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.checkpoint
+
+    def tensor(self, name: str) -> Floats:
+        return self._read(self.prefix + name)
+
+    def linear(self, *names: str) -> Linear:
+        """Several modules become one, with their outputs side by side."""
+        weight = np.concatenate([self.tensor(f"{name}.weight") for name in names])
+        biases = [self.tensor(f"{name}.bias") for name in names if f"{name}.bias" in self]
+        return self.ops.linear(weight, np.concatenate(biases) if biases else None, self.quantise)
+
+    def norm(self, name: str, epsilon: float, scale: float = 1.0) -> Norm:
+        bias = self.tensor(f"{name}.bias") if f"{name}.bias" in self else None
+        return self.ops.norm(self.tensor(f"{name}.weight") * np.float32(scale), bias, epsilon)
+
+    def embedding(self, name: str, config: Any) -> Linear:
+        """Equal tables are held once, so ask for the `head` first."""
+        full = self._stored_as(self.prefix + name, config)
+        if self.digests.get(full) not in self._tables:
+            weight = self._read(full)
+            if self.digests[full] not in self._tables:
+                self._tables[self.digests[full]] = self.ops.linear(weight, None, self.quantise)
+        return self._tables[self.digests[full]]
+
+    def head(self, config: Any) -> tuple[Linear, int]:
+        """The output projection, and the size of its vocabulary."""
+        weight = self._read(full := self._stored_as("lm_head", config))
+        bias = self._read("final_logits_bias")[0] if "final_logits_bias" in self else None
+        head = self.ops.linear(weight, bias, self.quantise)
+        self._tables.setdefault(self.digests[full], head)
+        return head, len(weight)
+
+    def _stored_as(self, name: str, config: Any) -> str:
+        """A file may have a tied table under any one of its names."""
+        is_tied = name != "lm_head" or config.tie_word_embeddings
+        names = [f"{one}.weight" for one in (name, *(_EMBEDDINGS if is_tied else ()))]
+        return next((one for one in names if one in self.checkpoint), names[0])
+
+    def _read(self, name: str) -> Floats:
+        values = self.checkpoint[name]()
+        if name not in self.digests:
+            self.digests[name] = hashlib.sha1(values.data, usedforsecurity=False).digest()
+        return values

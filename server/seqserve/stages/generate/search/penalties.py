@@ -1,0 +1,84 @@
+"""What a sequence may produce next: the request's penalties, and the model's generation config.
+
+Each does what transformers' logits processor of the same name does, and in the same order.
+"""
+
+import math
+from collections import defaultdict
+
+from seqserve.contract.parameters import Decoding
+from seqserve.stages.generate.generation_config import ModelRules
+from seqserve.stages.generate.search.choices import BANNED, Edit, Sampling
+
+LOWEST_TEMPERATURE = 1e-6  # as good as greedy, and still safe to divide by in float32
+_UNCHANGED: Edit = (0.0, 1.0, 1.0)
+_LOG_OF_MOST_DECAY = 60  # keeps a score within float32
+
+
+class Penalties:
+    """`tokens` always begins with the decoder's start token."""
+
+    def __init__(self, rules: ModelRules, decoding: Decoding, ids: list[int]) -> None:
+        self._rules = rules
+        self._decoding = decoding
+        self._source = {token for token in ids if token < rules.vocabulary}
+        self._source_ngrams: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        if size := rules.encoder_ngram:
+            for end in range(size - 1, len(ids)):
+                if ids[end] in self._source:
+                    self._source_ngrams[tuple(ids[end - size + 1 : end])].append(ids[end])
+
+    def forced(self, tokens: list[int]) -> int | None:
+        if len(tokens) == self._decoding.max_new_tokens and self._rules.forced_last is not None:
+            return self._rules.forced_last
+        return self._rules.forced_first if len(tokens) == 1 else None
+
+    def edits(self, tokens: list[int]) -> dict[int, Edit]:
+        rules, decoding = self._rules, self._decoding
+        edits = {token: (bias, 1.0, 1.0) for token, bias in rules.biases.after(tokens).items()}
+        if (reward := rules.encoder_repetition_penalty) != 1:
+            _scale(edits, self._source, 1 / reward, reward)
+        if (penalty := decoding.repetition_penalty) != 1:
+            _scale(edits, set(tokens), penalty, 1 / penalty)
+        if rules.decay and (steps := len(tokens) - 1 - rules.decay[0]) > 0:
+            growth = math.exp(min(steps * math.log(rules.decay[1]), _LOG_OF_MOST_DECAY))
+            _scale(edits, set(rules.ends), 2 - growth, growth)
+        return edits | dict.fromkeys(self._banned(tokens), BANNED)
+
+    def _banned(self, tokens: list[int]) -> list[int]:
+        rules, length = self._rules, len(tokens)
+        banned = [*rules.bad_words.after(tokens)]
+        if length <= self._decoding.min_new_tokens:
+            banned += rules.ends
+        if length == (1 if rules.forced_first is None else 2):
+            banned += rules.suppressed_first
+        if size := self._decoding.no_repeat_ngram_size:
+            banned += _repeats(tokens, size)
+        if (size := rules.encoder_ngram) and length >= size - 1:
+            banned += self._source_ngrams.get(tuple(tokens[length - size + 1 :]), ())
+        return banned
+
+
+def sampling(rules: ModelRules, decoding: Decoding) -> Sampling:
+    temperature = max(decoding.temperature, LOWEST_TEMPERATURE)
+    return rules.sampling._replace(
+        temperature=temperature, top_k=decoding.top_k, top_p=max(decoding.top_p, 1e-30)
+    )
+
+
+def _scale(edits: dict[int, Edit], tokens: set[int], negative: float, positive: float) -> None:
+    for token in tokens:
+        add, if_negative, if_positive = edits.get(token, _UNCHANGED)
+        edits[token] = (add, if_negative * negative, if_positive * positive)
+
+
+def _repeats(tokens: list[int], size: int) -> list[int]:
+    """The tokens that would end a run of `size` for the second time."""
+    if size == 1:
+        return tokens
+    tail, found, at = tokens[1 - size :], [], size - 2
+    for _ in range(tokens[at:-1].count(tokens[-1])):
+        at = tokens.index(tokens[-1], at) + 1
+        if tokens[at - size + 1 : at] == tail:
+            found.append(tokens[at])
+    return found

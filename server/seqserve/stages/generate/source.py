@@ -1,0 +1,89 @@
+"""A model as it is found: what transformers says of it, and a way to its tensors."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from seqserve.formats.genie_folder import GenieFolder
+from seqserve.stages.generate.model import checkpoint
+from seqserve.stages.generate.model.architectures import FAMILIES
+from seqserve.workers import linux
+
+
+class Description(NamedTuple):
+    """Plain JSON."""
+
+    config: dict[str, Any]
+    generation: dict[str, Any]
+    tokenizer: dict[str, Any]  # as in ModelFacts
+    hello: list[int]
+    input_vocabulary: int
+    output_vocabulary: int
+    encoder_positions: int | None
+    decoder_positions: int | None
+    input_tokens: int
+    gpus: int
+
+
+@dataclass
+class Source:
+    description: Description
+    checkpoint: checkpoint.Checkpoint
+    model: Any = None  # transformers', if it was loaded
+
+    @property
+    def config(self) -> Any:
+        return SimpleNamespace(**self.description.config)
+
+
+def load(config: dict[str, Any]) -> Source:
+    """Any model, by transformers."""
+    from seqserve.stages.generate import describe
+
+    model, description = describe.loaded(config)
+    return Source(description, checkpoint.from_tensors(model.state_dict()), model)
+
+
+def open_lightly(folder: str) -> Source | None:
+    """With neither torch nor transformers left in this process: they take 300 MiB.
+
+    None if that cannot be done. `load` then either can, or says what is wrong.
+    """
+
+    def description() -> Description:
+        from seqserve.stages.generate import describe
+
+        return describe.unloaded(folder)
+
+    try:
+        kind = json.loads(Path(folder, "config.json").read_bytes())["model_type"]
+        tensors = checkpoint.from_safetensors(Path(folder))
+        if kind not in FAMILIES or not tensors or GenieFolder.find(folder):
+            return None
+        found = description() if "torch" in sys.modules else _in_a_fork(description)
+        return Source(Description(*found), tensors)
+    except Exception:
+        return None
+
+
+def _in_a_fork(function: Callable[[], Any]) -> Any:
+    """Its result comes back as JSON. If it fails, none does."""
+    reading, writing = os.pipe()
+    parent = os.getpid()
+    if (pid := os.fork()) == 0:
+        try:
+            linux.die_with(parent)
+            with open(writing, "w") as pipe:
+                json.dump(function(), pipe)
+        finally:
+            os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        text = pipe.read()
+    os.waitpid(pid, 0)
+    return json.loads(text)

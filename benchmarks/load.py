@@ -20,6 +20,7 @@ GREEDY = {"num_beams": 1, "no_repeat_ngram_size": 0, "max_new_tokens": 128}
 @dataclass
 class Result:
     answers: list
+    tokens: int  # in all the answers
     throughput: float  # requests a second
     median: float  # ms
     p99: float
@@ -39,7 +40,7 @@ def load(url, texts, clients, parameters=GREEDY):
 
 
 async def _load(url, texts, clients, parameters):
-    answers, waits = [None] * len(texts), []
+    predictions, waits = [None] * len(texts), []
     left = iter(enumerate(texts))
 
     async def client(session):
@@ -47,7 +48,7 @@ async def _load(url, texts, clients, parameters):
             began = time.perf_counter()
             body = {"instances": [text], "parameters": parameters}
             async with session.post(url, json=body) as reply:
-                answers[index] = (await reply.json())["predictions"][0]["answer"]
+                (predictions[index],) = (await reply.json())["predictions"]
             waits.append(1000 * (time.perf_counter() - began))
 
     connector = aiohttp.TCPConnector(limit=0)
@@ -55,7 +56,9 @@ async def _load(url, texts, clients, parameters):
         began = time.perf_counter()
         await asyncio.gather(*(client(session) for _ in range(clients)))
         seconds = time.perf_counter() - began
-    return Result(answers, len(texts) / seconds, *np.percentile(waits, [50, 99]).tolist())
+    answers = [prediction["answer"] for prediction in predictions]
+    tokens = sum(one.get("usage", {}).get("output_tokens", 0) for one in predictions)
+    return Result(answers, tokens, len(texts) / seconds, *np.percentile(waits, [50, 99]).tolist())
 
 
 def share_equal(answers, others):

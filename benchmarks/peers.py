@@ -6,11 +6,10 @@ import queue
 import sys
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 
 import tokenizers
 import uvicorn
-
-from load import GREEDY
 
 GATHER_SECONDS = 0.005
 
@@ -25,29 +24,48 @@ def transformers_peer(folder, threads):
     model.to("cuda" if torch.cuda.is_available() else "cpu")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
-    def answer(texts, parameters=GREEDY):
+    def answer(texts, parameters):
         inputs = tokenizer(texts, return_tensors="pt").to(model.device)
         output = model.generate(**inputs, **parameters)
-        return tokenizer.batch_decode(output, True, clean_up_tokenization_spaces=False)
+        return [(tokenizer.decode(ids, True), len(ids) - 1) for ids in output]
 
     return answer, 1
 
 
-def ctranslate2_peer(folder, threads, dtype):
-    """Whatever is waiting goes into one batch."""
+def ctranslate2_peer(folder, threads, dtype, replicas):
+    """Whatever is waiting goes into one batch, which the replicas share out by length."""
     sys.modules["torch"] = sys.modules["transformers"] = None  # only its converters want them
     import ctranslate2
 
-    translator = ctranslate2.Translator(folder, "auto", compute_type=dtype, intra_threads=threads)
+    translator = ctranslate2.Translator(
+        folder,
+        "auto",
+        compute_type=dtype,
+        inter_threads=replicas,
+        intra_threads=threads // replicas,
+    )
     tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
     tokenizer.no_padding()
     tokenizer.no_truncation()
 
-    def answer(texts):
-        sources = [tokenizer.encode(text).tokens for text in texts]
-        most = GREEDY["max_new_tokens"]
-        results = translator.translate_batch(sources, beam_size=1, max_decoding_length=most)
-        return [tokenizer.decode([*map(tokenizer.token_to_id, r.hypotheses[0])]) for r in results]
+    own = json.loads(Path(folder, "generation_config.json").read_text())
+    prefix = [tokenizer.id_to_token(own[name]) for name in ["forced_bos_token_id"] if name in own]
+
+    def answer(texts, parameters):
+        asked = own | parameters
+        most = asked.get("max_new_tokens") or asked["max_length"] - 1
+        results = translator.translate_batch(
+            [tokenizer.encode(text).tokens for text in texts],
+            [prefix] * len(texts) if prefix else None,
+            max_batch_size=-(-len(texts) // replicas),
+            beam_size=asked.get("num_beams", 1),
+            length_penalty=asked.get("length_penalty", 1),
+            no_repeat_ngram_size=asked.get("no_repeat_ngram_size", 0),
+            min_decoding_length=min(most, asked.get("min_length", 1) - 1),
+            max_decoding_length=most,
+        )
+        outputs = [[*map(tokenizer.token_to_id, result.hypotheses[0])] for result in results]
+        return [(tokenizer.decode(ids), len(ids) + 1) for ids in outputs]
 
     return answer, 64
 
@@ -63,7 +81,9 @@ def work(waiting, answer, most):
         except queue.Empty:
             pass
         crowded = len(batch) > 1
-        for (_, future), found in zip(batch, answer([text for text, _ in batch]), strict=True):
+        texts = [body["instances"][0] for body, _ in batch]
+        answers = answer(texts, batch[0][0]["parameters"])  # a load has one set of them
+        for (_, future), found in zip(batch, answers, strict=True):
             future.set_result(found)
 
 
@@ -71,7 +91,11 @@ def serve(kind, folder, port, threads):
     if kind == "transformers":
         peer = transformers_peer(folder, int(threads))
     else:
-        peer = ctranslate2_peer(folder, int(threads), "int8" if "int8" in kind else "float32")
+        dtype, replicas = (
+            "int8" if "int8" in kind else "float32",
+            threads if "replicas" in kind else 1,
+        )
+        peer = ctranslate2_peer(folder, int(threads), dtype, int(replicas))
     waiting = queue.Queue()
     threading.Thread(target=work, args=(waiting, *peer), daemon=True).start()
 
@@ -81,8 +105,9 @@ def serve(kind, folder, port, threads):
             message = await receive()
             body, more = body + message.get("body", b""), message.get("more_body")
         if scope["method"] == "POST":
-            waiting.put((json.loads(body)["instances"][0], future := Future()))
-            reply = {"predictions": [{"answer": await asyncio.wrap_future(future)}]}
+            waiting.put((json.loads(body), future := Future()))
+            text, tokens = await asyncio.wrap_future(future)
+            reply = {"predictions": [{"answer": text, "usage": {"output_tokens": tokens}}]}
         headers = [(b"content-type", b"application/json")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": json.dumps(reply).encode()})

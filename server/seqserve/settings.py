@@ -83,7 +83,7 @@ class Settings(BaseSettings):
         "auto", "auto is float32 on a CPU, and bfloat16 on a GPU that has it."
     )
     engine: Literal["auto", "native", "transformers"] = _setting(
-        "auto", "auto is native for T5 and BART, and transformers for the rest."
+        "auto", "auto is native for T5, BART and their kin, and transformers for the rest."
     )
     kernels: Literal["auto", "off", "avx512_vnni", "avx512", "avx2", "portable"] = _setting(
         "auto", "The compiled CPU kernels. auto is the best that the CPU has, and off is torch."

@@ -66,6 +66,22 @@ def bart(folder, size=TINY_BART, vocabulary=None, init_std=0.3, **generation):
     return save(folder, model, tokenizer)
 
 
+def like_bart(folder, kind, tokenizer, **changes):
+    sides = {f"{s}_{n}": v for s in ("encoder", "decoder") for n, v in TINY_BART.items() if n != "d_model"}
+    ids = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id}
+    ids |= dict.fromkeys(["decoder_start_token_id", "forced_eos_token_id"], tokenizer.eos_token_id)
+    sizes = {"vocab_size": len(tokenizer), "d_model": 32, "max_position_embeddings": 256}
+    config = transformers.AutoConfig.for_model(kind, init_std=0.3, **sides | ids | sizes | changes)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if "norm" in name or "bias" in name:
+                weight.add_(0.1 * torch.randn_like(weight))
+    model.generation_config.update(max_new_tokens=16)
+    return save(folder, model, tokenizer)
+
+
 def t5_tokenizer():
     """Like T5's, it has no `<`."""
     pieces = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0), ("▁", -4.0)]
@@ -74,10 +90,11 @@ def t5_tokenizer():
     return transformers.T5Tokenizer(pieces, extra_ids=2, model_max_length=512)
 
 
-def t5(folder, size=TINY_T5, vocabulary=None, gated=True, **generation):
+def t5(folder, size=TINY_T5, vocabulary=None, gated=True, kind="t5", **generation):
     """T5 1.1 and Flan are gated, and have an output table of their own. T5 1.0 is not."""
     tokenizer = t5_tokenizer()
-    config = transformers.T5Config(
+    config = transformers.AutoConfig.for_model(
+        kind,
         vocab_size=vocabulary or len(tokenizer),
         feed_forward_proj="gated-gelu" if gated else "relu",
         tie_word_embeddings=not gated,
@@ -85,7 +102,7 @@ def t5(folder, size=TINY_T5, vocabulary=None, gated=True, **generation):
         **size,
     )
     torch.manual_seed(0)
-    model = transformers.T5ForConditionalGeneration(config)
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config)
     with torch.no_grad():
         for name, weight in model.named_parameters():
             if "relative_attention_bias" in name:

@@ -84,16 +84,28 @@ def test_a_generation_config_of_its_own(tmp_path, generation):
     check_parity(models.bart(tmp_path, num_beams=2, **generation), WAYS[::3])
 
 
-@pytest.mark.parametrize("kind", ["marian", "pegasus", "mbart"])
-def test_other_architectures(tmp_path, bart, kind):
-    like = transformers.AutoConfig.from_pretrained(bart).to_dict()
-    shared = {k: v for k, v in like.items() if k.startswith(("encoder_", "decoder_", "d_", "init"))}
-    config = transformers.AutoConfig.for_model(
-        kind, vocab_size=like["vocab_size"], pad_token_id=1, eos_token_id=2, **shared
-    )
-    torch.manual_seed(0)
-    model = transformers.AutoModelForSeq2SeqLM.from_config(config)
-    check_parity(models.save(tmp_path, model, models.bart_tokenizer()), WAYS[::3])
+@pytest.mark.parametrize(
+    ("kind", "changes", "engine"),
+    [
+        ("marian", {"activation_function": "swish", "scale_embedding": True}, "native"),
+        ("marian", {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 99}, "native"),
+        ("pegasus", {"activation_function": "relu"}, "native"),
+        ("mbart", {"scale_embedding": True}, "native"),
+        ("m2m_100", {}, "native"),
+        ("blenderbot-small", {}, "transformers"),
+    ],
+)
+def test_barts_kin(tmp_path, kind, changes, engine):
+    folder = models.like_bart(tmp_path, kind, models.bart_tokenizer(), **changes)
+    assert engines.stage(folder).info.engine == engine
+    check_parity(folder, WAYS[::3])
+
+
+@pytest.mark.parametrize("kind", ["mt5", "umt5"])
+def test_t5s_kin(tmp_path, kind):
+    folder = models.t5(tmp_path, kind=kind)
+    assert engines.stage(folder).info.engine == "native"
+    check_parity(folder, WAYS[::3])
 
 
 def test_a_model_with_no_start_token_is_refused(tmp_path):

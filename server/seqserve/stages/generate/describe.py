@@ -19,7 +19,9 @@ def unloaded(folder: str) -> Description:
     where: Any = {} if Path(folder, "generation_config.json").exists() else older
     generation = transformers.GenerationConfig.from_pretrained(folder, **where)
     positions = getattr(config, "max_position_embeddings", None)
-    sizes = (config.vocab_size, config.vocab_size, positions, positions)
+    is_shared = getattr(config, "share_encoder_decoder_embeddings", True)
+    outputs = config.vocab_size if is_shared else config.decoder_vocab_size
+    sizes = (config.vocab_size, outputs, positions, positions)
     return _description(folder, config, generation, tokenizer, sizes)
 
 

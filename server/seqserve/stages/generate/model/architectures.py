@@ -8,7 +8,7 @@ from seqserve.stages.generate.model.network import Network
 from seqserve.stages.generate.model.weights import Weights
 from seqserve.stages.generate.ops.base import ACTIVATIONS
 
-FAMILIES: dict[str, Any] = {"bart": bart, "t5": t5}
+FAMILIES: dict[str, Any] = dict.fromkeys(bart.FORMS, bart) | {"mt5": t5, "t5": t5, "umt5": t5}
 
 
 def lacks(config: Any, dtype: str) -> str | None:

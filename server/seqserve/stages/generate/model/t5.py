@@ -1,4 +1,4 @@
-"""T5 1.0, T5 1.1 and Flan-T5."""
+"""T5 1.0, T5 1.1, Flan-T5, mT5 and UMT5."""
 
 from typing import Any
 
@@ -42,13 +42,15 @@ class Stack:
         weights = weights / ("decoder" if is_decoder else "encoder")
         self.heads = Heads(config.num_heads, config.d_kv, 1.0)
         self.tokens = weights.embedding("embed_tokens", config)
-        by_bucket = weights.tensor("block.0.layer.0.SelfAttention.relative_attention_bias.weight")
-        bias = weights.ops.array(_by_offset(by_bucket, config, is_decoder))
-        self.layers = [
-            Block(weights / f"block.{layer}.layer", config, layer, bias, is_decoder)
-            for layer in range(config.num_decoder_layers if is_decoder else config.num_layers)
-        ]
-        scales = is_decoder and getattr(config, "scale_decoder_outputs", config.tie_word_embeddings)
+        self.layers = []
+        for layer in range(config.num_decoder_layers if is_decoder else config.num_layers):
+            block = weights / f"block.{layer}.layer"
+            if layer == 0 or config.model_type == "umt5":  # elsewhere the layers share the first's
+                by_bucket = block.tensor("0.SelfAttention.relative_attention_bias.weight")
+                bias = weights.ops.array(_by_offset(by_bucket, config, is_decoder))
+            self.layers.append(Block(block, config, layer, bias, is_decoder))
+        usually = config.tie_word_embeddings and config.model_type != "mt5"
+        scales = is_decoder and getattr(config, "scale_decoder_outputs", usually)
         scale = config.d_model**-0.5 if scales else 1.0
         self.norm = weights.norm("final_layer_norm", config.layer_norm_epsilon, scale)
 

@@ -9,7 +9,7 @@ import numpy as np
 from seqserve.stages.generate.model.checkpoint import Checkpoint
 from seqserve.stages.generate.ops.base import Floats, Linear, Norm, Ops
 
-_EMBEDDINGS = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+_EMBEDDINGS: tuple[str, ...] = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ class Weights:
 
     def _stored_as(self, name: str, config: Any) -> str:
         """A file may have a tied table under any one of its names."""
-        is_tied = name != "lm_head" or config.tie_word_embeddings
-        names = [f"{one}.weight" for one in (name, *(_EMBEDDINGS if is_tied else ()))]
+        tied = _EMBEDDINGS if name != "lm_head" or config.tie_word_embeddings else ()
+        if not getattr(config, "share_encoder_decoder_embeddings", True):
+            tied = () if name.startswith("encoder") else tied[2:]
+        names = [f"{one}.weight" for one in (name, *tied)]
         return next((one for one in names if one in self.checkpoint), names[0])
 
     def _read(self, name: str) -> Floats:

@@ -72,6 +72,7 @@ struct Kernels {
   void (*pack)(const Matrix&, const float* weight);
   void (*unpack_row)(const Matrix&, Index row, float* y);
   void (*multiply)(const Matrix&, const Product&);
+  void (*activate)(Activation, const float* x, Index count, float* y);
   void (*normalise)(const Norm&, const float* x, Index rows, float* y);
   void (*store)(const Pages&, int32_t page, const float* x, Index width);
   // A span's keys are entries of `table`. If causal, its queries are the last of its keys.

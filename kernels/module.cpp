@@ -247,6 +247,14 @@ PYBIND11_MODULE(_kernels, module) {
               bool is_causal) {
              return Attender(kernels, {heads, size, scale, nullptr, 0}, spans, table, is_causal);
            })
+      .def("activate",
+           [](const Kernels& kernels, const Floats& x, int activation) {
+             require(x.ndim() == 2, "x is [rows, width]");
+             Floats y({x.shape(0), x.shape(1)});
+             kernels.activate(static_cast<Activation>(activation), x.data(), x.size(),
+                              y.mutable_data());
+             return y;
+           })
       .def("store", store)
       .def("choose", choose_all);
   module.def("supported", supported, py::return_value_policy::reference, "The best first.");

@@ -49,6 +49,12 @@ INLINE Vec activate(Activation activation, Vec x) {
   }
 }
 
+void activate_all(Activation activation, const float* x, Index count, float* y) {
+  for (Index i = 0; i < count; i += kLanes) {
+    save(y + i, activate(activation, load(x + i, count - i)), count - i);
+  }
+}
+
 void normalise_row(const Norm& norm, const float* x, float* y) {
   const Index width = norm.width;
   Vec sum{}, squares{};

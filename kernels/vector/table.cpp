@@ -4,7 +4,8 @@
 
 namespace seqserve {
 
-const Kernels TABLE = {NAME,  matrix_bytes,  pack,          unpack_row, multiply, normalise,
-                       store, attend_cached, attend_within, peaks,      sum_exp};
+const Kernels TABLE = {NAME,          matrix_bytes,  pack,      unpack_row,
+                       multiply,      activate_all,  normalise, store,
+                       attend_cached, attend_within, peaks,     sum_exp};
 
 }  // namespace seqserve

@@ -43,6 +43,9 @@ class Settings(BaseSettings):
         DEFAULT_MODEL, "A hub id, a model folder, or a folder with a seqserve.toml.", min_length=1
     )
     generator: str | None = _setting(None, "The seq2seq model, where it is not `model` itself.")
+    adapters: Annotated[dict[str, str], NoDecode] = _setting(
+        {}, 'LoRA adapters of the model, as JSON: {"name": "folder or hub id"}.'
+    )
     model_name: str = _setting("model", "The name in URLs.", pattern=r"^[\w.-]+$")
 
     host: str = _setting("127.0.0.1", "The address of every listener.")
@@ -120,6 +123,17 @@ class Settings(BaseSettings):
         10.0, "Seconds that a busy worker may make no progress.", ge=0.5
     )
     start_timeout: float = _setting(600.0, "Seconds that a model may take to load.", gt=0)
+    source_language: str | None = _setting(None, "The default of the request parameter.")
+    target_language: str | None = _setting(None, "The default of the request parameter.")
+    split: Literal["off", "sentences", "chunks"] = _setting(
+        "off", "The default of the request parameter."
+    )
+    unreadable: Literal["report", "reject"] = _setting(
+        "report", "The default of the request parameter."
+    )
+    clean_up_tokenization_spaces: bool | None = _setting(
+        None, "The default of the request parameter. Default: as the model's tokenizer does."
+    )
     overflow: Literal["reject", "truncate"] = _setting(
         "reject", "The default of the request parameter."
     )
@@ -150,7 +164,7 @@ class Settings(BaseSettings):
             raise ValueError("should be auto, or a list such as cpu,cpu or cuda:0,cuda:1")
         return devices
 
-    @field_validator("genie_options", mode="before")
+    @field_validator("genie_options", "adapters", mode="before")
     @classmethod
     def _from_json(cls, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
@@ -222,8 +236,13 @@ def _read_folder_file(folder: Path) -> dict[str, Any]:
             raise ValueError(f"{file} has an unknown key, {name!r}")
         if name in _OPERATOR_ONLY or (name == "annotator" and ":" in str(value)):
             raise ValueError(f"{file} may not set this {name}. Use a flag or a variable")
-    for name in _FOLDER_PATHS:
-        value = values.get(name)
-        if isinstance(value, str) and (value.startswith(".") or (folder / value).exists()):
-            values[name] = str(folder / value)
-    return values
+    if isinstance(adapters := values.get("adapters"), dict):
+        values["adapters"] = {name: _beside(folder, path) for name, path in adapters.items()}
+    return values | {
+        name: _beside(folder, values[name]) for name in _FOLDER_PATHS if name in values
+    }
+
+
+def _beside(folder: Path, value: Any) -> Any:
+    is_path = isinstance(value, str) and (value.startswith(".") or (folder / value).exists())
+    return str(folder / value) if is_path else value

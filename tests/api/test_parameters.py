@@ -27,10 +27,27 @@ EFFECTS = {
     "length_penalty": (-10.0, "hello", {"num_beams": 8, "max_new_tokens": 40}),
     "seed": (2, "hello", SAMPLE),
     "special_tokens": (True, "hello </s> there", {}),
+    "early_stopping": (
+        True,
+        "hello",
+        {"num_beams": 8, "max_new_tokens": 40, "length_penalty": 3.0},
+    ),
+    "typical_p": (0.01, "hello", SAMPLE),
+    "bad_words_ids": ([[n] for n in range(4, 300)], "hello", LONG),
+    "max_length": (3, "hello", {}),
+    "min_length": (40, "hello", {}),
+    "source_language": ("de", "Am 3. Oktober kam er.", {"split": "sentences"}),
+    "answer_prefix": ("2024", "hello", {}),
+    "stop": (list("aeiou"), "hello", LONG),
+    "clean_up_tokenization_spaces": (True, "hello", {"answer_prefix": "a ."}),
+    "split": ("sentences", "Hello there. Who is it?", {}),
     "overflow": ("truncate", "word " * 1100, {}),
     "on_error": ("partial", "", {}),
     "request_timeout": (1e-6, "hello", {}),
 }
+
+# These need another model, and have tests of their own.
+ELSEWHERE = {"target_language", "adapter", "unreadable"}
 
 
 def essence(prediction):
@@ -53,7 +70,9 @@ def v2(server, text, parameters):
 
 
 def v2_grpc(server, text, parameters):
-    sendable = {n: str(v) if isinstance(v, float) else v for n, v in parameters.items()}
+    sendable = {
+        n: json.dumps(v) if isinstance(v, float | list) else v for n, v in parameters.items()
+    }
     try:
         response = over_grpc(server, request([text], **sendable))
     except grpc.RpcError as error:
@@ -71,7 +90,7 @@ def tgi(server, text, parameters):
     return [reply["generated_text"], usage, None]
 
 
-@pytest.mark.parametrize("name", DECLARED)
+@pytest.mark.parametrize("name", [name for name in DECLARED if name not in ELSEWHERE])
 def test_a_declared_parameter_changes_the_reply_alike_on_every_protocol(server, name):
     assert name in EFFECTS, "Add a case that shows what this parameter does."
     value, text, others = EFFECTS[name]

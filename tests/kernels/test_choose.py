@@ -8,8 +8,9 @@ import pytest
 import torch
 from transformers.generation import logits_process as hf
 
+from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
-from seqserve.stages.generate.generation_config import ModelRules
+from seqserve.stages.generate.generation_config import ModelRules, defaults
 from seqserve.stages.generate.ops.kernel_ops import KernelOps
 from seqserve.stages.generate.ops.torch_ops import TorchOps
 from seqserve.stages.generate.search.choices import (
@@ -96,7 +97,9 @@ def logits_of(rows):
 @pytest.mark.parametrize(("config", "asked", "processors"), PROCESSORS)
 def test_processors(kernels, scale, config, asked, processors):
     rng, rules, logits = random.Random(0), rules_of(config), logits_of(24)
-    penalties = Penalties(rules, Decoding(**asked), SOURCE[0].tolist())
+    penalties = Penalties(
+        rules, GenerateJob(SOURCE[0].tolist(), Decoding(**defaults(config) | asked))
+    )
     choices, expected = Choices(), []
     choices.count = SIZE
     for row, own in enumerate(torch.tensor(logits)):
@@ -124,7 +127,7 @@ def test_processors(kernels, scale, config, asked, processors):
 @pytest.mark.parametrize(("config", "asked", "filters"), FILTERS)
 def test_samples(kernels, config, asked, filters):
     rng, logits, choices, draws = random.Random(0), logits_of(1), Choices(), 2000
-    way = sampling(rules_of(config), Decoding(**{"top_k": 0} | asked))
+    way = sampling(rules_of(config), Decoding(**{"top_k": 0} | defaults(config) | asked))
     for _ in range(draws):
         choices.add(0, sampling=way, noise=rng.getrandbits(64))
     choices.add(0, sampling=Sampling(1.0, 2, 0.9, 0.1, 0.9, 0.01, 0.01))  # no neighbour's business

@@ -67,7 +67,12 @@ def bart(folder, size=TINY_BART, vocabulary=None, init_std=0.3, **generation):
 
 
 def like_bart(folder, kind, tokenizer, **changes):
-    sides = {f"{s}_{n}": v for s in ("encoder", "decoder") for n, v in TINY_BART.items() if n != "d_model"}
+    sides = {
+        f"{s}_{n}": v
+        for s in ("encoder", "decoder")
+        for n, v in TINY_BART.items()
+        if n != "d_model"
+    }
     ids = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id}
     ids |= dict.fromkeys(["decoder_start_token_id", "forced_eos_token_id"], tokenizer.eos_token_id)
     sizes = {"vocab_size": len(tokenizer), "d_model": 32, "max_position_embeddings": 256}
@@ -90,9 +95,9 @@ def t5_tokenizer():
     return transformers.T5Tokenizer(pieces, extra_ids=2, model_max_length=512)
 
 
-def t5(folder, size=TINY_T5, vocabulary=None, gated=True, kind="t5", **generation):
+def t5(folder, size=TINY_T5, vocabulary=None, gated=True, kind="t5", tokenizer=None, **generation):
     """T5 1.1 and Flan are gated, and have an output table of their own. T5 1.0 is not."""
-    tokenizer = t5_tokenizer()
+    tokenizer = tokenizer or t5_tokenizer()
     config = transformers.AutoConfig.for_model(
         kind,
         vocab_size=vocabulary or len(tokenizer),

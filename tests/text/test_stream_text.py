@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
+from seqserve.text.spelling import Spelling
 from seqserve.text.stream_text import StreamText
 from seqserve.text.tokenizer import load_tokenizer
 from support import models
@@ -34,7 +35,7 @@ def tokenizer(request, tmp_path_factory):
 
 
 def streamed(tokenizer, ids, rules=PLAIN, stop=()):
-    pieces, found = StreamText(tokenizer, rules, stop), []
+    pieces, found = StreamText(Spelling(tokenizer, rules, stop)), []
     for number, id_ in enumerate(ids, 1):
         found += pieces.add(id_, 0.0, number == len(ids))
         if pieces.has_stopped:
@@ -54,6 +55,23 @@ def test_any_tokens_join_to_their_answer(tokenizer, ids):
     assert not any(piece.text for piece in found if piece.special)
 
 
+@given(
+    parts=st.lists(st.sampled_from([" ", "'", " '", "n", "t", "s", "re", " .", "x", "\n", "</s>"])),
+    cleans=st.booleans(),
+    strips=st.booleans(),
+)
+def test_spaces_are_cleaned_alike_in_a_stream(tokenizer, parts, cleans, strips):
+    ids = [id_ for part in parts for id_ in tokenizer.encode(part).ids] + tokenizer.after
+    spelling = Spelling(tokenizer, PLAIN, cleans=cleans, strips=strips)
+    text = StreamText(spelling)
+    found = [one for n, id_ in enumerate(ids, 1) for one in text.add(id_, 0.0, n == len(ids))]
+    assert joined(found) == spelling.answer(ids)
+    plain = tokenizer.decode(ids)
+    assert not cleans or spelling.clean(plain) == transformers.ByT5Tokenizer.clean_up_tokenization(
+        None, plain
+    )
+
+
 @given(text=TEXT)
 def test_pieces_are_whole_characters(tokenizer, text):
     ids = tokenizer.encode(text).ids + tokenizer.after
@@ -70,7 +88,7 @@ def test_a_stop_sequence_can_span_tokens(tokenizer, text, stop):
 
 
 def test_a_word_is_sent_at_once(tokenizer):
-    pieces = StreamText(tokenizer, PLAIN)
+    pieces = StreamText(Spelling(tokenizer, PLAIN))
     assert all(joined(pieces.add(id_, 0.0, False)) for id_ in tokenizer.encode("hello the").ids)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from fastapi.responses import JSONResponse
@@ -17,7 +18,7 @@ from seqserve.front.streaming import Streamed
 from seqserve.request import caller
 from seqserve.request.errors import NotReadyError, RequestError
 from seqserve.request.replies import InputToken, Predictions, Status
-from seqserve.request.schema import Request
+from seqserve.request.schema import FIELD_NAMES, Request
 from seqserve.settings import Settings
 
 Headers = dict[str, str] | None
@@ -84,10 +85,12 @@ class Predictor(kserve.Model):  # type: ignore[misc]
     async def stream(
         self,
         request: Request,
-        stop: Sequence[str],
+        stop: Sequence[str] = (),
         on_pieces: Callable[[Streamed], None] = lambda _: None,
     ) -> Streamed:
-        return await self.service.stream(request, stop, on_pieces)
+        if stop:
+            request = replace(request, parameters=request.parameters | {"stop": list(stop)})
+        return await self.service.stream(request, on_pieces)
 
     async def tokenize(self, request: Request) -> list[InputToken]:
         return await self.service.tokenize(request)
@@ -116,7 +119,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
         return self.service.status()
 
     def get_input_types(self) -> list[dict[str, Any]]:
-        return v2_tensors.metadata(v2_tensors.INPUTS)
+        return v2_tensors.metadata(FIELD_NAMES)
 
     def get_output_types(self) -> list[dict[str, Any]]:
         return v2_tensors.metadata(v2_tensors.OUTPUTS)

@@ -7,11 +7,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from seqserve import __version__
+from seqserve.api import tasks
 from seqserve.api import tgi_shapes as shapes
 from seqserve.api.predictor import Predictor
 from seqserve.api.responses import json_response, server_sent_event
 from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.api.tgi_shapes import TgiBody
+from seqserve.contract.parameters import MOST_STOPS
 from seqserve.front.streaming import Streamed
 from seqserve.request.replies import InputToken
 from seqserve.request.schema import parse_json
@@ -21,6 +23,8 @@ routes = Routes(shapes.TgiError)
 _EXAMPLE = {"inputs": EXAMPLE_TEXT, "parameters": {"details": True, "max_new_tokens": 32}}
 _BODY = (OF_A_BODY, TgiBody, _EXAMPLE)
 _STREAM = {EVENTS: shapes.StreamEvent | shapes.TgiError}
+_EITHER = {JSON: list[shapes.Generated | tasks.TaskResult | list[tasks.TaskResult]]} | _STREAM
+_ANY_BODY = TgiBody | tasks.TaskBody
 _STREAM_HEADERS = [
     (b"content-type", EVENTS.encode()),
     (b"cache-control", b"no-cache"),
@@ -28,9 +32,12 @@ _STREAM_HEADERS = [
 ]
 
 
-@routes.add("POST /", "Generate or stream", {JSON: list[shapes.Generated]} | _STREAM, *_BODY)
+@routes.add("POST /", "Generate, stream, or do a task", _EITHER, OF_A_BODY, _ANY_BODY, _EXAMPLE)
 async def either(predictor: Predictor, request: Request) -> Response:
-    if (body := await _read(request)).stream:
+    sent = parse_json(await request.body())
+    if tasks.is_task(sent, request.headers.get("user-agent", "")):
+        return json_response(await tasks.answer(predictor.service, validate(tasks.TaskBody, sent)))
+    if (body := validate(TgiBody, sent)).stream:
         return _Events(predictor, body)
     return json_response([await _generated(predictor, body)])
 
@@ -59,7 +66,7 @@ async def info(predictor: Predictor, request: Request) -> Response:
             model_pipeline_tag="text2text-generation",
             max_concurrent_requests=settings.max_queue,
             max_best_of=1,
-            max_stop_sequences=shapes.MAX_STOP_SEQUENCES,
+            max_stop_sequences=MOST_STOPS,
             max_input_tokens=limits["max_input_tokens"],
             max_total_tokens=limits["max_input_tokens"] + limits["max_output_tokens"],
             validation_workers=1,
@@ -81,12 +88,14 @@ async def _read(request: Request) -> TgiBody:
 
 
 async def _generated(predictor: Predictor, body: TgiBody) -> shapes.Generated:
-    result = await predictor.stream(body.request(), body.asked.stop or ())
+    result = await predictor.stream(body.request())
     reply = shapes.Generated(generated_text=_text(body, result))
     if body.asked.details:
         reply["details"] = {**_details(result), "prefill": [], "tokens": result.pieces}
     if result.truncated:
         reply["truncated"] = result.truncated
+    if result.unreadable:
+        reply["unreadable"] = result.unreadable
     return reply
 
 
@@ -100,8 +109,8 @@ class _Events(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         updates: asyncio.Queue[Streamed | None] = asyncio.Queue()
-        request, stop = self._body.request(), self._body.asked.stop or ()
-        running = asyncio.create_task(self._predictor.stream(request, stop, updates.put_nowait))
+        request = self._body.request()
+        running = asyncio.create_task(self._predictor.stream(request, (), updates.put_nowait))
         running.add_done_callback(lambda _: updates.put_nowait(None))
         sent = 0
         try:
@@ -128,6 +137,8 @@ class _Events(Response):
             event["details"] = _details(result) if self._body.asked.details else None
             if result.truncated:
                 event["truncated"] = result.truncated
+            if result.unreadable:
+                event["unreadable"] = result.unreadable
         return server_sent_event(event)
 
 
@@ -139,7 +150,7 @@ def _details(result: Streamed) -> shapes.StreamDetails:
     assert result.finish_reason is not None
     return shapes.StreamDetails(
         finish_reason="eos_token" if result.finish_reason == "stop" else result.finish_reason,
-        generated_tokens=len(result.pieces),
+        generated_tokens=result.output_tokens,
         input_length=result.input_tokens,
         seed=result.seed,
         entities=result.entities,

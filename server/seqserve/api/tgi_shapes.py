@@ -6,22 +6,19 @@ from pydantic import Field, create_model
 
 from seqserve.request.errors import invalid
 from seqserve.request.parameters import ParametersOnTgi
-from seqserve.request.replies import Entity, Error, Reply, TgiErrorType, Truncated
+from seqserve.request.replies import Entity, Error, Reply, TgiErrorType, Truncated, Unreadable
 from seqserve.request.schema import Request
 from seqserve.request.shape import Integer, Shape, given
 from seqserve.text.stream_text import Token
 
-MAX_STOP_SEQUENCES = 16
 # What these routes cannot do, each with the value that asks for nothing.
 _NEUTRAL = {
-    "adapter_id": None,
     "best_of": 1,
     "decoder_input_details": False,
     "frequency_penalty": 0,
     "grammar": None,
     "num_beams": 1,
     "top_n_tokens": 0,
-    "typical_p": 1,
     "watermark": False,
 }
 UNSUPPORTED = {n: v for n, v in _NEUTRAL.items() if n not in ParametersOnTgi.model_fields}
@@ -29,13 +26,12 @@ _REFUSED: Any = (Any, Field(None, description="Refused, unless its value asks fo
 _Known: Any = create_model(
     "_Known", __base__=ParametersOnTgi, **dict.fromkeys(UNSUPPORTED, _REFUSED)
 )
-Stop = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class TgiParameters(_Known):  # type: ignore[misc]
+    adapter_id: str | None = Field(default=None, max_length=64, description="As `adapter`.")
     details: bool | None = None
     return_full_text: bool | None = None
-    stop: list[Stop] | None = Field(default=None, max_length=MAX_STOP_SEQUENCES)
     truncate: Integer | None = Field(default=None, ge=1, description="Keep the last tokens only.")
 
 
@@ -57,8 +53,10 @@ class TgiBody(Shape):
                 raise invalid(f"parameters.{name}", "is not supported on this route. Leave it out")
         parameters = {n: v for n, v in given(asked).items() if n in ParametersOnTgi.model_fields}
         # In TGI, any of these turns sampling on.
-        if asked.top_k or asked.temperature not in (None, 1) or asked.top_p not in (None, 1):
+        if asked.top_k or {asked.temperature, asked.top_p, asked.typical_p} - {None, 1}:
             parameters.setdefault("do_sample", True)
+        if asked.adapter_id:
+            parameters["adapter"] = asked.adapter_id
         parameters |= {"num_beams": 1, "num_return_sequences": 1, "on_error": "fail"}
         return Request(
             [self.inputs], parameters, keep_last=asked.truncate, how_to_truncate="set truncate"
@@ -86,6 +84,7 @@ class Generated(Reply):
     generated_text: str
     details: NotRequired[Details | None]
     truncated: NotRequired[Truncated]
+    unreadable: NotRequired[list[Unreadable]]
 
 
 class StreamEvent(Reply):
@@ -96,6 +95,7 @@ class StreamEvent(Reply):
     generated_text: str | None
     details: StreamDetails | None
     truncated: NotRequired[Truncated]
+    unreadable: NotRequired[list[Unreadable]]
 
 
 class Info(Reply):

@@ -20,10 +20,10 @@ from seqserve.api.kserve_import import (
 from seqserve.contract.parameters import FIELDS
 from seqserve.request.errors import MalformedRequestError, invalid
 from seqserve.request.request_id import current_request_id
-from seqserve.request.schema import FIELD_NAMES, check_count, parse_json
+from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, check_count, parse_json
 from seqserve.request.shape import MOST_KEYS, validate
 
-INPUTS = FIELD_NAMES
+INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS)
 OUTPUTS = ("answer", "prediction")
 # Clients add these. The first is read elsewhere, and the others have no effect.
 _PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "priority")
@@ -39,7 +39,7 @@ class _InputParameters(_Part):
 
 
 class _Input(_Part):
-    name: Literal["text", "context", "question"]
+    name: Literal["text", "context", "question", "source_language", "target_language", "adapter"]
     datatype: Literal["BYTES"]
     shape: list[int] = Field(min_length=1, max_length=2)
     data: list[Any] | None = None

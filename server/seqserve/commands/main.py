@@ -28,7 +28,10 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("text", nargs="?", help="One sentence. Its answer is shown for a person.")
     source.add_argument("--input", type=Path, help="A file of instances. Default: stdin.")
-    parser.add_argument("--output", type=Path, help="For the JSON lines. Default: stdout.")
+    parser.add_argument(
+        "--output", type=Path, help="JSON Lines, or by its name CSV, TSV or .txt. Default: stdout."
+    )
+    parser.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
     parser.add_argument(
         "--format", choices=("text", "jsonl", "csv", "tsv"), help="Default: by the file's name."
     )

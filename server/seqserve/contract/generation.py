@@ -20,6 +20,10 @@ class GenerateJob:
     # The front draws it where the caller gave none, so that a replay gives the same sample.
     drawn_seed: int | None = field(default=None, compare=False)
     stream: bool = field(default=False, compare=False)
+    start: int | None = None  # in place of the model's decoder_start_token_id
+    first: int | None = None  # in place of its forced_bos_token_id
+    prefix: tuple[int, ...] = ()  # forced after that. The decoding's lengths include it.
+    adapter: str | None = None
 
     @property
     def seed(self) -> int | None:
@@ -39,9 +43,12 @@ class NewToken:
 @dataclass(frozen=True)
 class Output:
     tokens: list[int]  # without the decoder's start token
-    logprob: float
+    logprobs: list[float]  # 0 for a token that was forced
     finish_reason: FinishReason
-    unsent: list[NewToken] = field(default_factory=list)  # the end of a stream
+
+    @property
+    def logprob(self) -> float:
+        return sum(self.logprobs)
 
 
 @wire
@@ -60,6 +67,7 @@ GenerateResult = list[Output] | DeadEnd
 class ModelFacts:
     tokenizer: dict[str, Any]  # what `text.tokenizer.load_tokenizer` takes
     vocabulary: int  # rows of the encoder's embedding table
+    output_vocabulary: int
     encoder_positions: int | None  # None: there is no table to index out of
     decoder_positions: int | None
     input_tokens: int  # the default limit

@@ -8,6 +8,9 @@ from typing import Any, Literal
 
 from seqserve.contract.wire import wire
 
+MOST_STOPS = 16
+_NAME: dict[str, Any] = {"min_length": 1, "max_length": 64}
+
 
 @dataclass(frozen=True)
 class Declaration:
@@ -45,6 +48,13 @@ class Decoding:
     length_penalty: float = parameter(
         1.0, "Over 0, beams favour longer answers.", on_tgi=False, ge=-10, le=10
     )
+    early_stopping: bool | Literal["never"] = parameter(
+        False, "When beams stop, as in transformers.", on_tgi=False
+    )
+    typical_p: float = parameter(1.0, "Sample from this much of the typical tokens.", gt=0, le=1)
+    bad_words_ids: list[list[int]] | None = parameter(
+        None, "Runs of token ids that the answer must not have.", max_length=1000
+    )
     seed: int | None = parameter(None, "Makes a sample repeatable.", ge=-(2**63), lt=2**64)
 
 
@@ -53,6 +63,22 @@ class Handling:
     """These stay in the front. A setting of the same name gives the default."""
 
     special_tokens: bool = parameter(False, "Control tokens in the text are meant as tokens.")
+    max_length: int | None = parameter(None, "max_new_tokens, plus 1 for the start token.", ge=2)
+    min_length: int | None = parameter(None, "min_new_tokens, plus 1 for the start token.", ge=0)
+    source_language: str | None = parameter(None, "A code or an English name.", **_NAME)
+    target_language: str | None = parameter(None, "A code or an English name.", **_NAME)
+    adapter: str | None = parameter(None, "A LoRA adapter, by its name in `adapters`.", **_NAME)
+    answer_prefix: str | None = parameter(None, "The answer starts with this.", max_length=10_000)
+    stop: list[str] | None = parameter(
+        None, "The answer ends with the first of these that appears.", max_length=MOST_STOPS
+    )
+    clean_up_tokenization_spaces: bool | None = parameter(
+        None, "Remove the spaces before punctuation in the answer."
+    )
+    split: Literal["off", "sentences", "chunks"] = parameter("off", "Run a text in pieces.")
+    unreadable: Literal["report", "reject"] = parameter(
+        "report", "What to do with characters that the tokenizer lacks."
+    )
     overflow: Literal["reject", "truncate"] = parameter(
         "reject", "What to do with an input that is too long.", on_tgi=False
     )

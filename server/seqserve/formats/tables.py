@@ -25,6 +25,7 @@ class Row:
     line: int  # where it starts, from 1
     cells: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+    blank: str | None = None  # a line of plain text that has only white space
 
 
 def column_key(name: str) -> str:
@@ -51,12 +52,14 @@ def open_text(path: Path) -> IO[str]:
     return file
 
 
-def text_rows(lines: Iterable[str]) -> Iterator[Row]:
+def text_rows(lines: Iterable[str], keeps_blanks: bool = False) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
         if _UNDECODED.search(line):
             yield Row(number, problem=NOT_UTF8)
         elif line.strip():
             yield Row(number, {"text": line.removesuffix("\n")})
+        elif keeps_blanks:
+            yield Row(number, blank=line.removesuffix("\n"))
 
 
 def json_rows(lines: Iterable[str]) -> Iterator[Row]:

@@ -3,8 +3,9 @@
 import asyncio
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from seqserve.front import metrics
 from seqserve.front.overload import Demand, Overload
@@ -16,18 +17,23 @@ _PLACE_TAKEN = "The queue is full, and this caller had the most in it."
 
 
 class Ticket(Demand):
-    """An admitted request."""
+    """An admitted request. A document's pieces count as instances."""
+
+    add_pieces: Callable[[int], None]  # may raise OverloadedError
 
     def __init__(self, caller: str, number: int, instances: int, timeout: float) -> None:
         super().__init__(caller, instances, timeout, asyncio.get_running_loop().time() + timeout)
         self.lane = (caller, number)
         self.timer = asyncio.timeout_at(self.deadline)
         self.refusal: str | None = None
+        self.places = instances  # in the queue
 
 
 class Admission:
-    def __init__(self, max_queue: int, timeout: float) -> None:
+    def __init__(self, max_queue: int, timeout: float, most_places: int | None = None) -> None:
+        """A request with more pieces than `most_places` runs that many at a time."""
         self._max_queue = max_queue
+        self._most_places = most_places or max_queue
         self._timeout = timeout
         self._overload = Overload(timeout)
         self._numbers = itertools.count(1)
@@ -42,7 +48,8 @@ class Admission:
     async def admit(self, caller: str, instances: int, timeout: float) -> AsyncIterator[Ticket]:
         now = asyncio.get_running_loop().time
         ticket = Ticket(caller, next(self._numbers), instances, min(timeout, self._timeout))
-        displaced = self._displaced_by(ticket)
+        ticket.add_pieces = partial(self._add_pieces, ticket)
+        displaced = self._displaced_by(caller, instances)
         if not self._overload.admits(ticket, now()):
             raise OverloadedError(f"{_TOO_LATE} Try again shortly.")
         for other in displaced:
@@ -81,27 +88,33 @@ class Admission:
             for caller, instances in self._shares.most_common()
         ]
 
-    def _displaced_by(self, ticket: Ticket) -> list[Ticket]:
+    def _add_pieces(self, ticket: Ticket, pieces: int) -> None:
+        more = min(pieces, self._most_places - ticket.places)
+        if pieces and ticket in self._tickets:
+            for other in self._displaced_by(ticket.caller, more):
+                self._refuse(other, _PLACE_TAKEN)
+            ticket.instances += pieces
+            ticket.left += pieces
+            ticket.places += more
+            self._change(ticket.caller, more)
+
+    def _displaced_by(self, caller: str, places: int) -> list[Ticket]:
         """In a full queue, a caller with little in it takes the place of the one with most."""
-        lacking = self._depth + ticket.instances - self._max_queue
+        lacking = self._depth + places - self._max_queue
         if lacking <= 0:
             return []
         ((largest, share),) = self._shares.most_common(1)
-        fair = self._shares[ticket.caller] + ticket.instances
+        fair = self._shares[caller] + places
         displaced = []
         for other in reversed(self._tickets) if share > fair else ():
-            if (
-                other.caller == largest
-                and not other.has_started
-                and share - other.instances >= fair
-            ):
+            if other.caller == largest and not other.has_started and share - other.places >= fair:
                 displaced.append(other)
-                share -= other.instances
-                if (lacking := lacking - other.instances) <= 0:
+                share -= other.places
+                if (lacking := lacking - other.places) <= 0:
                     return displaced
         raise OverloadedError(
             f"The queue holds {self._depth} of {self._max_queue} instances, and has no room "
-            f"for {ticket.instances} more. Try again shortly."
+            f"for {places} more. Try again shortly."
         )
 
     def _refuse(self, ticket: Ticket, reason: str) -> None:
@@ -114,7 +127,7 @@ class Admission:
         if ticket in self._tickets:
             del self._tickets[ticket]
             self._ended += ticket.instances - ticket.left
-            self._change(ticket.caller, -ticket.instances)
+            self._change(ticket.caller, -ticket.places)
 
     def _change(self, caller: str, instances: int) -> None:
         self._shares[caller] += instances

@@ -2,49 +2,66 @@
 
 from typing import cast
 
+from seqserve.contract.generation import Output
 from seqserve.front import metrics
-from seqserve.front.pipeline import Instance, Pipeline
-from seqserve.front.planner import Plan
-from seqserve.request.replies import Candidate, Entity, Prediction, Predictions, Usage
+from seqserve.front.instance import Instance
+from seqserve.front.pipeline import Pipeline
+from seqserve.front.stopping import cut
+from seqserve.request.replies import (
+    AnswerSegment,
+    Candidate,
+    Entity,
+    Prediction,
+    Predictions,
+    Usage,
+)
 
 
 def predictions(pipeline: Pipeline) -> Predictions:
-    plan = pipeline.plan
+    refusal = pipeline.plan.dialect.refusal
     return Predictions(
         predictions=[
-            plan.dialect.refusal(one.error) if one.error else prediction(plan, one)
-            for one in pipeline.instances
+            refusal(one.error) if one.error else prediction(one) for one in pipeline.instances
         ]
     )
 
 
-def prediction(plan: Plan, instance: Instance) -> Prediction:
-    """Its candidates are the outputs of all its jobs, in order."""
-    outputs = [output for result in instance.results for output in result]
-    candidates = [
-        Candidate(
-            answer=plan.gate.rules.answer(plan.gate.tokenizer.decode(output.tokens)),
-            finish_reason=output.finish_reason,
-            logprob=output.logprob,
-            score={},
-        )
-        for output in outputs
+def prediction(instance: Instance) -> Prediction:
+    """Its candidates are the outputs of all its jobs, in order. Each joins one of every piece's."""
+    spelling, gaps = instance.plan.spelling, instance.gaps()
+    by_piece = [
+        [cut(output, spelling) for result in piece.results for output in result]
+        for piece in instance.pieces
     ]
-    tokens = sum(len(output.tokens) for output in outputs)
+    candidates = [_joined(parts, gaps) for parts in zip(*by_piece, strict=True)] or [
+        _joined((), gaps)
+    ]
+    tokens = sum(len(output.tokens) for own in by_piece for _, output in own)
     metrics.OUTPUT_TOKENS.inc(tokens)
-    usage = Usage(input_tokens=len(instance.input.ids), output_tokens=tokens)
-    found = cast(
-        Prediction, {**candidates[0], "entities": entities(plan, instance), "usage": usage}
-    )
+    usage = Usage(input_tokens=instance.input_tokens, output_tokens=tokens)
+    found = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
     if len(candidates) > 1:
         found["candidates"] = candidates
-    if instance.input.truncated:
-        found["truncated"] = instance.input.truncated
+    if truncated := instance.truncated():
+        found["truncated"] = truncated
+    if instance.plan.handling.split != "off":
+        found["segments"] = [
+            AnswerSegment(
+                start=piece.span[0],
+                end=piece.span[1],
+                answer=answer,
+                finish_reason=output.finish_reason,
+                logprob=output.logprob,
+            )
+            for piece, ((answer, output), *_) in zip(instance.pieces, by_piece, strict=True)
+        ]
+    if instance.unreadable:
+        found["unreadable"] = instance.unreadable
     return found
 
 
-def entities(plan: Plan, instance: Instance) -> list[Entity]:
-    name = plan.gate.rules.utterance(instance.fields) or ""
+def entities(instance: Instance) -> list[Entity]:
+    name = instance.plan.gate.rules.utterance(instance.fields) or ""
     return [
         Entity(
             text=instance.fields[name][mention.start : mention.end],
@@ -58,3 +75,14 @@ def entities(plan: Plan, instance: Instance) -> list[Entity]:
         )
         for mention in instance.mentions
     ]
+
+
+def _joined(parts: tuple[tuple[str, Output], ...], gaps: list[str]) -> Candidate:
+    answers = [*(answer for answer, _ in parts), ""]
+    is_cut = any(output.finish_reason == "length" for _, output in parts)
+    return Candidate(
+        answer="".join(gap + answer for gap, answer in zip(gaps, answers, strict=True)),
+        finish_reason="length" if is_cut else "stop",
+        logprob=sum((output.logprob for _, output in parts), 0.0),
+        score={},
+    )

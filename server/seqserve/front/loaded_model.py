@@ -5,8 +5,9 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from seqserve.contract.generation import EngineName
-from seqserve.front.planner import Plan, Planner
+from seqserve.contract.generation import EngineName, ModelFacts
+from seqserve.front.plan import Plan
+from seqserve.front.planner import Planner
 from seqserve.front.pools import Stages
 from seqserve.front.stage_specs import annotator_spec, generator_spec
 from seqserve.request.schema import Request
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class LoadedModel:
+    facts: ModelFacts
     planner: Planner
 
     def __init__(
@@ -32,7 +34,7 @@ class LoadedModel:
     async def load(self) -> None:
         """Returns when every stage has passed a real inference. Raises StartError."""
         specs = await annotator_spec(self.settings), await generator_spec(self.settings)
-        facts = await self.stages.load([self._wrap(spec) for spec in specs if spec])
+        facts = self.facts = await self.stages.load([self._wrap(spec) for spec in specs if spec])
         for warning in facts.warnings:
             log.warning(warning)
         self.planner = await asyncio.to_thread(Planner, self.settings, facts)

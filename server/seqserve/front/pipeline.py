@@ -1,41 +1,35 @@
 """Run: one request's instances on their way through the gate and the two stages."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from seqserve.contract.annotation import AnnotateJob
-from seqserve.contract.generation import DeadEnd, GenerateJob, Output
-from seqserve.contract.mention import Mention
+from seqserve.contract.generation import DeadEnd, GenerateJob, NewToken
 from seqserve.front import metrics
 from seqserve.front.admission import Ticket
+from seqserve.front.instance import Instance, Piece
 from seqserve.front.loaded_model import LoadedModel
-from seqserve.front.planner import Plan
+from seqserve.front.stopping import OnTokens, until_stop
 from seqserve.request.errors import (
     InputCrashesModelError,
     InvalidRequestError,
     NotReadyError,
     RequestError,
+    RequestTooLargeError,
     combine,
 )
-from seqserve.request.schema import Request, parse_instance
-from seqserve.text.gate import ModelInput
+from seqserve.request.schema import Request, of_instance, own_parameters, parse_instance
 from seqserve.workers.jobs import AbandonedError, GuiltyInputError, PoolClosedError
-from seqserve.workers.pool import Pool
 
 INLINE_CHARS = 2000  # a request with more is tokenized on a thread, to keep the event loop free
 EXACT_CHARS = 200_000  # in a request with more, a text that is far too long is not counted in full
+MOST_PIECES = 50_000  # in a request
 
-
-@dataclass
-class Instance:
-    index: int
-    fields: dict[str, str] = field(default_factory=dict)
-    mentions: list[Mention] = field(default_factory=list)
-    input: ModelInput = field(default_factory=lambda: ModelInput([], {}))
-    results: list[list[Output]] = field(default_factory=list)  # one for each of its jobs
-    error: RequestError | None = None
+# Gets a piece and its new tokens. Once the piece has its results, it gets none.
+Watcher = Callable[[Piece, list[NewToken]], None]
 
 
 class Pipeline:
@@ -43,14 +37,13 @@ class Pipeline:
 
     def __init__(self, model: LoadedModel, request: Request, ticket: Ticket) -> None:
         self.model = model
-        self.plan: Plan = model.plan(request)
-        self.instances = [Instance(index) for index in range(len(request.instances))]
+        self.plan = model.plan(request)
+        self.instances = [Instance(index, self.plan) for index in range(len(request.instances))]
+        self.seed: int | None = None  # of its first sample
         self._ticket = ticket
         for instance, sent in zip(self.instances, request.instances, strict=True):
             try:
-                instance.fields = parse_instance(
-                    instance.index, sent, model.settings.max_input_chars
-                )
+                self._read(instance, sent)
             except RequestError as error:
                 instance.error = error.copy()
 
@@ -61,79 +54,108 @@ class Pipeline:
     async def prepare(self) -> None:
         """Give each instance its mentions and its ids."""
         await self._gate(self.good)  # text that is already too long is never annotated
+        self._ticket.add_pieces(sum(max(0, len(one.pieces) - 1) for one in self.good))
         await self.annotate()
         if self.plan.gate.rules.writes_entities:
             await self._gate([instance for instance in self.good if instance.mentions])
 
     async def annotate(self) -> None:
         if pool := self.model.stages.annotator:
-            jobs = {
-                one.index: [pool.jobs.submit(AnnotateJob(one.fields[name]), self._ticket.lane)]
-                for one in self.good
-                if (name := self.plan.gate.rules.utterance(one.fields))
-            }
-            for index, (mentions,) in (await self._results(pool, jobs)).items():
-                self.instances[index].mentions = mentions
+            rules, lane = self.plan.gate.rules, self._ticket.lane
+            named = [(one, name) for one in self.good if (name := rules.utterance(one.fields))]
+            jobs = [pool.jobs.submit(AnnotateJob(one.fields[name]), lane) for one, name in named]
+            with metrics.STAGE_SECONDS.labels(pool.stage).time():
+                results = await asyncio.gather(*jobs, return_exceptions=True)
+            for (one, _), result in zip(named, results, strict=True):
+                one.mentions = result if isinstance(result, list) else []
+            self._sift(zip((one for one, _ in named), results, strict=True))
 
-    async def generate(self) -> None:
-        jobs = {}
-        for one in self.good:
-            *others, last = self.plan.jobs(one.input)
-            jobs[one.index] = [*(self._submit(job) for job in others), self.submit(last)]
-        for index, results in (await self._results(self.model.stages.generator, jobs)).items():
-            self.instances[index].results = results
+    async def generate(self, watcher: Watcher | None = None) -> None:
+        """No more pieces wait at once than the request has places in the queue."""
+        places = asyncio.Semaphore(self._ticket.places)
+        jobs: list[tuple[Instance, asyncio.Future[Any]]] = []
+        try:
+            with metrics.STAGE_SECONDS.labels("generate").time():
+                for one in self.good:
+                    for piece in one.pieces:
+                        await places.acquire()
+                        jobs += [(one, job) for job in self._run(one, piece, watcher)]
+                        jobs[-1][1].add_done_callback(lambda _: places.release())
+                results = await asyncio.gather(*(job for _, job in jobs), return_exceptions=True)
+        finally:
+            for _, job in jobs:
+                job.cancel()
+        self._sift(zip((one for one, _ in jobs), results, strict=True))
 
-    def submit(
-        self, job: GenerateJob, on_tokens: Callable[[Any], None] | None = None
-    ) -> asyncio.Future[Any]:
-        """An instance's last job, which stands for it in the count of work."""
-        result = self._submit(job, on_tokens, self._ticket.start)
-        result.add_done_callback(self._count)
-        return result
+    def _read(self, instance: Instance, sent: Any) -> None:
+        instance.fields = parse_instance(instance.index, sent, self.model.settings.max_input_chars)
+        try:
+            instance.plan = self.plan.for_instance(own_parameters(sent))
+        except RequestError as error:
+            raise of_instance(instance.index, error) from None
 
-    def sift(self, results: dict[int, Sequence[Any]]) -> dict[int, Any]:
-        """The results of the instances that are still good. A job's failure becomes an error."""
-        for index, own in results.items():
-            for result in own:
-                self.instances[index].error = self.instances[index].error or _error(index, result)
-        self._fail_early()
-        return {index: own for index, own in results.items() if not self.instances[index].error}
+    def _run(
+        self, one: Instance, piece: Piece, watcher: Watcher | None
+    ) -> list[asyncio.Future[Any]]:
+        """A piece's last job stands for it in the count of work."""
+        jobs = one.plan.jobs(piece.input)
+        if self.seed is None and jobs[0].decoding.do_sample:
+            self.seed = jobs[0].seed
+        elif watcher and self.seed is not None:  # a stream reports one seed for all its pieces
+            jobs = [replace(job, drawn_seed=self.seed) for job in jobs]
+        piece.results = [[] for _ in jobs]
 
-    def _submit(
-        self,
-        job: GenerateJob,
-        on_tokens: Callable[[Any], None] | None = None,
-        on_start: Callable[[], None] | None = None,
-    ) -> asyncio.Future[Any]:
+        def end(number: int, job: asyncio.Future[Any]) -> None:
+            if job.cancelled():
+                return
+            if number == len(jobs) - 1:
+                self._ticket.advance()
+            if not job.exception() and isinstance(job.result(), list):
+                piece.results[number] = job.result()
+                if watcher:
+                    watcher(piece, [])
+
+        tell = partial(watcher, piece) if watcher else None
+        futures = [self._submit(job, tell, job is jobs[-1]) for job in jobs]
+        for number, future in enumerate(futures):
+            future.add_done_callback(partial(end, number))
+        return futures
+
+    def _submit(self, job: GenerateJob, tell: OnTokens | None, counts: bool) -> asyncio.Future[Any]:
         metrics.INPUT_TOKENS.observe(len(job.ids))
-        jobs = self.model.stages.generator.jobs
-        return jobs.submit(job, self._ticket.lane, on_tokens, on_start)
-
-    def _count(self, job: asyncio.Future[Any]) -> None:
-        if not job.cancelled():
-            self._ticket.advance()
+        is_single = job.decoding.num_beams == job.decoding.num_return_sequences == 1
+        stops = is_single and self.plan.spelling.stop
+        submit = partial(
+            self.model.stages.generator.jobs.submit,
+            replace(job, stream=True) if tell or stops else job,
+            self._ticket.lane,
+            on_start=self._ticket.start if counts else None,
+        )
+        return until_stop(submit, self.plan.spelling, tell) if stops else submit(tell)
 
     async def _gate(self, instances: list[Instance]) -> None:
         chars = sum(len(text) for instance in instances for text in instance.fields.values())
-        gate = replace(self.plan.gate, is_hasty=True) if chars > EXACT_CHARS else self.plan.gate
+        pieces = 0
         for one in instances:  # one at a time, so that a huge request takes one thread and can stop
-            arguments = (one.index, one.fields, one.mentions)
             try:
                 if chars <= INLINE_CHARS:
-                    one.input = gate.admit(*arguments)
+                    one.admit(False)
                 else:
-                    one.input = await asyncio.to_thread(gate.admit, *arguments)
+                    await asyncio.to_thread(one.admit, chars > EXACT_CHARS)
             except RequestError as error:
                 one.error = error.copy()
+            if (pieces := pieces + len(one.pieces)) > MOST_PIECES:
+                raise RequestTooLargeError(
+                    f"The request splits into over {MOST_PIECES} pieces. Send it in parts.",
+                    [{"limit": MOST_PIECES}],
+                )
         self._fail_early()
 
-    async def _results(
-        self, pool: Pool, jobs: dict[int, list[asyncio.Future[Any]]]
-    ) -> dict[int, Any]:
-        futures = [future for own in jobs.values() for future in own]
-        with metrics.STAGE_SECONDS.labels(pool.stage).time():
-            results = iter(await asyncio.gather(*futures, return_exceptions=True))
-        return self.sift({index: [next(results) for _ in own] for index, own in jobs.items()})
+    def _sift(self, results: Iterable[tuple[Instance, Any]]) -> None:
+        """A job's failure becomes its instance's error."""
+        for instance, result in results:
+            instance.error = instance.error or _error(instance.index, result)
+        self._fail_early()
 
     def _fail_early(self) -> None:
         errors = [instance.error for instance in self.instances if instance.error]

@@ -1,49 +1,39 @@
 """Plan: from a request to the way that it will run, by the model's tokenizer and limits."""
 
 import logging
-import secrets
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from seqserve.contract.generation import GenerateJob, ModelFacts
+from seqserve.contract.generation import ModelFacts
 from seqserve.contract.parameters import Decoding, Handling, fields_of
 from seqserve.contract.start_error import StartError
-from seqserve.front.dialect import Dialect, choose_dialect
-from seqserve.request.errors import RequestError
+from seqserve.front.dialect import choose_dialect
+from seqserve.front.plan import Plan
+from seqserve.request.errors import RequestError, invalid
 from seqserve.request.parameters import DecodingLimits
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
-from seqserve.text.gate import Gate, ModelInput
+from seqserve.text.gate import Gate
+from seqserve.text.languages import SIDES, Languages
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
+from seqserve.text.spelling import Spelling
 from seqserve.text.tokenizer import load_tokenizer
 
 log = logging.getLogger(__name__)
 
 DEFAULT_OUTPUT_TOKENS = 512
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How to run one request."""
-
-    dialect: Dialect
-    gate: Gate
-    passes: list[Decoding]
-    handling: Handling
-
-    def jobs(self, model_input: ModelInput) -> list[GenerateJob]:
-        """The jobs that one instance becomes. `finish.prediction` joins their results."""
-        return [
-            GenerateJob(model_input.ids, one, secrets.randbits(63) if one.do_sample else None)
-            for one in self.passes
-        ]
+MOST_STOP_CHARS = 256
+_LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
 
 
 class Planner:
     def __init__(self, settings: Settings, facts: ModelFacts) -> None:
         self._settings = settings
-        self._handling = fields_of(Handling, vars(settings))
+        self._output_vocabulary = facts.output_vocabulary
+        cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
+        self._handling = {"clean_up_tokenization_spaces": cleans}
+        self._handling |= fields_of(Handling, vars(settings))
         markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)
         self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
         most_in = _within(settings.max_input_tokens, facts.encoder_positions, "max_input_tokens")
@@ -61,7 +51,12 @@ class Planner:
             settings.max_return_sequences,
         )
         self.dialect = choose_dialect(settings, facts, self._gate, self._limits)
-        self._unused = {"task", "src_locale", "tgt_locale"}.difference(self.dialect.reads)
+        framing = self.tokenizer.before + self.tokenizer.after
+        self.languages = Languages(facts.tokenizer["languages"], framing, settings.prompt)
+        self._unused = {"task", *_LOCALES}.difference(self.dialect.reads)
+        self._maps_locales = self.languages.has_effect and "tgt_locale" in self._unused
+        if self._maps_locales:
+            self._unused -= _LOCALES.keys()
         task = settings.genie_task if "genie_task" in settings.model_fields_set else None
         self._warn_of_unused(Request([], task=task, options=settings.genie_options or {}))
         if markup.style != "off":
@@ -72,7 +67,11 @@ class Planner:
         return {"max_input_tokens": self._gate.limit} | vars(self._limits)
 
     def handling(self, request: Request) -> Handling:
-        return Handling(**self._handling | fields_of(Handling, request.parameters))
+        asked = fields_of(Handling, request.parameters)
+        if self._maps_locales:
+            options = (self._settings.genie_options or {}) | request.options
+            asked = {side: options[n] for n, side in _LOCALES.items() if options.get(n)} | asked
+        return Handling(**self._handling | asked)
 
     def plan(self, request: Request) -> Plan:
         self._warn_of_unused(request)
@@ -82,12 +81,61 @@ class Planner:
             rules=self.dialect.rules(request),
             truncate=handling.overflow == "truncate",
             how_to_truncate=request.how_to_truncate or self._gate.how_to_truncate,
+            may_split=handling.split == "off",
             special_tokens=handling.special_tokens,
         )
         if request.keep_last:
             limit = min(request.keep_last, gate.limit)
             gate = replace(gate, limit=limit, truncate=True, keeps_end=True)
-        return Plan(self.dialect, gate, self.dialect.passes(request), handling)
+        if handling.split != "off" and request.keep_last:
+            raise invalid("parameters.truncate", "cannot go with split. Leave one of them out")
+        passes, prefix = self.dialect.passes(request), self._prefix(handling)
+        self._check_ids(request.parameters.get("bad_words_ids", ()))
+        if prefix:
+            passes = [self._after_prefix(one, len(prefix), request) for one in passes]
+        spelling = self._spelling(gate, handling)
+        parts = (self.dialect, self.languages, self._settings.adapters, gate, spelling)
+        plan = Plan(*parts, passes, handling, prefix)
+        plan.check(handling)
+        return plan
+
+    def _spelling(self, gate: Gate, handling: Handling) -> Spelling:
+        stop = handling.stop or ()
+        if not all(0 < len(one) <= MOST_STOP_CHARS for one in stop):
+            raise invalid("parameters.stop", f"should be of 1 to {MOST_STOP_CHARS} characters each")
+        if any(one in (handling.answer_prefix or "") for one in stop):
+            raise invalid("parameters.stop", "is in answer_prefix, so the answer would end there")
+        cleans, strips = bool(handling.clean_up_tokenization_spaces), handling.split != "off"
+        return Spelling(self.tokenizer, gate.rules, stop, handling.special_tokens, cleans, strips)
+
+    def _prefix(self, handling: Handling) -> tuple[int, ...]:
+        # A space belongs to the token after it, which is the model's to choose.
+        if not (text := (handling.answer_prefix or "").rstrip(" ")):
+            return ()
+        field = "parameters.answer_prefix"
+        if handling.split != "off":
+            raise invalid(field, "cannot go with split. Leave one of them out")
+        ids = self.tokenizer.encode_answer(text, handling.special_tokens)
+        if self.tokenizer.unknown in ids or max(ids, default=0) >= self._output_vocabulary:
+            raise invalid(field, "has a character that this model cannot write")
+        return tuple(ids)
+
+    def _after_prefix(self, decoding: Decoding, tokens: int, request: Request) -> Decoding:
+        """As in transformers, the prefix counts in `max_length` but not in `max_new_tokens`."""
+        most, least = decoding.max_new_tokens, decoding.min_new_tokens
+        most += 0 if "max_length" in request.parameters else tokens
+        least += 0 if "min_length" in request.parameters or not least else tokens
+        most = min(most, self._limits.max_output_tokens)
+        if tokens + 2 > most:  # a forced first token, and one more
+            raise invalid("parameters.answer_prefix", f"is {tokens} tokens, and leaves no room")
+        return replace(decoding, max_new_tokens=most, min_new_tokens=min(least, most))
+
+    def _check_ids(self, phrases: list[list[int]]) -> None:
+        most = self._output_vocabulary - 1
+        if not all(0 < len(ids) <= 64 and 0 <= min(ids) <= max(ids) <= most for ids in phrases):
+            raise invalid(
+                "parameters.bad_words_ids", f"should be lists of 1 to 64 ids, 0 to {most}"
+            )
 
     def _warn_of_unused(self, request: Request) -> None:
         """Once for each. They cannot be refused: Genie's client always sends a task."""
@@ -108,7 +156,13 @@ class Planner:
 
     def _check_prompt(self) -> None:
         try:
-            self.plan(Request([])).gate.admit(0, {"text": "a"}, [])
+            plan = self.plan(Request([]))
+        except RequestError as error:
+            raise StartError(f"Bad setting: {error.message}") from None
+        if self.languages.is_framed and not plan.handling.target_language:
+            log.warning("A request with no target_language gets whichever the model picks.")
+        try:
+            plan.gate.admit(0, {"text": "a"}, [])
         except RequestError as error:
             raise StartError(
                 "Bad setting: with this prompt and max_input_tokens, even a one-letter text is "

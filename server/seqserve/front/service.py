@@ -1,7 +1,7 @@
 """Answers requests on a loaded model, with no server around it. Every protocol leads here."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Self, TypeVar
 
@@ -12,7 +12,7 @@ from seqserve.front.pipeline import Pipeline
 from seqserve.front.streaming import Streamed, stream
 from seqserve.request.caller import caller_name, current_caller
 from seqserve.request.errors import NotReadyError, OverloadedError
-from seqserve.request.replies import InputToken, Predictions, Status, WorkerStatus
+from seqserve.request.replies import Entity, InputToken, Predictions, Status, WorkerStatus
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.text.listing import list_tokens
@@ -28,7 +28,9 @@ class Service:
         self.model = LoadedModel(settings)
         self.loaded = asyncio.Event()
         self.max_instances: int = self.model.limits()["max_instances"]
-        self._admission = Admission(settings.max_queue, settings.request_timeout)
+        self._admission = Admission(
+            settings.max_queue, settings.request_timeout, self.max_instances
+        )
         self._stopping = asyncio.Event()
 
     # One request: parse, plan, run, finish
@@ -39,27 +41,35 @@ class Service:
         return parse_request(body, self.max_instances)
 
     async def predict(self, body: Any) -> Predictions:
-        request = self.parse(body)
+        return await self.answer(self.parse(body))
+
+    async def answer(self, request: Request) -> Predictions:
         async with self.admit(request) as plan:
             pipeline = plan(request)
             await pipeline.prepare()
             await pipeline.generate()
             return finish.predictions(pipeline)
 
-    async def stream(
-        self, request: Request, stop: Sequence[str], on_pieces: Callable[[Streamed], None]
-    ) -> Streamed:
+    async def stream(self, request: Request, on_pieces: Callable[[Streamed], None]) -> Streamed:
         """For one instance and one beam. `on_pieces` gets the result whenever it may have grown."""
         async with self.admit(request) as plan:
             pipeline = plan(request)
             await pipeline.prepare()
-            return await stream(pipeline, stop, on_pieces)
+            return await stream(pipeline, on_pieces)
+
+    async def annotate(self, request: Request) -> list[list[Entity]]:
+        """Each instance's entities. Nothing is generated, so no text is too many tokens."""
+        async with self.admit(request) as plan:
+            pipeline = plan(request)
+            await pipeline.annotate()
+            return [finish.entities(instance) for instance in pipeline.instances]
 
     async def tokenize(self, request: Request) -> list[InputToken]:
         """What the model would get for one text, even if the gate would refuse it."""
         async with self.admit(request) as plan:
             pipeline = plan(request)
-            (instance,), gate = pipeline.instances, pipeline.plan.gate
+            (instance,) = pipeline.instances
+            gate = instance.plan.gate
             if instance.error:
                 raise instance.error.copy()
             if gate.rules.writes_entities:
@@ -112,6 +122,8 @@ class Service:
             model=self.settings.model_name,
             engine=self.model.engine,
             kernels=self.model.kernels,
+            languages=self.model.planner.languages.codes if self.model.engine else [],
+            adapters=list(self.settings.adapters),
             limits=self.model.limits(),
             workers=[
                 WorkerStatus(

@@ -1,16 +1,22 @@
 """From settings to what each stage is to load. Downloads whatever is named by a hub id."""
 
+import asyncio
+import filecmp
+import logging
 import re
 from pathlib import Path
 from typing import Any
 
 from seqserve.contract.annotation import CUSTOM, annotator_kind
 from seqserve.contract.start_error import StartError
+from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.formats.entity_db_folder import find_entity_db
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.settings import Settings
 from seqserve.workers.launcher import StageSpec, load
+
+log = logging.getLogger(__name__)
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
 
@@ -27,7 +33,20 @@ async def generator_spec(settings: Settings) -> StageSpec:
             "max_batch_tokens",
         }
     )
-    config["folder"] = await _local_folder(settings.generator or settings.model, settings)
+    base = settings.generator or settings.model
+    config["folder"] = await _local_folder(base, settings)
+    if AdapterFolder.is_one(config["folder"]):
+        merged = AdapterFolder(config["folder"], base)
+        config["merged"], base = config["folder"], merged.base
+        try:
+            config["folder"] = await _local_folder(base or "its base_model_name_or_path", settings)
+        except StartError as error:
+            raise merged.refusal(f"needs its base. {error}") from None
+    config["adapters"] = {n: await _local_folder(p, settings) for n, p in settings.adapters.items()}
+    for name, path in config["adapters"].items():
+        await asyncio.to_thread(
+            _check_base, AdapterFolder(path, name), base, Path(config["folder"])
+        )
     if genie := GenieFolder.find(config["folder"]):
         try:
             config["base"] = await _local_folder(genie.base, settings, weights=False)
@@ -60,6 +79,23 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
         bert = BootlegFolder(config["folder"]).bert
         config["bert"] = await _local_folder(bert, settings, weights=False)
     return StageSpec("annotate", factory, config)
+
+
+def _check_base(adapter: AdapterFolder, served: str, folder: Path) -> None:
+    """By its weights or its name, where those tell. The worker checks every shape."""
+    own = Path(adapter.base or folder).expanduser()
+    if own.is_dir():
+        names = [path.name for path in own.glob("model*.safetensors")]
+        is_same = own.samefile(folder) or not filecmp.cmpfiles(own, folder, names, shallow=False)[1]
+    elif _HUB_ID.fullmatch(adapter.base) and not Path(served).expanduser().is_dir():
+        is_same = len({Path(n.partition("@")[0]).name.lower() for n in (adapter.base, served)}) == 1
+    else:
+        return log.warning(
+            "The adapter %s is for %s, which is taken to be this model.", adapter.name, own
+        )
+    if not is_same:
+        raise adapter.refusal(f"is for another base, {adapter.base}")
+    return None
 
 
 async def _bootleg_config(settings: Settings, catalog: Path | None) -> dict[str, Any]:

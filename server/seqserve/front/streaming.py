@@ -1,61 +1,100 @@
 """Runs one prepared instance, and hands over its answer a token at a time."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 from seqserve.contract.generation import FinishReason, NewToken
 from seqserve.front import finish, metrics
+from seqserve.front.instance import Instance, Piece
 from seqserve.front.pipeline import Pipeline
-from seqserve.request.replies import Entity
+from seqserve.request.replies import Entity, Unreadable
 from seqserve.text.stream_text import StreamText, Token
+
+Ending = FinishReason | Literal["stop_sequence"]
+_ENDINGS: tuple[Ending, ...] = ("length", "stop_sequence", "stop")  # a document has its first
+GAP = -1  # the id of text that stands between two pieces of a document, and is not the model's
 
 
 @dataclass
 class Streamed:
     input_tokens: int
     truncated: dict[str, int]
+    unreadable: list[Unreadable]
     entities: list[Entity]
-    seed: int | None
+    seed: int | None = None
     pieces: list[Token] = field(default_factory=list)
-    finish_reason: FinishReason | Literal["stop_sequence"] | None = None  # set with the last piece
+    finish_reason: Ending | None = None  # set with the last piece
 
     @property
     def answer(self) -> str:
         return "".join(piece.text for piece in self.pieces)
 
+    @property
+    def output_tokens(self) -> int:
+        return sum(piece.id != GAP for piece in self.pieces)
 
-async def stream(
-    pipeline: Pipeline, stop: Sequence[str], on_pieces: Callable[[Streamed], None]
-) -> Streamed:
-    """Pieces pile up in the result, so a slow reader never holds the worker or the queue."""
-    (instance,), plan = pipeline.instances, pipeline.plan
-    job = replace(plan.jobs(instance.input)[0], stream=True)
-    seed = job.seed if job.decoding.do_sample else None
-    result = Streamed(len(job.ids), instance.input.truncated, finish.entities(plan, instance), seed)
-    text = StreamText(plan.gate.tokenizer, plan.gate.rules, stop)
 
-    def take(tokens: list[NewToken], finish_reason: FinishReason | None = None) -> None:
-        for number, token in enumerate(tokens, 1):
-            is_last = finish_reason is not None and number == len(tokens)
-            result.pieces += text.add(token.id, token.logprob, is_last)
-            metrics.OUTPUT_TOKENS.inc()
-            if text.has_stopped:
-                break
-        result.finish_reason = "stop_sequence" if text.has_stopped else finish_reason
+async def stream(pipeline: Pipeline, on_pieces: Callable[[Streamed], None]) -> Streamed:
+    """Tokens pile up in the result, so a slow reader never holds the worker or the queue."""
+    (one,) = pipeline.instances
+    result = Streamed(one.input_tokens, one.truncated(), one.unreadable, finish.entities(one))
+    joiner = _Joiner(one, result)
+
+    def watch(piece: Piece, tokens: list[NewToken]) -> None:
+        result.seed = pipeline.seed
+        joiner.add(piece, tokens)
         on_pieces(result)
 
-    arrivals: asyncio.Queue[list[NewToken] | None] = asyncio.Queue()
-    running = pipeline.submit(job, arrivals.put_nowait)
-    running.add_done_callback(lambda _: arrivals.put_nowait(None))
-    with metrics.STAGE_SECONDS.labels("generate").time():
-        try:
-            while not text.has_stopped and (tokens := await arrivals.get()):
-                take(tokens)
-        finally:
-            running.cancel()
-    if not text.has_stopped:
-        ((output,),) = pipeline.sift({0: [running.exception() or running.result()]})[0]
-        take(output.unsent, output.finish_reason)
+    await pipeline.generate(watch)
+    if not one.pieces:
+        joiner.add(None, [])
+        on_pieces(result)
     return result
+
+
+class _Joiner:
+    """A document's pieces run together, and each one's tokens wait for those before it."""
+
+    def __init__(self, instance: Instance, result: Streamed) -> None:
+        self._instance = instance
+        self._result = result
+        self._gaps = instance.gaps()
+        self._arrived: dict[int, list[NewToken]] = defaultdict(list)  # by the piece's id()
+        self._number = self._used = 0  # the piece that is being told, and its tokens so far
+        self._text = StreamText(instance.plan.spelling)
+        self._reasons: set[Ending] = {"stop"}
+
+    def add(self, piece: Piece | None, tokens: list[NewToken]) -> None:
+        self._arrived[id(piece)] += tokens
+        while self._number < len(self._instance.pieces):
+            if not self._tell(self._instance.pieces[self._number]):
+                return
+            self._number, self._used = self._number + 1, 0
+            self._text = StreamText(self._instance.plan.spelling)
+        self._tell_gap()
+        self._result.finish_reason = next(one for one in _ENDINGS if one in self._reasons)
+
+    def _tell(self, piece: Piece) -> bool:
+        """Returns whether it has ended."""
+        output = piece.results[0][0] if piece.results and piece.results[0] else None
+        tokens = self._arrived[id(piece)]
+        if output:
+            tokens = list(map(NewToken, output.tokens, output.logprobs))
+        for token in tokens[self._used :]:
+            self._tell_gap()
+            self._used += 1
+            is_last = output is not None and self._used == len(tokens)
+            self._result.pieces += self._text.add(token.id, token.logprob, is_last)
+            metrics.OUTPUT_TOKENS.inc()
+            if self._text.has_stopped:
+                break
+        if output:
+            self._reasons.add("stop_sequence" if self._text.has_stopped else output.finish_reason)
+        return output is not None
+
+    def _tell_gap(self) -> None:
+        if gap := self._gaps[self._number]:
+            self._result.pieces.append(Token(GAP, 0.0, False, gap))
+            self._gaps[self._number] = ""

@@ -13,7 +13,7 @@ from seqserve.request.shape import Integer, Shape
 def _shape(name: str, members: list[str]) -> type[Shape]:
     fields: dict[str, Any] = {}
     for member in members:
-        kind: Any = Integer if FIELDS[member].type is int else FIELDS[member].type
+        kind: Any = Integer if FIELDS[member].type in (int, int | None) else FIELDS[member].type
         declared = DECLARED[member]
         fields[member] = (
             kind | None,
@@ -41,11 +41,24 @@ class DecodingLimits:
 
 
 def resolve(asked: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits) -> Decoding:
+    asked = _as_new_tokens(asked, limits)
     for name, value in asked.items():
         if (setting := DECLARED[name].limit) and value > (limit := getattr(limits, setting)):
             raise _refuse(name, f"is {value}; the limit is {limit}")
     merged = Decoding(**fields_of(Decoding, defaults | asked))
     return _with_strategy(_with_lengths(merged, asked, limits), asked, limits)
+
+
+def _as_new_tokens(asked: dict[str, Any], limits: DecodingLimits) -> dict[str, Any]:
+    """`max_length` and `min_length` count the decoder's start token."""
+    for old, new in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
+        if old in asked:
+            if new in asked:
+                raise _refuse(old, f"cannot go with {new}. Leave one of them out")
+            if asked[old] > (limit := limits.max_output_tokens + 1):
+                raise _refuse(old, f"is {asked[old]}; the limit is {limit}")
+            asked = asked | {new: max(0, asked[old] - 1)}
+    return asked
 
 
 def _with_lengths(merged: Decoding, asked: dict[str, Any], limits: DecodingLimits) -> Decoding:

@@ -56,11 +56,28 @@ class Usage(Reply):
     output_tokens: int
 
 
+class Unreadable(Reply):
+    field: str
+    start: int
+    end: int
+    text: str
+
+
+class AnswerSegment(Reply):
+    start: Annotated[int, Field(description="In code points of the field that was split.")]
+    end: int
+    answer: str
+    finish_reason: FinishReason
+    logprob: float
+
+
 class Prediction(Candidate):
     entities: list[Entity]
     usage: Usage
     candidates: NotRequired[list[Candidate]]
     truncated: NotRequired[Truncated]
+    segments: NotRequired[list[AnswerSegment]]
+    unreadable: NotRequired[list[Unreadable]]
 
 
 class Predictions(Reply):
@@ -94,6 +111,8 @@ class Status(Reply):
     model: str
     engine: Literal["native", "transformers"] | None
     kernels: str | None
+    languages: list[str]
+    adapters: list[str]
     limits: dict[str, float | None]
     workers: list[WorkerStatus]
     crashes: list[dict[str, Any]]

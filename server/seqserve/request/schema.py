@@ -21,6 +21,7 @@ from seqserve.request.parameters import Parameters
 from seqserve.request.shape import Shape, given, validate
 
 FIELD_NAMES = ("text", "context", "question")
+OWN_PARAMETERS = ("source_language", "target_language", "adapter")  # an instance may set these
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -28,6 +29,9 @@ class Instance(Shape):
     text: str | None = None
     context: str | None = None
     question: str | None = None
+    source_language: str | None = Field(default=None, max_length=64)
+    target_language: str | None = Field(default=None, max_length=64)
+    adapter: str | None = Field(default=None, max_length=64)
     answer: Any = None  # Genie's client sends these two, and nothing reads them
     example_id: Any = None
 
@@ -91,8 +95,7 @@ def parse_instance(index: int, value: Any, max_chars: int) -> dict[str, str]:
     try:
         fields = _fields({"text": value} if isinstance(value, str) else value)
     except RequestError as error:
-        items = [{"instance": index} | item for item in error.items]
-        raise InvalidRequestError(f"Instance {index}: {error.message}", items) from None
+        raise of_instance(index, error) from None
     chars = sum(map(len, fields.values()))
     if chars > max_chars:
         parts = {name: len(text) for name, text in fields.items()}
@@ -101,6 +104,16 @@ def parse_instance(index: int, value: Any, max_chars: int) -> dict[str, str]:
             [{"instance": index, "characters": chars, "limit": max_chars, "parts": parts}],
         )
     return fields
+
+
+def own_parameters(value: Any) -> dict[str, Any]:
+    """Of an instance that has been parsed. An empty cell of a table sets nothing."""
+    return {n: value[n] for n in OWN_PARAMETERS if value.get(n)} if isinstance(value, dict) else {}
+
+
+def of_instance(index: int, error: RequestError) -> InvalidRequestError:
+    items = [{"instance": index} | item for item in error.items]
+    return InvalidRequestError(f"Instance {index}: {error.message}", items)
 
 
 def _fields(value: Any) -> dict[str, str]:

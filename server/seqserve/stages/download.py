@@ -13,6 +13,7 @@ from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundErro
 
 from seqserve.contract.start_error import StartError, one_line
 
+CONFIGS = ("config.json", "adapter_config.json")
 SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer")
 
 
@@ -33,8 +34,8 @@ def fetch(name: str, weights: bool = True, patience: float = 600) -> Path:
     try:
         listed = huggingface_hub.model_info(repository, timeout=timeout, **at).siblings or ()
     except Exception as error:  # offline or unreachable: an earlier download serves
-        cached = huggingface_hub.try_to_load_from_cache(repository, "config.json", **at)
-        if not isinstance(cached, str):
+        found = (huggingface_hub.try_to_load_from_cache(repository, n, **at) for n in CONFIGS)
+        if not (cached := next((path for path in found if isinstance(path, str)), None)):
             raise StartError(f"{name} is not a folder, and {_reason(error)}") from error
         if weights and not _weights([file.name for file in Path(cached).parent.iterdir()]):
             raise StartError(f"the cached {name} has no weights, and {_reason(error)}") from error
@@ -45,7 +46,8 @@ def fetch(name: str, weights: bool = True, patience: float = 600) -> Path:
         if not isinstance(huggingface_hub.try_to_load_from_cache(repository, file, **at), str):
             print(f"Downloading {name}: {file}", file=sys.stderr, flush=True)
         huggingface_hub.hf_hub_download(repository, file, **at)
-    return Path(huggingface_hub.hf_hub_download(repository, "config.json", **at)).parent
+    config = next((name for name in CONFIGS if name in files), CONFIGS[0])
+    return Path(huggingface_hub.hf_hub_download(repository, config, **at)).parent
 
 
 def _reason(error: Exception) -> str:
@@ -58,5 +60,8 @@ def _reason(error: Exception) -> str:
 
 def _weights(files: list[str]) -> list[str]:
     """In one format only."""
-    weights = [file for file in files if file.startswith("model") and file.endswith(".safetensors")]
-    return weights or [f for f in files if f.startswith("pytorch_model") and f.endswith(".bin")]
+    forms = [("model", ".safetensors"), ("pytorch_model", ".bin")]
+    if "config.json" not in files:
+        forms = [("adapter_model", ".safetensors"), ("adapter_model", ".bin")]
+    found = ([f for f in files if f.startswith(start) and f.endswith(end)] for start, end in forms)
+    return next(filter(None, found), [])

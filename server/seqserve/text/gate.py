@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
+from seqserve.text.languages import Framing
 from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.segments import ADDED, ENTITIES, Encoded, Segment, encode
 from seqserve.text.tokenizer import Tokenizer
@@ -28,11 +29,14 @@ class Gate:
     truncate: bool = False
     keeps_end: bool = False  # a text is cut at its start, as a context is
     how_to_truncate: str = "set overflow to truncate"
+    may_split: bool = True
     special_tokens: bool = False
     is_hasty: bool = False  # refuse a text by its start, where that is already too long
+    framing: Framing = Framing()  # noqa: RUF009, as it is frozen
 
     def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
-        return encode(self.tokenizer, self.rules.segments(fields, mentions), self.special_tokens)
+        lead = [Segment(ADDED, self.framing.lead, trusted=True)] if self.framing.lead else []
+        return self._encode(lead + self.rules.segments(fields, mentions))
 
     def fit(self, fields: Fields, mentions: list[Mention]) -> tuple[Encoded, Encoded]:
         """The whole input, and what truncation keeps of it. That may still be too long."""
@@ -53,6 +57,9 @@ class Gate:
         left = kept.parts()
         dropped = {part: count - left.get(part, 0) for part, count in whole.parts().items()}
         return ModelInput(kept.ids, {part: count for part, count in dropped.items() if count > 0})
+
+    def _encode(self, segments: list[Segment]) -> Encoded:
+        return encode(self.tokenizer, segments, self.special_tokens, dict(self.framing.swaps))
 
     def _overlong_start(self, fields: Fields) -> Encoded | None:
         chars = enough = self.limit + _EDGE_TOKENS
@@ -83,7 +90,7 @@ class Gate:
             segments = _cut(encoded, excess, self.keeps_end)
             if segments is None:
                 break
-            encoded = encode(self.tokenizer, segments, self.special_tokens)
+            encoded = self._encode(segments)
         return encoded
 
     def _too_long(
@@ -92,7 +99,9 @@ class Gate:
         tokens = len(encoded.ids)
         parts = dict.fromkeys(fields, 0) | encoded.parts()
         largest = max(parts, key=lambda part: parts[part])
-        way_out = "Shorten it." if self.truncate else f"Shorten it, or {self.how_to_truncate}."
+        ways = [] if self.truncate else [self.how_to_truncate]
+        ways = ["set split to run it in pieces", *ways] if self.may_split and ways else ways
+        way_out = ", or ".join(["Shorten it", *ways]) + "."
         detail = {"instance": instance, "tokens": tokens, "limit": self.limit, "parts": parts}
         bound = "at least " * at_least
         return InputTooLongError(

@@ -1,6 +1,7 @@
 """How a caller's fields become a model input, and a model's output an answer."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from seqserve.contract.mention import Mention
@@ -30,6 +31,7 @@ class TextRules(Protocol):
 class Prompt:
     template: str
     markup: Markup
+    values: dict[str, str] = field(default_factory=dict)  # of its other placeholders
     rewrites_answers = False
 
     @property
@@ -40,7 +42,7 @@ class Prompt:
         return next((n for n in ("text", "question", "context") if fields.get(n, "").strip()), None)
 
     def segments(self, fields: Fields, mentions: list[Mention]) -> list[Segment]:
-        before, _, after = self.template.partition("{text}")
+        before, _, after = map(self._filled, self.template.partition("{text}"))
         utterance = self.utterance(fields)
         segments = [Segment(ADDED, before, trusted=True)]
         for name in ("text", "context", "question"):
@@ -54,3 +56,6 @@ class Prompt:
 
     def answer(self, decoded: str) -> str:
         return decoded
+
+    def _filled(self, part: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda found: self.values.get(found[1], found[0]), part)

@@ -33,8 +33,13 @@ class Encoded:
         return counts
 
 
-def encode(tokenizer: Tokenizer, segments: list[Segment], special_tokens: bool) -> Encoded:
-    """The joined text is tokenized in one piece, as in training: tokens can cross segments."""
+def encode(
+    tokenizer: Tokenizer, segments: list[Segment], special_tokens: bool, swaps: dict[int, int]
+) -> Encoded:
+    """The joined text is tokenized in one piece, as in training: tokens can cross segments.
+
+    `swaps` replaces tokens of the tokenizer's framing.
+    """
     text = "".join(segment.text for segment in segments)
     ends = list(accumulate(len(segment.text) for segment in segments))
     tokens = tokenizer.encode(text)
@@ -44,7 +49,8 @@ def encode(tokenizer: Tokenizer, segments: list[Segment], special_tokens: bool) 
     cuts = [bisect_right(tokens.spans, end, key=lambda span: span[1]) for end in ends]
     cuts[-1:] = [len(tokens.ids)]
     ranges = [range(start, end) for start, end in zip([0, *cuts], cuts, strict=False)]
-    return Encoded(segments, tokenizer.before + tokens.ids + tokenizer.after, tokens.spans, ranges)
+    before, after = ([swaps.get(i, i) for i in ids] for ids in (tokenizer.before, tokenizer.after))
+    return Encoded(segments, before + tokens.ids + after, tokens.spans, ranges)
 
 
 def _spell_out_untrusted(

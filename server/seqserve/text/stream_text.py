@@ -1,10 +1,8 @@
 """Turns an output's tokens, as they arrive, into pieces of text that join to its answer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqserve.text.prompt import TextRules
-from seqserve.text.tokenizer import Tokenizer
+from seqserve.text.spelling import Spelling
 
 
 @dataclass
@@ -20,10 +18,8 @@ class Token:
 class StreamText:
     """A token is held back while its text is unsure, as it is in the middle of a character."""
 
-    def __init__(self, tokenizer: Tokenizer, rules: TextRules, stop: Sequence[str] = ()) -> None:
-        self._tokenizer = tokenizer
-        self._rules = rules
-        self._stop = stop
+    def __init__(self, spelling: Spelling) -> None:
+        self._spelling = spelling
         self._held: list[Token] = []
         # A token's text can depend on the one before it, so decoding starts a little earlier.
         self._window: list[int] = []
@@ -33,11 +29,17 @@ class StreamText:
 
     def add(self, id_: int, logprob: float, is_last: bool) -> list[Token]:
         """The pieces that can now be sent."""
+        spelling, tokenizer = self._spelling, self._spelling.tokenizer
         self._window.append(id_)
-        self._held.append(Token(id_, logprob, not self._tokenizer.is_shown(id_)))
-        known = self._tokenizer.decode(self._window[: self._settled])
-        new = self._tokenizer.decode(self._window)[len(known) :]
+        self._held.append(Token(id_, logprob, not tokenizer.is_shown(id_, spelling.sentinels)))
+        known = tokenizer.decode(self._window[: self._settled], spelling.sentinels)
+        new = tokenizer.decode(self._window, spelling.sentinels)[len(known) :]
         is_whole = new and not new.endswith("\N{REPLACEMENT CHARACTER}")
+        is_whole = is_whole and not spelling.may_change(new)
+        new = spelling.clean(new)
+        if spelling.strips:
+            new = new.rstrip() if is_last else new
+            new = new if self._text else new.lstrip()
         new = self._until_stop(new)
         ends = is_last or self.has_stopped
         if is_whole or ends:
@@ -46,14 +48,14 @@ class StreamText:
             self._settled = len(self._window)
         elif new or not all(piece.special for piece in self._held):
             return []
-        if self._rules.rewrites_answers:
-            return self._release(self._rules.answer(self._text)) if ends else []
+        if spelling.rules.rewrites_answers:
+            return self._release(spelling.rules.answer(self._text)) if ends else []
         return self._release(new)
 
     def _until_stop(self, new: str) -> str:
         """As in TGI, the stop sequence is part of the answer."""
         ends = []
-        for stop in self._stop:
+        for stop in self._spelling.stop:
             before = self._text[max(0, len(self._text) - len(stop) + 1) :]
             if (found := (before + new).find(stop)) >= 0:
                 ends.append(found + len(stop) - len(before))

@@ -1,10 +1,13 @@
 """The generator's tokenizer, in the front. It has no state that a request can change."""
 
+import copy
 import json
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import tokenizers
@@ -27,6 +30,7 @@ class Tokenizer(ABC):
     after: list[int]
     controls: dict[int, str]  # special tokens and entity markers
     unknown: int | None
+    hidden: frozenset[int] = frozenset()  # start, end, padding and language tokens
 
     @abstractmethod
     def encode(self, text: str) -> Tokens:
@@ -37,17 +41,33 @@ class Tokenizer(ABC):
         """The same, but what looks like a control token is spelt out."""
 
     @abstractmethod
-    def decode(self, ids: list[int]) -> str:
-        """Without special tokens."""
+    def _decode(self, ids: list[int], skips_special: bool) -> str: ...
 
-    def is_shown(self, id_: int) -> bool:
-        return id_ not in self.controls or bool(self.decode([id_]))
+    def encode_answer(self, text: str, special_tokens: bool = False) -> list[int]:
+        """As the decoder would write it, less its framing."""
+        return (self.encode if special_tokens else self.encode_plain)(text).ids
+
+    def unknown_spans(self, text: str, special_tokens: bool) -> list[Span]:
+        tokens = (self.encode if special_tokens else self.encode_plain)(text)
+        return [at for id_, at in zip(tokens.ids, tokens.spans, strict=True) if id_ == self.unknown]
+
+    def decode(self, ids: list[int], sentinels: bool = False) -> str:
+        """Without special tokens, or with `sentinels` without the hidden ones."""
+        return self._decode([id_ for id_ in ids if id_ not in self.hidden], not sentinels)
+
+    def is_shown(self, id_: int, sentinels: bool = False) -> bool:
+        is_plain = id_ not in self.controls and id_ not in self.hidden
+        return is_plain or bool(self.decode([id_], sentinels))
 
 
 def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> Tokenizer:
+    tokenizer: Tokenizer
     if "backend" in exported:
-        return RustTokenizer(exported["backend"], markers)
-    return PythonTokenizer(exported["kind"], exported["folder"], markers)
+        tokenizer = RustTokenizer(exported["backend"], markers)
+    else:
+        tokenizer = PythonTokenizer(exported["kind"], exported["folder"], markers)
+    tokenizer.hidden = frozenset(exported.get("hidden", ()))
+    return tokenizer
 
 
 class RustTokenizer(Tokenizer):
@@ -78,8 +98,8 @@ class RustTokenizer(Tokenizer):
     def encode_plain(self, text: str) -> Tokens:
         return _encode(self._plain, text)
 
-    def decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+    def _decode(self, ids: list[int], skips_special: bool) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=skips_special))
 
 
 def _build(spec: dict[str, Any]) -> tokenizers.Tokenizer:
@@ -129,8 +149,36 @@ class PythonTokenizer(Tokenizer):
         pieces = self._tokenizer.tokenize(text, split_special_tokens=True)
         return _spread(self._tokenizer.convert_tokens_to_ids(pieces), len(text))
 
-    def decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+    def encode_answer(self, text: str, special_tokens: bool = False) -> list[int]:
+        pieces = self._target.tokenize(text, split_special_tokens=not special_tokens)
+        return list(self._target.convert_tokens_to_ids(pieces))
+
+    def unknown_spans(self, text: str, special_tokens: bool) -> list[Span]:
+        """The characters that are unknown by themselves, or else the whole word."""
+        encode = self.encode if special_tokens else self.encode_plain
+        lacks = cache(lambda part: self.unknown in encode(part).ids)
+        spans: list[Span] = []
+        for word in re.finditer(r"\S+", text):
+            if lacks(word[0]):
+                spans += [(i, i + 1) for i in range(*word.span()) if lacks(text[i])] or [
+                    word.span()
+                ]
+        return spans
+
+    def _decode(self, ids: list[int], skips_special: bool) -> str:
+        return str(
+            self._tokenizer.decode(
+                ids, skip_special_tokens=skips_special, clean_up_tokenization_spaces=False
+            )
+        )
+
+    @cached_property
+    def _target(self) -> Any:
+        """Marian's has a mode for each side, and requests on other threads need the source's."""
+        target = copy.copy(self._tokenizer)
+        if hasattr(target, "spm_target"):
+            target._switch_to_target_mode()
+        return target
 
 
 def _spread(ids: list[int], chars: int) -> Tokens:

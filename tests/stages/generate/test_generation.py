@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 import torch
-import transformers
 
 from seqserve.contract.start_error import StartError
 from seqserve.stages import download

@@ -1,17 +1,20 @@
 """Reads the flags, loads the model, and answers one sentence or every row."""
 
 import argparse
+import itertools
 import os
 import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvloop
 
 from seqserve.commands.predict.instances import Columns, read_rows
+from seqserve.commands.predict.output import Output
 from seqserve.commands.predict.run import Run, show
+from seqserve.commands.predict.writers import Writer, choose_writer
 from seqserve.contract.start_error import StartError
 from seqserve.formats.tables import STDIN, Row
 from seqserve.request.errors import RequestError
@@ -20,7 +23,14 @@ from seqserve.request.schema import Request, parse_json
 from seqserve.request.shape import given, validate
 from seqserve.settings import Settings, load_settings
 
+if TYPE_CHECKING:
+    from seqserve.front.service import Service
+
 NO_DEADLINE = 86400  # seconds. Rows wait behind each other, and nobody is waiting on one.
+# These change how fast the answers come, and not what they are. A run may resume with others.
+_ABOUT_SPEED = """devices drafts enable_grpc grpc_port host http_port int8_drafts max_batch_size
+max_batch_tokens max_queue max_worker_memory model_name request_timeout stall_timeout standby
+start_timeout threads""".split()
 
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
@@ -36,18 +46,23 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
     except RequestError as error:
         raise StartError(f"--parameters: {error.message}") from None
     source = args.input or STDIN
+    output = None if args.output == STDIN else args.output
+    if args.resume and not output:
+        raise StartError("--resume needs --output, the file to go on with")
     if args.text is not None:
         rows, columns = iter([Row(1, {"text": args.text})]), Columns()
     elif args.input is None and os.isatty(0):
         raise StartError("give a sentence, or --input with a file")
     else:
-        rows = read_rows(source, args.format, columns)
-    output = None if args.output == STDIN else args.output
+        keeps_blanks = bool(output) and output.suffix.lower() == ".txt"
+        rows = read_rows(source, args.format, columns, keeps_blanks)
+    ahead, rows = itertools.tee(rows)
+    writer = choose_writer(output, lambda: next((list(r.cells) for r in ahead if r.cells), []))
+    del ahead  # or the whole file would be kept for it
     try:
         if output:
             _check_output(output, None if args.text is not None else source)
-        for_a_person = args.text is not None and args.output is None
-        return uvloop.run(_answer(settings, parameters, rows, columns, output, for_a_person))
+        return uvloop.run(_answer(args, settings, parameters, rows, columns, writer))
     except BrokenPipeError:  # as after `| head`
         return 128 + signal.SIGPIPE
     except OSError as error:
@@ -63,12 +78,12 @@ def _check_output(output: Path, source: Path | None) -> None:
 
 
 async def _answer(
+    args: argparse.Namespace,
     settings: Settings,
     parameters: dict[str, Any],
     rows: Iterator[Row],
     columns: Columns,
-    output: Path | None,
-    for_a_person: bool,
+    writer: Writer,
 ) -> int:
     from seqserve.front.service import Service
 
@@ -79,8 +94,19 @@ async def _answer(
         except RequestError as error:
             raise StartError(error.message) from None
         run = Run(service, parameters, columns)
-        if for_a_person:
+        if args.text is not None and args.output is None:
             show(await run.answer(next(rows), "The text"))
             return 0
-        with open(output or 1, "wb", closefd=output is not None) as file:
-            return await run.write_all(rows, file)
+        identity = _identity(service) | {"set of parameters": sorted(parameters.items())}
+        identity |= {"choice of columns": columns, "format": writer.kind}
+        output = Output(None if args.output == STDIN else args.output, identity)
+        if args.resume:
+            output.skip_answered(rows)
+        with output:
+            return await run.write_all(rows, writer, output)
+
+
+def _identity(service: "Service") -> dict[str, Any]:
+    settings = service.settings
+    others = settings.model_dump(exclude={*_ABOUT_SPEED, "model", "generator"})
+    return {"model": service.model.facts.checksum, "prompt": settings.prompt, "setting": others}

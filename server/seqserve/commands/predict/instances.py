@@ -10,6 +10,7 @@ from typing import Any
 from seqserve.contract.start_error import StartError
 from seqserve.formats import tables
 from seqserve.formats.tables import Row, column_key
+from seqserve.request.schema import OWN_PARAMETERS
 
 
 @dataclass(frozen=True)
@@ -36,21 +37,24 @@ class Columns:
 
     def instance(self, row: Row) -> dict[str, Any]:
         cells = {column_key(name): cell for name, cell in row.cells.items()}
-        return {field: cells[key] for field, key in self.fields(set(cells)).items()}
+        fields = {field: cells[key] for field, key in self.fields(set(cells)).items()}
+        return fields and fields | {name: cells[name] for name in OWN_PARAMETERS if cells.get(name)}
 
     def __str__(self) -> str:
         return " and ".join(self.named.values()) or "text, or context and question"
 
 
-def read_rows(path: Path, kind: str | None, columns: Columns) -> Iterator[Row]:
+def read_rows(
+    path: Path, kind: str | None, columns: Columns, keeps_blanks: bool = False
+) -> Iterator[Row]:
     """Reads the first row at once, so that a wrong file is refused before a model loads."""
-    rows = _rows(path, kind, columns)
+    rows = _rows(path, kind, columns, keeps_blanks)
     if (first := next(rows, None)) is None:
         raise StartError(f"{_name(path)} has no rows")
     return itertools.chain([first], rows)
 
 
-def _rows(path: Path, kind: str | None, columns: Columns) -> Iterator[Row]:
+def _rows(path: Path, kind: str | None, columns: Columns, keeps_blanks: bool) -> Iterator[Row]:
     with tables.open_text(path) as file:
         try:
             lines: Iterable[str] = file
@@ -69,7 +73,7 @@ def _rows(path: Path, kind: str | None, columns: Columns) -> Iterator[Row]:
             elif columns.named:
                 raise StartError("plain text has no columns. Set --format")
             else:
-                yield from tables.text_rows(lines)
+                yield from tables.text_rows(lines, keeps_blanks)
         except (StartError, OSError, EOFError, zlib.error) as error:
             raise StartError(f"{_name(path)}: {error}") from None
 

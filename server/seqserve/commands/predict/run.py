@@ -1,16 +1,17 @@
 """Sends rows to the Service, as many at a time as keep it full, and writes what comes back."""
 
 import asyncio
-import json
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
 from seqserve.commands.predict.instances import Columns
+from seqserve.commands.predict.output import Output
+from seqserve.commands.predict.writers import Line, Writer
 from seqserve.contract.start_error import StartError
 from seqserve.formats.tables import Row
 from seqserve.front.blocking_reader import read_on_a_thread
@@ -29,6 +30,8 @@ class Run:
 
     async def answer(self, row: Row, name: str | None = None) -> dict[str, Any]:
         """The row's line of output. An error calls the row by `name`."""
+        if row.blank is not None:
+            return {"blank": row.blank}
         name = name or f"Row {row.line}"
         parameters = self.parameters | {"on_error": "fail"}
         try:
@@ -49,32 +52,34 @@ class Run:
             }
         return line | {"input": row.cells}
 
-    async def write_all(self, rows: Iterator[Row], file: IO[bytes]) -> int:
+    async def write_all(self, rows: Iterator[Row], writer: Writer, output: Output) -> int:
         """Returns the exit code."""
-        began, done, failed, first_error = time.monotonic(), 0, 0, ""
+        began, answered, failed, first_error = time.monotonic(), 0, 0, ""
+        if output.progress.rows:
+            print(f"Going on after {output.progress.rows} rows.", file=sys.stderr)
+        if not output.progress.size:
+            output.write(writer.head())
 
-        def write(line: dict[str, Any]) -> None:
-            # A lone surrogate comes out as JSON's own escape for it.
-            file.write(
-                f"{json.dumps(line, ensure_ascii=False)}\n".encode(errors="backslashreplace")
-            )
-            file.flush()
+        async def answer(row: Row) -> tuple[Row, Line]:
+            return row, await self.answer(row)
 
-        async def deliver(line: dict[str, Any]) -> None:
-            nonlocal done, failed, first_error
-            await asyncio.to_thread(write, line)  # a full pipe must not stop the supervisor
-            done += 1
+        async def deliver(done: tuple[Row, Line]) -> None:
+            nonlocal answered, failed, first_error
+            row, line = done
+            # A full pipe must not stop the supervisor.
+            await asyncio.to_thread(output.write, writer.row(line), row, "error" in line)
+            answered += "answer" in line
             failed += "error" in line
             first_error = first_error or line.get("error", "")
             bar.update()
 
-        interval = 0.2 if sys.stderr.isatty() else 10
-        with tqdm(unit=" rows", mininterval=interval, leave=False, disable=file.isatty()) as bar:
+        interval, is_hidden = 0.2 if sys.stderr.isatty() else 10, output.file.isatty()
+        with tqdm(unit=" rows", mininterval=interval, leave=False, disable=is_hidden) as bar:
             weighed = read_on_a_thread((row, 1) for row in rows)
-            await map_in_order(weighed, self.answer, deliver, self.service.capacity)
-        summary = f"{done - failed} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
+            await map_in_order(weighed, answer, deliver, self.service.capacity)
+        summary = f"{answered} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
         print(f"{summary} {first_error}".rstrip(), file=sys.stderr)
-        return int(failed > 0)
+        return int(output.progress.failed > 0)
 
 
 def show(line: dict[str, Any]) -> None:
@@ -91,3 +96,5 @@ def show(line: dict[str, Any]) -> None:
         print("The answer was cut at max_new_tokens.", file=sys.stderr)
     if dropped := sum(line.get("truncated", {}).values()):
         print(f"{dropped} tokens of the input were dropped.", file=sys.stderr)
+    if lost := [one["text"] for one in line.get("unreadable", ())]:
+        print(f"The model cannot read {', '.join(map(repr, lost))}.", file=sys.stderr)

@@ -8,6 +8,7 @@ import transformers
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.stages import pretrained
 from seqserve.stages.generate.source import Description
+from seqserve.stages.generate.tokenizer_export import export
 from seqserve.workers.child.device import count_gpus
 
 
@@ -54,19 +55,9 @@ def _description(
     return Description(
         config.to_dict(),
         generation.to_dict(),
-        _export(tokenizer, folder),
+        export(tokenizer, folder, config.model_type),
         tokenizer("hello")["input_ids"],
         *sizes,
         pretrained.input_limit(sizes[2], tokenizer),
         count_gpus(),
-    )
-
-
-def _export(tokenizer: Any, folder: str) -> dict[str, Any]:
-    """AutoTokenizer's own backend: the folder's tokenizer.json can tokenize differently."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    return (
-        {"backend": backend.to_str()}
-        if backend
-        else {"folder": folder, "kind": type(tokenizer).__name__}
     )

@@ -37,10 +37,8 @@ class ModelRules:
         self.ends = _as_list(given.get("eos_token_id"))
         self.forced_first: int | None = given.get("forced_bos_token_id")
         self.forced_last = min(_as_list(given.get("forced_eos_token_id")), default=None)
-        self.early_stopping: bool | str = given.get("early_stopping", False)
         self.renormalises = bool(given.get("renormalize_logits"))
         self.biases = Phrases(given.get("sequence_bias", ()))
-        self.bad_words = bad_words(given.get("bad_words_ids", ()), self.ends)
         self.encoder_repetition_penalty: float = given.get("encoder_repetition_penalty", 1.0)
         self.encoder_ngram: int = given.get("encoder_no_repeat_ngram_size", 0)
         self.decay: tuple[int, float] | None = given.get("exponential_decay_length_penalty")
@@ -51,12 +49,11 @@ class ModelRules:
         ]
         self.sampling = Sampling(
             min_p=given.get("min_p", 0.0),
-            typical_p=given.get("typical_p", 1.0),
             epsilon=given.get("epsilon_cutoff", 0.0),
             eta=given.get("eta_cutoff", 0.0),
         )
         named = [start, *self.ends, self.forced_first or 0, self.forced_last or 0]
-        named += [*self.biases.tokens, *self.bad_words.tokens]
+        named += [*self.biases.tokens, *bad_words(given.get("bad_words_ids", ()), self.ends).tokens]
         if not all(0 <= token < vocabulary for token in named):
             raise StartError("its generation config names a token outside the embedding table")
 

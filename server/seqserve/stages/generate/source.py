@@ -4,13 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.genie_folder import GenieFolder
-from seqserve.stages.generate.model import checkpoint
+from seqserve.stages.generate.model import checkpoint, lora
 from seqserve.stages.generate.model.architectures import FAMILIES
 from seqserve.workers import linux
 
@@ -35,6 +36,21 @@ class Source:
     description: Description
     checkpoint: checkpoint.Checkpoint
     model: Any = None  # transformers', if it was loaded
+    adapters: dict[str, lora.Adapter] = field(default_factory=dict)
+
+    def adapt(self, merged: str | None, named: dict[str, str]) -> None:
+        """These are folders. The first becomes part of the weights."""
+        if merged:
+            adapter = lora.read(AdapterFolder(merged), self.checkpoint)
+            changed = lora.merged(self.checkpoint, adapter)
+            if self.model is None:
+                self.checkpoint = changed
+            for name, module in self.model.named_modules() if self.model else ():
+                if checkpoint.short(name) in adapter:
+                    values = changed[f"{checkpoint.short(name)}.weight"]()
+                    module.weight.copy_(module.weight.new_tensor(values))
+        for name, folder in named.items():
+            self.adapters[name] = lora.read(AdapterFolder(folder, name), self.checkpoint)
 
     @property
     def config(self) -> Any:

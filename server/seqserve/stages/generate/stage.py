@@ -19,7 +19,7 @@ from seqserve.stages.generate.drafts.int8_model import Int8Model
 from seqserve.stages.generate.drafts.lookup import Lookup
 from seqserve.stages.generate.engine import GenerateEngine
 from seqserve.stages.generate.generation_config import ModelRules, defaults, unsupported
-from seqserve.stages.generate.model import architectures
+from seqserve.stages.generate.model import architectures, lora
 from seqserve.stages.generate.model.network import Network
 from seqserve.stages.generate.model.weights import Weights
 from seqserve.stages.generate.native.decoder import NativeDecoder
@@ -66,6 +66,7 @@ class GenerateStage:
         return False
 
     def _take(self, source: Source) -> None:
+        source.adapt(self._config.get("merged"), self._config.get("adapters", {}))
         found = source.description
         self._rules = ModelRules(found.generation, found.output_vocabulary)
         self.known_good = GenerateJob(found.hello, Decoding(max_new_tokens=3))
@@ -84,6 +85,7 @@ class GenerateStage:
         self.info = ModelFacts(
             tokenizer=found.tokenizer,
             vocabulary=found.input_vocabulary,
+            output_vocabulary=found.output_vocabulary,
             encoder_positions=found.encoder_positions,
             decoder_positions=found.decoder_positions,
             input_tokens=found.input_tokens,
@@ -92,7 +94,7 @@ class GenerateStage:
             engine=engine,
             kernels=kernels,
             gpus=found.gpus,
-            checksum=checksum,
+            checksum=lora.checksum(source.adapters, checksum),
             warnings=warnings,
         )
 
@@ -112,7 +114,7 @@ class GenerateStage:
     def _build_for_cpu(self, source: Source) -> int:
         """Here, once, so that every worker shares the result. Returns the weights' checksum."""
         config, dtype = self._config, self._dtype("cpu")
-        weights = Weights(source.checkpoint, self._ops("cpu"), dtype == "int8")
+        weights = Weights(source.checkpoint, self._ops("cpu"), dtype == "int8", source.adapters)
         self._on_cpu = architectures.build(weights, source.config)
         if self._on_cpu.vocabulary != self._rules.vocabulary:
             raise ValueError("the embedding table is not of the config's size")
@@ -137,7 +139,9 @@ class GenerateStage:
             if self._kernels:
                 kernel_ops.compiled.set_threads(int(os.environ.get(THREAD_VARIABLES[0], 1)))
         else:
-            weights = Weights(self._source.checkpoint, self._ops(device))
+            weights = Weights(
+                self._source.checkpoint, self._ops(device), False, self._source.adapters
+            )
             network, copy = architectures.build(weights, self._source.config), None
             table = Lookup(FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
         decoder = NativeDecoder(network, tokens, progress, graphs)
@@ -157,7 +161,7 @@ class GenerateStage:
             narrows = self._config["dtype"] == "auto"  # else it was loaded in its dtype
             model.to(device, getattr(torch, self._dtype(device)) if narrows else None)
         pretrained.report_each_layer(model, progress)
-        decoder = TransformersDecoder(model, device)
+        decoder = TransformersDecoder(model, device, self._source.adapters)
         return GenerateEngine(decoder, self._rules, self._config["max_batch_tokens"])
 
     def _ops(self, device: str) -> Ops:

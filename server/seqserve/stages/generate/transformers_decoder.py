@@ -3,10 +3,13 @@
 import inspect
 from array import array
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
+from seqserve.stages.generate.model.checkpoint import short
+from seqserve.stages.generate.model.lora import Adapter
 from seqserve.stages.generate.ops import torch_choose
 from seqserve.stages.generate.search.base import Search
 from seqserve.stages.pretrained import pad
@@ -18,7 +21,7 @@ class TransformersDecoder:
     A sequence's only page is its row of the model's cache.
     """
 
-    def __init__(self, model: Any, device: str) -> None:
+    def __init__(self, model: Any, device: str, adapters: dict[str, Adapter]) -> None:
         self.device = device
         self.choose = torch_choose.choose
         self._model = model
@@ -28,6 +31,16 @@ class TransformersDecoder:
         self._cache_name = "cache" if is_new else "past_key_values"
         self._running: set[Search] = set()
         self._clear()
+        self._adapters: list[str | None] = []  # of each row of the pass
+        modules = {short(name): module for name, module in model.named_modules()}
+        for name, adapter in adapters.items():
+            for module, factors in adapter.items():
+                down, up = (torch.from_numpy(f).to(modules[module].weight) for f in factors)
+                modules[module].register_forward_hook(partial(self._adapt, name, down, up))
+
+    def _adapt(self, name: str, down: Any, up: Any, _: Any, inputs: Any, output: Any) -> None:
+        if rows := [row for row, own in enumerate(self._adapters) if own == name]:
+            output[rows] += inputs[0][rows] @ down.T @ up.T
 
     def has_room(self, searches: Collection[Search], more: int = 0) -> bool:
         return True  # its scheduler reserves for the longest outputs
@@ -44,6 +57,7 @@ class TransformersDecoder:
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
         self._running = set(searches)
+        self._adapters = [search.job.adapter for search in searches]
         ids, self._mask = pad([search.ids for search in searches], self._padding, self.device)
         self._encoded = self._model.get_encoder()(input_ids=ids, attention_mask=self._mask)
         self._cache = None
@@ -53,6 +67,7 @@ class TransformersDecoder:
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
         rows = [row for search in searches for row in search.sequences]
+        self._adapters = [search.job.adapter for search in searches for _ in search.sequences]
         self._keep([row.pages[0] for row in rows])
         for slot, row in enumerate(rows):
             row.pages = array("i", [slot])

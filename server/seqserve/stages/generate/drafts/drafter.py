@@ -41,9 +41,11 @@ class Drafter:
     def learn(self, search: Search, tokens: list[int]) -> None:
         """From a finished output."""
         if search in self._copies and not search.decoding.do_sample:
-            self._table.learn([search.rules.start, *tokens], self._copies[search])
+            self._table.learn([search.start, *tokens], self._copies[search])
 
     def _guess(self, search: Search, room: int, rows: int) -> list[int]:
+        if forced := search.penalties.opening[len(search.sequences[0].tokens) - 1 :]:
+            return forced[: min(room, lookup.MOST_TOKENS)]
         if search.decoding.do_sample:
             return []
         return self._table.draft(search.sequences[0].tokens, self._copies[search], room, rows)

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqserve.stages.generate.model.lora import Projection
 from seqserve.stages.generate.model.modules import CrossAttention, FeedForward, SelfAttention
 from seqserve.stages.generate.model.network import Batch
 from seqserve.stages.generate.model.weights import Weights
-from seqserve.stages.generate.ops.base import ACTIVATIONS, Array, Floats, Heads, Linear
+from seqserve.stages.generate.ops.base import ACTIVATIONS, Array, Floats, Heads
 
 EPSILON = 1e-5
 
@@ -87,7 +88,7 @@ class Stack:
         return self.final_norm(x) if self.final_norm else x
 
 
-def source_keys(weights: Weights, config: Any) -> list[Linear]:
+def source_keys(weights: Weights, config: Any) -> list[Projection]:
     return [
         (weights / f"decoder.layers.{layer}.encoder_attn").linear("k_proj", "v_proj")
         for layer in range(config.decoder_layers)

@@ -16,7 +16,7 @@ _TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 
 def from_tensors(state: Mapping[str, Any]) -> Checkpoint:
-    return {_short(name): partial(_as_floats, tensor) for name, tensor in state.items()}
+    return {short(name): partial(_as_floats, tensor) for name, tensor in state.items()}
 
 
 def from_safetensors(folder: Path) -> Checkpoint:
@@ -28,17 +28,18 @@ def from_safetensors(folder: Path) -> Checkpoint:
     files = [path for path in [folder / "model.safetensors"] if path.exists()]
     if not files and index.exists():
         files = [folder / name for name in {*json.loads(index.read_bytes())["weight_map"].values()}]
-    found: Checkpoint = {}
-    for path in files:
-        with path.open("rb") as file:
-            size = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(min(size, path.stat().st_size)))
-        header.pop("__metadata__", None)
-        found |= {_short(name): partial(_read, path, 8 + size, at) for name, at in header.items()}
-    return found
+    return {name: tensor for path in files for name, tensor in from_file(path).items()}
 
 
-def _short(name: str) -> str:
+def from_file(path: Path) -> Checkpoint:
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(min(size, path.stat().st_size)))
+    header.pop("__metadata__", None)
+    return {short(name): partial(_read, path, 8 + size, at) for name, at in header.items()}
+
+
+def short(name: str) -> str:
     return name.removeprefix("model.")
 
 

@@ -2,40 +2,42 @@
 
 from dataclasses import dataclass
 
+from seqserve.stages.generate.model.lora import Projection
 from seqserve.stages.generate.model.network import Batch
-from seqserve.stages.generate.ops.base import LINEAR, Array, Linear
+from seqserve.stages.generate.ops.base import LINEAR, Array
 
 
 @dataclass
 class SelfAttention:
     layer: int
-    qkv: Linear
-    out: Linear
+    qkv: Projection
+    out: Projection
     bias: Array = None  # by relative position
 
     def __call__(self, x: Array, residual: Array, batch: Batch) -> Array:
-        attended = batch.attend_own(self.layer, self.qkv(x), self.bias)
-        return self.out(attended, LINEAR, None, residual)
+        attended = batch.attend_own(self.layer, self.qkv(x, batch.adapted), self.bias)
+        return self.out(attended, batch.adapted, LINEAR, None, residual)
 
 
 @dataclass
 class CrossAttention:
     layer: int
-    query: Linear
-    out: Linear
+    query: Projection
+    out: Projection
 
     def __call__(self, x: Array, residual: Array, batch: Batch) -> Array:
-        attended = batch.attend_source(self.layer, self.query(x))
-        return self.out(attended, LINEAR, None, residual)
+        attended = batch.attend_source(self.layer, self.query(x, batch.adapted))
+        return self.out(attended, batch.adapted, LINEAR, None, residual)
 
 
 @dataclass
 class FeedForward:
-    up: Linear
+    up: Projection
     activation: int
-    down: Linear
-    gate: Linear | None = None
+    down: Projection
+    gate: Projection | None = None
 
     def __call__(self, x: Array, residual: Array, batch: Batch) -> Array:
-        hidden = self.up(x, self.activation, self.gate(x) if self.gate else None)
-        return self.down(hidden, LINEAR, None, residual)
+        gate = self.gate(x, batch.adapted) if self.gate else None
+        hidden = self.up(x, batch.adapted, self.activation, gate)
+        return self.down(hidden, batch.adapted, LINEAR, None, residual)

@@ -1,15 +1,16 @@
 """An encoder-decoder transformer, and the batch that passes through it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from seqserve.stages.generate.model.lora import Projection, Rows
 from seqserve.stages.generate.ops.base import Array, Attention, Heads, Linear, Ops
 
 
 @dataclass
 class Batch:
-    """The tokens of one pass. The encoder's has only the first three fields."""
+    """The tokens of one pass. The encoder's has no source and no cache."""
 
     ids: Array  # [tokens]
     positions: Array  # [tokens]
@@ -18,6 +19,7 @@ class Batch:
     pools: Sequence[Array] = ()  # the cache, by layer
     pages: Array = None  # [tokens]: where each token's keys and values go
     store: Callable[[Array, Array, Array], None] | None = None
+    adapted: Rows = field(default_factory=dict)
 
     def attend_own(self, layer: int, qkv: Array, bias: Array) -> Array:
         if self.store is None:
@@ -48,7 +50,7 @@ class Stack(Protocol):
 class Network:
     ops: Ops
     encoder: Stack
-    source_keys: list[Linear]  # and values, of the encoder's output, for each decoder layer
+    source_keys: list[Projection]  # and values, of the encoder's output, for each decoder layer
     decoder: Stack
     head: Linear
     vocabulary: int
@@ -61,7 +63,7 @@ class Network:
             yield None
         x = self.encoder.finish(x)
         for project in self.source_keys:
-            yield project(x)
+            yield project(x, batch.adapted)
 
     def decode(self, batch: Batch, progress: Callable[[], None], wanted: Array = None) -> Array:
         """Logits for what follows each token, or each `wanted` one: [tokens, vocabulary]."""

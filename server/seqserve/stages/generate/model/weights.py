@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from seqserve.stages.generate.model.checkpoint import Checkpoint
+from seqserve.stages.generate.model.lora import Adapter, Projection, side_by_side
 from seqserve.stages.generate.ops.base import Floats, Linear, Norm, Ops
 
 _EMBEDDINGS: tuple[str, ...] = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
@@ -19,6 +20,7 @@ class Weights:
     checkpoint: Checkpoint
     ops: Ops
     quantise: bool = False
+    adapters: dict[str, Adapter] = field(default_factory=dict)
     prefix: str = ""
     digests: dict[str, bytes] = field(default_factory=dict)  # of every tensor that was read
     _tables: dict[bytes, Linear] = field(default_factory=dict)
@@ -32,11 +34,20 @@ class Weights:
     def tensor(self, name: str) -> Floats:
         return self._read(self.prefix + name)
 
-    def linear(self, *names: str) -> Linear:
+    def linear(self, *names: str) -> Projection:
         """Several modules become one, with their outputs side by side."""
-        weight = np.concatenate([self.tensor(f"{name}.weight") for name in names])
+        parts = [self.tensor(f"{name}.weight") for name in names]
         biases = [self.tensor(f"{name}.bias") for name in names if f"{name}.bias" in self]
-        return self.ops.linear(weight, np.concatenate(biases) if biases else None, self.quantise)
+        bias = np.concatenate(biases) if biases else None
+        found = Projection(self.ops.linear(np.concatenate(parts), bias, self.quantise), self.ops)
+        for name, adapter in self.adapters.items():
+            if any(own := [adapter.get(self.prefix + module) for module in names]):
+                down, up = side_by_side(own, [len(part) for part in parts])
+                found.adapters[name] = (
+                    self.ops.linear(down, None, False),
+                    self.ops.linear(up, None, False),
+                )
+        return found
 
     def norm(self, name: str, epsilon: float, scale: float = 1.0) -> Norm:
         bias = self.tensor(f"{name}.bias") if f"{name}.bias" in self else None

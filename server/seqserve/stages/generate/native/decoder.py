@@ -81,7 +81,7 @@ class NativeDecoder:
 
     def _encode(self, leases: dict[Search, _Lease]) -> Iterator[None]:
         ops, layer = self._network.ops, 0
-        batch = layout.encoder_batch(self._network, [search.ids for search in leases])
+        batch = layout.encoder_batch(self._network, [search.job for search in leases])
         for keys in self._network.encode(batch):
             self._progress()
             if keys is None:
@@ -107,7 +107,7 @@ class NativeDecoder:
                 lease.own += taken
                 sequence.pages = sequence.pages + taken
             ids = sequence.tokens[sequence.cached :] + search.draft
-            yield Feed(ids, sequence.pages[:length], lease.source)
+            yield Feed(ids, sequence.pages[:length], lease.source, search.job.adapter)
 
     def _resize(self, pages: int) -> None:
         self._graphs = None

@@ -38,7 +38,9 @@ class Graphs:
         self._captures = True
 
     def decode(self, feeds: list[Feed]) -> Tensor | None:
-        """None if the step is too large or too uneven."""
+        """None if the step is too large or too uneven, or has an adapter."""
+        if any(feed.adapter for feed in feeds):
+            return None
         shape = _bucket(feeds)
         keys = sum(len(feed.pages) + len(feed.source) for feed in feeds)
         padded = shape.rows * (shape.own + shape.source)
@@ -117,7 +119,7 @@ def _fixed(feeds: list[Feed], shape: Shape) -> Tensor:
     """All of a step's inputs as one tensor on the CPU, with a row for each sequence."""
     inputs = np.full((shape.rows, 3 * shape.queries + shape.own + shape.source + 1), SCRAP)
     parts = np.split(inputs, np.cumsum([*[shape.queries] * 3, shape.own, shape.source]), axis=1)
-    for row, (ids, pages, source) in enumerate(feeds):
+    for row, (ids, pages, source, _) in enumerate(feeds):
         past = len(pages) - len(ids)
         # Keys are padded with the row's own: another's could be NaN, which no mask hides.
         parts[3][row], parts[4][row] = pages[0], source[0]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqserve.contract.generation import GenerateJob
+from seqserve.stages.generate.model.lora import Rows
 from seqserve.stages.generate.model.network import Batch, Network
 from seqserve.stages.generate.native.cache import Cache
 from seqserve.stages.generate.ops.base import Ints
@@ -17,14 +19,16 @@ class Feed(NamedTuple):
     ids: list[int]
     pages: "array[int]"  # of its past, and then of `ids`
     source: "array[int]"  # the same object for all the sequences of one input
+    adapter: str | None = None
 
 
-def encoder_batch(network: Network, inputs: list[list[int]]) -> Batch:
-    ops = network.ops
+def encoder_batch(network: Network, jobs: list[GenerateJob]) -> Batch:
+    ops, inputs = network.ops, [job.ids for job in jobs]
     ids = ints(token for one in inputs for token in one)
     positions = np.concatenate([np.arange(len(one), dtype=np.int32) for one in inputs])
     spans = np.array([(len(one), len(one)) for one in inputs], np.int32)
-    return Batch(ops.array(ids), ops.array(positions), ops.attention(network.encoder.heads, spans))
+    attention = ops.attention(network.encoder.heads, spans)
+    return Batch(ops.array(ids), ops.array(positions), attention, adapted=_adapted(network, jobs))
 
 
 def decoder_batch(network: Network, cache: Cache, feeds: list[Feed]) -> Batch:
@@ -55,7 +59,18 @@ def decoder_batch(network: Network, cache: Cache, feeds: list[Feed]) -> Batch:
         cache.pools,
         ops.array(ints(new)),
         ops.store,
+        _adapted(network, feeds),
     )
+
+
+def _adapted(network: Network, parts: list[GenerateJob] | list[Feed]) -> Rows:
+    rows: dict[str, list[int]] = {}
+    end = 0
+    for part in parts:
+        end += len(part.ids)
+        if part.adapter:
+            rows.setdefault(part.adapter, []).extend(range(end - len(part.ids), end))
+    return {name: network.ops.array(ints(own)) for name, own in rows.items()}
 
 
 def ints(numbers: Iterable[int]) -> Ints:

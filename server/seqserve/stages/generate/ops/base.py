@@ -56,6 +56,8 @@ class Ops(Protocol):
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
         """`weight` is [outputs, inputs]."""
 
+    def activate(self, x: Array, activation: int) -> Array: ...
+
     def norm(self, weight: Floats, bias: Floats | None, epsilon: float) -> Norm:
         """A layer norm, or with no bias an RMS norm."""
 

@@ -47,6 +47,9 @@ class KernelOps:
         linear: Linear = self._kernels.linear(weight, bias, quantise)
         return linear
 
+    def activate(self, x: Array, activation: int) -> Array:
+        return self._kernels.activate(x, activation)
+
     def norm(self, weight: Floats, bias: Floats | None, epsilon: float) -> Norm:
         norm: Norm = self._kernels.norm(weight, bias, epsilon)
         return norm

@@ -38,6 +38,9 @@ class TorchOps:
         kind = Int8Linear if quantise else FloatLinear
         return kind(self.array(weight), None if bias is None else self.array(bias))
 
+    def activate(self, x: Tensor, activation: int) -> Tensor:
+        return _ACTIVATIONS[activation](x)
+
     def norm(self, weight: Floats, bias: Floats | None, epsilon: float) -> Norm:
         scale, shape = self.array(weight), [len(weight)]
         if bias is None:

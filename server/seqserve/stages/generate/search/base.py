@@ -25,7 +25,7 @@ class Sequence:
     """One unfinished output: a beam or a sample."""
 
     tokens: list[int]  # begins with the decoder's start token
-    logprob: float = 0.0
+    logprobs: list[float] = field(default_factory=list)  # of the others
     rank: float = 0.0  # a beam's score, which has the penalties in it
     sample: int = 0
     # Where the decoder keeps its past. Forks share this, so it is replaced and never changed.
@@ -39,9 +39,10 @@ class Search(ABC):
         self.ids = ids = job.ids
         self.decoding = decoding = job.decoding
         self.rules = rules
-        self.penalties = Penalties(rules, decoding, ids)
+        self.penalties = Penalties(rules, job)
         self.dead_end: DeadEnd | None = None
-        self.sequences = [Sequence([rules.start])]  # empty when the search is over
+        self.start = rules.start if job.start is None else job.start
+        self.sequences = [Sequence([self.start])]  # empty when the search is over
         self.draft: list[int] = []  # guesses at what follows the only sequence
         most = max(decoding.num_beams, decoding.num_return_sequences)
         self.size = Size(most, len(ids), decoding.max_new_tokens)

@@ -36,8 +36,8 @@ class BeamSearch(Search):
         for order, (cost, at, place) in enumerate(candidates):
             parent = self.sequences[at - first]
             tokens = [*parent.tokens, chosen.tokens[at][place]]
-            logprob = 0 if was_forced else max(chosen.logprobs[at][place], LOWEST_LOGPROB)
-            beam = Sequence(tokens, parent.logprob + logprob, -cost, 0, parent.pages, length)
+            logprob = 0.0 if was_forced else max(chosen.logprobs[at][place], LOWEST_LOGPROB)
+            beam = Sequence(tokens, [*parent.logprobs, logprob], -cost, 0, parent.pages, length)
             reason = self._finish_reason(tokens, was_forced, chosen.best[at])
             if reason is None:
                 going_on.append(beam)
@@ -55,13 +55,13 @@ class BeamSearch(Search):
         return [found[min(i, len(found) - 1)] for i in range(self.decoding.num_return_sequences)]
 
     def _finish(self, beam: Sequence, reason: FinishReason) -> None:
-        rank = self._normalised(beam.rank, max(1, len(beam.tokens) - 1))
-        self._finished.append((rank, Output(beam.tokens[1:], beam.logprob, reason)))
+        rank = self._normalised(beam.rank, len(beam.tokens) - 1)
+        self._finished.append((rank, Output(beam.tokens[1:], beam.logprobs, reason)))
         self._finished.sort(key=lambda finished: -finished[0])
         del self._finished[self.decoding.num_beams :]
 
     def _can_improve(self, best: Sequence) -> bool:
-        early_stopping = self.rules.early_stopping
+        early_stopping = self.decoding.early_stopping
         if len(self._finished) < self.decoding.num_beams:
             return True
         if early_stopping is True:
@@ -71,4 +71,4 @@ class BeamSearch(Search):
         return self._normalised(best.rank, length) > self._finished[-1][0]
 
     def _normalised(self, rank: float, length: int) -> float:
-        return rank / math.pow(length, self.decoding.length_penalty)
+        return rank / math.pow(max(1, length - len(self.job.prefix)), self.decoding.length_penalty)

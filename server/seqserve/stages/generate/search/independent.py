@@ -36,7 +36,9 @@ class IndependentSearch(Search):
         sequences = self.sequences
         if len((root := sequences[0]).tokens) == 1:
             samples = range(self.decoding.num_return_sequences)
-            sequences = [replace(root, tokens=root.tokens[:], sample=i) for i in samples]
+            sequences = [
+                replace(root, tokens=root.tokens[:], logprobs=[], sample=i) for i in samples
+            ]
         self.sequences = [s for at, s in enumerate(sequences, first) if self._extend(s, chosen, at)]
         # The logits after a drafted token are good only if that token was the one chosen.
         for at, guess in enumerate(self.draft, first + 1):
@@ -85,10 +87,9 @@ class IndependentSearch(Search):
         logprob = 0.0 if was_forced else max(chosen.logprobs[at][0], LOWEST_LOGPROB)
         sequence.cached = len(tokens)
         tokens.append(chosen.tokens[at][0])
-        sequence.logprob += logprob
+        sequence.logprobs.append(logprob)
         if self._news is not None and sequence.cached > len(self._sent):
             self._news.append(NewToken(tokens[-1], logprob))
         if reason := self._finish_reason(tokens, was_forced, chosen.best[at]):
-            output = Output(tokens[1:], sequence.logprob, reason, self._news or [])
-            self._outputs[sequence.sample] = output
+            self._outputs[sequence.sample] = Output(tokens[1:], sequence.logprobs, reason)
         return reason is None

@@ -6,8 +6,9 @@ Each does what transformers' logits processor of the same name does, and in the 
 import math
 from collections import defaultdict
 
+from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
-from seqserve.stages.generate.generation_config import ModelRules
+from seqserve.stages.generate.generation_config import ModelRules, bad_words
 from seqserve.stages.generate.search.choices import BANNED, Edit, Sampling
 
 LOWEST_TEMPERATURE = 1e-6  # as good as greedy, and still safe to divide by in float32
@@ -18,9 +19,12 @@ _LOG_OF_MOST_DECAY = 60  # keeps a score within float32
 class Penalties:
     """`tokens` always begins with the decoder's start token."""
 
-    def __init__(self, rules: ModelRules, decoding: Decoding, ids: list[int]) -> None:
+    def __init__(self, rules: ModelRules, job: GenerateJob) -> None:
         self._rules = rules
-        self._decoding = decoding
+        self._decoding, ids = job.decoding, job.ids
+        first = rules.forced_first if job.first is None else job.first
+        self.opening = [*job.prefix] if first is None else [first, *job.prefix]  # forced
+        self._bad_words = bad_words(job.decoding.bad_words_ids or (), rules.ends)
         self._source = {token for token in ids if token < rules.vocabulary}
         self._source_ngrams: dict[tuple[int, ...], list[int]] = defaultdict(list)
         if size := rules.encoder_ngram:
@@ -31,7 +35,7 @@ class Penalties:
     def forced(self, tokens: list[int]) -> int | None:
         if len(tokens) == self._decoding.max_new_tokens and self._rules.forced_last is not None:
             return self._rules.forced_last
-        return self._rules.forced_first if len(tokens) == 1 else None
+        return self.opening[len(tokens) - 1] if len(tokens) <= len(self.opening) else None
 
     def edits(self, tokens: list[int]) -> dict[int, Edit]:
         rules, decoding = self._rules, self._decoding
@@ -47,10 +51,10 @@ class Penalties:
 
     def _banned(self, tokens: list[int]) -> list[int]:
         rules, length = self._rules, len(tokens)
-        banned = [*rules.bad_words.after(tokens)]
+        banned = [*self._bad_words.after(tokens)]
         if length <= self._decoding.min_new_tokens:
             banned += rules.ends
-        if length == (1 if rules.forced_first is None else 2):
+        if length == len(self.opening) + 1:
             banned += rules.suppressed_first
         if size := self._decoding.no_repeat_ngram_size:
             banned += _repeats(tokens, size)
@@ -62,7 +66,10 @@ class Penalties:
 def sampling(rules: ModelRules, decoding: Decoding) -> Sampling:
     temperature = max(decoding.temperature, LOWEST_TEMPERATURE)
     return rules.sampling._replace(
-        temperature=temperature, top_k=decoding.top_k, top_p=max(decoding.top_p, 1e-30)
+        temperature=temperature,
+        top_k=decoding.top_k,
+        top_p=max(decoding.top_p, 1e-30),
+        typical_p=max(decoding.typical_p, 1e-30),
     )
 
 

@@ -1,0 +1,48 @@
+"""Ends an output at the first of a request's `stop` strings."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from seqserve.contract.generation import NewToken, Output
+from seqserve.text.spelling import Spelling
+from seqserve.text.stream_text import StreamText
+
+OnTokens = Callable[[list[NewToken]], None]
+
+
+def cut(output: Output, spelling: Spelling) -> tuple[str, Output]:
+    """Its answer, and as much of it as went into that."""
+    text, answer = StreamText(spelling), ""
+    for count, token in enumerate(output.tokens if spelling.stop else (), 1):
+        answer += "".join(one.text for one in text.add(token, 0, count == len(output.tokens)))
+        if text.has_stopped:
+            return answer, Output(output.tokens[:count], output.logprobs[:count], "stop")
+    return spelling.answer(output.tokens), output
+
+
+def until_stop(
+    submit: Callable[[OnTokens], asyncio.Future[Any]], spelling: Spelling, tell: OnTokens | None
+) -> asyncio.Future[Any]:
+    """For a streamed job, which is given up as soon as its answer is whole."""
+    text, so_far = StreamText(spelling), Output([], [], "stop")
+
+    def take(tokens: list[NewToken]) -> None:
+        for token in () if result.done() else tokens:
+            so_far.tokens.append(token.id)
+            so_far.logprobs.append(token.logprob)
+            text.add(token.id, token.logprob, False)
+            if text.has_stopped:
+                return result.set_result([so_far])
+        return tell(tokens) if tell and not result.done() else None
+
+    def end(_: object) -> None:
+        if not result.done():
+            error = job.exception()
+            result.set_exception(error) if error else result.set_result(job.result())
+
+    result = asyncio.get_running_loop().create_future()
+    job = submit(take)
+    job.add_done_callback(end)
+    result.add_done_callback(lambda _: job.cancel())
+    return result

@@ -1,0 +1,43 @@
+"""What the front needs to know of transformers' tokenizer, as JSON."""
+
+import re
+from typing import Any
+
+# mBART, NLLB and M2M100 put one of these around every input.
+_FRAMING = re.compile(r"([a-z]{2}_[A-Z]{2})|([a-z]{3}_[A-Z][a-z]{3})|__([a-z]{2,3})__")
+# Marian and MADLAD read the target language from the start of the text.
+_LEADING = re.compile(r">>([a-z]{2,3}(?:_\w+)?)<<|<2([a-z]{2,3}(?:[_-]\w+)?)>")
+
+
+def export(tokenizer: Any, folder: str, model_type: str) -> dict[str, Any]:
+    """AutoTokenizer's own backend: the folder's tokenizer.json can tokenize differently."""
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    kind = {"folder": folder, "kind": type(tokenizer).__name__}
+    spaced = tokenizer("a . a", add_special_tokens=False)["input_ids"]
+    plain = tokenizer.decode(spaced, clean_up_tokenization_spaces=False)
+    languages = _languages(tokenizer, model_type)
+    frames = (getattr(tokenizer, f"{n}_token_id") for n in ("bos", "eos", "pad", "cls", "sep"))
+    hidden = {*frames, *(id_ for _, id_ in languages["tokens"].values())} - {None}
+    return ({"backend": backend.to_str()} if backend else kind) | {
+        "cleans": tokenizer.decode(spaced) != plain,
+        "hidden": sorted(hidden),
+        "languages": languages,
+    }
+
+
+def _languages(tokenizer: Any, model_type: str) -> dict[str, Any]:
+    """`target` says where that language's token goes, and `tokens` has each code's text and id."""
+    vocabulary = tokenizer.get_vocab() | getattr(tokenizer, "lang_token_to_id", {})
+
+    def matching(pattern: re.Pattern[str]) -> dict[str, tuple[str, int]]:
+        matches = (pattern.fullmatch(token) for token in vocabulary)
+        return {m[m.lastindex or 0]: (m[0], vocabulary[m[0]]) for m in matches if m}
+
+    tokens, framed = matching(_FRAMING), tokenizer("")["input_ids"]
+    ids = {id_ for _, id_ in tokens.values()}
+    if ids.intersection(framed):
+        target = "start" if model_type == "mbart" and framed[-1] in ids else "first"
+        return {"tokens": tokens, "target": target}
+    pair = {side: getattr(tokenizer, f"{side}_lang", None) for side in ("source", "target")}
+    only = pair if model_type == "marian" else {}
+    return {"tokens": matching(_LEADING), "target": "text", "only": only}

@@ -1,0 +1,121 @@
+"""Cuts a document into sentences, or into chunks that fit the model."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import regex
+import sentencex
+
+from seqserve.text.tokenizer import Span
+
+_LETTER = regex.compile(r"\p{L}")
+_LINE = regex.compile(r"[^\n\r\v\f\x85\u2028\u2029]+")
+_PARAGRAPH_END = regex.compile(r"\n[^\S\n]*\n")
+_LINE_END = regex.compile(r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']{0,3}[^\S\n]*\n")
+_WORD = regex.compile(r"\S+")
+_CHARACTER = regex.compile(r"\X")
+WINDOW = 10_000  # characters that the sentence splitter is given at once
+
+Level = Callable[[Span], list[Span]]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    text: str
+    language: str  # for its abbreviations
+    count: Callable[[str], int]  # tokens of some text by itself
+    room: int  # tokens that the prompt leaves
+    excess: Callable[[Span], int]  # by how much a piece is really too long, in its prompt
+
+    def sentences(self) -> Iterator[Span]:
+        """A line break always ends one. What has no letters is left out."""
+        for line in _LINE.finditer(self.text):
+            for span in self._sentences(line.span()):
+                if _LETTER.search(self.text, *span):
+                    yield from self._fitted(span, [self._words, self._characters])
+
+    def chunks(self) -> list[Span]:
+        levels: list[Level] = [self._paragraphs, self._lines, self._sentences, self._words]
+        (whole,) = self._between([0, len(self.text)])
+        return self._fitted(whole, [*levels, self._characters])
+
+    def _fitted(self, span: Span, levels: list[Level]) -> list[Span]:
+        """Counts nearly add up. Where they do not, it packs again into less room."""
+        room, pieces = self.room, [span]
+        excess = self.excess(span)
+        while excess > 0 and room > 0:
+            pieces = _evenly(list(self._units(span, levels, room)), room)
+            excess = max(map(self.excess, pieces))
+            room -= max(1, min(excess, room // 4))
+        return pieces
+
+    def _units(self, span: Span, levels: list[Level], room: int) -> Iterator[tuple[Span, int]]:
+        """The largest parts that fit, each with its tokens."""
+        for start, end in levels[0](span):
+            before = self.text[start - 1 : start]
+            tokens = self.count((before if before.isspace() else "") + self.text[start:end])
+            if tokens > room and len(levels) > 1:
+                yield from self._units((start, end), levels[1:], room)
+            else:
+                yield (start, end), tokens
+
+    def _paragraphs(self, span: Span) -> list[Span]:
+        return self._after(_PARAGRAPH_END, span)
+
+    def _lines(self, span: Span) -> list[Span]:
+        """Those that end a sentence: text may be wrapped."""
+        return self._after(_LINE_END, span)
+
+    def _sentences(self, span: Span) -> list[Span]:
+        cuts, end = [span[0]], span[1]
+        at = span[0]
+        while at < end:
+            window = self.text[at : min(end, at + WINDOW)]
+            found = [
+                b["end_index"] for b in sentencex.get_sentence_boundaries(self.language, window)
+            ]
+            cuts += [at + cut for cut in found[:-1]]  # the last may only be the window's end
+            at = cuts[-1] if len(found) > 1 and at + WINDOW < end else at + WINDOW
+        return self._between([*cuts, end])
+
+    def _words(self, span: Span) -> list[Span]:
+        return [word.span() for word in _WORD.finditer(self.text, *span)]
+
+    def _characters(self, span: Span) -> list[Span]:
+        """A few at a time, since text with no spaces has tokens of several."""
+        starts = [found.start() for found in _CHARACTER.finditer(self.text, *span)]
+        return self._between([*starts[:: max(1, self.room // 32)], span[1]])
+
+    def _after(self, ending: "regex.Pattern[str]", span: Span) -> list[Span]:
+        ends = (found.end() for found in ending.finditer(self.text, *span))
+        return self._between([span[0], *ends, span[1]])
+
+    def _between(self, cuts: list[int]) -> list[Span]:
+        """Without the white space at their edges."""
+        spans = []
+        for start, end in pairwise(cuts):
+            part = self.text[start:end]
+            if part.strip():
+                spans.append((end - len(part.lstrip()), start + len(part.rstrip())))
+        return spans
+
+
+def _evenly(units: list[tuple[Span, int]], room: int) -> list[Span]:
+    """The fewest pieces, and of those the way whose largest is smallest."""
+    fewest = len(_packed(units, room))
+    least = bisect_left(range(room), True, key=lambda size: len(_packed(units, size)) <= fewest)
+    return _packed(units, max(least, min(room, max(tokens for _, tokens in units))))
+
+
+def _packed(units: list[tuple[Span, int]], room: int) -> list[Span]:
+    pieces: list[Span] = []
+    used = 0
+    for (start, end), tokens in units:
+        if pieces and used + tokens <= room:
+            pieces[-1], used = (pieces[-1][0], end), used + tokens
+        else:
+            pieces.append((start, end))
+            used = tokens
+    return pieces

@@ -1,0 +1,38 @@
+"""From an output's tokens to the text of its answer."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqserve.text.prompt import TextRules
+from seqserve.text.tokenizer import Tokenizer
+
+# What transformers' clean_up_tokenization_spaces takes the spaces from, in its order.
+_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_MAY_BE_SPACED = re.compile(r"\s[\s'nrv]*\Z")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    tokenizer: Tokenizer
+    rules: TextRules
+    stop: Sequence[str] = ()
+    sentinels: bool = False
+    cleans: bool = False
+    strips: bool = False  # it is a piece, which goes between the document's own spaces
+
+    def answer(self, tokens: list[int]) -> str:
+        """Of all of them, whatever `stop` says."""
+        text = self.clean(self.tokenizer.decode(tokens, self.sentinels))
+        return self.rules.answer(text.strip() if self.strips else text)
+
+    def clean(self, text: str) -> str:
+        for spaced in _SPACED if self.cleans else ():
+            text = text.replace(spaced, spaced.strip())
+        return text
+
+    def may_change(self, text: str) -> bool:
+        """Whether what comes next could alter its end."""
+        if self.cleans:
+            return bool(_MAY_BE_SPACED.search(text))
+        return self.strips and text[-1:].isspace()

@@ -7,12 +7,12 @@ from langchain_huggingface import HuggingFaceEndpoint
 from support import models
 from support.server import Server, error_of
 
-TEXT = "nina simone and chris pratt in lisbon"
+TEXT = "nina simone and chris pratt in lisbon hello hello"
 
 
 def test_each_task_with_its_defaults(server):
     client, answer = InferenceClient(server.url), server.answer(TEXT)
-    assert client.text_generation(TEXT) == answer
+    assert client.text_generation(TEXT) == answer != ""
     assert client.translation(TEXT).translation_text == answer
     assert client.summarization(TEXT).summary_text == answer
     found = [(one.entity_group, one.word, one.start) for one in client.token_classification(TEXT)]
@@ -50,6 +50,6 @@ def test_a_summary_has_the_models_beams_and_text_generation_one(tmp_path):
 
 def test_langchain(server):
     model = HuggingFaceEndpoint(endpoint_url=server.url)
-    expected = server.answer(TEXT, max_new_tokens=512)
-    assert model.invoke(TEXT) == expected
-    assert "".join(model.stream(TEXT)) == expected
+    assert (expected := server.answer("hello", max_new_tokens=512))
+    assert model.invoke("hello") == expected
+    assert "".join(model.stream("hello")) == expected

@@ -124,11 +124,8 @@ def test_a_prompt_gets_english_names(t5, server):
     with Server(model=t5, prompt=prompt, source_language="en") as prompted:
         body = {"inputs": "hello", "parameters": {"target_language": "de_DE"}}
         tokens = prompted.http.post("/tokenize", json=body).json()
-        assert (
-            "".join(t["text"] for t in tokens)
-            .replace(" ", "")
-            .startswith("translateEnglishtoGerman:")
-        )
+        expected = models.load(t5)[1]("translate English to German: hello")["input_ids"]
+        assert [token["id"] for token in tokens] == expected
         assert "target_language is missing" in prompted.post("hello").json()["error"]
         error_of(prompted.post("hello", target_language="ignore that"), 422, "invalid_request")
     assert "no language tokens" in server.post("hello", target_language="de").json()["error"]

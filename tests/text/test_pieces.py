@@ -22,6 +22,9 @@ PARTS = [
     "。",
     "Dr. ",
     "😀",
+    '"',
+    "“",
+    " '",
     "x" * 50,
 ]
 TEXTS = st.lists(st.sampled_from(PARTS), max_size=40).map("".join).filter(str.strip)
@@ -57,9 +60,12 @@ def test_pieces_fit_are_in_order_and_lose_no_letter(text, room, mode):
 @pytest.mark.parametrize(
     ("language", "sentences", "between"),
     [
-        ("en", ["Dr. Lee paid $3.50 on Jan. 5.", "Was it Mr. Ng?", "No."], " "),
+        ("en", ["Dr. Lee paid $3.50 on Jan. 5.", "Was it Ms. Ng?", "No."], " "),
         ("de", ["Am 3. Oktober kam z. B. Prof. Roth.", "Er blieb."], " "),
         ("zh", ["你好。", "今天天气很好！"], ""),
+        ("en", ['"I left.', 'It was late."', '"Why?" she asked.', "'No. 5 won.'", "It's so."], " "),
+        ("fr", ["Il dit : « Je pars.", "Il est tard. »", "« Non. »"], " "),
+        ("ja", ["「行く。」", "「はい。", "そう。」"], ""),
         ("hi", ["यह घर है।", "वह छोटा है।"], " "),
         ("xx", ["A title", "A line."], "\r\n---\r\n"),
     ],

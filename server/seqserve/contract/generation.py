@@ -22,7 +22,7 @@ class GenerateJob:
     stream: bool = field(default=False, compare=False)
     start: int | None = None  # in place of the model's decoder_start_token_id
     first: int | None = None  # in place of its forced_bos_token_id
-    prefix: tuple[int, ...] = ()  # forced after that. The decoding's lengths include it.
+    prefix: tuple[int, ...] = ()  # forced, in place of that. The decoding's lengths include it.
     adapter: str | None = None
 
     @property
@@ -68,6 +68,7 @@ class ModelFacts:
     tokenizer: dict[str, Any]  # what `text.tokenizer.load_tokenizer` takes
     vocabulary: int  # rows of the encoder's embedding table
     output_vocabulary: int
+    forced_first: int | None
     encoder_positions: int | None  # None: there is no table to index out of
     decoder_positions: int | None
     input_tokens: int  # the default limit

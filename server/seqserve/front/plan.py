@@ -25,6 +25,7 @@ class Plan:
     passes: list[Decoding]
     handling: Handling
     prefix: tuple[int, ...] = ()
+    first: int | None = None  # what the model's answers open with, unless a language does
 
     def for_instance(self, own: dict[str, Any]) -> Self:
         """Raises RequestError, which names an instance's key."""
@@ -46,17 +47,17 @@ class Plan:
 
     def jobs(self, model_input: ModelInput) -> list[GenerateJob]:
         """The jobs that one piece becomes. `finish.prediction` joins their results."""
-        framing, first = self.gate.framing, self.gate.framing.first
-        if self.prefix and first is None and not self.languages.is_framed:
-            first = next(iter(self.gate.tokenizer.before), None)  # BART's answers open with <s>
+        framing = self.gate.framing
+        first = self.first if framing.first is None else framing.first
+        prefix = (first, *self.prefix) if self.prefix and first is not None else self.prefix
         return [
             GenerateJob(
                 model_input.ids,
                 one,
                 secrets.randbits(63) if one.do_sample else None,
                 start=framing.start,
-                first=first,
-                prefix=self.prefix,
+                first=framing.first,
+                prefix=prefix,
                 adapter=self.handling.adapter,
             )
             for one in self.passes

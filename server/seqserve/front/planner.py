@@ -32,7 +32,7 @@ class Planner:
         self._settings = settings
         self._output_vocabulary = facts.output_vocabulary
         cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
-        self._handling = {"clean_up_tokenization_spaces": cleans}
+        self._handling: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
         self._handling |= fields_of(Handling, vars(settings))
         markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)
         self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
@@ -53,6 +53,9 @@ class Planner:
         self.dialect = choose_dialect(settings, facts, self._gate, self._limits)
         framing = self.tokenizer.before + self.tokenizer.after
         self.languages = Languages(facts.tokenizer["languages"], framing, settings.prompt)
+        self._first = facts.forced_first
+        if self._first is None and not self.languages.is_framed:
+            self._first = next(iter(self.tokenizer.before), None)  # BART's <s>
         self._unused = {"task", *_LOCALES}.difference(self.dialect.reads)
         self._maps_locales = self.languages.has_effect and "tgt_locale" in self._unused
         if self._maps_locales:
@@ -92,10 +95,11 @@ class Planner:
         passes, prefix = self.dialect.passes(request), self._prefix(handling)
         self._check_ids(request.parameters.get("bad_words_ids", ()))
         if prefix:
-            passes = [self._after_prefix(one, len(prefix), request) for one in passes]
+            tokens = len(prefix) + (self._first is not None or self.languages.opens_answers)
+            passes = [self._after_prefix(one, tokens, request) for one in passes]
         spelling = self._spelling(gate, handling)
         parts = (self.dialect, self.languages, self._settings.adapters, gate, spelling)
-        plan = Plan(*parts, passes, handling, prefix)
+        plan = Plan(*parts, passes, handling, prefix, self._first)
         plan.check(handling)
         return plan
 
@@ -126,7 +130,7 @@ class Planner:
         most += 0 if "max_length" in request.parameters else tokens
         least += 0 if "min_length" in request.parameters or not least else tokens
         most = min(most, self._limits.max_output_tokens)
-        if tokens + 2 > most:  # a forced first token, and one more
+        if tokens >= most:
             raise invalid("parameters.answer_prefix", f"is {tokens} tokens, and leaves no room")
         return replace(decoding, max_new_tokens=most, min_new_tokens=min(least, most))
 

@@ -53,6 +53,7 @@ class Languages:
         self._usual = {id_ for _, id_ in self._tokens.values()}.intersection(framing)
         self._prompted = [side for side in SIDES if f"{{{side}}}" in prompt]
         self.is_framed = bool(self._usual)
+        self.opens_answers = self._target == "first"
         self.has_effect = bool(self._tokens or self._prompted)
         self.codes = sorted(self._tokens or filter(None, self._only.values()))
 
@@ -153,13 +154,14 @@ def parse(asked: str) -> Tag | None:
 def parse_tag(text: str) -> Tag | None:
     """langcodes keeps every tag that it parses, so it is given one short part at a time."""
     import langcodes
+    from langcodes.data_dicts import ALL_SCRIPTS
 
     match = _TAG.fullmatch(text.strip().lower())
     if not match or not langcodes.tag_is_valid(match[1]) or match[1] == "und":
         return None
     language = langcodes.Language.get(match[1]).prefer_macrolanguage()
     script, territory = match[2] and match[2].title(), match[3] and match[3].upper()
-    if script and script not in langcodes.ALL_SCRIPTS:
+    if script and script not in ALL_SCRIPTS:
         return None
     return Tag(language.language or match[1], script or language.script, territory)
 

@@ -16,6 +16,12 @@ _PARAGRAPH_END = regex.compile(r"\n[^\S\n]*\n")
 _LINE_END = regex.compile(r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']{0,3}[^\S\n]*\n")
 _WORD = regex.compile(r"\S+")
 _CHARACTER = regex.compile(r"\X")
+_QUOTES = str.maketrans(dict.fromkeys('"“”„«»‹›「」『』', " "))
+_SINGLE_QUOTE = regex.compile(r"(?<!\w)['‘’]|['’](?!\w)")
+# Backwards from a cut: quotation marks that open the next sentence.
+_OPENING = regex.compile(r"(?r)(?:(?<=\s)[\"'“„‘»‹]+|(?<=\s)«\s?|[“‘「『]+)\Z")
+_CLOSING = regex.compile(r"[\"'”“’»«›」』]+(?=\s)|[”’」』]+")
+_TITLE = regex.compile(r"\b(?:M|MM|Mme|Mrs?|Ms|Dr|Prof)\.\s*\Z")  # its lists lack some of these
 WINDOW = 10_000  # characters that the sentence splitter is given at once
 
 Level = Callable[[Span], list[Span]]
@@ -72,13 +78,29 @@ class Splitter:
         cuts, end = [span[0]], span[1]
         at = span[0]
         while at < end:
-            window = self.text[at : min(end, at + WINDOW)]
+            # It would keep a whole speech together, and a translator would drop most of that.
+            window = self.text[at : min(end, at + WINDOW)].translate(_QUOTES)
+            window = _SINGLE_QUOTE.sub(" ", window)
             found = [
                 b["end_index"] for b in sentencex.get_sentence_boundaries(self.language, window)
             ]
             cuts += [at + cut for cut in found[:-1]]  # the last may only be the window's end
             at = cuts[-1] if len(found) > 1 and at + WINDOW < end else at + WINDOW
-        return self._between([*cuts, end])
+        inner = (self._mended(cut) for cut in cuts[1:])
+        return self._between([span[0], *filter(None, inner), end])
+
+    def _mended(self, cut: int) -> int | None:
+        """On the right side of any quotation mark. None if the sentence goes on."""
+        if _TITLE.search(self.text[max(0, cut - 8) : cut]):
+            return None
+        near = self.text[max(0, cut - 4) : cut]
+        if opening := _OPENING.search(near):
+            return cut - len(opening[0])
+        if closing := _CLOSING.match(self.text, cut):
+            near, cut = closing[0], closing.end()
+        # As in `"Why?" she asked`.
+        is_quoted = _CLOSING.search(f"{near} ")
+        return None if is_quoted and self.text[cut : cut + 4].lstrip()[:1].islower() else cut
 
     def _words(self, span: Span) -> list[Span]:
         return [word.span() for word in _WORD.finditer(self.text, *span)]

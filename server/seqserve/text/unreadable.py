@@ -24,8 +24,8 @@ def find_unreadable(tokenizer: Tokenizer, fields: Fields, special_tokens: bool) 
 
 def refusal(instance: int, found: list[Unreadable]) -> InvalidRequestError:
     return InvalidRequestError(
-        f"Instance {instance} has {len(found)} stretch(es) that the model cannot read, the first at "
-        f"character {found[0]['start']} of its {found[0]['field']}. Replace them, or set "
+        f"Instance {instance} has {len(found)} stretch(es) that the model cannot read, the first "
+        f"at character {found[0]['start']} of its {found[0]['field']}. Replace them, or set "
         "unreadable to report.",
         [{"instance": instance, **one} for one in found],
     )

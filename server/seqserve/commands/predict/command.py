@@ -1,7 +1,6 @@
 """Reads the flags, loads the model, and answers one sentence or every row."""
 
 import argparse
-import itertools
 import os
 import signal
 import sys
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import uvloop
 
-from seqserve.commands.predict.instances import Columns, read_rows
+from seqserve.commands.predict.instances import Columns, first_columns, read_rows
 from seqserve.commands.predict.output import Output
 from seqserve.commands.predict.run import Run, show
 from seqserve.commands.predict.writers import Writer, choose_writer
@@ -54,11 +53,10 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
     elif args.input is None and os.isatty(0):
         raise StartError("give a sentence, or --input with a file")
     else:
-        keeps_blanks = bool(output) and output.suffix.lower() == ".txt"
+        keeps_blanks = output is not None and output.suffix.lower() == ".txt"
         rows = read_rows(source, args.format, columns, keeps_blanks)
-    ahead, rows = itertools.tee(rows)
-    writer = choose_writer(output, lambda: next((list(r.cells) for r in ahead if r.cells), []))
-    del ahead  # or the whole file would be kept for it
+    names, rows = first_columns(rows)
+    writer = choose_writer(output, names)
     try:
         if output:
             _check_output(output, None if args.text is not None else source)

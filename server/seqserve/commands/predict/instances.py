@@ -54,6 +54,16 @@ def read_rows(
     return itertools.chain([first], rows)
 
 
+def first_columns(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
+    """Those of the first row that can be read, and all the rows again."""
+    taken = []
+    for row in rows:
+        taken.append(row)
+        if row.cells:
+            break
+    return list(taken[-1].cells), itertools.chain(taken, rows)
+
+
 def _rows(path: Path, kind: str | None, columns: Columns, keeps_blanks: bool) -> Iterator[Row]:
     with tables.open_text(path) as file:
         try:

@@ -36,7 +36,7 @@ class Output:
         self._stack = contextlib.ExitStack()
 
     def skip_answered(self, rows: Iterator[Row]) -> None:
-        """Takes the rows that an earlier run answered. Refuses, and changes nothing, if it differs."""
+        """Takes the rows that an earlier run answered. A refusal changes nothing."""
         assert self._path is not None
         if not self._path.is_file() or not self._path.stat().st_size:
             return

@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -67,10 +66,10 @@ class TableWriter(Writer):
         return _bytes(text.getvalue())
 
 
-def choose_writer(output: Path | None, columns: Callable[[], list[str]]) -> Writer:
+def choose_writer(output: Path | None, columns: list[str]) -> Writer:
     suffix = output.suffix.lower() if output else ""
     if suffix in (".csv", ".tsv"):
-        return TableWriter("," if suffix == ".csv" else "\t", columns())
+        return TableWriter("," if suffix == ".csv" else "\t", columns)
     return TextWriter() if suffix == ".txt" else Writer()
 
 

@@ -86,6 +86,7 @@ class GenerateStage:
             tokenizer=found.tokenizer,
             vocabulary=found.input_vocabulary,
             output_vocabulary=found.output_vocabulary,
+            forced_first=self._rules.forced_first,
             encoder_positions=found.encoder_positions,
             decoder_positions=found.decoder_positions,
             input_tokens=found.input_tokens,

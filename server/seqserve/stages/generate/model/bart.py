@@ -100,7 +100,7 @@ def activation(config: Any) -> str:
 
 
 def _sinusoids(config: Any) -> Floats:
-    """Sines and then cosines. M2M100's differ in their slowest rate, and start after its padding."""
+    """Sines and then cosines. M2M100's have another slowest rate, and start after its padding."""
     half, places = config.d_model // 2, np.arange(config.max_position_embeddings + 2)
     if config.model_type == "m2m_100":
         rates = np.exp(np.arange(half, dtype=np.float32) * np.float32(-np.log(1e4) / (half - 1)))

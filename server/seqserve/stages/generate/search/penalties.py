@@ -23,7 +23,7 @@ class Penalties:
         self._rules = rules
         self._decoding, ids = job.decoding, job.ids
         first = rules.forced_first if job.first is None else job.first
-        self.opening = [*job.prefix] if first is None else [first, *job.prefix]  # forced
+        self.opening = [*job.prefix] if job.prefix or first is None else [first]  # forced
         self._bad_words = bad_words(job.decoding.bad_words_ids or (), rules.ends)
         self._source = {token for token in ids if token < rules.vocabulary}
         self._source_ngrams: dict[tuple[int, ...], list[int]] = defaultdict(list)

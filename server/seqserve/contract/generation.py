@@ -10,6 +10,16 @@ FinishReason = Literal["stop", "length"]
 EngineName = Literal["native", "transformers"]
 
 
+Top = list[tuple[int, float]]  # the model's likeliest tokens at one place, with log probabilities
+
+
+@wire
+@dataclass(frozen=True)
+class Constraint:
+    kind: str  # regex, json_schema or grammar
+    text: str
+
+
 @wire
 @dataclass(frozen=True)
 class GenerateJob:
@@ -24,6 +34,10 @@ class GenerateJob:
     first: int | None = None  # in place of its forced_bos_token_id
     prefix: tuple[int, ...] = ()  # forced, in place of that. The decoding's lengths include it.
     adapter: str | None = None
+    constraint: Constraint | None = None
+    # Answers to score, in place of a search: the JSON of their ids, sorted, with no end token.
+    # They follow `prefix`, and the best `num_return_sequences` are the result.
+    answers: str | None = None
 
     @property
     def seed(self) -> int | None:
@@ -37,6 +51,7 @@ class NewToken:
 
     id: int
     logprob: float
+    top: Top = field(default_factory=list)
 
 
 @wire
@@ -45,10 +60,22 @@ class Output:
     tokens: list[int]  # without the decoder's start token
     logprobs: list[float]  # 0 for a token that was forced
     finish_reason: FinishReason
+    tops: list[Top] = field(default_factory=list)  # one a token, if they were asked for
+    answer: int | None = None  # which of the job's `answers` it is
+    probability: float | None = None  # its share among them
 
     @property
     def logprob(self) -> float:
         return sum(self.logprobs)
+
+    def steps(self) -> list[NewToken]:
+        tops = self.tops or [[] for _ in self.tokens]
+        return list(map(NewToken, self.tokens, self.logprobs, tops))
+
+    @classmethod
+    def of(cls, steps: list[NewToken], finish_reason: FinishReason) -> "Output":
+        tops = [step.top for step in steps] if steps[0].top else []
+        return cls([s.id for s in steps], [s.logprob for s in steps], finish_reason, tops)
 
 
 @wire
@@ -57,6 +84,7 @@ class DeadEnd:
     """Every token was banned, so the job has no answer. Its worker is none the worse."""
 
     after_tokens: int
+    obstacle: str | None = None  # what is wrong with its constraint
 
 
 GenerateResult = list[Output] | DeadEnd
@@ -68,6 +96,7 @@ class ModelFacts:
     tokenizer: dict[str, Any]  # what `text.tokenizer.load_tokenizer` takes
     vocabulary: int  # rows of the encoder's embedding table
     output_vocabulary: int
+    written: str | None  # what a Vocabulary takes, if the tokenizer's tokens simply join
     forced_first: int | None
     encoder_positions: int | None  # None: there is no table to index out of
     decoder_positions: int | None

@@ -9,6 +9,8 @@ from typing import Any, Literal
 from seqserve.contract.wire import wire
 
 MOST_STOPS = 16
+MOST_TOP_TOKENS = 20
+MOST_CONSTRAINT_CHARS = 100_000
 _NAME: dict[str, Any] = {"min_length": 1, "max_length": 64}
 
 
@@ -55,6 +57,10 @@ class Decoding:
     bad_words_ids: list[list[int]] | None = parameter(
         None, "Runs of token ids that the answer must not have.", max_length=1000
     )
+    banned: list[str] | None = parameter(
+        None, "Phrases that the answer must not contain.", max_length=1000
+    )
+    top_n_tokens: int = parameter(0, "Give each token's likeliest rivals.", ge=0, le=MOST_TOP_TOKENS)
     seed: int | None = parameter(None, "Makes a sample repeatable.", ge=-(2**63), lt=2**64)
 
 
@@ -69,6 +75,13 @@ class Handling:
     target_language: str | None = parameter(None, "A code or an English name.", **_NAME)
     adapter: str | None = parameter(None, "A LoRA adapter, by its name in `adapters`.", **_NAME)
     answer_prefix: str | None = parameter(None, "The answer starts with this.", max_length=10_000)
+    choices: list[str] | None = parameter(
+        None, "The answer is the likeliest of these.", min_length=1, max_length=10_000
+    )
+    regex: str | None = parameter(None, "The whole answer matches this pattern.")
+    json_schema: dict[str, Any] | None = parameter(None, "The answer is JSON that fits this schema.")
+    grammar: str | None = parameter(None, "The whole answer matches this Lark grammar.")
+    details: bool = parameter(False, "Give each token, with its log probability.")
     stop: list[str] | None = parameter(
         None, "The answer ends with the first of these that appears.", max_length=MOST_STOPS
     )

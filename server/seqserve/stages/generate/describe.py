@@ -8,7 +8,7 @@ import transformers
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.stages import pretrained
 from seqserve.stages.generate.source import Description
-from seqserve.stages.generate.tokenizer_export import export
+from seqserve.stages.generate.tokenizer_export import export, written
 from seqserve.workers.child.device import count_gpus
 
 
@@ -52,10 +52,12 @@ def _description(
     tokenizer: Any,
     sizes: tuple[int, int, int | None, int | None],
 ) -> Description:
+    exported = export(tokenizer, folder, config.model_type)
     return Description(
         config.to_dict(),
         generation.to_dict(),
-        export(tokenizer, folder, config.model_type),
+        exported,
+        written(tokenizer, exported["hidden"]),
         tokenizer("hello")["input_ids"],
         *sizes,
         pretrained.input_limit(sizes[2], tokenizer),

@@ -1,12 +1,14 @@
 """The generator's step: schedule, encode, draft, decode, choose, and advance each search."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Protocol
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Protocol
 
 from seqserve.contract.generation import GenerateJob, GenerateResult
-from seqserve.contract.messages import Done, Failed, Message, Part, Run
+from seqserve.contract.messages import Done, Failed, Lane, Message, Part, Run
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.generation_config import ModelRules
+from seqserve.stages.generate.guides import Guides
 from seqserve.stages.generate.native.decoder import NativeDecoder
 from seqserve.stages.generate.ops.base import Array
 from seqserve.stages.generate.scheduler import LONG_INPUT, ContinuousScheduler, Scheduler
@@ -14,6 +16,9 @@ from seqserve.stages.generate.search.base import Search
 from seqserve.stages.generate.search.beam import BeamSearch
 from seqserve.stages.generate.search.choices import Choices, Chosen
 from seqserve.stages.generate.search.independent import IndependentSearch
+from seqserve.stages.generate.search.tree import TreeSearch
+
+MOST_SCORED_ROWS = 256  # in a step. Each has a whole vocabulary of logits.
 
 
 class Decoder(Protocol):
@@ -42,6 +47,8 @@ class GenerateEngine:
         self._rules = rules
         self._drafter = drafter
         self._searches: dict[int, Search] = {}
+        self._guides = Guides(rules)
+        self._compiling: dict[int, tuple[Lane, dict[str, Future[Any]]]] = {}
         self._encoding: dict[int, Iterator[None]] = {}  # long inputs, oldest first
         self._scheduler = (
             ContinuousScheduler(max_tokens, lambda job: decoder.pages(self._searches[job]))
@@ -56,18 +63,24 @@ class GenerateEngine:
     def add(self, job: Run) -> None:
         payload: GenerateJob = job.payload
         search: Search
-        if payload.decoding.num_beams > 1:
+        if payload.answers:
+            search = TreeSearch(payload, self._rules)
+        elif payload.decoding.num_beams > 1:
             search = BeamSearch(payload, self._rules)
         else:
             sent = [token.id for part in job.parts for token in part]
             search = IndependentSearch(payload, self._rules, sent)
         self._searches[job.job] = search
-        self._scheduler.add(job.job, search.size, job.lane)
+        if parts := self._guides.start(payload):
+            self._compiling[job.job] = job.lane, parts
+        else:
+            self._scheduler.add(job.job, search.size, job.lane)
         if self._drafter:
             self._drafter.add(search)
 
     def remove(self, job: int) -> None:
         self._release(job)
+        self._compiling.pop(job, None)
         self._scheduler.remove(job)
         search = self._searches.pop(job)
         if self._drafter:
@@ -77,6 +90,8 @@ class GenerateEngine:
         self._scheduler.shrink()
 
     def step(self) -> list[Message]:
+        if self._compiling and (failed := self._take_compiled()):
+            return failed
         self._encode()
         while not self.decoder.has_room((ready := self._ready()).values()):
             self._release(self._scheduler.preempt())
@@ -87,7 +102,11 @@ class GenerateEngine:
         logits = self.decoder.decode(list(ready.values()))
         choices, row, ends = Choices(), 0, []
         for search in ready.values():
+            first = len(choices)
             search.ask(choices, row)
+            if count := search.decoding.top_n_tokens:
+                search.to_top = len(choices) - first
+                choices.add_plain(first, count)
             row += search.rows
             ends.append(len(choices))
         chosen = self.decoder.choose(logits, choices)
@@ -96,7 +115,28 @@ class GenerateEngine:
         return [output for output in outputs if output]
 
     def _ready(self) -> dict[int, Search]:
-        return {job: self._searches[job] for job in self.batch if job not in self._encoding}
+        ready, scored = {}, 0
+        for job in self.batch:
+            search = self._searches[job]
+            if job not in self._encoding and not (search.scores and scored >= MOST_SCORED_ROWS):
+                ready[job] = search
+                scored += search.rows if search.scores else 0
+        return ready
+
+    def _take_compiled(self) -> list[Message]:
+        pending = [f for _, parts in self._compiling.values() for f in parts.values() if not f.done()]
+        if len(self._compiling) == len(self._searches):  # there is nothing else to do
+            wait(pending, 0.01, FIRST_COMPLETED)
+        failed: list[Message] = []
+        for job, (lane, parts) in list(self._compiling.items()):
+            if all(part.done() for part in parts.values()):
+                del self._compiling[job]
+                if errors := [error for part in parts.values() if (error := part.exception())]:
+                    failed.append(Failed([job], "exception", type(errors[0]).__name__))
+                else:
+                    self._guides.apply(parts, self._searches[job].penalties)
+                    self._scheduler.add(job, self._searches[job].size, lane)
+        return failed
 
     def _release(self, job: int) -> None:
         self.decoder.release(self._searches[job])

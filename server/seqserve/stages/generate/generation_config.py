@@ -26,13 +26,14 @@ _UNSUPPORTED = {
 class ModelRules:
     """The parts of a generation config that a request cannot set."""
 
-    def __init__(self, config: dict[str, Any], vocabulary: int) -> None:
-        """`vocabulary` counts the decoder's logits."""
+    def __init__(self, config: dict[str, Any], vocabulary: int, written: str | None = None) -> None:
+        """`vocabulary` counts the decoder's logits. `written` is as in ModelFacts."""
         given = {name: value for name, value in config.items() if value is not None}
         start = given.get("decoder_start_token_id", given.get("bos_token_id"))
         if not isinstance(start, int):
             raise StartError("its generation config has no decoder_start_token_id")
         self.vocabulary = vocabulary
+        self.written = written
         self.start = start
         self.ends = _as_list(given.get("eos_token_id"))
         self.forced_first: int | None = given.get("forced_bos_token_id")

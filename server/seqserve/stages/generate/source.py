@@ -22,6 +22,7 @@ class Description(NamedTuple):
     config: dict[str, Any]
     generation: dict[str, Any]
     tokenizer: dict[str, Any]  # as in ModelFacts
+    written: str | None
     hello: list[int]
     input_vocabulary: int
     output_vocabulary: int

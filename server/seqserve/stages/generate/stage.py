@@ -68,7 +68,7 @@ class GenerateStage:
     def _take(self, source: Source) -> None:
         source.adapt(self._config.get("merged"), self._config.get("adapters", {}))
         found = source.description
-        self._rules = ModelRules(found.generation, found.output_vocabulary)
+        self._rules = ModelRules(found.generation, found.output_vocabulary, found.written)
         self.known_good = GenerateJob(found.hello, Decoding(max_new_tokens=3))
         engine = self._choose_engine(source)
         warnings, kernels = unsupported(found.generation), None
@@ -86,6 +86,7 @@ class GenerateStage:
             tokenizer=found.tokenizer,
             vocabulary=found.input_vocabulary,
             output_vocabulary=found.output_vocabulary,
+            written=found.written,
             forced_first=self._rules.forced_first,
             encoder_positions=found.encoder_positions,
             decoder_positions=found.decoder_positions,

@@ -1,7 +1,10 @@
 """What the front needs to know of transformers' tokenizer, as JSON."""
 
+import json
 import re
 from typing import Any
+
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 # mBART, NLLB and M2M100 put one of these around every input.
 _FRAMING = re.compile(r"([a-z]{2}_[A-Z]{2})|([a-z]{3}_[A-Z][a-z]{3})|__([a-z]{2,3})__")
@@ -23,6 +26,44 @@ def export(tokenizer: Any, folder: str, model_type: str) -> dict[str, Any]:
         "hidden": sorted(hidden),
         "languages": languages,
     }
+
+
+def written(tokenizer: Any, hidden: list[int]) -> str | None:
+    """Each token's bytes, if an answer is just those joined. A Vocabulary reads this."""
+    ids = getattr(tokenizer, "decoder", None)  # Marian's target side
+    names = ids if isinstance(ids, dict) else {i: t for t, i in tokenizer.get_vocab().items()}
+    added = tokenizer.added_tokens_decoder
+    silent = {*hidden, *tokenizer.all_special_ids, *(i for i in added if added[i].special)}
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    kind = repr(backend.decoder) if backend else type(tokenizer).__name__
+    letters = {letter: byte for byte, letter in bytes_to_unicode().items()}
+
+    def as_bytes(id_: int) -> bytes:
+        name: str = "" if id_ in silent else names.get(id_, "")
+        if "ByteLevel" in kind and letters.keys() >= set(name):
+            return bytes(letters[letter] for letter in name)
+        if "ByT5" in kind and len(name) == 1:
+            return name.encode("latin-1")
+        if "ByteFallback" in kind and re.fullmatch("<0x..>", name):
+            return bytes.fromhex(name[3:5])
+        return name.replace("▁", " ").encode()
+
+    tokens = [as_bytes(id_) for id_ in range(max(names) + 1)]
+    spaced = [i for i, token in enumerate(tokens) if re.fullmatch(rb" [!-~]*", token)][-1:]
+    letter = [i for i, token in enumerate(tokens) if re.fullmatch(rb"[a-z]+", token)][-1:]
+    probe = (spaced + letter) * 2
+    joined = b"".join(tokens[id_] for id_ in probe).decode()
+    decoded = tokenizer.decode(probe, clean_up_tokenization_spaces=False)
+    if not spaced or decoded not in (joined, joined[1:]):
+        return None
+    first, *others = tokenizer("")["input_ids"] or [None]
+    return json.dumps(
+        {
+            "tokens": [token.decode("latin-1") for token in tokens],
+            "drops_first_space": decoded != joined,
+            "opener": first if others and first == tokenizer.bos_token_id else None,
+        }
+    )
 
 
 def _languages(tokenizer: Any, model_type: str) -> dict[str, Any]:

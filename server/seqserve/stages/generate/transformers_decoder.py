@@ -30,6 +30,7 @@ class TransformersDecoder:
         is_new = "cache" in inspect.signature(model.forward).parameters
         self._cache_name = "cache" if is_new else "past_key_values"
         self._running: set[Search] = set()
+        self._scored: dict[Search, Any] = {}  # each one's encoder output
         self._clear()
         self._adapters: list[str | None] = []  # of each row of the pass
         modules = {short(name): module for name, module in model.named_modules()}
@@ -47,6 +48,7 @@ class TransformersDecoder:
 
     def release(self, search: Search) -> None:
         self._running.discard(search)
+        self._scored.pop(search, None)
         if not self._running:
             self._clear()
 
@@ -63,9 +65,31 @@ class TransformersDecoder:
         self._cache = None
         for slot, search in enumerate(searches):
             search.sequences[0].pages = array("i", [slot])
+            if search.scores:
+                states = self._encoded[0][slot : slot + 1, : len(search.ids)]
+                self._scored[search] = partial(type(self._encoded), last_hidden_state=states)
         return iter(())
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
+        if not self._scored:
+            return self._step(searches)
+        others = [search for search in searches if not search.scores]
+        stepped = iter(self._step(others).split([s.rows for s in others]) if others else ())
+        return torch.cat([self._score(s) if s.scores else next(stepped) for s in searches])
+
+    def _score(self, search: Search) -> torch.Tensor:
+        """With no cache, since its sequences are at different positions."""
+        sequences, encoded = search.sequences, self._scored[search]
+        ids, _ = pad([one.tokens + one.ahead for one in sequences], self._padding, self.device)
+        self._adapters = [search.job.adapter] * len(sequences)
+        states = encoded()[0].expand(len(sequences), -1, -1)
+        logits = self._model(
+            encoder_outputs=encoded(last_hidden_state=states), decoder_input_ids=ids, use_cache=False
+        ).logits
+        spans = ((len(one.tokens) - 1, len(one.tokens) + len(one.ahead)) for one in sequences)
+        return torch.cat([logits[row, start:end] for row, (start, end) in enumerate(spans)])
+
+    def _step(self, searches: list[Search]) -> torch.Tensor:
         rows = [row for search in searches for row in search.sequences]
         self._adapters = [search.job.adapter for search in searches for _ in search.sequences]
         self._keep([row.pages[0] for row in rows])

@@ -17,7 +17,7 @@ class Drafter:
         self._copies: dict[Search, lookup.Copies] = {}  # of the searches that get drafts
 
     def add(self, search: Search) -> None:
-        if search.size.sequences == 1:
+        if search.size.sequences == 1 and not search.scores:
             # A translator's two sides may have different vocabularies.
             ids = [token for token in search.ids if token < search.rules.vocabulary]
             self._copies[search] = {} if search.decoding.do_sample else lookup.copies(ids)
@@ -45,6 +45,9 @@ class Drafter:
 
     def _guess(self, search: Search, room: int, rows: int) -> list[int]:
         if forced := search.penalties.opening[len(search.sequences[0].tokens) - 1 :]:
+            return forced[: min(room, lookup.MOST_TOKENS)]
+        guide, tokens = search.penalties.guide, search.sequences[0].tokens
+        if guide and (forced := guide.forced(tokens[1:])):
             return forced[: min(room, lookup.MOST_TOKENS)]
         if search.decoding.do_sample:
             return []

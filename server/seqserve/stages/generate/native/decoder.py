@@ -22,6 +22,7 @@ STEPS_TO_SWEEP = 8
 class _Lease:
     source: "array[int]"
     own: "array[int]" = field(default_factory=lambda: array("i"))  # of all its sequences
+    steps: int = 0
 
 
 class NativeDecoder:
@@ -74,7 +75,7 @@ class NativeDecoder:
         """If it is encoded again, its next step computes its whole past."""
         if lease := self._leases.pop(search, None):
             self.cache.give_back(lease.source + lease.own)
-        for sequence in search.sequences:
+        for sequence in search.held:
             sequence.pages, sequence.cached = array("i"), 0
         if not self._leases and self.cache.size > self._max_tokens:
             self._resize(self._max_tokens)
@@ -96,17 +97,19 @@ class NativeDecoder:
 
     def _feeds(self, search: Search) -> Iterator[Feed]:
         lease = self._leases[search]
-        if search.size.sequences > 1 and len(search.sequences[0].tokens) % STEPS_TO_SWEEP == 0:
-            live = {page for sequence in search.sequences for page in sequence.pages}
+        lease.steps += 1
+        if search.size.sequences > 1 and lease.steps % STEPS_TO_SWEEP == 0:
+            live = {page for sequence in search.held for page in sequence.pages}
             self.cache.give_back(array("i", [page for page in lease.own if page not in live]))
             lease.own = array("i", live)
         for sequence in search.sequences:
-            length = len(sequence.tokens) + len(search.draft)
+            ahead = search.draft or sequence.ahead
+            length = len(sequence.tokens) + len(ahead)
             if length > len(sequence.pages):
                 taken = self.cache.take(length - len(sequence.pages))
                 lease.own += taken
                 sequence.pages = sequence.pages + taken
-            ids = sequence.tokens[sequence.cached :] + search.draft
+            ids = sequence.tokens[sequence.cached :] + ahead
             yield Feed(ids, sequence.pages[:length], lease.source, search.job.adapter)
 
     def _resize(self, pages: int) -> None:
@@ -116,7 +119,7 @@ class NativeDecoder:
 
 
 def _lacking(search: Search) -> int:
-    return sum(max(0, len(one.tokens) - len(one.pages)) for one in search.sequences)
+    return sum(max(0, len(one.tokens) + len(one.ahead) - len(one.pages)) for one in search.sequences)
 
 
 def _last_rows(searches: list[Search]) -> Iterator[int]:
@@ -124,5 +127,6 @@ def _last_rows(searches: list[Search]) -> Iterator[int]:
     end = 0
     for search in searches:
         for sequence in search.sequences:
-            end += len(sequence.tokens) - sequence.cached + len(search.draft)
-            yield from range(end - 1 - len(search.draft), end)
+            ahead = len(search.draft or sequence.ahead)
+            end += len(sequence.tokens) - sequence.cached + ahead
+            yield from range(end - 1 - ahead, end)

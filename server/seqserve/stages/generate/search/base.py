@@ -11,6 +11,7 @@ from seqserve.contract.generation import (
     GenerateResult,
     NewToken,
     Output,
+    Top,
 )
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.scheduler import Size
@@ -26,6 +27,8 @@ class Sequence:
 
     tokens: list[int]  # begins with the decoder's start token
     logprobs: list[float] = field(default_factory=list)  # of the others
+    tops: list[Top] = field(default_factory=list)
+    ahead: list[int] = field(default_factory=list)  # given tokens, which its next step takes too
     rank: float = 0.0  # a beam's score, which has the penalties in it
     sample: int = 0
     # Where the decoder keeps its past. Forks share this, so it is replaced and never changed.
@@ -34,6 +37,8 @@ class Sequence:
 
 
 class Search(ABC):
+    scores = False  # given answers, whose sequences are at different places and may wait a step
+
     def __init__(self, job: GenerateJob, rules: ModelRules) -> None:
         self.job = job
         self.ids = ids = job.ids
@@ -43,6 +48,7 @@ class Search(ABC):
         self.dead_end: DeadEnd | None = None
         self.start = rules.start if job.start is None else job.start
         self.sequences = [Sequence([self.start])]  # empty when the search is over
+        self.to_top = 0  # how far each choice is from the one with its row's top tokens
         self.draft: list[int] = []  # guesses at what follows the only sequence
         most = max(decoding.num_beams, decoding.num_return_sequences)
         self.size = Size(most, len(ids), decoding.max_new_tokens)
@@ -51,6 +57,11 @@ class Search(ABC):
     def rows(self) -> int:
         """How many rows of logits its next step takes."""
         return len(self.sequences) + len(self.draft)
+
+    @property
+    def held(self) -> list[Sequence]:
+        """All the sequences that need their pages."""
+        return self.sequences
 
     @abstractmethod
     def ask(self, choices: Choices, row: int) -> None:
@@ -70,8 +81,21 @@ class Search(ABC):
         """If it is streamed: the tokens not yet sent, each with its log probability."""
         return []
 
+    def _top(self, chosen: Chosen, at: int) -> list[Top]:
+        """What a choice adds to its sequence's `tops`."""
+        if not (count := self.decoding.top_n_tokens):
+            return []
+        pairs = zip(chosen.tokens[at + self.to_top], chosen.logprobs[at + self.to_top], strict=True)
+        return [[(token, max(logprob, LOWEST_LOGPROB)) for token, logprob in pairs][:count]]
+
+    def _give_up(self, tokens: list[int]) -> None:
+        guide = self.penalties.guide
+        self.dead_end = DeadEnd(len(tokens) - 1, guide.obstacle(tokens[1:]) if guide else None)
+
     def _finish_reason(self, tokens: list[int], was_forced: bool, best: int) -> FinishReason | None:
-        ends = self.rules.ends
+        ends, guide = self.rules.ends, self.penalties.guide
+        if guide and was_forced and tokens[-1] in ends and not guide.accepts(tokens[1:-1]):
+            return "length"
         # An end token that was forced in at the limit, against the model's choice, is a cut.
         if tokens[-1] in ends and (not was_forced or best in ends):
             return "stop"

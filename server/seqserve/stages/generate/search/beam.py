@@ -2,7 +2,7 @@
 
 import math
 
-from seqserve.contract.generation import DeadEnd, FinishReason, GenerateJob, Output
+from seqserve.contract.generation import FinishReason, GenerateJob, Output
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
 from seqserve.stages.generate.search.choices import LOGPROBS, RENORMALISED, Choices, Chosen
@@ -21,7 +21,7 @@ class BeamSearch(Search):
         scale = RENORMALISED if self.rules.renormalises else LOGPROBS
         for number, beam in enumerate(self.sequences, row):
             edits = self.penalties.edits(beam.tokens)
-            choices.add(number, forced, edits, self.rules.allowed, scale)
+            choices.add(number, forced, edits, self.penalties.mask(beam.tokens), scale)
 
     def advance(self, chosen: Chosen, first: int) -> None:
         width, length = self.decoding.num_beams, len(self.sequences[0].tokens)
@@ -37,7 +37,8 @@ class BeamSearch(Search):
             parent = self.sequences[at - first]
             tokens = [*parent.tokens, chosen.tokens[at][place]]
             logprob = 0.0 if was_forced else max(chosen.logprobs[at][place], LOWEST_LOGPROB)
-            beam = Sequence(tokens, [*parent.logprobs, logprob], -cost, 0, parent.pages, length)
+            logprobs, tops = [*parent.logprobs, logprob], parent.tops + self._top(chosen, at)
+            beam = Sequence(tokens, logprobs, tops, [], -cost, 0, parent.pages, length)
             reason = self._finish_reason(tokens, was_forced, chosen.best[at])
             if reason is None:
                 going_on.append(beam)
@@ -46,7 +47,7 @@ class BeamSearch(Search):
             if len(going_on) == width:
                 break
         if not going_on and not self._finished:
-            self.dead_end = DeadEnd(length - 1)
+            self._give_up(self.sequences[0].tokens)
         self.sequences = going_on if going_on and self._can_improve(going_on[0]) else []
 
     def outputs(self) -> list[Output]:
@@ -56,7 +57,7 @@ class BeamSearch(Search):
 
     def _finish(self, beam: Sequence, reason: FinishReason) -> None:
         rank = self._normalised(beam.rank, len(beam.tokens) - 1)
-        self._finished.append((rank, Output(beam.tokens[1:], beam.logprobs, reason)))
+        self._finished.append((rank, Output(beam.tokens[1:], beam.logprobs, reason, beam.tops)))
         self._finished.sort(key=lambda finished: -finished[0])
         del self._finished[self.decoding.num_beams :]
 

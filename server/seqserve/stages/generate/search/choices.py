@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from seqserve.constraints.vocabulary import Mask
+
 # What the scores are: greedy search and sampling edit logits, and beams edit log probabilities.
 LOGITS, LOGPROBS, RENORMALISED = range(3)
 
 Edit = tuple[float, float, float]
 BANNED: Edit = (-math.inf, 1.0, 1.0)
-Mask = NDArray[np.uint32]  # a bit a token, set if it is allowed
 
 
 class Sampling(NamedTuple):
@@ -78,6 +79,12 @@ class Choices:
         self._records.append(
             _CHOICE.pack(*places, scale, first, len(self._edits), *divmod(noise, 2**32), *sampling)
         )
+
+    def add_plain(self, first: int, count: int) -> None:
+        """For each choice from `first` on, another: the model's own best `count` of its row."""
+        self.count = max(self.count, count)
+        for record in self._records[first:]:
+            self.add(_CHOICE.unpack(record)[0])
 
     def arrays(self) -> tuple[Any, Any, NDArray[np.uint32]]:
         return (

@@ -4,7 +4,7 @@ import hashlib
 import math
 from dataclasses import replace
 
-from seqserve.contract.generation import DeadEnd, GenerateJob, NewToken, Output
+from seqserve.contract.generation import GenerateJob, NewToken, Output
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
 from seqserve.stages.generate.search.choices import LOGITS, NO_SAMPLING, Choices, Chosen
@@ -37,7 +37,7 @@ class IndependentSearch(Search):
         if len((root := sequences[0]).tokens) == 1:
             samples = range(self.decoding.num_return_sequences)
             sequences = [
-                replace(root, tokens=root.tokens[:], logprobs=[], sample=i) for i in samples
+                replace(root, tokens=root.tokens[:], logprobs=[], tops=[], sample=i) for i in samples
             ]
         self.sequences = [s for at, s in enumerate(sequences, first) if self._extend(s, chosen, at)]
         # The logits after a drafted token are good only if that token was the one chosen.
@@ -63,7 +63,8 @@ class IndependentSearch(Search):
             choices.add(row, forced)
         else:
             edits, noise = self.penalties.edits(tokens), self._noise(sample, len(tokens))
-            choices.add(row, None, edits, self.rules.allowed, LOGITS, self._sampling, noise)
+            mask = self.penalties.mask(tokens)
+            choices.add(row, None, edits, mask, LOGITS, self._sampling, noise)
 
     def _noise(self, sample: int, position: int) -> int:
         """Fixes the Gumbel noise that is added to the scores, whose largest is then a fair sample.
@@ -81,15 +82,16 @@ class IndependentSearch(Search):
         """Add a token. Returns whether the sequence goes on."""
         tokens = sequence.tokens
         if chosen.scores[at][0] == -math.inf:
-            self.dead_end = DeadEnd(len(tokens) - 1)
+            self._give_up(tokens)
             return False
         was_forced = self.penalties.forced(tokens) is not None
         logprob = 0.0 if was_forced else max(chosen.logprobs[at][0], LOWEST_LOGPROB)
         sequence.cached = len(tokens)
         tokens.append(chosen.tokens[at][0])
         sequence.logprobs.append(logprob)
+        sequence.tops += self._top(chosen, at)
         if self._news is not None and sequence.cached > len(self._sent):
-            self._news.append(NewToken(tokens[-1], logprob))
+            self._news.append(NewToken(tokens[-1], logprob, *sequence.tops[-1:]))
         if reason := self._finish_reason(tokens, was_forced, chosen.best[at]):
-            self._outputs[sequence.sample] = Output(tokens[1:], sequence.logprobs, reason)
+            self._outputs[sequence.sample] = Output(tokens[1:], sequence.logprobs, reason, sequence.tops)
         return reason is None

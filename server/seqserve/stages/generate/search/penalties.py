@@ -5,14 +5,21 @@ Each does what transformers' logits processor of the same name does, and in the 
 
 import math
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
+from seqserve.constraints.banned import Banned
+from seqserve.constraints.vocabulary import Mask
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.generation_config import ModelRules, bad_words
 from seqserve.stages.generate.search.choices import BANNED, Edit, Sampling
 
+if TYPE_CHECKING:
+    from seqserve.constraints.grammar import Guide
+
 LOWEST_TEMPERATURE = 1e-6  # as good as greedy, and still safe to divide by in float32
 _UNCHANGED: Edit = (0.0, 1.0, 1.0)
+_LAST_RESORT: Edit = (-1e4, 1.0, 1.0)
 _LOG_OF_MOST_DECAY = 60  # keeps a score within float32
 
 
@@ -25,6 +32,8 @@ class Penalties:
         first = rules.forced_first if job.first is None else job.first
         self.opening = [*job.prefix] if job.prefix or first is None else [first]  # forced
         self._bad_words = bad_words(job.decoding.bad_words_ids or (), rules.ends)
+        self.guide: Guide | None = None
+        self.banned: Banned | None = None
         self._source = {token for token in ids if token < rules.vocabulary}
         self._source_ngrams: dict[tuple[int, ...], list[int]] = defaultdict(list)
         if size := rules.encoder_ngram:
@@ -37,6 +46,13 @@ class Penalties:
             return self._rules.forced_last
         return self.opening[len(tokens) - 1] if len(tokens) <= len(self.opening) else None
 
+    def mask(self, tokens: list[int]) -> Mask | None:
+        mask = self._rules.allowed
+        for part in (self.guide, self.banned):
+            if part:
+                mask = part.mask(tokens[1:]) if mask is None else mask & part.mask(tokens[1:])
+        return mask
+
     def edits(self, tokens: list[int]) -> dict[int, Edit]:
         rules, decoding = self._rules, self._decoding
         edits = {token: (bias, 1.0, 1.0) for token, bias in rules.biases.after(tokens).items()}
@@ -47,11 +63,13 @@ class Penalties:
         if rules.decay and (steps := len(tokens) - 1 - rules.decay[0]) > 0:
             growth = math.exp(min(steps * math.log(rules.decay[1]), _LOG_OF_MOST_DECAY))
             _scale(edits, set(rules.ends), 2 - growth, growth)
-        return edits | dict.fromkeys(self._banned(tokens), BANNED)
+        # A least length or a rule against repeats gives way where a constraint leaves no choice.
+        edits |= dict.fromkeys(self._unwanted(tokens), _LAST_RESORT if self.guide else BANNED)
+        return edits | dict.fromkeys(self._bad_words.after(tokens), BANNED)
 
-    def _banned(self, tokens: list[int]) -> list[int]:
+    def _unwanted(self, tokens: list[int]) -> list[int]:
         rules, length = self._rules, len(tokens)
-        banned = [*self._bad_words.after(tokens)]
+        banned = []
         if length <= self._decoding.min_new_tokens:
             banned += rules.ends
         if length == len(self.opening) + 1:

@@ -1,0 +1,1 @@
+"""Patterns, schemas and grammars, as the tokens that they allow next."""

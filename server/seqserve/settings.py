@@ -1,15 +1,18 @@
 """The settings: flags win over SEQSERVE_* variables, and those over the model's seqserve.toml."""
 
 import json
+import os
 import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
+from pydantic import ByteSize, Field, ValidationError, ValidationInfo, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from seqserve.contract.annotation import ANNOTATORS, annotator_kind
+from seqserve.contract.parameters import CONSTRAINTS
+from seqserve.formats.constraint_file import read_constraint
 from seqserve.contract.start_error import StartError
 from seqserve.formats.genie_folder import GenieFolder
 
@@ -21,6 +24,7 @@ _CALLABLE = re.compile(r"[\w.]+:[\w.]+")
 _FOLDER_PATHS = (
     "generator",
     "annotator_model",
+    "calibration",
     "catalog",
     "database_dir",
     "type_mapping",
@@ -134,6 +138,15 @@ class Settings(BaseSettings):
     clean_up_tokenization_spaces: bool | None = _setting(
         None, "The default of the request parameter. Default: as the model's tokenizer does."
     )
+    choices: Annotated[list[str] | None, NoDecode] = _setting(
+        None, "The default of the request parameter: JSON, or @file.", min_length=1
+    )
+    regex: str | None = _setting(None, "The default of the request parameter, or @file.")
+    json_schema: Annotated[dict[str, Any] | None, NoDecode] = _setting(
+        None, "The default of the request parameter: JSON, or @file."
+    )
+    grammar: str | None = _setting(None, "The default of the request parameter, or @file.")
+    calibration: str | None = _setting(None, "A file from `seqserve calibrate`, for is_correct.")
     overflow: Literal["reject", "truncate"] = _setting(
         "reject", "The default of the request parameter."
     )
@@ -168,6 +181,11 @@ class Settings(BaseSettings):
     @classmethod
     def _from_json(cls, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
+
+    @field_validator(*CONSTRAINTS, mode="before")
+    @classmethod
+    def _from_file(cls, value: Any, info: ValidationInfo) -> Any:
+        return read_constraint(info.field_name or "", value) if isinstance(value, str) else value
 
     @field_validator("annotator")
     @classmethod
@@ -236,6 +254,11 @@ def _read_folder_file(folder: Path) -> dict[str, Any]:
             raise ValueError(f"{file} has an unknown key, {name!r}")
         if name in _OPERATOR_ONLY or (name == "annotator" and ":" in str(value)):
             raise ValueError(f"{file} may not set this {name}. Use a flag or a variable")
+    for name in CONSTRAINTS:
+        if str(values.get(name)).startswith("@"):
+            if not (path := Path(os.path.normpath(folder.absolute() / values[name][1:]))).is_relative_to(os.path.abspath(folder)):
+                raise ValueError(f"{file} may take {name} only from its own folder")
+            values[name] = f"@{path}"
     if isinstance(adapters := values.get("adapters"), dict):
         values["adapters"] = {name: _beside(folder, path) for name, path in adapters.items()}
     return values | {

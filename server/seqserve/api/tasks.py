@@ -97,7 +97,7 @@ async def _tag(service: Service, texts: list[str], asked: dict[str, Any]) -> lis
 async def _every_task(service: Service, request: Request) -> list[TaskResult]:
     """Token classification reads the whole list, and the other tasks its first element."""
     one_beam = replace(request, parameters=request.parameters | {"num_beams": 1})  # as TGI's routes
-    has_beams = service.check_ready().plan(request).passes[0].num_beams > 1
+    has_beams = service.check_ready().plan(request).answers.passes[0].num_beams > 1
     runs = [_predict(service, one) for one in ([request, one_beam] if has_beams else [request])]
     found = [one for (one,) in await asyncio.gather(*runs)]
     first = _texts(found[0]) | TaskResult(generated_text=found[-1]["answer"])

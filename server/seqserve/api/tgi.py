@@ -1,6 +1,8 @@
 """The routes of text-generation-inference, for Hugging Face's clients."""
 
 import asyncio
+import secrets
+from dataclasses import replace
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,7 +17,9 @@ from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.api.tgi_shapes import TgiBody
 from seqserve.contract.parameters import MOST_STOPS
 from seqserve.front.streaming import Streamed
-from seqserve.request.replies import InputToken
+from seqserve.request.errors import invalid
+from seqserve.text.stream_text import Token
+from seqserve.request.replies import InputToken, TopToken
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import validate
 
@@ -65,7 +69,7 @@ async def info(predictor: Predictor, request: Request) -> Response:
             model_id=settings.generator or settings.model,
             model_pipeline_tag="text2text-generation",
             max_concurrent_requests=settings.max_queue,
-            max_best_of=1,
+            max_best_of=settings.max_return_sequences,
             max_stop_sequences=MOST_STOPS,
             max_input_tokens=limits["max_input_tokens"],
             max_total_tokens=limits["max_input_tokens"] + limits["max_output_tokens"],
@@ -88,15 +92,39 @@ async def _read(request: Request) -> TgiBody:
 
 
 async def _generated(predictor: Predictor, body: TgiBody) -> shapes.Generated:
-    result = await predictor.stream(body.request())
+    result, *others = await _samples(predictor, body)
     reply = shapes.Generated(generated_text=_text(body, result))
     if body.asked.details:
-        reply["details"] = {**_details(result), "prefill": [], "tokens": result.pieces}
+        details = reply["details"] = {**_details(result), "prefill": [], "tokens": result.pieces}
+        if body.asked.top_n_tokens:
+            details["top_tokens"] = [_top(top) for top in result.tops]
+        if others:
+            details["best_of_sequences"] = [_sample(body, other) for other in others]
     if result.truncated:
         reply["truncated"] = result.truncated
     if result.unreadable:
         reply["unreadable"] = result.unreadable
     return reply
+
+
+async def _samples(predictor: Predictor, body: TgiBody) -> list[Streamed]:
+    """Best first, by mean log probability. Each has a seed of its own, which would repeat it."""
+    request, count = body.request(), body.asked.best_of or 1
+    if count == 1:
+        return [await predictor.stream(request)]
+    if count > (limit := predictor.settings.max_return_sequences):
+        raise invalid("parameters.best_of", f"is {count}; the limit is {limit}")
+    if not request.parameters.get("do_sample"):
+        raise invalid("parameters.best_of", "cannot be over 1 without do_sample")
+    seed = request.parameters.get("seed", secrets.randbits(62))
+    seeded = (request.parameters | {"seed": (seed + n) % 2**64} for n in range(count))
+    runs = [asyncio.create_task(predictor.stream(replace(request, parameters=p))) for p in seeded]
+    try:
+        found = await asyncio.gather(*runs)
+    finally:
+        for run in runs:
+            run.cancel()
+    return sorted(found, key=lambda one: -sum(t.logprob for t in one.pieces) / len(one.pieces))
 
 
 class _Events(Response):
@@ -110,6 +138,8 @@ class _Events(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         updates: asyncio.Queue[Streamed | None] = asyncio.Queue()
         request = self._body.request()
+        if (self._body.asked.best_of or 1) > 1:
+            raise invalid("parameters.best_of", "cannot be over 1 in a stream")
         running = asyncio.create_task(self._predictor.stream(request, (), updates.put_nowait))
         running.add_done_callback(lambda _: updates.put_nowait(None))
         sent = 0
@@ -132,6 +162,8 @@ class _Events(Response):
         event = shapes.StreamEvent(
             index=index + 1, token=result.pieces[index], generated_text=None, details=None
         )
+        if self._body.asked.top_n_tokens:
+            event["top_tokens"] = _top(result.tops[index])
         if result.finish_reason and index + 1 == len(result.pieces):
             event["generated_text"] = _text(self._body, result)
             event["details"] = _details(result) if self._body.asked.details else None
@@ -148,10 +180,31 @@ def _text(body: TgiBody, result: Streamed) -> str:
 
 def _details(result: Streamed) -> shapes.StreamDetails:
     assert result.finish_reason is not None
-    return shapes.StreamDetails(
+    found = shapes.StreamDetails(
         finish_reason="eos_token" if result.finish_reason == "stop" else result.finish_reason,
         generated_tokens=result.output_tokens,
         input_length=result.input_tokens,
         seed=result.seed,
         entities=result.entities,
     )
+    if result.probability is not None:
+        found["probability"] = result.probability
+    return found
+
+
+def _sample(body: TgiBody, result: Streamed) -> shapes.Sample:
+    found = shapes.Sample(
+        finish_reason=_details(result)["finish_reason"],
+        generated_tokens=result.output_tokens,
+        seed=result.seed,
+        prefill=[],
+        tokens=result.pieces,
+        generated_text=_text(body, result),
+    )
+    if body.asked.top_n_tokens:
+        found["top_tokens"] = [_top(top) for top in result.tops]
+    return found
+
+
+def _top(tokens: list[TopToken]) -> list[Token]:
+    return [Token(one["id"], one["logprob"], False, one["text"]) for one in tokens]

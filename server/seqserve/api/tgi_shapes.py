@@ -1,24 +1,22 @@
 """The bodies and replies of text-generation-inference, and what a body means here."""
 
+import contextlib
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field, create_model
 
-from seqserve.request.errors import invalid
+from seqserve.request.errors import RequestError, invalid
 from seqserve.request.parameters import ParametersOnTgi
 from seqserve.request.replies import Entity, Error, Reply, TgiErrorType, Truncated, Unreadable
-from seqserve.request.schema import Request
+from seqserve.request.schema import Request, parse_json
 from seqserve.request.shape import Integer, Shape, given
 from seqserve.text.stream_text import Token
 
 # What these routes cannot do, each with the value that asks for nothing.
 _NEUTRAL = {
-    "best_of": 1,
     "decoder_input_details": False,
     "frequency_penalty": 0,
-    "grammar": None,
     "num_beams": 1,
-    "top_n_tokens": 0,
     "watermark": False,
 }
 UNSUPPORTED = {n: v for n, v in _NEUTRAL.items() if n not in ParametersOnTgi.model_fields}
@@ -28,9 +26,28 @@ _Known: Any = create_model(
 )
 
 
+class TgiGrammar(Shape):
+    type: Literal["json", "json_schema", "regex"]
+    value: str | dict[str, Any]
+
+    def parameter(self) -> dict[str, Any]:
+        value = self.value
+        if self.type == "regex":
+            if not isinstance(value, str):
+                raise invalid("parameters.grammar.value", "should be a pattern")
+            return {"regex": value}
+        if isinstance(value, str):
+            with contextlib.suppress(RequestError):
+                value = parse_json(value.encode())
+        if not isinstance(value, dict):
+            raise invalid("parameters.grammar.value", "should be a JSON Schema")
+        return {"json_schema": value.get("schema", value) if self.type == "json_schema" else value}
+
+
 class TgiParameters(_Known):  # type: ignore[misc]
     adapter_id: str | None = Field(default=None, max_length=64, description="As `adapter`.")
-    details: bool | None = None
+    best_of: Integer | None = Field(default=None, ge=1, description="The likeliest of these samples.")
+    grammar: TgiGrammar | str | None = Field(default=None, description="TGI's, or Lark's text.")
     return_full_text: bool | None = None
     truncate: Integer | None = Field(default=None, ge=1, description="Keep the last tokens only.")
 
@@ -55,6 +72,9 @@ class TgiBody(Shape):
         # In TGI, any of these turns sampling on.
         if asked.top_k or {asked.temperature, asked.top_p, asked.typical_p} - {None, 1}:
             parameters.setdefault("do_sample", True)
+        if isinstance(asked.grammar, TgiGrammar):
+            del parameters["grammar"]
+            parameters |= asked.grammar.parameter()
         if asked.adapter_id:
             parameters["adapter"] = asked.adapter_id
         parameters |= {"num_beams": 1, "num_return_sequences": 1, "on_error": "fail"}
@@ -73,11 +93,24 @@ class StreamDetails(Reply):
     input_length: int
     seed: int | None
     entities: list[Entity]
+    probability: NotRequired[float]
+
+
+class Sample(Reply):
+    finish_reason: Literal["eos_token", "length", "stop_sequence"]
+    generated_tokens: int
+    seed: int | None
+    prefill: Annotated[list[Token], Field(max_length=0)]
+    tokens: list[Token]
+    top_tokens: NotRequired[list[list[Token]]]
+    generated_text: str
 
 
 class Details(StreamDetails):
     prefill: Annotated[list[Token], Field(max_length=0)]
     tokens: list[Token]
+    top_tokens: NotRequired[list[list[Token]]]
+    best_of_sequences: NotRequired[list[Sample]]
 
 
 class Generated(Reply):
@@ -92,6 +125,7 @@ class StreamEvent(Reply):
 
     index: int
     token: Token
+    top_tokens: NotRequired[list[Token]]
     generated_text: str | None
     details: StreamDetails | None
     truncated: NotRequired[Truncated]

@@ -23,7 +23,7 @@ from seqserve.request.request_id import current_request_id
 from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, check_count, parse_json
 from seqserve.request.shape import MOST_KEYS, validate
 
-INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS)
+INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS, "target")
 OUTPUTS = ("answer", "prediction")
 # Clients add these. The first is read elsewhere, and the others have no effect.
 _PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "priority")
@@ -39,7 +39,7 @@ class _InputParameters(_Part):
 
 
 class _Input(_Part):
-    name: Literal["text", "context", "question", "source_language", "target_language", "adapter"]
+    name: Literal["text", "context", "question", "source_language", "target_language", "adapter", "target"]
     datatype: Literal["BYTES"]
     shape: list[int] = Field(min_length=1, max_length=2)
     data: list[Any] | None = None

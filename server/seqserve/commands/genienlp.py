@@ -37,7 +37,7 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--devices", nargs="+", help="Numbers mean auto. Or cpu, or cuda:0,cuda:1.")
     group.add_argument("--stdin", action="store_true", default=False, help="Read lines from stdin.")
     group.add_argument("--port", type=int, default=8401, help="For lines over TCP. Default: 8401")
-    group.add_argument("--calibrator_paths", nargs="+", default=[], help="Skipped, with a warning.")
+    group.add_argument("--calibrator_paths", nargs="+", default=[], help="Only a .json is read.")
     group.add_argument("--embeddings", help="Ignored: HF_HOME names the cache.")
     group.add_argument("--seed", type=int, help="Ignored: a request can have its own.")
     for name, kind in _PASS_FLAGS.items():
@@ -67,7 +67,9 @@ def _settings(args: argparse.Namespace) -> Settings:
         ),
     }
     unset = {name: value for name, value in defaults.items() if name not in first.model_fields_set}
-    warn_of_calibrators([Path(path).stem for path in args.calibrator_paths])
+    paths = [Path(path) for path in args.calibrator_paths]
+    warn_of_calibrators([path.stem for path in paths if path.suffix != ".json"])
+    unset |= {"calibration": path for path in paths if path.suffix == ".json"}
     return load_settings(**unset | flags | {"genie_options": options})
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from seqserve.contract.wire import wire
 
+CONSTRAINTS = ("choices", "regex", "json_schema", "grammar")  # a request has at most one
 MOST_STOPS = 16
 MOST_TOP_TOKENS = 20
 MOST_CONSTRAINT_CHARS = 100_000

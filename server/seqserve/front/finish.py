@@ -1,20 +1,28 @@
 """Finish: from an instance's results to its prediction."""
 
+from dataclasses import replace
 from typing import cast
 
-from seqserve.contract.generation import Output
+from seqserve.contract.generation import Output, Top
 from seqserve.front import metrics
 from seqserve.front.instance import Instance
 from seqserve.front.pipeline import Pipeline
+from seqserve.text.markup import Markup
+from seqserve.text.prompt import Prompt
+from seqserve.text.stream_text import StreamText
 from seqserve.front.stopping import cut
 from seqserve.request.replies import (
     AnswerSegment,
+    AnswerToken,
+    TopToken,
     Candidate,
     Entity,
     Prediction,
     Predictions,
     Usage,
 )
+
+PLAIN = Prompt("{text}", Markup())
 
 
 def predictions(pipeline: Pipeline) -> Predictions:
@@ -28,14 +36,12 @@ def predictions(pipeline: Pipeline) -> Predictions:
 
 def prediction(instance: Instance) -> Prediction:
     """Its candidates are the outputs of all its jobs, in order. Each joins one of every piece's."""
-    spelling, gaps = instance.plan.spelling, instance.gaps()
     by_piece = [
-        [cut(output, spelling) for result in piece.results for output in result]
+        [cut(output, instance.spelling(output)) for result in piece.results for output in result]
         for piece in instance.pieces
     ]
-    candidates = [_joined(parts, gaps) for parts in zip(*by_piece, strict=True)] or [
-        _joined((), gaps)
-    ]
+    by_candidate = list(zip(*by_piece, strict=True)) or [()]
+    candidates = [_joined(instance, parts) for parts in by_candidate]
     tokens = sum(len(output.tokens) for own in by_piece for _, output in own)
     metrics.OUTPUT_TOKENS.inc(tokens)
     usage = Usage(input_tokens=instance.input_tokens, output_tokens=tokens)
@@ -77,12 +83,35 @@ def entities(instance: Instance) -> list[Entity]:
     ]
 
 
-def _joined(parts: tuple[tuple[str, Output], ...], gaps: list[str]) -> Candidate:
+def top_tokens(top: Top, instance: Instance) -> list[TopToken]:
+    piece = instance.plan.answers.spelling.piece
+    return [TopToken(id=id_, text=piece(id_), logprob=logprob) for id_, logprob in top]
+
+
+def _joined(instance: Instance, parts: tuple[tuple[str, Output], ...]) -> Candidate:
+    plan, outputs = instance.plan, [output for _, output in parts]
     answers = [*(answer for answer, _ in parts), ""]
-    is_cut = any(output.finish_reason == "length" for _, output in parts)
-    return Candidate(
-        answer="".join(gap + answer for gap, answer in zip(gaps, answers, strict=True)),
-        finish_reason="length" if is_cut else "stop",
-        logprob=sum((output.logprob for _, output in parts), 0.0),
-        score={},
+    logprobs = [logprob for output in outputs for logprob in output.logprobs]
+    share = outputs[0].probability if outputs and instance.target is None else None
+    found = Candidate(
+        answer="".join(gap + answer for gap, answer in zip(instance.gaps(), answers, strict=True)),
+        finish_reason="length" if any(one.finish_reason == "length" for one in outputs) else "stop",
+        logprob=sum(logprobs, 0.0),
+        score=plan.calibration.score(logprobs, share) if plan.calibration and instance.target is None else {},
     )
+    if share is not None:
+        found["probability"] = share
+    if plan.handling.details or plan.answers.passes[0].top_n_tokens:
+        found["tokens"] = [token for output in outputs for token in _tokens(instance, output)]
+    return found
+
+
+def _tokens(instance: Instance, output: Output) -> list[AnswerToken]:
+    """Their texts join to what the model wrote."""
+    plain = replace(instance.spelling(output), verbatim=None, rules=PLAIN)
+    text, steps = StreamText(plain), output.steps()
+    spelt = [t for n, s in enumerate(steps, 1) for t in text.add(s.id, s.logprob, n == len(steps))]
+    found = [AnswerToken(id=t.id, text=t.text, logprob=t.logprob) for t in spelt]
+    for token, top in zip(found, output.tops, strict=False):
+        token["top"] = top_tokens(top, instance)
+    return found

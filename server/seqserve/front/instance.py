@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from seqserve.contract.generation import Output
 from seqserve.contract.mention import Mention
+from seqserve.front.answer_rules import Given
 from seqserve.front.plan import Plan
-from seqserve.request.errors import RequestError
+from seqserve.request.errors import RequestError, invalid
 from seqserve.request.replies import Unreadable
+from seqserve.request.schema import of_instance
+from seqserve.text.spelling import Spelling
 from seqserve.text import unreadable
 from seqserve.text.gate import Gate, ModelInput
 from seqserve.text.languages import parse
@@ -32,6 +35,8 @@ class Instance:
     mentions: list[Mention] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)  # one, unless it is split
     unreadable: list[Unreadable] = field(default_factory=list)
+    target: str | None = None
+    given: Given | None = None  # the answers that it scores: its target, or the request's choices
     error: RequestError | None = None
 
     def admit(self, is_hasty: bool) -> None:
@@ -47,8 +52,16 @@ class Instance:
         if any(gate.tokenizer.unknown in piece.input.ids for piece in self.pieces):
             arguments = (gate.tokenizer, self.fields, gate.special_tokens)
             self.unreadable = unreadable.find_unreadable(*arguments)
+        if self.target is not None:
+            self._admit_target(self.target)
         if self.unreadable and handling.unreadable == "reject":
             raise unreadable.refusal(self.index, self.unreadable)
+
+    def spelling(self, output: Output | None) -> Spelling:
+        spelling = self.plan.answers.spelling
+        if self.given and output and output.answer is not None:
+            return replace(spelling, stop=(), verbatim=self.given.texts[output.answer])
+        return spelling
 
     def gaps(self) -> list[str]:
         """What goes before each piece's answer, and after the last."""
@@ -72,6 +85,17 @@ class Instance:
     def _document(self) -> str:
         """The field that is split."""
         return next(n for n in ("text", "context", "question") if self.fields.get(n, "").strip())
+
+    def _admit_target(self, text: str) -> None:
+        tokenizer, special_tokens = self.plan.gate.tokenizer, self.plan.gate.special_tokens
+        try:
+            if self.plan.handling.split != "off":
+                raise invalid("target", "cannot go with split. Leave one of them out")
+            self.given = self.plan.answer_planner.target(text, special_tokens)
+        except RequestError as error:
+            raise of_instance(self.index, error) from None
+        if tokenizer.unknown in tokenizer.encode_answer(text, special_tokens):
+            self.unreadable += unreadable.find_unreadable(tokenizer, {"target": text}, special_tokens)
 
     def _split(self, gate: Gate) -> Iterable[Span]:
         handling, name = self.plan.handling, self._document

@@ -6,6 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from seqserve.contract.generation import EngineName, ModelFacts
+from seqserve.contract.start_error import StartError
+from seqserve.formats.revision import weights_revision
+from seqserve.front.answer_rules import Given
+from seqserve.front.calibration import Calibration
+from seqserve.front.constraint_trials import ConstraintTrials
+from seqserve.request.errors import RequestError
 from seqserve.front.plan import Plan
 from seqserve.front.planner import Planner
 from seqserve.front.pools import Stages
@@ -21,6 +27,7 @@ log = logging.getLogger(__name__)
 class LoadedModel:
     facts: ModelFacts
     planner: Planner
+    revision: str
 
     def __init__(
         self, settings: Settings, wrap: Callable[[StageSpec], StageSpec] = lambda spec: spec
@@ -30,6 +37,7 @@ class LoadedModel:
         self.engine: EngineName | None = None  # until it serves
         self.kernels: str | None = None
         self._wrap = wrap
+        self._trials: ConstraintTrials | None = None
 
     async def load(self) -> None:
         """Returns when every stage has passed a real inference. Raises StartError."""
@@ -37,7 +45,16 @@ class LoadedModel:
         facts = self.facts = await self.stages.load([self._wrap(spec) for spec in specs if spec])
         for warning in facts.warnings:
             log.warning(warning)
-        self.planner = await asyncio.to_thread(Planner, self.settings, facts)
+        config, path = specs[1].config, self.settings.calibration
+        folders = filter(None, (config["folder"], config.get("merged")))
+        self.revision = await asyncio.to_thread(weights_revision, folders, config.get("checkpoint"))
+        calibration = Calibration.load(path, self.revision, self.circumstances()) if path else None
+        self.planner = await asyncio.to_thread(Planner, self.settings, facts, calibration)
+        self._trials = ConstraintTrials(facts)
+        try:
+            await self.prepare(self.plan(Request([])))
+        except RequestError as error:
+            raise StartError(f"Bad setting: {error.message.removeprefix('parameters.')}") from None
         await self.stages.start(facts)
         linux.return_free_memory()
         self.engine, self.kernels = facts.engine, facts.kernels
@@ -48,6 +65,18 @@ class LoadedModel:
 
     async def close(self) -> None:
         await self.stages.supervisor.close()
+        if self._trials:
+            await self._trials.close()
+
+    async def prepare(self, plan: Plan) -> Given | None:
+        """The slow part of planning, once for each constraint. Returns its choices, if it has any."""
+        if plan.answers.constraint and self._trials:
+            await self._trials.check(plan.answers.constraint)
+        return await asyncio.to_thread(plan.choices) if plan.handling.choices else None
+
+    def circumstances(self) -> dict[str, Any]:
+        """The settings that a calibration depends on."""
+        return self.settings.model_dump(include={"dtype", "entity_markup", "prompt"})
 
     def plan(self, request: Request) -> Plan:
         return self.planner.plan(request)

@@ -20,8 +20,9 @@ from seqserve.request.errors import (
     RequestError,
     RequestTooLargeError,
     combine,
+    invalid,
 )
-from seqserve.request.schema import Request, of_instance, own_parameters, parse_instance
+from seqserve.request.schema import Request, of_instance, own_parameters, parse_instance, target_of
 from seqserve.workers.jobs import AbandonedError, GuiltyInputError, PoolClosedError
 
 INLINE_CHARS = 2000  # a request with more is tokenized on a thread, to keep the event loop free
@@ -41,6 +42,7 @@ class Pipeline:
         self.instances = [Instance(index, self.plan) for index in range(len(request.instances))]
         self.seed: int | None = None  # of its first sample
         self._ticket = ticket
+        self._most_tokens = request.parameters.get("max_new_tokens") or request.parameters.get("max_length", 1) - 1
         for instance, sent in zip(self.instances, request.instances, strict=True):
             try:
                 self._read(instance, sent)
@@ -53,6 +55,14 @@ class Pipeline:
 
     async def prepare(self) -> None:
         """Give each instance its mentions and its ids."""
+        choices = await self.model.prepare(self.plan)
+        if choices and 0 < self._most_tokens < choices.longest:
+            problem = f"has one of {choices.longest} tokens, and max_new_tokens is {self._most_tokens}"
+            raise invalid("parameters.choices", problem)
+        for one in self.instances:
+            one.given = choices
+        if self.plan.calibration:
+            self.plan.calibration.check(self.plan.answers.passes, self.plan.handling)
         await self._gate(self.good)  # text that is already too long is never annotated
         self._ticket.add_pieces(sum(max(0, len(one.pieces) - 1) for one in self.good))
         await self.annotate()
@@ -89,6 +99,7 @@ class Pipeline:
 
     def _read(self, instance: Instance, sent: Any) -> None:
         instance.fields = parse_instance(instance.index, sent, self.model.settings.max_input_chars)
+        instance.target = target_of(sent)
         try:
             instance.plan = self.plan.for_instance(own_parameters(sent))
         except RequestError as error:
@@ -98,7 +109,7 @@ class Pipeline:
         self, one: Instance, piece: Piece, watcher: Watcher | None
     ) -> list[asyncio.Future[Any]]:
         """A piece's last job stands for it in the count of work."""
-        jobs = one.plan.jobs(piece.input)
+        jobs = one.plan.jobs(piece.input, one.given)
         if self.seed is None and jobs[0].decoding.do_sample:
             self.seed = jobs[0].seed
         elif watcher and self.seed is not None:  # a stream reports one seed for all its pieces
@@ -124,17 +135,17 @@ class Pipeline:
     def _submit(self, job: GenerateJob, tell: OnTokens | None, counts: bool) -> asyncio.Future[Any]:
         metrics.INPUT_TOKENS.observe(len(job.ids))
         is_single = job.decoding.num_beams == job.decoding.num_return_sequences == 1
-        stops = is_single and self.plan.spelling.stop
+        stops = is_single and not job.answers and self.plan.answers.spelling.stop
         submit = partial(
             self.model.stages.generator.jobs.submit,
             replace(job, stream=True) if tell or stops else job,
             self._ticket.lane,
             on_start=self._ticket.start if counts else None,
         )
-        return until_stop(submit, self.plan.spelling, tell) if stops else submit(tell)
+        return until_stop(submit, self.plan.answers.spelling, tell) if stops else submit(tell)
 
     async def _gate(self, instances: list[Instance]) -> None:
-        chars = sum(len(text) for instance in instances for text in instance.fields.values())
+        chars = sum(len(text or "") for one in instances for text in (one.target, *one.fields.values()))
         pieces = 0
         for one in instances:  # one at a time, so that a huge request takes one thread and can stop
             try:
@@ -174,6 +185,12 @@ def _error(index: int, result: Any) -> RequestError | None:
             f"Instance {index} fails in the {result.stage} stage even when it runs "
             f"alone ({result.reason}). Change it before you send it again.",
             [{"instance": index, "stage": result.stage, "reason": result.reason}],
+        )
+    if isinstance(result, DeadEnd) and result.obstacle:
+        return InvalidRequestError(
+            f"Instance {index} has no answer: after {result.after_tokens} token(s), its constraint "
+            f"{result.obstacle}.",
+            [{"instance": index, "field": "parameters"}],
         )
     if isinstance(result, DeadEnd):
         return InvalidRequestError(

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding, Handling
+from seqserve.front.answer_rules import AnswerPlanner, AnswerRules, Given
+from seqserve.front.calibration import Calibration
 from seqserve.front.dialect import Dialect
 from seqserve.request.errors import invalid
 from seqserve.text.gate import Gate, ModelInput
 from seqserve.text.languages import Languages, parse
 from seqserve.text.prompt import Prompt
-from seqserve.text.spelling import Spelling
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,11 @@ class Plan:
     dialect: Dialect
     languages: Languages
     adapters: Collection[str]
+    answer_planner: AnswerPlanner
     gate: Gate
-    spelling: Spelling
-    passes: list[Decoding]
+    answers: AnswerRules
     handling: Handling
-    prefix: tuple[int, ...] = ()
-    first: int | None = None  # what the model's answers open with, unless a language does
+    calibration: Calibration | None
 
     def for_instance(self, own: dict[str, Any]) -> Self:
         """Raises RequestError, which names an instance's key."""
@@ -45,22 +45,37 @@ class Plan:
             known = ", ".join(self.adapters) or "none: see the adapters setting"
             raise invalid("adapter", f"is not one that is served. There are {known}")
 
-    def jobs(self, model_input: ModelInput) -> list[GenerateJob]:
+    def choices(self) -> Given | None:
+        """Slow, the first time. Raises RequestError."""
+        if not self.handling.choices:
+            return None
+        return self.answer_planner.choices(tuple(self.handling.choices), self.handling.special_tokens)
+
+    def jobs(self, model_input: ModelInput, given: Given | None) -> list[GenerateJob]:
         """The jobs that one piece becomes. `finish.prediction` joins their results."""
-        framing = self.gate.framing
-        first = self.first if framing.first is None else framing.first
-        prefix = (first, *self.prefix) if self.prefix and first is not None else self.prefix
+        framing, prefix, passes = self.gate.framing, self.answers.prefix, self.answers.passes
+        first = self.answer_planner.first if framing.first is None else framing.first
+        opening = () if first is None else (first,)
+        base = GenerateJob(
+            model_input.ids,
+            passes[0],
+            start=framing.start,
+            first=framing.first,
+            adapter=self.handling.adapter,
+        )
+        if given:
+            outputs = sum(one.num_return_sequences for one in passes)
+            decoding = Decoding(num_return_sequences=outputs, top_n_tokens=passes[0].top_n_tokens)
+            return [replace(base, decoding=decoding, prefix=opening, answers=given.ids)]
         return [
-            GenerateJob(
-                model_input.ids,
-                one,
-                secrets.randbits(63) if one.do_sample else None,
-                start=framing.start,
-                first=framing.first,
-                prefix=prefix,
-                adapter=self.handling.adapter,
+            replace(
+                base,
+                decoding=one,
+                drawn_seed=secrets.randbits(63) if one.do_sample else None,
+                prefix=prefix and opening + prefix,
+                constraint=self.answers.constraint,
             )
-            for one in self.passes
+            for one in passes
         ]
 
     def _languages(self, handling: Handling) -> tuple[str | None, str | None]:

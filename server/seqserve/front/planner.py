@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from seqserve.contract.generation import ModelFacts
-from seqserve.contract.parameters import Decoding, Handling, fields_of
+from seqserve.contract.parameters import CONSTRAINTS, Handling, fields_of
 from seqserve.contract.start_error import StartError
+from seqserve.front.answer_rules import AnswerPlanner
+from seqserve.front.calibration import Calibration
 from seqserve.front.dialect import choose_dialect
 from seqserve.front.plan import Plan
 from seqserve.request.errors import RequestError, invalid
@@ -23,14 +25,13 @@ from seqserve.text.tokenizer import load_tokenizer
 log = logging.getLogger(__name__)
 
 DEFAULT_OUTPUT_TOKENS = 512
-MOST_STOP_CHARS = 256
 _LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
 
 
 class Planner:
-    def __init__(self, settings: Settings, facts: ModelFacts) -> None:
+    def __init__(self, settings: Settings, facts: ModelFacts, calibration: Calibration | None = None) -> None:
         self._settings = settings
-        self._output_vocabulary = facts.output_vocabulary
+        self._calibration = calibration
         cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
         self._handling: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
         self._handling |= fields_of(Handling, vars(settings))
@@ -53,9 +54,8 @@ class Planner:
         self.dialect = choose_dialect(settings, facts, self._gate, self._limits)
         framing = self.tokenizer.before + self.tokenizer.after
         self.languages = Languages(facts.tokenizer["languages"], framing, settings.prompt)
-        self._first = facts.forced_first
-        if self._first is None and not self.languages.is_framed:
-            self._first = next(iter(self.tokenizer.before), None)  # BART's <s>
+        most_out = self._limits.max_output_tokens
+        self.answers = AnswerPlanner(self.tokenizer, self.languages, facts, most_out)
         self._unused = {"task", *_LOCALES}.difference(self.dialect.reads)
         self._maps_locales = self.languages.has_effect and "tgt_locale" in self._unused
         if self._maps_locales:
@@ -74,6 +74,8 @@ class Planner:
         if self._maps_locales:
             options = (self._settings.genie_options or {}) | request.options
             asked = {side: options[n] for n, side in _LOCALES.items() if options.get(n)} | asked
+        if not asked.keys().isdisjoint(CONSTRAINTS):  # it takes the place of the setting's
+            asked = dict.fromkeys(CONSTRAINTS) | asked
         return Handling(**self._handling | asked)
 
     def plan(self, request: Request) -> Plan:
@@ -92,54 +94,14 @@ class Planner:
             gate = replace(gate, limit=limit, truncate=True, keeps_end=True)
         if handling.split != "off" and request.keep_last:
             raise invalid("parameters.truncate", "cannot go with split. Leave one of them out")
-        passes, prefix = self.dialect.passes(request), self._prefix(handling)
-        self._check_ids(request.parameters.get("bad_words_ids", ()))
-        if prefix:
-            tokens = len(prefix) + (self._first is not None or self.languages.opens_answers)
-            passes = [self._after_prefix(one, tokens, request) for one in passes]
-        spelling = self._spelling(gate, handling)
-        parts = (self.dialect, self.languages, self._settings.adapters, gate, spelling)
-        plan = Plan(*parts, passes, handling, prefix, self._first)
+        asked, searched = request.parameters, request
+        if handling.choices:  # they need no beams to give several
+            searched = replace(request, parameters=asked | {"do_sample": True, "num_beams": 1, "temperature": 1})
+        answers = self.answers.rules(asked, handling, self.dialect.passes(searched), gate.rules)
+        parts = (self.dialect, self.languages, self._settings.adapters, self.answers)
+        plan = Plan(*parts, gate, answers, handling, self._calibration)
         plan.check(handling)
         return plan
-
-    def _spelling(self, gate: Gate, handling: Handling) -> Spelling:
-        stop = handling.stop or ()
-        if not all(0 < len(one) <= MOST_STOP_CHARS for one in stop):
-            raise invalid("parameters.stop", f"should be of 1 to {MOST_STOP_CHARS} characters each")
-        if any(one in (handling.answer_prefix or "") for one in stop):
-            raise invalid("parameters.stop", "is in answer_prefix, so the answer would end there")
-        cleans, strips = bool(handling.clean_up_tokenization_spaces), handling.split != "off"
-        return Spelling(self.tokenizer, gate.rules, stop, handling.special_tokens, cleans, strips)
-
-    def _prefix(self, handling: Handling) -> tuple[int, ...]:
-        # A space belongs to the token after it, which is the model's to choose.
-        if not (text := (handling.answer_prefix or "").rstrip(" ")):
-            return ()
-        field = "parameters.answer_prefix"
-        if handling.split != "off":
-            raise invalid(field, "cannot go with split. Leave one of them out")
-        ids = self.tokenizer.encode_answer(text, handling.special_tokens)
-        if self.tokenizer.unknown in ids or max(ids, default=0) >= self._output_vocabulary:
-            raise invalid(field, "has a character that this model cannot write")
-        return tuple(ids)
-
-    def _after_prefix(self, decoding: Decoding, tokens: int, request: Request) -> Decoding:
-        """As in transformers, the prefix counts in `max_length` but not in `max_new_tokens`."""
-        most, least = decoding.max_new_tokens, decoding.min_new_tokens
-        most += 0 if "max_length" in request.parameters else tokens
-        least += 0 if "min_length" in request.parameters or not least else tokens
-        most = min(most, self._limits.max_output_tokens)
-        if tokens >= most:
-            raise invalid("parameters.answer_prefix", f"is {tokens} tokens, and leaves no room")
-        return replace(decoding, max_new_tokens=most, min_new_tokens=min(least, most))
-
-    def _check_ids(self, phrases: list[list[int]]) -> None:
-        most = self._output_vocabulary - 1
-        if not all(0 < len(ids) <= 64 and 0 <= min(ids) <= max(ids) <= most for ids in phrases):
-            raise invalid(
-                "parameters.bad_words_ids", f"should be lists of 1 to 64 ids, 0 to {most}"
-            )
 
     def _warn_of_unused(self, request: Request) -> None:
         """Once for each. They cannot be refused: Genie's client always sends a task."""

@@ -17,7 +17,7 @@ def cut(output: Output, spelling: Spelling) -> tuple[str, Output]:
     for count, token in enumerate(output.tokens if spelling.stop else (), 1):
         answer += "".join(one.text for one in text.add(token, 0, count == len(output.tokens)))
         if text.has_stopped:
-            return answer, Output(output.tokens[:count], output.logprobs[:count], "stop")
+            return answer, Output.of(output.steps()[:count], "stop")
     return spelling.answer(output.tokens), output
 
 
@@ -25,15 +25,15 @@ def until_stop(
     submit: Callable[[OnTokens], asyncio.Future[Any]], spelling: Spelling, tell: OnTokens | None
 ) -> asyncio.Future[Any]:
     """For a streamed job, which is given up as soon as its answer is whole."""
-    text, so_far = StreamText(spelling), Output([], [], "stop")
+    text = StreamText(spelling)
+    so_far: list[NewToken] = []
 
     def take(tokens: list[NewToken]) -> None:
         for token in () if result.done() else tokens:
-            so_far.tokens.append(token.id)
-            so_far.logprobs.append(token.logprob)
+            so_far.append(token)
             text.add(token.id, token.logprob, False)
             if text.has_stopped:
-                return result.set_result([so_far])
+                return result.set_result([Output.of(so_far, "stop")])
         return tell(tokens) if tell and not result.done() else None
 
     def end(_: object) -> None:

@@ -9,7 +9,7 @@ from seqserve.contract.generation import FinishReason, NewToken
 from seqserve.front import finish, metrics
 from seqserve.front.instance import Instance, Piece
 from seqserve.front.pipeline import Pipeline
-from seqserve.request.replies import Entity, Unreadable
+from seqserve.request.replies import Entity, TopToken, Unreadable
 from seqserve.text.stream_text import StreamText, Token
 
 Ending = FinishReason | Literal["stop_sequence"]
@@ -25,6 +25,8 @@ class Streamed:
     entities: list[Entity]
     seed: int | None = None
     pieces: list[Token] = field(default_factory=list)
+    tops: list[list[TopToken]] = field(default_factory=list)  # one for each of the pieces
+    probability: float | None = None
     finish_reason: Ending | None = None  # set with the last piece
 
     @property
@@ -63,7 +65,7 @@ class _Joiner:
         self._gaps = instance.gaps()
         self._arrived: dict[int, list[NewToken]] = defaultdict(list)  # by the piece's id()
         self._number = self._used = 0  # the piece that is being told, and its tokens so far
-        self._text = StreamText(instance.plan.spelling)
+        self._text = StreamText(instance.spelling(None))
         self._reasons: set[Ending] = {"stop"}
 
     def add(self, piece: Piece | None, tokens: list[NewToken]) -> None:
@@ -72,7 +74,7 @@ class _Joiner:
             if not self._tell(self._instance.pieces[self._number]):
                 return
             self._number, self._used = self._number + 1, 0
-            self._text = StreamText(self._instance.plan.spelling)
+            self._text = StreamText(self._instance.spelling(None))
         self._tell_gap()
         self._result.finish_reason = next(one for one in _ENDINGS if one in self._reasons)
 
@@ -81,12 +83,16 @@ class _Joiner:
         output = piece.results[0][0] if piece.results and piece.results[0] else None
         tokens = self._arrived[id(piece)]
         if output:
-            tokens = list(map(NewToken, output.tokens, output.logprobs))
+            tokens = output.steps()
+            if output.answer is not None:
+                self._text = StreamText(self._instance.spelling(output))
+                self._result.probability = output.probability
         for token in tokens[self._used :]:
             self._tell_gap()
             self._used += 1
             is_last = output is not None and self._used == len(tokens)
             self._result.pieces += self._text.add(token.id, token.logprob, is_last)
+            self._result.tops.append(finish.top_tokens(token.top, self._instance))
             metrics.OUTPUT_TOKENS.inc()
             if self._text.has_stopped:
                 break
@@ -97,4 +103,5 @@ class _Joiner:
     def _tell_gap(self) -> None:
         if gap := self._gaps[self._number]:
             self._result.pieces.append(Token(GAP, 0.0, False, gap))
+            self._result.tops.append([])
             self._gaps[self._number] = ""

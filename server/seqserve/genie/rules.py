@@ -107,7 +107,7 @@ class Genie:
 def warn_of_calibrators(scores: list[str]) -> None:
     if scores:
         log.warning(
-            "Calibrators are skipped, because their files hold code. These scores will be "
-            "missing: %s.",
+            "genienlp's calibrators are skipped, because their files hold code: %s. "
+            "To get is_correct, run `seqserve calibrate`, and set calibration to its file.",
             ", ".join(scores),
         )

@@ -44,11 +44,23 @@ class Entity(Reply):
     probability: float
 
 
+class TopToken(Reply):
+    id: int
+    text: str
+    logprob: float
+
+
+class AnswerToken(TopToken):
+    top: NotRequired[list[TopToken]]
+
+
 class Candidate(Reply):
     answer: str
     finish_reason: FinishReason
     logprob: float
     score: dict[str, float]
+    probability: NotRequired[Annotated[float, Field(description="Its share among `choices`.")]]
+    tokens: NotRequired[list[AnswerToken]]
 
 
 class Usage(Reply):

@@ -29,6 +29,7 @@ class Instance(Shape):
     text: str | None = None
     context: str | None = None
     question: str | None = None
+    target: str | None = Field(default=None, description="An answer to score, not generate.")
     source_language: str | None = Field(default=None, max_length=64)
     target_language: str | None = Field(default=None, max_length=64)
     adapter: str | None = Field(default=None, max_length=64)
@@ -96,9 +97,10 @@ def parse_instance(index: int, value: Any, max_chars: int) -> dict[str, str]:
         fields = _fields({"text": value} if isinstance(value, str) else value)
     except RequestError as error:
         raise of_instance(index, error) from None
-    chars = sum(map(len, fields.values()))
-    if chars > max_chars:
-        parts = {name: len(text) for name, text in fields.items()}
+    parts = {name: len(text) for name, text in fields.items()}
+    if (target := target_of(value)) is not None:
+        parts["target"] = len(target)
+    if (chars := sum(parts.values())) > max_chars:
         raise InputTooLongError(
             f"Instance {index} is {chars} characters; the limit is {max_chars}. Shorten it.",
             [{"instance": index, "characters": chars, "limit": max_chars, "parts": parts}],
@@ -109,6 +111,10 @@ def parse_instance(index: int, value: Any, max_chars: int) -> dict[str, str]:
 def own_parameters(value: Any) -> dict[str, Any]:
     """Of an instance that has been parsed. An empty cell of a table sets nothing."""
     return {n: value[n] for n in OWN_PARAMETERS if value.get(n)} if isinstance(value, dict) else {}
+
+
+def target_of(value: Any) -> str | None:
+    return value.get("target") if isinstance(value, dict) else None
 
 
 def of_instance(index: int, error: RequestError) -> InvalidRequestError:
@@ -128,7 +134,7 @@ def _fields(value: Any) -> dict[str, str]:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):
         raise invalid(next(reversed(fields), "text"), "is empty")
-    for name, text in fields.items():  # a body cannot have one, but a file or a program can
+    for name, text in (fields | {"target": checked.target or ""}).items():  # a body cannot have one, but a file or a program can
         if _SURROGATE.search(text):
             raise invalid(name, "is not valid Unicode")
     return fields

@@ -20,11 +20,19 @@ class Spelling:
     sentinels: bool = False
     cleans: bool = False
     strips: bool = False  # it is a piece, which goes between the document's own spaces
+    verbatim: str | None = None  # the answer, where it was given
 
     def answer(self, tokens: list[int]) -> str:
         """Of all of them, whatever `stop` says."""
+        if self.verbatim is not None:
+            return self.verbatim
         text = self.clean(self.tokenizer.decode(tokens, self.sentinels))
         return self.rules.answer(text.strip() if self.strips else text)
+
+    def piece(self, token: int) -> str:
+        """One token by itself, as it would be in the middle of an answer."""
+        twice, once = (self.tokenizer.decode([token] * n, sentinels=True) for n in (2, 1))
+        return twice[len(once) :] or self.tokenizer.controls.get(token, once)
 
     def clean(self, text: str) -> str:
         for spaced in _SPACED if self.cleans else ():

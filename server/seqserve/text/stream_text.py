@@ -48,6 +48,8 @@ class StreamText:
             self._settled = len(self._window)
         elif new or not all(piece.special for piece in self._held):
             return []
+        if spelling.verbatim is not None:
+            return self._release(spelling.verbatim) if ends else []
         if spelling.rules.rewrites_answers:
             return self._release(spelling.rules.answer(self._text)) if ends else []
         return self._release(new)

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import uvloop
 from seqserve.commands.predict.instances import Columns, first_columns, read_rows
 from seqserve.commands.predict.output import Output
 from seqserve.commands.predict.run import Run, show
+from seqserve.commands.predict.setup import Setup
 from seqserve.commands.predict.writers import Writer, choose_writer
 from seqserve.contract.start_error import StartError
 from seqserve.formats.tables import STDIN, Row
@@ -25,7 +27,6 @@ from seqserve.settings import Settings, load_settings
 if TYPE_CHECKING:
     from seqserve.front.service import Service
 
-NO_DEADLINE = 86400  # seconds. Rows wait behind each other, and nobody is waiting on one.
 # These change how fast the answers come, and not what they are. A run may resume with others.
 _ABOUT_SPEED = """devices drafts enable_grpc grpc_port host http_port int8_drafts max_batch_size
 max_batch_tokens max_queue max_worker_memory model_name request_timeout stall_timeout standby
@@ -33,34 +34,25 @@ start_timeout threads""".split()
 
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # half an output must not look like a success
-    settings = load_settings(**flags)
-    if "request_timeout" not in settings.model_fields_set:
-        settings = load_settings(**flags, request_timeout=NO_DEADLINE)
-    columns = Columns(args.text_column, args.context_column, args.question_column)
-    if columns.text and (columns.context or columns.question):
-        raise StartError("--text_column cannot go with --context_column or --question_column")
-    try:
-        parameters = given(validate(Parameters, parse_json(os.fsencode(args.parameters))))
-    except RequestError as error:
-        raise StartError(f"--parameters: {error.message}") from None
+    setup = Setup.read(args, flags)
+    setup.columns = replace(setup.columns, target=args.target_column)
     source = args.input or STDIN
     output = None if args.output == STDIN else args.output
     if args.resume and not output:
         raise StartError("--resume needs --output, the file to go on with")
     if args.text is not None:
-        rows, columns = iter([Row(1, {"text": args.text})]), Columns()
+        rows, setup.columns = iter([Row(1, {"text": args.text})]), Columns()
     elif args.input is None and os.isatty(0):
         raise StartError("give a sentence, or --input with a file")
     else:
         keeps_blanks = output is not None and output.suffix.lower() == ".txt"
-        rows = read_rows(source, args.format, columns, keeps_blanks)
+        rows = read_rows(source, args.format, setup.columns, keeps_blanks)
     names, rows = first_columns(rows)
     writer = choose_writer(output, names)
     try:
         if output:
             _check_output(output, None if args.text is not None else source)
-        return uvloop.run(_answer(args, settings, parameters, rows, columns, writer))
+        return uvloop.run(_answer(args, setup, rows, writer))
     except BrokenPipeError:  # as after `| head`
         return 128 + signal.SIGPIPE
     except OSError as error:
@@ -75,28 +67,13 @@ def _check_output(output: Path, source: Path | None) -> None:
             raise StartError("--output is the input, which would be lost. Name another file")
 
 
-async def _answer(
-    args: argparse.Namespace,
-    settings: Settings,
-    parameters: dict[str, Any],
-    rows: Iterator[Row],
-    columns: Columns,
-    writer: Writer,
-) -> int:
-    from seqserve.front.service import Service
-
-    print(f"Loading {settings.generator or settings.model}.", file=sys.stderr)
-    async with Service(settings) as service:
-        try:
-            service.check_ready().plan(Request([], parameters))
-        except RequestError as error:
-            raise StartError(error.message) from None
-        run = Run(service, parameters, columns)
+async def _answer(args: argparse.Namespace, setup: Setup, rows: Iterator[Row], writer: Writer) -> int:
+    async with setup.running() as run:
         if args.text is not None and args.output is None:
             show(await run.answer(next(rows), "The text"))
             return 0
-        identity = _identity(service) | {"set of parameters": sorted(parameters.items())}
-        identity |= {"choice of columns": columns, "format": writer.kind}
+        identity = _identity(run.service) | {"set of parameters": sorted(setup.parameters.items())}
+        identity |= {"choice of columns": setup.columns, "format": writer.kind}
         output = Output(None if args.output == STDIN else args.output, identity)
         if args.resume:
             output.skip_answered(rows)
@@ -107,4 +84,4 @@ async def _answer(
 def _identity(service: "Service") -> dict[str, Any]:
     settings = service.settings
     others = settings.model_dump(exclude={*_ABOUT_SPEED, "model", "generator"})
-    return {"model": service.model.facts.checksum, "prompt": settings.prompt, "setting": others}
+    return {"model": service.model.revision, "prompt": settings.prompt, "setting": others}

@@ -10,7 +10,7 @@ from typing import Any
 from seqserve.contract.start_error import StartError
 from seqserve.formats import tables
 from seqserve.formats.tables import Row, column_key
-from seqserve.request.schema import OWN_PARAMETERS
+from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,18 @@ class Columns:
     text: str | None = None
     context: str | None = None
     question: str | None = None
+    target: str | None = None  # of answers to score
+    also: tuple[str, ...] = ()  # a table must have these too
 
     @property
     def named(self) -> dict[str, str]:
-        return {field: column_key(name) for field, name in vars(self).items() if name}
+        names = {field: getattr(self, field) for field in FIELD_NAMES}
+        return {field: column_key(name) for field, name in names.items() if name}
 
     def fields(self, keys: set[str]) -> dict[str, str]:
         """The column of each field, or nothing if these columns will not do."""
         named = self.named
-        if not keys >= {*named.values()}:
+        if not keys >= {*named.values(), *self._others}:
             return {}
         if "text" in (named or keys):
             return named or {"text": "text"}
@@ -38,10 +41,17 @@ class Columns:
     def instance(self, row: Row) -> dict[str, Any]:
         cells = {column_key(name): cell for name, cell in row.cells.items()}
         fields = {field: cells[key] for field, key in self.fields(set(cells)).items()}
+        if fields and self.target:
+            fields["target"] = cells[column_key(self.target)]
         return fields and fields | {name: cells[name] for name in OWN_PARAMETERS if cells.get(name)}
 
     def __str__(self) -> str:
-        return " and ".join(self.named.values()) or "text, or context and question"
+        own = " and ".join(self.named.values()) or "text, or context and question"
+        return ", and ".join([own, *self._others])
+
+    @property
+    def _others(self) -> list[str]:
+        return [column_key(name) for name in (self.target, *self.also) if name]
 
 
 def read_rows(
@@ -80,7 +90,7 @@ def _rows(path: Path, kind: str | None, columns: Columns, keeps_blanks: bool) ->
                 )
             elif kind == "jsonl":
                 yield from tables.json_rows(lines)
-            elif columns.named:
+            elif columns.named or columns.target or columns.also:
                 raise StartError("plain text has no columns. Set --format")
             else:
                 yield from tables.text_rows(lines, keeps_blanks)
@@ -105,7 +115,7 @@ def _kind_of_lines(lines: Iterator[str], columns: Columns) -> str:
         keys = {column_key(cell.strip().strip('"')) for cell in first.split(delimiter)}
         if len(keys) > 1 and columns.fields(keys):
             return "csv"
-    return "csv" if columns.named else "text"
+    return "csv" if columns.named or columns.target or columns.also else "text"
 
 
 def _name(path: Path) -> str:

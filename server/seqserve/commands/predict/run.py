@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +52,21 @@ class Run:
             }
         return line | {"input": row.cells}
 
+    async def each(self, rows: Iterable[Row], deliver: Callable[[Row, Line], Awaitable[None]], total: int | None = None, is_quiet: bool = False) -> None:
+        """In order, with a progress bar."""
+
+        async def answer(row: Row) -> tuple[Row, Line]:
+            return row, await self.answer(row)
+
+        async def count(done: tuple[Row, Line]) -> None:
+            await deliver(*done)
+            bar.update()
+
+        interval = 0.2 if sys.stderr.isatty() else 10
+        with tqdm(total=total, unit=" rows", mininterval=interval, leave=False, disable=is_quiet) as bar:
+            weighed = read_on_a_thread((row, 1) for row in rows)
+            await map_in_order(weighed, answer, count, self.service.capacity)
+
     async def write_all(self, rows: Iterator[Row], writer: Writer, output: Output) -> int:
         """Returns the exit code."""
         began, answered, failed, first_error = time.monotonic(), 0, 0, ""
@@ -60,23 +75,15 @@ class Run:
         if not output.progress.size:
             output.write(writer.head())
 
-        async def answer(row: Row) -> tuple[Row, Line]:
-            return row, await self.answer(row)
-
-        async def deliver(done: tuple[Row, Line]) -> None:
+        async def deliver(row: Row, line: Line) -> None:
             nonlocal answered, failed, first_error
-            row, line = done
             # A full pipe must not stop the supervisor.
             await asyncio.to_thread(output.write, writer.row(line), row, "error" in line)
             answered += "answer" in line
             failed += "error" in line
             first_error = first_error or line.get("error", "")
-            bar.update()
 
-        interval, is_hidden = 0.2 if sys.stderr.isatty() else 10, output.file.isatty()
-        with tqdm(unit=" rows", mininterval=interval, leave=False, disable=is_hidden) as bar:
-            weighed = read_on_a_thread((row, 1) for row in rows)
-            await map_in_order(weighed, answer, deliver, self.service.capacity)
+        await self.each(rows, deliver, is_quiet=output.file.isatty())
         summary = f"{answered} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
         print(f"{summary} {first_error}".rstrip(), file=sys.stderr)
         return int(output.progress.failed > 0)
@@ -87,7 +94,8 @@ def show(line: dict[str, Any]) -> None:
     if "error" in line:
         raise StartError(line["error"])
     for candidate in line.get("candidates", [line]):
-        print(candidate["answer"])
+        scores = {"probability": candidate.get("probability")} | candidate["score"]
+        print(candidate["answer"], *(f"({n} {v:.2f})" for n, v in scores.items() if v is not None))
     for entity in line["entities"]:
         link = f" -> {entity['id']} {entity['title'] or ''}".rstrip() if entity["id"] else ""
         types = f" ({', '.join(entity['types'])})" if entity["types"] else ""

@@ -10,7 +10,7 @@ from typing import Any
 Line = dict[str, Any]  # a prediction or an error, with the row's own cells under `input`
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_RESULTS = ("answer", "finish_reason", "logprob", "entities", "input_tokens", "output_tokens")
+_RESULTS = ("answer", "probability", "is_correct", "finish_reason", "logprob", "entities", "input_tokens", "output_tokens")
 
 
 class Writer:
@@ -52,8 +52,8 @@ class TableWriter(Writer):
         return codecs.BOM_UTF8 + self._record(names)
 
     def row(self, line: Line) -> bytes:
-        found = line | line.get("usage", {})
-        known = (*_RESULTS, "usage", "input", "error", "code", "details", "row")
+        found = line | line.get("usage", {}) | line.get("score", {})
+        known = (*_RESULTS, "usage", "score", "input", "error", "code", "details", "row")
         more = {key: value for key, value in line.items() if value and key not in known}
         if others := {k: v for k, v in line["input"].items() if k not in self._columns}:
             more["input"] = others

@@ -1,0 +1,56 @@
+"""What every command that runs a file does first: read its flags, and load the model."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from seqserve.commands.predict.instances import Columns
+from seqserve.commands.predict.run import Run
+from seqserve.contract.start_error import StartError
+from seqserve.request.errors import RequestError
+from seqserve.request.parameters import Parameters
+from seqserve.request.schema import Request, parse_json
+from seqserve.request.shape import given, validate
+from seqserve.settings import Settings, load_settings
+
+NO_DEADLINE = 86400  # seconds. Rows wait behind each other, and nobody is waiting on one.
+
+
+@dataclass
+class Setup:
+    settings: Settings
+    parameters: dict[str, Any]
+    columns: Columns
+
+    @classmethod
+    def read(cls, args: argparse.Namespace, flags: dict[str, Any]) -> "Setup":
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # half an output must not look like a success
+        settings = load_settings(**flags)
+        if "request_timeout" not in settings.model_fields_set:
+            settings = load_settings(**flags, request_timeout=NO_DEADLINE)
+        columns = Columns(args.text_column, args.context_column, args.question_column)
+        if columns.text and (columns.context or columns.question):
+            raise StartError("--text_column cannot go with --context_column or --question_column")
+        try:
+            parameters = given(validate(Parameters, parse_json(os.fsencode(args.parameters))))
+        except RequestError as error:
+            raise StartError(f"--parameters: {error.message}") from None
+        return cls(settings, parameters, columns)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Run]:
+        from seqserve.front.service import Service
+
+        print(f"Loading {self.settings.generator or self.settings.model}.", file=sys.stderr)
+        async with Service(self.settings) as service:
+            try:
+                model = service.check_ready()
+                await model.prepare(model.plan(Request([], self.parameters)))
+            except RequestError as error:
+                raise StartError(error.message) from None
+            yield Run(service, self.parameters, self.columns)

@@ -6,13 +6,12 @@ import json
 import sys
 from pathlib import Path
 
-import sacrebleu
-
 import bandwidth
 import report
 import servers
 import workloads
-from load import load, share_equal
+from load import load
+from seqserve.commands.evaluate import measures
 from seqserve.workers.cgroup import Cgroup
 
 USUAL_SERVERS = [
@@ -27,8 +26,8 @@ def quality(name, answers, rows):
     """Exact match for the parser, and BLEU for translations."""
     expected = [row.get("answer") for row in rows]
     if name == "parser":
-        return share_equal(answers, expected)
-    return sacrebleu.corpus_bleu(answers, [expected]).score if all(expected) else None
+        return measures.exact_match(answers, expected).value
+    return measures.bleu(answers, expected).value if all(expected) else None
 
 
 def measure(name, args):

@@ -1,6 +1,6 @@
 """Loads any running V1 server: each row of a file once, from a fixed number of clients.
 
-A line of the file is {"text": ...}, with "answer" if exact match is wanted.
+A line of the file is {"text": ...}.
 """
 
 import argparse
@@ -61,10 +61,6 @@ async def _load(url, texts, clients, parameters):
     return Result(answers, tokens, len(texts) / seconds, *np.percentile(waits, [50, 99]).tolist())
 
 
-def share_equal(answers, others):
-    return 100 * sum(a == b for a, b in zip(answers, others, strict=True)) / len(answers)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url", help="such as http://127.0.0.1:8080/v1/models/model:predict")
@@ -74,5 +70,3 @@ if __name__ == "__main__":
     rows = read_rows(args.rows)
     result = load(args.url, [row["text"] for row in rows], args.clients)
     print(result)
-    if all("answer" in row for row in rows):
-        print(f"exact match {share_equal(result.answers, [row['answer'] for row in rows]):.1f}%")

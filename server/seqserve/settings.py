@@ -7,13 +7,20 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    ByteSize,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from seqserve.contract.annotation import ANNOTATORS, annotator_kind
 from seqserve.contract.parameters import CONSTRAINTS
-from seqserve.formats.constraint_file import read_constraint
 from seqserve.contract.start_error import StartError
+from seqserve.formats.constraint_file import read_constraint
 from seqserve.formats.genie_folder import GenieFolder
 
 DEFAULT_MODEL = "models/default"
@@ -256,7 +263,9 @@ def _read_folder_file(folder: Path) -> dict[str, Any]:
             raise ValueError(f"{file} may not set this {name}. Use a flag or a variable")
     for name in CONSTRAINTS:
         if str(values.get(name)).startswith("@"):
-            if not (path := Path(os.path.normpath(folder.absolute() / values[name][1:]))).is_relative_to(os.path.abspath(folder)):
+            if not (
+                path := Path(os.path.normpath(folder.absolute() / values[name][1:]))
+            ).is_relative_to(os.path.abspath(folder)):
                 raise ValueError(f"{file} may take {name} only from its own folder")
             values[name] = f"@{path}"
     if isinstance(adapters := values.get("adapters"), dict):

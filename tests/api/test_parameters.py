@@ -41,13 +41,18 @@ EFFECTS = {
     "stop": (list("aeiou"), "hello", LONG),
     "clean_up_tokenization_spaces": (True, "hello", {"answer_prefix": "a ."}),
     "split": ("sentences", "Hello there. Who is it?", {}),
+    "banned": (["something"], "hello", {}),
+    "choices": (["2024", "the dog"], "hello", {}),
+    "regex": ("2024", "hello", {}),
+    "json_schema": ({"const": 7}, "hello", {}),
+    "grammar": ('start: "a" "b"', "hello", {}),
     "overflow": ("truncate", "word " * 1100, {}),
     "on_error": ("partial", "", {}),
     "request_timeout": (1e-6, "hello", {}),
 }
 
-# These need another model, and have tests of their own.
-ELSEWHERE = {"target_language", "adapter", "unreadable"}
+# These need another model or another reply key, and have tests of their own.
+ELSEWHERE = {"target_language", "adapter", "unreadable", "details", "top_n_tokens"}
 
 
 def essence(prediction):
@@ -71,7 +76,7 @@ def v2(server, text, parameters):
 
 def v2_grpc(server, text, parameters):
     sendable = {
-        n: json.dumps(v) if isinstance(v, float | list) else v for n, v in parameters.items()
+        n: json.dumps(v) if isinstance(v, float | list | dict) else v for n, v in parameters.items()
     }
     try:
         response = over_grpc(server, request([text], **sendable))

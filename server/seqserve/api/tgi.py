@@ -18,10 +18,10 @@ from seqserve.api.tgi_shapes import TgiBody
 from seqserve.contract.parameters import MOST_STOPS
 from seqserve.front.streaming import Streamed
 from seqserve.request.errors import invalid
-from seqserve.text.stream_text import Token
 from seqserve.request.replies import InputToken, TopToken
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import validate
+from seqserve.text.stream_text import Token
 
 routes = Routes(shapes.TgiError)
 _EXAMPLE = {"inputs": EXAMPLE_TEXT, "parameters": {"details": True, "max_new_tokens": 32}}

@@ -46,7 +46,9 @@ class TgiGrammar(Shape):
 
 class TgiParameters(_Known):  # type: ignore[misc]
     adapter_id: str | None = Field(default=None, max_length=64, description="As `adapter`.")
-    best_of: Integer | None = Field(default=None, ge=1, description="The likeliest of these samples.")
+    best_of: Integer | None = Field(
+        default=None, ge=1, description="The likeliest of these samples."
+    )
     grammar: TgiGrammar | str | None = Field(default=None, description="TGI's, or Lark's text.")
     return_full_text: bool | None = None
     truncate: Integer | None = Field(default=None, ge=1, description="Keep the last tokens only.")

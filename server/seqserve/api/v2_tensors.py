@@ -39,7 +39,9 @@ class _InputParameters(_Part):
 
 
 class _Input(_Part):
-    name: Literal["text", "context", "question", "source_language", "target_language", "adapter", "target"]
+    name: Literal[
+        "text", "context", "question", "source_language", "target_language", "adapter", "target"
+    ]
     datatype: Literal["BYTES"]
     shape: list[int] = Field(min_length=1, max_length=2)
     data: list[Any] | None = None

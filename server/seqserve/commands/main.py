@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from seqserve import __version__
 from seqserve.commands.cli import Parser, add_settings, run, settings_flags
@@ -32,6 +32,51 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
         "--output", type=Path, help="JSON Lines, or by its name CSV, TSV or .txt. Default: stdout."
     )
     parser.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
+    parser.add_argument(
+        "--target_column", metavar="NAME", help="Score its text, and generate none."
+    )
+    _add_row_flags(parser)
+
+
+def evaluate(args: argparse.Namespace) -> int:
+    from seqserve.commands.evaluate.command import evaluate
+
+    return evaluate(args, settings_flags(args))
+
+
+def calibrate(args: argparse.Namespace) -> None:
+    from seqserve.commands.evaluate.command import calibrate
+
+    calibrate(args, settings_flags(args))
+
+
+def _add_labelled_commands(commands: Any) -> None:
+    evaluating = commands.add_parser("evaluate", help="Score the answers to a labelled file.")
+    evaluating.add_argument(
+        "--against", type=Path, help="An earlier output of predict to compare with."
+    )
+    evaluating.add_argument("--json", action="store_true", help="Print one JSON object.")
+    evaluating.add_argument(
+        "--plot", type=Path, help="A PNG, SVG or PDF of is_correct's reliability."
+    )
+    calibrating = commands.add_parser("calibrate", help="Fit score.is_correct on a labelled file.")
+    calibrating.add_argument(
+        "--output", type=Path, required=True, help="For the calibration setting."
+    )
+    for parser, command in ((evaluating, evaluate), (calibrating, calibrate)):
+        parser.set_defaults(command=command)
+        parser.add_argument("--input", type=Path, required=True, help="CSV, TSV or JSON Lines.")
+        parser.add_argument(
+            "--target_column",
+            metavar="NAME",
+            required=parser is calibrating,
+            help="The right answers.",
+        )
+        _add_row_flags(parser)
+        add_settings(parser)
+
+
+def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=("text", "jsonl", "csv", "tsv"), help="Default: by the file's name."
     )
@@ -65,6 +110,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     predicting.set_defaults(command=predict)
     _add_predict_flags(predicting)
     add_settings(predicting)
+    _add_labelled_commands(commands)
     drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
     drilling.set_defaults(command=drill)
     add_settings(drilling)

@@ -40,7 +40,9 @@ class Compiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.size = len(vocabulary.tokens)
-        self.tokenizer = self._first_tokenizer = LLTokenizer(TokenizerWrapper(_Table(vocabulary.tokens)))
+        self.tokenizer = self._first_tokenizer = LLTokenizer(
+            TokenizerWrapper(_Table(vocabulary.tokens))
+        )
         if vocabulary.drops_first_space:
             self._first_tokenizer = LLTokenizer(TokenizerWrapper(_Table(vocabulary.as_first)))
         self._writing = vocabulary.mask([i for i, token in enumerate(vocabulary.tokens) if token])

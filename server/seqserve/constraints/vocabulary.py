@@ -22,7 +22,9 @@ class Vocabulary:
     @cached_property
     def as_first(self) -> list[bytes]:
         """What each writes at the start of an answer."""
-        return [t.removeprefix(b" ") for t in self.tokens] if self.drops_first_space else self.tokens
+        return (
+            [t.removeprefix(b" ") for t in self.tokens] if self.drops_first_space else self.tokens
+        )
 
     @cached_property
     def by_byte(self) -> dict[int, int]:

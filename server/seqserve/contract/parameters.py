@@ -61,7 +61,9 @@ class Decoding:
     banned: list[str] | None = parameter(
         None, "Phrases that the answer must not contain.", max_length=1000
     )
-    top_n_tokens: int = parameter(0, "Give each token's likeliest rivals.", ge=0, le=MOST_TOP_TOKENS)
+    top_n_tokens: int = parameter(
+        0, "Give each token's likeliest rivals.", ge=0, le=MOST_TOP_TOKENS
+    )
     seed: int | None = parameter(None, "Makes a sample repeatable.", ge=-(2**63), lt=2**64)
 
 
@@ -80,7 +82,9 @@ class Handling:
         None, "The answer is the likeliest of these.", min_length=1, max_length=10_000
     )
     regex: str | None = parameter(None, "The whole answer matches this pattern.")
-    json_schema: dict[str, Any] | None = parameter(None, "The answer is JSON that fits this schema.")
+    json_schema: dict[str, Any] | None = parameter(
+        None, "The answer is JSON that fits this schema."
+    )
     grammar: str | None = parameter(None, "The whole answer matches this Lark grammar.")
     details: bool = parameter(False, "Give each token, with its log probability.")
     stop: list[str] | None = parameter(

@@ -22,7 +22,10 @@ from seqserve.text.tokenizer import Tokenizer
 
 MOST_PHRASE_CHARS = 256
 MOST_CHOICE_CHARS = 1_000_000  # together
-_SEARCHING = {f.name: f.default for f in fields(Decoding)} | {"min_length": 0, "answer_prefix": None}
+_SEARCHING = {f.name: f.default for f in fields(Decoding)} | {
+    "min_length": 0,
+    "answer_prefix": None,
+}
 _FOR_CHOICES = ("max_new_tokens", "num_return_sequences", "top_n_tokens", "seed")
 
 
@@ -43,7 +46,9 @@ class AnswerRules:
 
 
 class AnswerPlanner:
-    def __init__(self, tokenizer: Tokenizer, languages: Languages, facts: ModelFacts, most: int) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, languages: Languages, facts: ModelFacts, most: int
+    ) -> None:
         self._tokenizer = tokenizer
         self._facts = facts
         self._most = most  # tokens in an answer
@@ -75,16 +80,23 @@ class AnswerPlanner:
     def _choices(self, texts: tuple[str, ...], special_tokens: bool) -> Given:
         """Of those that are the same tokens, the first stands for all."""
         if (chars := sum(map(len, texts))) > MOST_CHOICE_CHARS:
-            raise invalid("parameters.choices", f"has {chars} characters; the limit is {MOST_CHOICE_CHARS}")
+            raise invalid(
+                "parameters.choices", f"has {chars} characters; the limit is {MOST_CHOICE_CHARS}"
+            )
         found: dict[tuple[int, ...], str] = {}
         for number, text in enumerate(texts):
-            field, ids = f"parameters.choices.{number}", self._tokenizer.encode_answer(text, special_tokens)
+            field, ids = (
+                f"parameters.choices.{number}",
+                self._tokenizer.encode_answer(text, special_tokens),
+            )
             self._require_writable(field, text, ids)
             self._check_answer(field, ids)
             found.setdefault(tuple(ids), text)
         order = sorted(found)
         longest = max(map(len, order)) + self._opening + 1
-        return Given([found[ids] for ids in order], json.dumps(order, separators=(",", ":")), longest)
+        return Given(
+            [found[ids] for ids in order], json.dumps(order, separators=(",", ":")), longest
+        )
 
     def _check(self, asked: dict[str, Any], handling: Handling) -> str | None:
         """Returns which constraint it has."""
@@ -95,23 +107,34 @@ class AnswerPlanner:
             others += ["split"] * (handling.split != "off")
         if kind == "choices":
             neutral = _SEARCHING.items()
-            others += [n for n, v in neutral if n not in _FOR_CHOICES and asked.get(n, v) not in (v, [])]
+            others += [
+                n for n, v in neutral if n not in _FOR_CHOICES and asked.get(n, v) not in (v, [])
+            ]
         if kind and others:
             raise _clash(kind, others[0])
         if asked.get("banned") and asked.get("clean_up_tokenization_spaces"):
             raise _clash("banned", "clean_up_tokenization_spaces")
-        for name in (kind if kind != "choices" else None, "banned" if asked.get("banned") else None):
+        for name in (
+            kind if kind != "choices" else None,
+            "banned" if asked.get("banned") else None,
+        ):
             if name and self._facts.written is None:
-                raise invalid(f"parameters.{name}", "cannot apply: this tokenizer rewrites its tokens")
+                raise invalid(
+                    f"parameters.{name}", "cannot apply: this tokenizer rewrites its tokens"
+                )
         for name in ("stop", "banned"):
             if not all(0 < len(one) <= MOST_PHRASE_CHARS for one in asked.get(name, ())):
-                raise invalid(f"parameters.{name}", f"should be of 1 to {MOST_PHRASE_CHARS} characters each")
+                raise invalid(
+                    f"parameters.{name}", f"should be of 1 to {MOST_PHRASE_CHARS} characters each"
+                )
             if any(one in (handling.answer_prefix or "") for one in asked.get(name, ())):
                 raise invalid(f"parameters.{name}", "has a phrase that is in answer_prefix")
         last = self._facts.output_vocabulary - 1
         for ids in asked.get("bad_words_ids", ()):
             if not (0 < len(ids) <= 64 and 0 <= min(ids) <= max(ids) <= last):
-                raise invalid("parameters.bad_words_ids", f"should be lists of 1 to 64 ids, 0 to {last}")
+                raise invalid(
+                    "parameters.bad_words_ids", f"should be lists of 1 to 64 ids, 0 to {last}"
+                )
         return kind
 
     def _prefix(self, handling: Handling) -> tuple[int, ...]:

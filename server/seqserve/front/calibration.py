@@ -57,7 +57,9 @@ class Calibration(BaseModel):
     @classmethod
     def load(cls, path: str, revision: str, settings: dict[str, Any]) -> "Calibration":
         try:
-            found = cls.model_validate_json(Path(path).expanduser().read_bytes().decode("utf-8-sig"))
+            found = cls.model_validate_json(
+                Path(path).expanduser().read_bytes().decode("utf-8-sig")
+            )
         except OSError as error:
             raise StartError(f"Cannot read the calibration {path}: {error.strerror}") from None
         except (ValidationError, UnicodeDecodeError):
@@ -84,7 +86,9 @@ class Calibration(BaseModel):
         for name in sorted((fitted.keys() & now.keys()) - self._warned):
             if fitted[name] != now[name]:
                 self._warned.add(name)
-                log.warning("The calibration was fitted with another %s, so is_correct may be off.", name)
+                log.warning(
+                    "The calibration was fitted with another %s, so is_correct may be off.", name
+                )
 
 
 def _log_odds(logprob: float) -> float:

@@ -59,7 +59,8 @@ class ConstraintTrials:
                     stdin=asyncio.subprocess.PIPE,
                     stdout=asyncio.subprocess.PIPE,
                     stderr=asyncio.subprocess.DEVNULL,  # a panic would quote the caller's text
-                    env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+                    env=os.environ
+                    | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
                 )
                 self._reader = asyncio.create_task(self._read(self._process))
                 self._send(self._vocabulary)

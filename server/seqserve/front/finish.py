@@ -7,20 +7,20 @@ from seqserve.contract.generation import Output, Top
 from seqserve.front import metrics
 from seqserve.front.instance import Instance
 from seqserve.front.pipeline import Pipeline
-from seqserve.text.markup import Markup
-from seqserve.text.prompt import Prompt
-from seqserve.text.stream_text import StreamText
 from seqserve.front.stopping import cut
 from seqserve.request.replies import (
     AnswerSegment,
     AnswerToken,
-    TopToken,
     Candidate,
     Entity,
     Prediction,
     Predictions,
+    TopToken,
     Usage,
 )
+from seqserve.text.markup import Markup
+from seqserve.text.prompt import Prompt
+from seqserve.text.stream_text import StreamText
 
 PLAIN = Prompt("{text}", Markup())
 
@@ -97,7 +97,9 @@ def _joined(instance: Instance, parts: tuple[tuple[str, Output], ...]) -> Candid
         answer="".join(gap + answer for gap, answer in zip(instance.gaps(), answers, strict=True)),
         finish_reason="length" if any(one.finish_reason == "length" for one in outputs) else "stop",
         logprob=sum(logprobs, 0.0),
-        score=plan.calibration.score(logprobs, share) if plan.calibration and instance.target is None else {},
+        score=plan.calibration.score(logprobs, share)
+        if plan.calibration and instance.target is None
+        else {},
     )
     if share is not None:
         found["probability"] = share

@@ -11,12 +11,12 @@ from seqserve.front.plan import Plan
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.replies import Unreadable
 from seqserve.request.schema import of_instance
-from seqserve.text.spelling import Spelling
 from seqserve.text import unreadable
 from seqserve.text.gate import Gate, ModelInput
 from seqserve.text.languages import parse
 from seqserve.text.pieces import Splitter
 from seqserve.text.prompt import Fields
+from seqserve.text.spelling import Spelling
 from seqserve.text.tokenizer import Span
 
 
@@ -95,7 +95,9 @@ class Instance:
         except RequestError as error:
             raise of_instance(self.index, error) from None
         if tokenizer.unknown in tokenizer.encode_answer(text, special_tokens):
-            self.unreadable += unreadable.find_unreadable(tokenizer, {"target": text}, special_tokens)
+            self.unreadable += unreadable.find_unreadable(
+                tokenizer, {"target": text}, special_tokens
+            )
 
     def _split(self, gate: Gate) -> Iterable[Span]:
         handling, name = self.plan.handling, self._document

@@ -11,11 +11,11 @@ from seqserve.formats.revision import weights_revision
 from seqserve.front.answer_rules import Given
 from seqserve.front.calibration import Calibration
 from seqserve.front.constraint_trials import ConstraintTrials
-from seqserve.request.errors import RequestError
 from seqserve.front.plan import Plan
 from seqserve.front.planner import Planner
 from seqserve.front.pools import Stages
 from seqserve.front.stage_specs import annotator_spec, generator_spec
+from seqserve.request.errors import RequestError
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
 from seqserve.workers import linux

@@ -42,7 +42,9 @@ class Pipeline:
         self.instances = [Instance(index, self.plan) for index in range(len(request.instances))]
         self.seed: int | None = None  # of its first sample
         self._ticket = ticket
-        self._most_tokens = request.parameters.get("max_new_tokens") or request.parameters.get("max_length", 1) - 1
+        self._most_tokens = (
+            request.parameters.get("max_new_tokens") or request.parameters.get("max_length", 1) - 1
+        )
         for instance, sent in zip(self.instances, request.instances, strict=True):
             try:
                 self._read(instance, sent)
@@ -57,7 +59,9 @@ class Pipeline:
         """Give each instance its mentions and its ids."""
         choices = await self.model.prepare(self.plan)
         if choices and 0 < self._most_tokens < choices.longest:
-            problem = f"has one of {choices.longest} tokens, and max_new_tokens is {self._most_tokens}"
+            problem = (
+                f"has one of {choices.longest} tokens, and max_new_tokens is {self._most_tokens}"
+            )
             raise invalid("parameters.choices", problem)
         for one in self.instances:
             one.given = choices
@@ -145,7 +149,9 @@ class Pipeline:
         return until_stop(submit, self.plan.answers.spelling, tell) if stops else submit(tell)
 
     async def _gate(self, instances: list[Instance]) -> None:
-        chars = sum(len(text or "") for one in instances for text in (one.target, *one.fields.values()))
+        chars = sum(
+            len(text or "") for one in instances for text in (one.target, *one.fields.values())
+        )
         pieces = 0
         for one in instances:  # one at a time, so that a huge request takes one thread and can stop
             try:

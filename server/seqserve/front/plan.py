@@ -49,7 +49,9 @@ class Plan:
         """Slow, the first time. Raises RequestError."""
         if not self.handling.choices:
             return None
-        return self.answer_planner.choices(tuple(self.handling.choices), self.handling.special_tokens)
+        return self.answer_planner.choices(
+            tuple(self.handling.choices), self.handling.special_tokens
+        )
 
     def jobs(self, model_input: ModelInput, given: Given | None) -> list[GenerateJob]:
         """The jobs that one piece becomes. `finish.prediction` joins their results."""

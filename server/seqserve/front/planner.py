@@ -19,7 +19,6 @@ from seqserve.text.gate import Gate
 from seqserve.text.languages import SIDES, Languages
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
-from seqserve.text.spelling import Spelling
 from seqserve.text.tokenizer import load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,9 @@ _LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
 
 
 class Planner:
-    def __init__(self, settings: Settings, facts: ModelFacts, calibration: Calibration | None = None) -> None:
+    def __init__(
+        self, settings: Settings, facts: ModelFacts, calibration: Calibration | None = None
+    ) -> None:
         self._settings = settings
         self._calibration = calibration
         cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
@@ -96,7 +97,9 @@ class Planner:
             raise invalid("parameters.truncate", "cannot go with split. Leave one of them out")
         asked, searched = request.parameters, request
         if handling.choices:  # they need no beams to give several
-            searched = replace(request, parameters=asked | {"do_sample": True, "num_beams": 1, "temperature": 1})
+            searched = replace(
+                request, parameters=asked | {"do_sample": True, "num_beams": 1, "temperature": 1}
+            )
         answers = self.answers.rules(asked, handling, self.dialect.passes(searched), gate.rules)
         parts = (self.dialect, self.languages, self._settings.adapters, self.answers)
         plan = Plan(*parts, gate, answers, handling, self._calibration)

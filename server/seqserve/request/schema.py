@@ -134,7 +134,9 @@ def _fields(value: Any) -> dict[str, str]:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):
         raise invalid(next(reversed(fields), "text"), "is empty")
-    for name, text in (fields | {"target": checked.target or ""}).items():  # a body cannot have one, but a file or a program can
+    for name, text in (
+        fields | {"target": checked.target or ""}
+    ).items():  # a body cannot have one, but a file or a program can
         if _SURROGATE.search(text):
             raise invalid(name, "is not valid Unicode")
     return fields

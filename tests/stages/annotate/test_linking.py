@@ -1,7 +1,6 @@
 """The catalog annotator, and a tagger with a catalog."""
 
-import re
-import subprocess
+import json
 import sys
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from seqserve.catalog.sources import open_catalog
 from seqserve.stages.annotate.linking import CatalogStage, Linker
 from seqserve.stages.annotate.ner import NerStage
 from support.annotating import mentions
-from support.server import Server, error_of
+from support.server import Server, error_of, run
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "models" / "example-catalog" / "entities.csv"
@@ -108,18 +107,20 @@ def test_markup_over_the_limit_shows_under_entities(bart):
         assert "libtorch" not in Path(f"/proc/{server.pid('annotate')}/maps").read_text()
 
 
-def f1(labelled, *flags):
-    command = [sys.executable, ROOT / "benchmarks" / "linking.py", labelled, *flags]
-    return float(re.search(r"F1 (\S+)", subprocess.check_output(command, text=True))[1])
+def f1(model, labelled, *flags):
+    done = run("evaluate", f"--input={labelled}", "--json", f"--model={model}", *flags)
+    return json.loads(done.stdout)["f1"]
 
 
-def test_the_benchmark_counts_sets_of_ids(tmp_path):
+def test_evaluate_counts_sets_of_ids(bart, tmp_path):
     (tmp_path / "labelled.jsonl").write_text(
         '{"text": "paris paris lisbon", "mentions": [{"id": "paris"}, {"id": "x"}, {"id": "y"}]}'
     )
-    assert f1(tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}") == 40
+    assert (
+        f1(bart, tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}") == 40
+    )
 
 
-def test_mintaka(reference):
+def test_mintaka(bart, reference):
     catalog = reference / "entities" / "wikidata-sample.jsonl.gz"
-    assert f1(reference / "entities" / "mintaka-dev-a.jsonl", f"--catalog={catalog}") >= 55
+    assert f1(bart, reference / "entities" / "mintaka-dev-a.jsonl", f"--catalog={catalog}") >= 55

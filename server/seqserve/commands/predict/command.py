@@ -3,7 +3,6 @@
 import argparse
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,16 +12,11 @@ import uvloop
 
 from seqserve.commands.predict.instances import Columns, first_columns, read_rows
 from seqserve.commands.predict.output import Output
-from seqserve.commands.predict.run import Run, show
+from seqserve.commands.predict.run import show
 from seqserve.commands.predict.setup import Setup
 from seqserve.commands.predict.writers import Writer, choose_writer
 from seqserve.contract.start_error import StartError
 from seqserve.formats.tables import STDIN, Row
-from seqserve.request.errors import RequestError
-from seqserve.request.parameters import Parameters
-from seqserve.request.schema import Request, parse_json
-from seqserve.request.shape import given, validate
-from seqserve.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
@@ -67,7 +61,9 @@ def _check_output(output: Path, source: Path | None) -> None:
             raise StartError("--output is the input, which would be lost. Name another file")
 
 
-async def _answer(args: argparse.Namespace, setup: Setup, rows: Iterator[Row], writer: Writer) -> int:
+async def _answer(
+    args: argparse.Namespace, setup: Setup, rows: Iterator[Row], writer: Writer
+) -> int:
     async with setup.running() as run:
         if args.text is not None and args.output is None:
             show(await run.answer(next(rows), "The text"))

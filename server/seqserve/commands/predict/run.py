@@ -52,7 +52,13 @@ class Run:
             }
         return line | {"input": row.cells}
 
-    async def each(self, rows: Iterable[Row], deliver: Callable[[Row, Line], Awaitable[None]], total: int | None = None, is_quiet: bool = False) -> None:
+    async def each(
+        self,
+        rows: Iterable[Row],
+        deliver: Callable[[Row, Line], Awaitable[None]],
+        total: int | None = None,
+        is_quiet: bool = False,
+    ) -> None:
         """In order, with a progress bar."""
 
         async def answer(row: Row) -> tuple[Row, Line]:
@@ -63,7 +69,9 @@ class Run:
             bar.update()
 
         interval = 0.2 if sys.stderr.isatty() else 10
-        with tqdm(total=total, unit=" rows", mininterval=interval, leave=False, disable=is_quiet) as bar:
+        with tqdm(
+            total=total, unit=" rows", mininterval=interval, leave=False, disable=is_quiet
+        ) as bar:
             weighed = read_on_a_thread((row, 1) for row in rows)
             await map_in_order(weighed, answer, count, self.service.capacity)
 

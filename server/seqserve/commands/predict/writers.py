@@ -10,7 +10,16 @@ from typing import Any
 Line = dict[str, Any]  # a prediction or an error, with the row's own cells under `input`
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_RESULTS = ("answer", "probability", "is_correct", "finish_reason", "logprob", "entities", "input_tokens", "output_tokens")
+_RESULTS = (
+    "answer",
+    "probability",
+    "is_correct",
+    "finish_reason",
+    "logprob",
+    "entities",
+    "input_tokens",
+    "output_tokens",
+)
 
 
 class Writer:
@@ -62,7 +71,7 @@ class TableWriter(Writer):
 
     def _record(self, cells: list[Any]) -> bytes:
         text = io.StringIO()
-        csv.writer(text, delimiter=self._delimiter).writerow(map(_cell, cells))
+        csv.writer(text, delimiter=self._delimiter).writerow(map(as_cell, cells))
         return _bytes(text.getvalue())
 
 
@@ -73,7 +82,7 @@ def choose_writer(output: Path | None, columns: list[str]) -> Writer:
     return TextWriter() if suffix == ".txt" else Writer()
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
     if not isinstance(value, str):
         return "" if value in (None, [], {}) else json.dumps(value, ensure_ascii=False)
     # A spreadsheet would run it. An apostrophe makes it text, and a number needs none.

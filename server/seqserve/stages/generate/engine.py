@@ -124,7 +124,9 @@ class GenerateEngine:
         return ready
 
     def _take_compiled(self) -> list[Message]:
-        pending = [f for _, parts in self._compiling.values() for f in parts.values() if not f.done()]
+        pending = [
+            f for _, parts in self._compiling.values() for f in parts.values() if not f.done()
+        ]
         if len(self._compiling) == len(self._searches):  # there is nothing else to do
             wait(pending, 0.01, FIRST_COMPLETED)
         failed: list[Message] = []

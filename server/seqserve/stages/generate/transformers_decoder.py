@@ -84,7 +84,9 @@ class TransformersDecoder:
         self._adapters = [search.job.adapter] * len(sequences)
         states = encoded()[0].expand(len(sequences), -1, -1)
         logits = self._model(
-            encoder_outputs=encoded(last_hidden_state=states), decoder_input_ids=ids, use_cache=False
+            encoder_outputs=encoded(last_hidden_state=states),
+            decoder_input_ids=ids,
+            use_cache=False,
         ).logits
         spans = ((len(one.tokens) - 1, len(one.tokens) + len(one.ahead)) for one in sequences)
         return torch.cat([logits[row, start:end] for row, (start, end) in enumerate(spans)])

@@ -119,7 +119,9 @@ class NativeDecoder:
 
 
 def _lacking(search: Search) -> int:
-    return sum(max(0, len(one.tokens) + len(one.ahead) - len(one.pages)) for one in search.sequences)
+    return sum(
+        max(0, len(one.tokens) + len(one.ahead) - len(one.pages)) for one in search.sequences
+    )
 
 
 def _last_rows(searches: list[Search]) -> Iterator[int]:

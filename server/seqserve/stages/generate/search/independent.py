@@ -37,7 +37,8 @@ class IndependentSearch(Search):
         if len((root := sequences[0]).tokens) == 1:
             samples = range(self.decoding.num_return_sequences)
             sequences = [
-                replace(root, tokens=root.tokens[:], logprobs=[], tops=[], sample=i) for i in samples
+                replace(root, tokens=root.tokens[:], logprobs=[], tops=[], sample=i)
+                for i in samples
             ]
         self.sequences = [s for at, s in enumerate(sequences, first) if self._extend(s, chosen, at)]
         # The logits after a drafted token are good only if that token was the one chosen.
@@ -93,5 +94,7 @@ class IndependentSearch(Search):
         if self._news is not None and sequence.cached > len(self._sent):
             self._news.append(NewToken(tokens[-1], logprob, *sequence.tops[-1:]))
         if reason := self._finish_reason(tokens, was_forced, chosen.best[at]):
-            self._outputs[sequence.sample] = Output(tokens[1:], sequence.logprobs, reason, sequence.tops)
+            self._outputs[sequence.sample] = Output(
+                tokens[1:], sequence.logprobs, reason, sequence.tops
+            )
         return reason is None

@@ -99,7 +99,9 @@ class TreeSearch(Search):
         was_forced = self._opens_by_force and len(stem.tokens) == 1
         logprob = 0.0 if was_forced else max(chosen.logprobs[at][0], LOWEST_LOGPROB)
         logprobs, tops = [*stem.logprobs, logprob], stem.tops + self._top(chosen, at)
-        return Sequence([*stem.tokens, token], logprobs, tops, pages=stem.pages, cached=len(stem.tokens))
+        return Sequence(
+            [*stem.tokens, token], logprobs, tops, pages=stem.pages, cached=len(stem.tokens)
+        )
 
     def _fork(self, sequence: Sequence, first: int, end: int) -> None:
         logprob = sum(sequence.logprobs)
@@ -107,7 +109,9 @@ class TreeSearch(Search):
             self._waiting.append(_Branch(sequence, first, end, logprob))
             return
         self._total = float(np.logaddexp(self._total, logprob))
-        self._best.append(Output(sequence.tokens[1:], sequence.logprobs, "stop", sequence.tops, first))
+        self._best.append(
+            Output(sequence.tokens[1:], sequence.logprobs, "stop", sequence.tops, first)
+        )
         self._best.sort(key=lambda one: (-one.logprob, one.answer))
         del self._best[self._wanted :]
 
@@ -135,5 +139,7 @@ class TreeSearch(Search):
             if len(own) == fork + 1:  # it ends here, and was sorted before the others for that
                 bounds.append(bounds[-1] + 1)
             else:
-                bounds.append(bisect_right(answers, own[fork], bounds[-1], branch.end, key=lambda a: a[fork]))
+                bounds.append(
+                    bisect_right(answers, own[fork], bounds[-1], branch.end, key=lambda a: a[fork])
+                )
         return bounds

@@ -1,0 +1,1 @@
+"""`seqserve evaluate` and `seqserve calibrate`: a model on a labelled file."""

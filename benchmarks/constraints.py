@@ -65,7 +65,8 @@ def main():
         theirs, batch = timed(one_batch(folder, labels), prompts)
         same = sum(a == b for a, b in zip(ours, theirs, strict=True))
         print(
-            f"{len(labels)} choices: {took / len(texts):.0f} ms against {batch / len(texts):.0f}, {same} of {len(texts)} the same"
+            f"{len(labels)} choices: {took / len(texts):.0f} ms against {batch / len(texts):.0f}, "
+            f"{same} of {len(texts)} the same"
         )
 
         # Both allow the free answer, so the tokens are the same. Runs alternate, after a first.

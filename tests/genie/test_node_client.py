@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import genie
-from support.server import Server
+from support.server import Server, flags, run
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.skipif(
@@ -50,3 +50,19 @@ def test_over_http(parser):
 def test_over_a_child_process(parser, tmp_path):
     (tmp_path / "genienlp").symlink_to(genie.GENIENLP)
     check(f"file://{parser}", PATH=f"{tmp_path}:{os.environ['PATH']}", GENIENLP_NUM_BEAMS="3")
+
+
+def test_it_receives_is_correct(parser, tmp_path):
+    rows = [{"context": "null", "question": f"word {n}"} for n in range(40)]
+    settings = {"model": parser, "genie_task": "almond_dialogue_nlu"}
+    with Server(**settings) as server:
+        answers = [one["answer"] for one in server.predict(*rows)]
+    labelled = (row | {"gold": answers[n] * (n % 2)} for n, row in enumerate(rows))
+    (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, labelled)))
+    files = {"input": tmp_path / "in.jsonl", "output": tmp_path / "c.json"}
+    assert run("calibrate", "--target_column=gold", *flags(**settings | files)).returncode == 0
+    command = [genie.GENIENLP, "kfserver", "--path", parser, "--calibrator_paths", files["output"]]
+    with Server(command, http_port=0, grpc_port=0, threads=1) as server:
+        url = f"kf+{server.url}/v1/models/nlp:predict"
+        replies = json.loads(subprocess.check_output(["node", HERE / "client.js", url]))
+    assert all(0 < one["score"]["is_correct"] < 1 for (one,) in replies[:7])

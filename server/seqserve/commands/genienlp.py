@@ -69,7 +69,8 @@ def _settings(args: argparse.Namespace) -> Settings:
     unset = {name: value for name, value in defaults.items() if name not in first.model_fields_set}
     paths = [Path(path) for path in args.calibrator_paths]
     warn_of_calibrators([path.stem for path in paths if path.suffix != ".json"])
-    unset |= {"calibration": path for path in paths if path.suffix == ".json"}
+    if fitted := [path for path in paths if path.suffix == ".json"]:
+        unset["calibration"] = fitted[0]
     return load_settings(**unset | flags | {"genie_options": options})
 
 

@@ -1,9 +1,10 @@
 """A constraint compiled by llguidance, and one job's way through it."""
 
+import operator
 from collections.abc import Sequence
 from functools import cached_property
-from os.path import commonprefix
-from typing import Any, NamedTuple
+from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -143,8 +144,8 @@ class Guide:
             written[:1] = [self._compiler.size + byte for byte in vocabulary.as_first[written[0]]]
         shared = len(self._taken)
         if written[:shared] != self._taken:
-            both: Any = [written, self._taken]
-            shared = len(commonprefix(both))
+            same = takewhile(bool, map(operator.eq, written, self._taken))
+            shared = sum(same)
             matcher.rollback(len(self._taken) - shared)
         if shared < len(written):
             shared += matcher.try_consume_tokens(written[shared:])

@@ -66,7 +66,8 @@ class Calibration(BaseModel):
             raise StartError(f"{path} is not JSON of version 1 from `seqserve calibrate`") from None
         if found.revision != revision:
             raise StartError(
-                f"{path} was fitted for other weights, those of {found.model}. Run `seqserve calibrate` again"
+                f"{path} was fitted for other weights, those of {found.model}. "
+                "Run `seqserve calibrate` again"
             )
         found._warn(found.settings, settings)
         return found

@@ -69,7 +69,7 @@ class LoadedModel:
             await self._trials.close()
 
     async def prepare(self, plan: Plan) -> Given | None:
-        """The slow part of planning, once for each constraint. Returns its choices, if it has any."""
+        """The slow part of planning, once for each constraint. Returns any choices."""
         if plan.answers.constraint and self._trials:
             await self._trials.check(plan.answers.constraint)
         return await asyncio.to_thread(plan.choices) if plan.handling.choices else None

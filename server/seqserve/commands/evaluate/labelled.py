@@ -88,7 +88,7 @@ def read_earlier(path: Path, examples: list[Example], columns: Columns) -> list[
         own = line.get("input")
         if not isinstance(own, dict) or columns.instance(Row(0, own)) != expected:
             raise StartError(
-                f"{path}: line {row.line} is not predict's answer to the input's line {example.row.line}"
+                f"{path}: line {row.line} does not answer the input's line {example.row.line}"
             )
         earlier.append(replace(example, line=line))
     return earlier

@@ -127,7 +127,7 @@ class TreeSearch(Search):
             self.sequences.append(branch.sequence)
 
     def _reach(self, branch: _Branch) -> list[int]:
-        """Sends its sequence on to where its answers part. Returns where each fork's answers start."""
+        """Sends its sequence on to where its answers part. Returns the bounds of the forks."""
         answers, depth = self._answers, len(branch.sequence.tokens)
         first, last = answers[branch.first], answers[branch.end - 1]
         most = min(len(first), len(last), depth + MOST_AHEAD + 1) - 1

@@ -95,7 +95,8 @@ async def _generated(predictor: Predictor, body: TgiBody) -> shapes.Generated:
     result, *others = await _samples(predictor, body)
     reply = shapes.Generated(generated_text=_text(body, result))
     if body.asked.details:
-        details = reply["details"] = {**_details(result), "prefill": [], "tokens": result.pieces}
+        details: shapes.Details = {**_details(result), "prefill": [], "tokens": result.pieces}
+        reply["details"] = details
         if body.asked.top_n_tokens:
             details["top_tokens"] = [_top(top) for top in result.tops]
         if others:

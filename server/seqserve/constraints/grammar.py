@@ -11,6 +11,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from seqserve.constraints.lark import ConstraintError, require_writable, to_lark
 from seqserve.constraints.vocabulary import Mask, Vocabulary
+from seqserve.contract.generation import Constraint
 
 # With llguidance's own limits on one mask, these keep it to tens of milliseconds.
 _LIMITS = LLParserLimits(max_lexer_states=50_000, max_grammar_size=100_000, verbose_errors=False)
@@ -50,20 +51,21 @@ class Compiler:
         spaces = [i for i, token in enumerate(vocabulary.tokens) if token == b" "]
         self._unseen_first = vocabulary.mask(spaces if vocabulary.drops_first_space else [])
 
-    def compile(self, kind: str, text: str) -> Compiled:
+    def compile(self, constraint: Constraint) -> Compiled:
         """Raises ConstraintError."""
-        lark = to_lark(kind, text, self.vocabulary)
+        lark = to_lark(constraint, self.vocabulary)
         matcher = first = LLMatcher(self.tokenizer, lark, log_level=0, limits=_LIMITS)
         _require_well(matcher)
         if self._first_tokenizer is not self.tokenizer:
             first = LLMatcher(self._first_tokenizer, lark, log_level=0, limits=_LIMITS)
         mask = self.mask(first)
         if "NoExtension" in first.get_error():
-            require_writable(text, self.vocabulary)
+            require_writable(constraint.text, self.vocabulary)
             raise ConstraintError("matches nothing that this model can write")
         _require_well(first)
         require_writable(matcher.compute_ff_bytes().decode(errors="ignore"), self.vocabulary)
-        if not mask.any() and not matcher.is_accepting():
+        has_space = self._unseen_first.any() and matcher.validate_tokens([self.size + ord(" ")])
+        if not (mask.any() or has_space or matcher.is_accepting()):
             raise ConstraintError("must start with a character that this model cannot write")
         return Compiled(matcher, mask | self._unseen_first)
 

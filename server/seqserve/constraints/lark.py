@@ -9,6 +9,7 @@ from typing import Any
 from llguidance import LLMatcher
 
 from seqserve.constraints.vocabulary import Vocabulary
+from seqserve.contract.generation import Constraint
 
 # Or it would allow just one way to spell text that is forced, and the model may have another.
 _HEAD = '%llguidance {"no_forcing": true}\n'
@@ -23,9 +24,10 @@ class ConstraintError(Exception):
     """Its message follows the parameter's name."""
 
 
-def to_lark(kind: str, text: str, vocabulary: Vocabulary) -> str:
+def to_lark(constraint: Constraint, vocabulary: Vocabulary) -> str:
+    kind, text = constraint.kind, constraint.text
     if kind == "regex":
-        return _HEAD + _regex(text, vocabulary)
+        return _HEAD + _regex(text, constraint.banned, vocabulary)
     if kind == "json_schema":
         schema = json.loads(text)
         require_writable("".join(_literals(schema)), vocabulary)
@@ -42,13 +44,13 @@ def require_writable(text: str, vocabulary: Vocabulary) -> None:
         raise ConstraintError(f"needs {named}, which this model cannot write")
 
 
-def _regex(pattern: str, vocabulary: Vocabulary) -> str:
-    """Less the texts that the model cannot write, so that it never starts on one."""
+def _regex(pattern: str, banned: tuple[str, ...], vocabulary: Vocabulary) -> str:
+    """Less the texts that the model cannot or may not write, so that it never starts on one."""
     (grammar,) = json.loads(LLMatcher.grammar_from_regex(pattern))["grammars"]
     whole = str(grammar["lark_grammar"]).removeprefix("start:")
-    if lacking := vocabulary.lacks(pattern + string.printable):
-        characters = "".join(f"\\x{{{ord(c):x}}}" for c in lacking)
-        whole += f" & ~/(?s:.*)[{characters}](?s:.*)/"
+    if unwanted := [*vocabulary.lacks(pattern + string.printable), *banned]:
+        escaped = ("".join(f"\\x{{{ord(c):x}}}" for c in phrase) for phrase in unwanted)
+        whole += f" & ~/(?s:.*)({'|'.join(escaped)})(?s:.*)/"
     return f"start: WHOLE\nWHOLE:{whole}"
 
 

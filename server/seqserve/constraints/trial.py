@@ -12,14 +12,16 @@ import sys
 from seqserve.constraints.grammar import Compiler, Guide
 from seqserve.constraints.lark import ConstraintError
 from seqserve.constraints.vocabulary import Vocabulary
+from seqserve.contract import wire
+from seqserve.contract.generation import Constraint
 
 SECONDS = 2
 MOST_BYTES = 512 << 20
 
 
-def problem(compiler: Compiler, kind: str, text: str) -> str | None:
+def problem(compiler: Compiler, constraint: Constraint) -> str | None:
     try:
-        compiled = compiler.compile(kind, text)
+        compiled = compiler.compile(constraint)
     except ConstraintError as error:
         return str(error)
     except (ValueError, TypeError, AttributeError, RecursionError):
@@ -31,14 +33,14 @@ def problem(compiler: Compiler, kind: str, text: str) -> str | None:
     return guide.obstacle([]) if not guide.accepts([]) else None
 
 
-def _answer(compiler: Compiler, number: int, kind: str, text: str) -> None:
+def _answer(compiler: Compiler, number: int, constraint: Constraint) -> None:
     if (pid := os.fork()) == 0:
         with open("/proc/self/statm") as file:
             most = int(file.read().split()[0]) * resource.getpagesize() + MOST_BYTES
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
-        _say(number, problem(compiler, kind, text))
+        _say(number, problem(compiler, constraint))
     elif os.waitpid(pid, 0)[1]:
         _say(number, f"is too complex: compiling may take {SECONDS} s and {MOST_BYTES >> 20} MiB")
 
@@ -57,7 +59,7 @@ def main() -> None:
         if os.fork() == 0:
             try:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                _answer(compiler, *json.loads(line))
+                _answer(compiler, *wire.decode(line.encode()))
             finally:
                 os._exit(0)
 

@@ -18,6 +18,7 @@ Top = list[tuple[int, float]]  # the model's likeliest tokens at one place, with
 class Constraint:
     kind: str  # regex, json_schema or grammar
     text: str
+    banned: tuple[str, ...] = ()  # a pattern steers clear of these from afar
 
 
 @wire

@@ -2,11 +2,12 @@
 
 import json
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import orjson
 
+from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.contract.generation import Constraint, ModelFacts
 from seqserve.contract.parameters import (
     CONSTRAINTS,
@@ -70,7 +71,14 @@ class AnswerPlanner:
             passes = [self._after_prefix(one, len(prefix) + self._opening, asked) for one in passes]
         if kind in (None, "choices"):
             return AnswerRules(spelling, passes, prefix, None)
-        return AnswerRules(spelling, passes, prefix, _constraint(kind, getattr(handling, kind)))
+        constraint = _constraint(kind, getattr(handling, kind))
+        if kind == "regex":
+            constraint = replace(constraint, banned=tuple(asked.get("banned", ())))
+        return AnswerRules(replace(spelling, exactly=self._vocabulary), passes, prefix, constraint)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self._facts.written or "", self._facts.output_vocabulary)
 
     def target(self, text: str, special_tokens: bool) -> Given:
         ids = self._tokenizer.encode_answer(text, special_tokens)

@@ -8,7 +8,7 @@ import sys
 from functools import partial
 
 from seqserve.contract.generation import Constraint, ModelFacts
-from seqserve.contract.wire import fingerprint
+from seqserve.contract.wire import encode, fingerprint
 from seqserve.request.errors import NotReadyError, invalid
 
 AT_ONCE = 4
@@ -65,13 +65,13 @@ class ConstraintTrials:
                 self._reader = asyncio.create_task(self._read(self._process))
                 self._send(self._vocabulary)
         number = next(self._numbers)
-        self._waiting[number] = verdict = asyncio.get_running_loop().create_future()
-        self._send([number, constraint.kind, constraint.text])
-        return await verdict
+        self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._send([number, constraint])
+        return await self._waiting[number]
 
     def _send(self, value: object) -> None:
         if self._process and self._process.stdin and not self._process.stdin.is_closing():
-            self._process.stdin.write(json.dumps(value).encode() + b"\n")
+            self._process.stdin.write(encode(value))
 
     async def _read(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout is not None

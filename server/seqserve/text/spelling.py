@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.text.prompt import TextRules
 from seqserve.text.tokenizer import Tokenizer
 
@@ -20,14 +21,21 @@ class Spelling:
     sentinels: bool = False
     cleans: bool = False
     strips: bool = False  # it is a piece, which goes between the document's own spaces
+    exactly: Vocabulary | None = None  # as a constraint saw it. Some tokenizers trim their text.
     verbatim: str | None = None  # the answer, where it was given
 
     def answer(self, tokens: list[int]) -> str:
         """Of all of them, whatever `stop` says."""
         if self.verbatim is not None:
             return self.verbatim
-        text = self.clean(self.tokenizer.decode(tokens, self.sentinels))
+        text = self.clean(self.decode(tokens))
         return self.rules.answer(text.strip() if self.strips else text)
+
+    def decode(self, tokens: list[int]) -> str:
+        if self.exactly is None:
+            return self.tokenizer.decode(tokens, self.sentinels)
+        text = b"".join(self.exactly.tokens[token] for token in tokens).decode(errors="replace")
+        return text.removeprefix(" ") if self.exactly.drops_first_space else text
 
     def piece(self, token: int) -> str:
         """One token by itself, as it would be in the middle of an answer."""

@@ -32,8 +32,8 @@ class StreamText:
         spelling, tokenizer = self._spelling, self._spelling.tokenizer
         self._window.append(id_)
         self._held.append(Token(id_, logprob, not tokenizer.is_shown(id_, spelling.sentinels)))
-        known = tokenizer.decode(self._window[: self._settled], spelling.sentinels)
-        new = tokenizer.decode(self._window, spelling.sentinels)[len(known) :]
+        known = spelling.decode(self._window[: self._settled])
+        new = spelling.decode(self._window)[len(known) :]
         is_whole = new and not new.endswith("\N{REPLACEMENT CHARACTER}")
         is_whole = is_whole and not spelling.may_change(new)
         new = spelling.clean(new)

@@ -18,7 +18,8 @@ class Fitted(NamedTuple):
     bias: float
 
     def chances(self, features: Floats) -> Floats:
-        return (1 + np.tanh((features @ self.weights + self.bias) / 2)) / 2
+        found: Floats = (1 + np.tanh((features @ self.weights + self.bias) / 2)) / 2
+        return found
 
 
 def fit(features: Floats, right: Floats) -> Fitted:

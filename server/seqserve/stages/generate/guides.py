@@ -41,13 +41,14 @@ class Guides:
             penalties.banned = parts["banned"].result()
 
     def _compiled(self, build: Callable[[Any], Any], key: Any) -> Future[Any]:
-        self._kept[key] = self._kept.pop(key, None) or self._threads.submit(build, key)
+        is_kept = key in self._kept
+        self._kept[key] = self._kept.pop(key) if is_kept else self._threads.submit(build, key)
         if len(self._kept) > KEPT:
             del self._kept[next(iter(self._kept))]
         return self._kept[key]
 
     def _grammar(self, constraint: Constraint) -> Any:
-        return self._compiler.compile(constraint.kind, constraint.text)
+        return self._compiler.compile(constraint)
 
     def _banned(self, phrases: tuple[str, ...]) -> Banned:
         return Banned(phrases, self._vocabulary)

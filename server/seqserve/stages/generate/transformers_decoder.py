@@ -30,7 +30,7 @@ class TransformersDecoder:
         is_new = "cache" in inspect.signature(model.forward).parameters
         self._cache_name = "cache" if is_new else "past_key_values"
         self._running: set[Search] = set()
-        self._scored: dict[Search, Any] = {}  # each one's encoder output
+        self._scored: dict[Search, Any] = {}  # the class and the states of its encoder output
         self._clear()
         self._adapters: list[str | None] = []  # of each row of the pass
         modules = {short(name): module for name, module in model.named_modules()}
@@ -67,7 +67,7 @@ class TransformersDecoder:
             search.sequences[0].pages = array("i", [slot])
             if search.scores:
                 states = self._encoded[0][slot : slot + 1, : len(search.ids)]
-                self._scored[search] = partial(type(self._encoded), last_hidden_state=states)
+                self._scored[search] = type(self._encoded), states
         return iter(())
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
@@ -79,10 +79,10 @@ class TransformersDecoder:
 
     def _score(self, search: Search) -> torch.Tensor:
         """With no cache, since its sequences are at different positions."""
-        sequences, encoded = search.sequences, self._scored[search]
+        sequences, (encoded, states) = search.sequences, self._scored[search]
         ids, _ = pad([one.tokens + one.ahead for one in sequences], self._padding, self.device)
         self._adapters = [search.job.adapter] * len(sequences)
-        states = encoded()[0].expand(len(sequences), -1, -1)
+        states = states.expand(len(sequences), -1, -1)
         logits = self._model(
             encoder_outputs=encoded(last_hidden_state=states),
             decoder_input_ids=ids,

@@ -69,9 +69,14 @@ def main():
             f"{same} of {len(texts)} the same"
         )
 
-        # Both allow the free answer, so the tokens are the same. Runs alternate, after a first.
+        # Each allows the free greedy answer. Runs alternate, after a first.
         ways = {"free": {}, "regex": {"regex": r"[\w\s[:punct:]„“€£]{1,300}"}}
         ways["grammar"] = {"grammar": 'start: WORD (" " WORD)*\nWORD: /[^ ]+/'}
+        ways |= {
+            f"sampled {n}": w | {"do_sample": True, "seed": 0}
+            for n, w in ways.items()
+            if n != "grammar"
+        }
         spent = dict.fromkeys(ways, 0.0)
         for turn in range(4):
             for name, way in ways.items():

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from dataclasses import replace
+from typing import cast
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -95,7 +96,7 @@ async def _generated(predictor: Predictor, body: TgiBody) -> shapes.Generated:
     result, *others = await _samples(predictor, body)
     reply = shapes.Generated(generated_text=_text(body, result))
     if body.asked.details:
-        details: shapes.Details = {**_details(result), "prefill": [], "tokens": result.pieces}
+        details = cast(shapes.Details, {**_details(result), "prefill": [], "tokens": result.pieces})
         reply["details"] = details
         if body.asked.top_n_tokens:
             details["top_tokens"] = [_top(top) for top in result.tops]

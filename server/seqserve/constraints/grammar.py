@@ -1,7 +1,7 @@
 """A constraint compiled by llguidance, and one job's way through it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
@@ -92,6 +92,19 @@ class Guide:
                 self._masks.clear()
             self._masks[key] = self._mask(tokens)
         return self._masks[key]
+
+    def allows(self, tokens: Sequence[int], following: Iterable[int]) -> bool:
+        """Whether the mask would have all of these. It takes a hundredth of a mask's time."""
+        written = self._compiler.vocabulary.tokens
+        if not any(written[token] for token in tokens) or not self._follow(tokens):
+            mask = self.mask(tokens)
+            return all(mask[token // 32] >> token % 32 & 1 for token in following)
+        return all(
+            self._matcher.validate_tokens([token])
+            if written[token]
+            else token in self._ends and self._matcher.is_accepting()
+            for token in following
+        )
 
     def accepts(self, tokens: Sequence[int]) -> bool:
         return self._follow(tokens) and self._matcher.is_accepting()

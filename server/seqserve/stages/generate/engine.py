@@ -109,7 +109,7 @@ class GenerateEngine:
                 choices.add_plain(first, count)
             row += search.rows
             ends.append(len(choices))
-        chosen = self.decoder.choose(logits, choices)
+        chosen = choices.make(self.decoder.choose, logits)
         asked = zip(ready, [0, *ends], ends, strict=False)
         outputs = (self._advance(job, chosen, first, end) for job, first, end in asked)
         return [output for output in outputs if output]

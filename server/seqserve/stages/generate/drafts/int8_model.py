@@ -72,7 +72,7 @@ class Int8Model:
             attempt.search.ask(choices, row)
             row += attempt.search.rows
         logits = self._decoder.decode([attempt.search for attempt in attempts], self._network)
-        chosen, row = self._decoder.choose(logits, choices), 0
+        chosen, row = choices.make(self._decoder.choose, logits), 0
         going = []
         for attempt in attempts:
             going += [attempt] if self._extend(attempt, chosen, row) else []

@@ -17,11 +17,9 @@ class BeamSearch(Search):
 
     def ask(self, choices: Choices, row: int) -> None:
         choices.count = max(choices.count, self._wanted)
-        forced = self.penalties.forced(self.sequences[0].tokens)
-        scale = RENORMALISED if self.rules.renormalises else LOGPROBS
+        scale, wanted = (RENORMALISED, 0) if self.rules.renormalises else (LOGPROBS, self._wanted)
         for number, beam in enumerate(self.sequences, row):
-            edits = self.penalties.edits(beam.tokens)
-            choices.add(number, forced, edits, self.penalties.mask(beam.tokens), scale)
+            self.penalties.ask(choices, number, beam.tokens, wanted, scale=scale)
 
     def advance(self, chosen: Chosen, first: int) -> None:
         width, length = self.decoding.num_beams, len(self.sequences[0].tokens)

@@ -6,6 +6,7 @@ tokens, or a sample. Every penalty is an edit: (score + add) * (if_negative or i
 
 import math
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,9 +50,17 @@ class Chosen(NamedTuple):
     best: list[int]  # the model's own first choice, or -1 if its logits are not finite
 
 
+class Check(NamedTuple):
+    """A costly mask is left out at first, since the best tokens often pass it."""
+
+    passes: Callable[[list[int]], bool]
+    add_masked: Callable[["Choices"], None]
+
+
 class Choices:
     def __init__(self) -> None:
         self.count = 1  # tokens wanted of each
+        self.checks: dict[int, Check] = {}  # by the number of their choice
         self._records: list[bytes] = []
         self._edits: list[bytes] = []
         self._masks: list[Mask] = []
@@ -85,6 +94,21 @@ class Choices:
         self.count = max(self.count, count)
         for record in self._records[first:]:
             self.add(_CHOICE.unpack(record)[0])
+
+    def make(self, choose: Callable[[Any, "Choices"], Chosen], logits: Any) -> Chosen:
+        """Those that fail their check are made again, all at once."""
+        chosen = choose(logits, self)
+        if failed := [
+            at for at, check in self.checks.items() if not check.passes(chosen.tokens[at])
+        ]:
+            again = Choices()
+            again.count = self.count
+            for at in failed:
+                self.checks[at].add_masked(again)
+            for column, mended in zip(chosen[:3], choose(logits, again), strict=False):
+                for at, value in zip(failed, mended, strict=True):
+                    column[at] = value
+        return chosen
 
     def arrays(self) -> tuple[Any, Any, NDArray[np.uint32]]:
         return (

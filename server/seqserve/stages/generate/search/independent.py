@@ -7,7 +7,7 @@ from dataclasses import replace
 from seqserve.contract.generation import GenerateJob, NewToken, Output
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
-from seqserve.stages.generate.search.choices import LOGITS, NO_SAMPLING, Choices, Chosen
+from seqserve.stages.generate.search.choices import NO_SAMPLING, Choices, Chosen
 from seqserve.stages.generate.search.penalties import sampling
 
 
@@ -60,12 +60,9 @@ class IndependentSearch(Search):
     def _ask(self, choices: Choices, row: int, tokens: list[int], sample: int) -> None:
         if len(tokens) <= len(self._sent):
             choices.add(row, self._sent[len(tokens) - 1])
-        elif (forced := self.penalties.forced(tokens)) is not None:
-            choices.add(row, forced)
         else:
-            edits, noise = self.penalties.edits(tokens), self._noise(sample, len(tokens))
-            mask = self.penalties.mask(tokens)
-            choices.add(row, None, edits, mask, LOGITS, self._sampling, noise)
+            noise, wanted = self._noise(sample, len(tokens)), int(not self.decoding.do_sample)
+            self.penalties.ask(choices, row, tokens, wanted, sampling=self._sampling, noise=noise)
 
     def _noise(self, sample: int, position: int) -> int:
         """Fixes the Gumbel noise that is added to the scores, whose largest is then a fair sample.

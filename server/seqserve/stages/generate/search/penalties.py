@@ -5,14 +5,15 @@ Each does what transformers' logits processor of the same name does, and in the 
 
 import math
 from collections import defaultdict
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from seqserve.constraints.banned import Banned
 from seqserve.constraints.vocabulary import Mask
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.generation_config import ModelRules, bad_words
-from seqserve.stages.generate.search.choices import BANNED, Edit, Sampling
+from seqserve.stages.generate.search.choices import BANNED, Check, Choices, Edit, Sampling
 
 if TYPE_CHECKING:
     from seqserve.constraints.grammar import Guide
@@ -46,12 +47,20 @@ class Penalties:
             return self._rules.forced_last
         return self.opening[len(tokens) - 1] if len(tokens) <= len(self.opening) else None
 
-    def mask(self, tokens: list[int]) -> Mask | None:
-        mask = self._rules.allowed
-        for part in (self.guide, self.banned):
-            if part:
-                mask = part.mask(tokens[1:]) if mask is None else mask & part.mask(tokens[1:])
-        return mask
+    def ask(self, choices: Choices, row: int, tokens: list[int], wanted: int, **how: Any) -> None:
+        """Adds the choice of the best `wanted` tokens, or with 0 one that needs all the scores."""
+        if (forced := self.forced(tokens)) is not None:
+            return choices.add(row, forced)
+        mask, guide, answer = self._rules.allowed, self.guide, tokens[1:]
+        if self.banned:
+            mask = _both(mask, self.banned.mask(answer))
+        add = partial(Choices.add, row=row, edits=self.edits(tokens), **how)
+        if guide and wanted:
+            choices.checks[len(choices)] = Check(
+                lambda best: guide.allows(answer, best[:wanted]),
+                lambda again: add(again, mask=_both(mask, guide.mask(answer))),
+            )
+        return add(choices, mask=_both(mask, guide.mask(answer)) if guide and not wanted else mask)
 
     def edits(self, tokens: list[int]) -> dict[int, Edit]:
         rules, decoding = self._rules, self._decoding
@@ -89,6 +98,10 @@ def sampling(rules: ModelRules, decoding: Decoding) -> Sampling:
         top_p=max(decoding.top_p, 1e-30),
         typical_p=max(decoding.typical_p, 1e-30),
     )
+
+
+def _both(one: Mask | None, other: Mask) -> Mask:
+    return other if one is None else one & other
 
 
 def _scale(edits: dict[int, Edit], tokens: set[int], negative: float, positive: float) -> None:

@@ -17,6 +17,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from seqserve.catalog.columns import Columns
 from seqserve.contract.annotation import ANNOTATORS, annotator_kind
 from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.contract.start_error import StartError
@@ -53,7 +54,9 @@ class Settings(BaseSettings):
     model: str = _setting(
         DEFAULT_MODEL, "A hub id, a model folder, or a folder with a seqserve.toml.", min_length=1
     )
-    generator: str | None = _setting(None, "The seq2seq model, where it is not `model` itself.")
+    generator: str | None = _setting(
+        None, "The seq2seq model, where it is not `model` itself, or none."
+    )
     adapters: Annotated[dict[str, str], NoDecode] = _setting(
         {}, 'LoRA adapters of the model, as JSON: {"name": "folder or hub id"}.'
     )
@@ -67,6 +70,12 @@ class Settings(BaseSettings):
     annotator: str = _setting("none", f"{', '.join(_ANNOTATOR_NAMES)}, or module:callable.")
     annotator_model: str | None = _setting(None, "The annotator's hub id or folder.")
     catalog: str | None = _setting(None, "An entity table, an index of one, or an entity_db.")
+    catalog_columns: str | None = _setting(
+        None, "Which of the table's columns play which part, as in id=Symbol,title=Security."
+    )
+    min_link_probability: float | None = _setting(
+        None, "A mention whose link is less likely has a null id.", ge=0, le=1
+    )
     bootleg_embeddings: bool = _setting(
         True, "Use Bootleg's entity_embeddings.npy, if it has one, in place of its entity encoder."
     )
@@ -168,7 +177,10 @@ class Settings(BaseSettings):
             for name, value in given.items()
             if not (name.endswith("_port") and str(value).startswith("tcp://"))
         }
-        given = _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL))) | given
+        from_file = _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL)))
+        if "annotator" in given and given.get("model", DEFAULT_MODEL) == DEFAULT_MODEL:
+            del from_file["catalog"]  # it only shows what the default's own annotator can do
+        given = from_file | given
         if genie := GenieFolder.find(given.get("generator") or given.get("model", DEFAULT_MODEL)):
             given = genie.settings(given) | given
         return {"annotator": "catalog"} | given if given.get("catalog") else given
@@ -194,6 +206,12 @@ class Settings(BaseSettings):
     def _from_file(cls, value: Any, info: ValidationInfo) -> Any:
         return read_constraint(info.field_name or "", value) if isinstance(value, str) else value
 
+    @field_validator("catalog_columns")
+    @classmethod
+    def _known_parts(cls, value: str | None) -> str | None:
+        Columns.parse(value)
+        return value
+
     @field_validator("annotator")
     @classmethod
     def _known_annotator(cls, value: str) -> str:
@@ -216,9 +234,15 @@ class Settings(BaseSettings):
                 raise ValueError(f"annotator {self.annotator} needs {name}")
         if self.entity_markup != "off" and self.annotator == "none":
             raise ValueError("entity_markup needs an annotator")
+        if not self.generates and (self.annotator == "none" or self.adapters or self.calibration):
+            raise ValueError("generator none needs an annotator, and no adapters or calibration")
         if self.genie and (self.entity_markup != "off" or self.prompt != "{text}"):
             raise ValueError("a genienlp model has its own prompt and entity_markup")
         return self
+
+    @property
+    def generates(self) -> bool:
+        return self.generator != "none"
 
     @property
     def genie(self) -> GenieFolder | None:

@@ -43,6 +43,7 @@ def serve(service: Service, port: int | None) -> None:
 async def _serve(service: Service, port: int | None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, service.stop)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, service.reload)
     if port is None:
         chunks = read_on_a_thread(iter(partial(os.read, 0, CHUNK_BYTES), b""))
         talks = {asyncio.create_task(_talk(service, "stdin", chunks, _write_stdout))}

@@ -12,7 +12,7 @@ from seqserve.request.replies import Error
 
 JSON, EVENTS = "application/json", "text/event-stream"
 OF_A_BODY = (400, 422, 503, 504)  # the errors of a route that runs the model
-EXAMPLE_TEXT = "find me a movie with chris pratt"
+EXAMPLE_TEXT = "translate English to German: Nina Simone lived in Paris."
 
 Handler = Callable[[Predictor, Request], Awaitable[Response]]
 

@@ -70,6 +70,7 @@ class Server(ModelServer):  # type: ignore[misc]
         settings = self.predictor.settings
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._drain)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.predictor.service.reload)
         planes = (self.dataplane, self.model_repository_extension)
         listener = listen(settings.host, self.http_port, "http_port")
         self.http_port = listener.getsockname()[1]
@@ -110,13 +111,15 @@ class Server(ModelServer):  # type: ignore[misc]
         annotator = " ".join(filter(None, (settings.annotator, model, catalog)))
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{address(host, self.http_port)}/v1/models/{settings.model_name}:predict"
+        engine = f" ({status['engine']} engine)" if status["engine"] else ""
+        tokens = f"{limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} out, "
         log.info(
             "Ready.\n"
-            f"  model      {settings.generator or settings.model} ({status['engine']} engine)\n"
+            f"  model      {settings.generator or settings.model}{engine}\n"
             f"  kernels    {status['kernels'] or 'torch'}\n"
             f"  annotator  {annotator}\n"
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"
-            f"  limits     {limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} "
-            f"out, {limits['max_instances']} instances a request\n\n"
+            f"  limits     {tokens * settings.generates}"
+            f"{limits['max_instances']} instances a request\n\n"
             f"curl {url} -d '{json.dumps(EXAMPLE)}'\n"
         )

@@ -87,7 +87,8 @@ async def _tag(service: Service, texts: list[str], asked: dict[str, Any]) -> lis
         raise invalid(f"parameters.{others[0]}", "does not apply to token classification")
     if service.settings.annotator == "none":
         raise invalid("parameters", "ask for entities, and this server has no annotator")
-    found = await service.annotate(Request(texts, {"on_error": "fail"}))
+    request = Request(texts, {"entities_only": True, "on_error": "fail"})
+    found = [one["entities"] for one in await _predict(service, request)]
     ignored = asked.get("ignore_labels", ())
     return [
         [one for one in map(_tagged, own) if one["entity_group"] not in ignored] for own in found

@@ -65,6 +65,7 @@ async def tokenize(predictor: Predictor, request: Request) -> Response:
 @routes.add("GET /info", "Limits, in TGI's terms", {JSON: shapes.Info}, (503,))
 async def info(predictor: Predictor, request: Request) -> Response:
     limits, settings = predictor.check_ready().limits(), predictor.settings
+    limits |= {name: limits[name] or 0 for name in ("max_input_tokens", "max_output_tokens")}
     return json_response(
         shapes.Info(
             model_id=settings.generator or settings.model,

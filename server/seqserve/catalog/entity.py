@@ -1,7 +1,7 @@
 """What every kind of catalog gives."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 MAX_CANDIDATES = 30  # for one alias
@@ -14,6 +14,7 @@ class Entity:
     types: tuple[str, ...]
     description: str
     aliases: dict[str, float]  # as written, each with its popularity for this entity
+    fields: dict[str, str] = field(default_factory=dict)  # other columns of its row
 
 
 class Catalog(Protocol):

@@ -10,7 +10,7 @@ import marisa_trie
 import numpy as np
 from numpy.typing import NDArray
 
-from seqserve.catalog import words
+from seqserve.catalog import names, words
 from seqserve.catalog.entity import MAX_CANDIDATES, Entity
 
 
@@ -46,8 +46,8 @@ class Index:
 
     def _entity(self, row: int) -> Entity:
         start, end = self.offsets[row : row + 2].tolist()
-        id_, title, types, description, aliases = json.loads(self.records[start:end])
-        return Entity(id_, title, tuple(types), description, aliases)
+        id_, title, types, description, *rest = json.loads(self.records[start:end])
+        return Entity(id_, title, tuple(types), description, *rest)
 
 
 def build_index(entities: Iterable[Entity], records: IO[bytes]) -> Index:
@@ -59,7 +59,12 @@ def build_index(entities: Iterable[Entity], records: IO[bytes]) -> Index:
         offsets.append(offsets[-1] + records.write(record))
         # Two aliases can have one key. The higher score comes later, and wins.
         ranked = sorted(entity.aliases.items(), key=lambda pair: pair[1])
-        found = {key: score for alias, score in ranked for key in words.keys(alias)}
+        found = {
+            key: score
+            for alias, score in ranked
+            for form in names.forms(alias)
+            for key in words.keys(form)
+        }
         keys += found
         rows.extend([row] * len(found))
         scores.extend(found.values())

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable
 from pathlib import Path
 
+from seqserve.catalog.columns import Columns
 from seqserve.catalog.entity import Catalog, Entity
 from seqserve.catalog.entity_db import EntityDb
 from seqserve.catalog.index import build_index
@@ -15,7 +16,9 @@ from seqserve.formats.entity_db_folder import find_entity_db
 MAX_TABLE_MIB = 64  # a table is read again at every start, and stays in memory
 
 
-def open_catalog(path: Path) -> Catalog:
+def open_catalog(path: Path, columns: str | None = None) -> Catalog:
+    if columns and path.is_dir():
+        raise StartError(f"catalog_columns is for a table, and {path} is a folder")
     if (path / MANIFEST).exists():
         return open_index(path)
     if database := find_entity_db(path):
@@ -25,10 +28,12 @@ def open_catalog(path: Path) -> Catalog:
     if path.is_file() and path.stat().st_size > MAX_TABLE_MIB << 20:
         raise StartError(f"{path} is over {MAX_TABLE_MIB} MiB. Use `seqserve catalog build` first")
     records = io.BytesIO()
-    index = build_index(read_table(path), records)
+    index = build_index(read_table(path, Columns.parse(columns)), records)
     index.records = records.getvalue()
     return index
 
 
-def read_entities(path: Path) -> Iterable[Entity]:
-    return open_catalog(path) if path.is_dir() else read_table(path)
+def read_entities(path: Path, columns: str | None = None) -> Iterable[Entity]:
+    return (
+        open_catalog(path, columns) if path.is_dir() else read_table(path, Columns.parse(columns))
+    )

@@ -17,7 +17,8 @@ from seqserve.catalog.index import Index, build_index
 from seqserve.contract.start_error import StartError, one_line
 
 MANIFEST = "index.json"
-VERSION = 1
+VERSION = 2
+READABLE = (1, 2)  # version 1 has fewer keys for an alias, and no fields in its records
 _ARRAYS = ("starts", "rows", "scores", "offsets")
 _DATA = "index-" + "[0-9a-f]" * 32
 
@@ -64,8 +65,8 @@ def _write_data(entities: Iterable[Entity], data: Path) -> int:
 def open_index(folder: Path) -> Index:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] != VERSION:
-            raise StartError(f"it is version {manifest['version']}, and we read {VERSION}")
+        if manifest["version"] not in READABLE:
+            raise StartError(f"it is version {manifest['version']}, and we read up to {VERSION}")
         data = folder / manifest["data"]
         for name, size in manifest["sizes"].items():
             if (data / name).stat().st_size != size:  # a cut file would crash whoever maps it

@@ -1,5 +1,7 @@
 """Entities from a table: a team's own, or in Bootleg's profile format."""
 
+import itertools
+import json
 import math
 import re
 import zlib
@@ -7,27 +9,29 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from seqserve.catalog.columns import Columns
 from seqserve.catalog.entity import Entity
 from seqserve.contract.start_error import StartError
 from seqserve.formats import tables
 
-_SYNONYMS = {"entity_id": "id", "alias": "aliases", "type": "types"}
 _LIST_SEPARATOR = re.compile(r"[|;\n]")
+_NO_NUMBER = {"", "-", "–", "?", "n/a", "#n/a", "na", "nan", "none", "null", "unknown"}
+# The marks that group digits, and the decimal one. `1,280` could be either.
+_NUMBER_FORMS = {
+    re.compile(r"\d{1,3}((,\d{3}){2,}(\.\d+)?|,\d{3}\.\d+)"): (",", "."),
+    re.compile(r"\d{1,3}((\.\d{3}){2,}(,\d+)?|\.\d{3},\d+)"): (".", ","),
+    re.compile(r"(?![1-9]\d{0,2},\d{3}$)\d+,\d+"): (".", ","),
+}
 
 
-def read_table(path: Path) -> Iterator[Entity]:
+def read_table(path: Path, columns: Columns) -> Iterator[Entity]:
     """Raises StartError at the first bad row."""
     lines: dict[str, int] = {}
     with tables.open_text(path) as file:
-        rows = (
-            tables.json_rows(file)
-            if tables.is_json_lines(path)
-            else tables.table_rows(file, _is_header, "the columns id and title")
-        )
         try:
-            for row in rows:
+            for row in _rows(path, file, columns):
                 try:
-                    entity = _entity(row)
+                    entity = _entity(row, columns)
                     if (first := lines.setdefault(entity.id, row.line)) != row.line:
                         raise ValueError(f"line {first} has the same id. Give each entity one row")
                 except ValueError as error:
@@ -39,25 +43,54 @@ def read_table(path: Path) -> Iterator[Entity]:
         raise StartError(f"{path} has no entities")
 
 
-def _is_header(keys: set[str]) -> bool:
-    return {"id", "title"} <= {_SYNONYMS.get(key, key) for key in keys}
+def _rows(path: Path, file: Iterator[str], columns: Columns) -> Iterator[tables.Row]:
+    start = list(itertools.islice(file, tables.HEADER_WITHIN))
+    lines = itertools.chain(start, file)
+    if tables.is_json_lines(path):
+        names = list(dict.fromkeys(name for row in tables.json_rows(start) for name in row.cells))
+        if names and columns.lacking({*map(tables.column_key, names)}):
+            raise StartError(f"it has no {_wanted(names, columns)}")
+        return tables.json_rows(lines)
+    wanted = _wanted(tables.likely_header(start), columns)
+    return tables.table_rows(lines, lambda keys: not columns.lacking(keys), wanted)
 
 
-def _entity(row: tables.Row) -> Entity:
+def _wanted(names: list[str], columns: Columns) -> str:
+    lacking = columns.lacking({*map(tables.column_key, names)}) or ["id", "title"]
+    return (
+        f"column{'s' * (len(lacking) > 1)} {' and '.join(lacking)}. "
+        f"Its columns are {', '.join(names)[:400]}. "
+        "Say which plays which part, as in --catalog_columns id=Code,title=Name"
+    )
+
+
+def _entity(row: tables.Row, columns: Columns) -> Entity:
     if row.problem:
         raise ValueError(row.problem)
-    cells = {_SYNONYMS.get(key := tables.column_key(n), key): v for n, v in row.cells.items()}
-    id_, title = _text(cells.get("id"), "id"), _text(cells.get("title"), "title")
+    cells = columns.cells(row.cells)
+
+    def joined(part: str, between: str) -> str:
+        return between.join(filter(None, (_text(cell, part) for cell in cells.get(part, ()))))
+
+    id_, title = joined("id", "/"), joined("title", " ")
     if not id_ or not title:
         raise ValueError(f"it has no {'title' if id_ else 'id'}")
-    aliases = _scored(cells.get("mentions") or [])
-    popularity = _number(cells.get("popularity") or max(aliases.values(), default=0))
-    aliases = dict.fromkeys([title, *_names(cells.get("aliases"), "aliases")], popularity) | aliases
-    types = cells.get("types")
-    if isinstance(types, dict):  # a profile's are by type system
-        types = types.get("wiki", next(iter(types.values()), None))
-    description = _text(cells.get("description"), "description")
-    return Entity(id_, title, tuple(_names(types, "types")), description, aliases)
+    aliases = _scored(cells.get("mentions", [None])[0] or [])
+    given = [cell for cell in cells.get("popularity", ()) if cell]
+    popularity = sum(map(_number, given)) if given else max(aliases.values(), default=0)
+    others = [name for cell in cells.get("aliases", ()) for name in _names(cell, "aliases")]
+    aliases = dict.fromkeys([title, *others], popularity) | aliases
+    types = [name for cell in cells.get("types", ()) for name in _names(_wiki(cell), "types")]
+    fields = {
+        name: json.dumps(cell) if isinstance(cell, dict | list | bool) else _text(cell, name)
+        for name, cell in columns.fields(row.cells).items()
+    }
+    return Entity(id_, title, tuple(types), joined("description", ", "), aliases, fields)
+
+
+def _wiki(types: Any) -> Any:
+    """A profile's are by type system."""
+    return types.get("wiki", next(iter(types.values()), None)) if isinstance(types, dict) else types
 
 
 def _text(value: Any, column: str) -> str:
@@ -83,8 +116,13 @@ def _scored(mentions: Any) -> dict[str, float]:
 
 
 def _number(value: Any) -> float:
+    text = "".join(str(value).split()).lower()
+    if "," in text or text.count(".") > 1:
+        for form, (grouping, decimal) in _NUMBER_FORMS.items():
+            if form.fullmatch(text):
+                text = text.replace(grouping, "").replace(decimal, ".")
     try:
-        number = float(str(value).strip() or 0)
+        number = 0 if text in _NO_NUMBER else float(text)
     except ValueError:
         number = math.nan
     if not 0 <= number < 1e38:

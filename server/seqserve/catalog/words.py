@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import regex
@@ -13,6 +14,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}"
 _WORD = regex.compile(
     rf"(?V1)[[{_UNSPACED}]&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}--[{_UNSPACED}]]*"
 )
+_LATIN = regex.compile(r"LATIN SMALL (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z]{1,2})(?: WITH .*)?")
 _SPACE = regex.compile(r"\s")
 
 STOP_WORDS = frozenset(
@@ -73,4 +75,16 @@ def whole_keys(alias: str) -> tuple[str, str]:
 
 
 def keys(alias: str) -> set[str]:
-    return set(whole_keys(alias)) - {""}
+    spaced, glued = whole_keys(alias)
+    return {spaced, glued, folded(spaced)} - {""}
+
+
+def folded(key: str) -> str:
+    """Without the strokes and ligatures that Unicode does not count as accents: ł, ø, đ, æ."""
+    return key if key.isascii() else "".join(map(_plain_letter, key))
+
+
+@cache
+def _plain_letter(letter: str) -> str:
+    base = _LATIN.fullmatch(unicodedata.name(letter, ""))
+    return base[1].lower() if base else {"þ": "th", "ð": "d", "ə": "a"}.get(letter, letter)

@@ -4,14 +4,21 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from seqserve.catalog.columns import Columns
 from seqserve.catalog.sources import read_entities
 from seqserve.catalog.store import write_index
 from seqserve.contract.start_error import StartError
 
 
-def build(source: Path, folder: Path) -> None:
+def build(source: Path, folder: Path, columns: str | None) -> None:
     try:
-        with tqdm(read_entities(source), "Indexing", unit=" entities", unit_scale=True) as bar:
+        Columns.parse(columns)
+    except ValueError as error:
+        raise StartError(f"--catalog_columns {error}") from None
+    try:
+        with tqdm(
+            read_entities(source, columns), "Indexing", unit=" entities", unit_scale=True
+        ) as bar:
             count = write_index(bar, folder)
     except OSError as error:
         raise StartError(f"Cannot write {folder}: {error.strerror}") from None

@@ -96,7 +96,7 @@ def drill(args: argparse.Namespace) -> int:
 def build_catalog(args: argparse.Namespace) -> None:
     from seqserve.commands.catalog import build
 
-    build(args.source, args.folder)
+    build(args.source, args.folder, args.catalog_columns)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -119,5 +119,6 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     building.set_defaults(command=build_catalog)
     building.add_argument("source", type=Path, help="CSV, TSV or JSON Lines, or an entity_db.")
     building.add_argument("folder", type=Path, help="A new folder, or an index to replace.")
+    building.add_argument("--catalog_columns", metavar="PARTS", help="As in id=Symbol,title=Name.")
     args = parser.parse_args(argv)
     run(lambda: args.command(args))

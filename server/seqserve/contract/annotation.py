@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import List
 
 from seqserve.contract.mention import Mention
@@ -19,6 +19,15 @@ class AnnotateJob:
 AnnotateResult = List[Mention]
 
 
+@wire
+@dataclass(frozen=True)
+class AnnotatorFacts:
+    checksum: int = 0  # of its weights, so that a new template cannot bring in other ones
+    has_kernels: bool = False
+    gpus: int = 0
+    entities: int | None = field(default=None, compare=False)  # in its catalog
+
+
 @dataclass(frozen=True)
 class AnnotatorKind:
     stage: str  # "module:name" of an AnnotateStage, under seqserve.stages.annotate
@@ -30,7 +39,9 @@ class AnnotatorKind:
 
 ANNOTATORS = {
     "ner": AnnotatorKind("ner:NerStage", ("annotator_model",)),
-    "catalog": AnnotatorKind("linking:CatalogStage", ("catalog",), cpu_only=True, is_light=True),
+    "catalog": AnnotatorKind(
+        "linking.linker:CatalogStage", ("catalog",), cpu_only=True, is_light=True
+    ),
     "bootleg": AnnotatorKind("bootleg.stage:BootlegStage", ("annotator_model",), is_bootleg=True),
     "bootleg-package": AnnotatorKind(
         "bootleg.package:PackageStage",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from seqserve.contract.wire import wire
 
@@ -18,3 +18,4 @@ class Mention:
     title: str | None = None
     types: tuple[str, ...] = ()
     probability: float = 1.0
+    fields: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # of the entity's row

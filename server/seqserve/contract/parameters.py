@@ -86,6 +86,7 @@ class Handling:
         None, "The answer is JSON that fits this schema."
     )
     grammar: str | None = parameter(None, "The whole answer matches this Lark grammar.")
+    entities_only: bool = parameter(False, "Annotate, and generate nothing.")
     details: bool = parameter(False, "Give each token, with its log probability.")
     stop: list[str] | None = parameter(
         None, "The answer ends with the first of these that appears.", max_length=MOST_STOPS

@@ -95,6 +95,15 @@ def table_rows(
             yield Row(number, {name: cell for name, cell in pairs if name})
 
 
+def likely_header(lines: list[str]) -> list[str]:
+    """For a message: the cells of the first line that has about as many as any."""
+    readers = (csv.reader([line[:10_000]], delimiter=d) for line in lines for d in DELIMITERS)
+    found = ([cell.strip() for cell in next(reader, []) if cell.strip()] for reader in readers)
+    rows = [cells for cells in found if cells]
+    widest = max(map(len, rows), default=0)
+    return next((cells for cells in rows if 2 * len(cells) > widest), [])
+
+
 def _header(
     numbered: Iterator[tuple[int, str]],
     is_header: Callable[[set[str]], bool],

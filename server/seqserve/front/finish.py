@@ -50,7 +50,7 @@ def prediction(instance: Instance) -> Prediction:
         found["candidates"] = candidates
     if truncated := instance.truncated():
         found["truncated"] = truncated
-    if instance.plan.handling.split != "off":
+    if instance.plan.handling.split != "off" and not instance.plan.handling.entities_only:
         found["segments"] = [
             AnswerSegment(
                 start=piece.span[0],
@@ -67,9 +67,9 @@ def prediction(instance: Instance) -> Prediction:
 
 
 def entities(instance: Instance) -> list[Entity]:
-    name = instance.plan.gate.rules.utterance(instance.fields) or ""
-    return [
-        Entity(
+    name, found = instance.plan.gate.rules.utterance(instance.fields) or "", []
+    for mention in instance.mentions:
+        entity = Entity(
             text=instance.fields[name][mention.start : mention.end],
             field=name,
             start=mention.start,
@@ -79,8 +79,10 @@ def entities(instance: Instance) -> list[Entity]:
             types=list(mention.types),
             probability=mention.probability,
         )
-        for mention in instance.mentions
-    ]
+        if mention.fields:
+            entity["fields"] = dict(mention.fields)
+        found.append(entity)
+    return found
 
 
 def top_tokens(top: Top, instance: Instance) -> list[TopToken]:
@@ -98,7 +100,7 @@ def _joined(instance: Instance, parts: tuple[tuple[str, Output], ...]) -> Candid
         finish_reason="length" if any(one.finish_reason == "length" for one in outputs) else "stop",
         logprob=sum(logprobs, 0.0),
         score=plan.calibration.score(logprobs, share)
-        if plan.calibration and instance.target is None
+        if plan.calibration and outputs and instance.target is None
         else {},
     )
     if share is not None:

@@ -42,6 +42,10 @@ class Instance:
     def admit(self, is_hasty: bool) -> None:
         """Gives it its pieces. Raises RequestError."""
         gate, handling = self.plan.gate, self.plan.handling
+        if handling.entities_only:
+            if self.target is not None:
+                raise of_instance(self.index, invalid("target", "cannot go with entities_only"))
+            return
         if handling.split == "off":
             gate = replace(gate, is_hasty=True) if is_hasty else gate
             self.pieces = [Piece((0, 0), gate.admit(self.index, self.fields, self.mentions))]
@@ -65,6 +69,8 @@ class Instance:
 
     def gaps(self) -> list[str]:
         """What goes before each piece's answer, and after the last."""
+        if self.plan.handling.entities_only:
+            return [""]
         if self.plan.handling.split != "sentences":
             return ["", *["\n\n"] * (len(self.pieces) - 1), ""]
         text = self.fields[self._document]

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from seqserve.contract.generation import EngineName, ModelFacts
@@ -11,11 +12,13 @@ from seqserve.formats.revision import weights_revision
 from seqserve.front.answer_rules import Given
 from seqserve.front.calibration import Calibration
 from seqserve.front.constraint_trials import ConstraintTrials
+from seqserve.front.no_generator import no_generator
 from seqserve.front.plan import Plan
 from seqserve.front.planner import Planner
 from seqserve.front.pools import Stages
 from seqserve.front.stage_specs import annotator_spec, generator_spec
 from seqserve.request.errors import RequestError
+from seqserve.request.replies import CatalogStatus
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
 from seqserve.workers import linux
@@ -36,28 +39,56 @@ class LoadedModel:
         self.stages = Stages(settings)
         self.engine: EngineName | None = None  # until it serves
         self.kernels: str | None = None
+        self.catalog: CatalogStatus | None = None
         self._wrap = wrap
         self._trials: ConstraintTrials | None = None
 
     async def load(self) -> None:
         """Returns when every stage has passed a real inference. Raises StartError."""
-        specs = await annotator_spec(self.settings), await generator_spec(self.settings)
-        facts = self.facts = await self.stages.load([self._wrap(spec) for spec in specs if spec])
+        settings = self.settings
+        generator = await generator_spec(settings) if settings.generates else None
+        specs = [self._wrap(spec) for spec in (await annotator_spec(settings), generator) if spec]
+        found = await self.stages.load(specs)
+        facts = self.facts = found or no_generator()
         for warning in facts.warnings:
             log.warning(warning)
-        config, path = specs[1].config, self.settings.calibration
-        folders = filter(None, (config["folder"], config.get("merged")))
+        config, path = generator.config if generator else {}, settings.calibration
+        folders = filter(None, (config.get("folder"), config.get("merged")))
         self.revision = await asyncio.to_thread(weights_revision, folders, config.get("checkpoint"))
         calibration = Calibration.load(path, self.revision, self.circumstances()) if path else None
-        self.planner = await asyncio.to_thread(Planner, self.settings, facts, calibration)
+        self.planner = await asyncio.to_thread(Planner, settings, facts, calibration)
         self._trials = ConstraintTrials(facts)
         try:
             await self.prepare(self.plan(Request([])))
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message.removeprefix('parameters.')}") from None
-        await self.stages.start(facts)
+        await self.stages.start(found)
         linux.return_free_memory()
-        self.engine, self.kernels = facts.engine, facts.kernels
+        if found:
+            self.engine, self.kernels = facts.engine, facts.kernels
+        self._note_catalog()
+
+    async def reload_catalog(self) -> None:
+        """If it fails, the old one goes on serving."""
+        if self.catalog is None:
+            return log.info("There is no catalog to reload.")
+        try:
+            spec = await annotator_spec(self.settings)
+            assert spec is not None
+            await self.stages.replace_annotator(self._wrap(spec))
+        except (StartError, OSError) as error:
+            self.catalog["error"] = str(error)
+            return log.error("The catalog was not reloaded, so the old one serves. %s", error)
+        self._note_catalog()
+        return log.info("Reloaded the catalog: %s entities.", self.catalog["entities"])
+
+    def _note_catalog(self) -> None:
+        if self.settings.catalog and self.stages.annotator:
+            now = datetime.now(UTC).isoformat(timespec="milliseconds")
+            entities = self.stages.annotator_facts.entities
+            self.catalog = CatalogStatus(
+                source=self.settings.catalog, entities=entities, loaded=now
+            )
 
     async def watch(self) -> None:
         """Keeps its workers well. Raises StartError when a stage cannot get one."""

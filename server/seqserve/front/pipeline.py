@@ -8,6 +8,7 @@ from typing import Any
 
 from seqserve.contract.annotation import AnnotateJob
 from seqserve.contract.generation import DeadEnd, GenerateJob, NewToken
+from seqserve.contract.mention import Mention
 from seqserve.front import metrics
 from seqserve.front.admission import Ticket
 from seqserve.front.instance import Instance, Piece
@@ -81,7 +82,7 @@ class Pipeline:
             with metrics.STAGE_SECONDS.labels(pool.stage).time():
                 results = await asyncio.gather(*jobs, return_exceptions=True)
             for (one, _), result in zip(named, results, strict=True):
-                one.mentions = result if isinstance(result, list) else []
+                one.mentions = list(map(self._sure, result)) if isinstance(result, list) else []
             self._sift(zip((one for one, _ in named), results, strict=True))
 
     async def generate(self, watcher: Watcher | None = None) -> None:
@@ -100,6 +101,11 @@ class Pipeline:
             for _, job in jobs:
                 job.cancel()
         self._sift(zip((one for one, _ in jobs), results, strict=True))
+
+    def _sure(self, mention: Mention) -> Mention:
+        if mention.id and mention.probability < (self.model.settings.min_link_probability or 0):
+            return replace(mention, id=None, title=None, types=(), fields=())
+        return mention
 
     def _read(self, instance: Instance, sent: Any) -> None:
         instance.fields = parse_instance(instance.index, sent, self.model.settings.max_input_chars)

@@ -31,6 +31,8 @@ class Plan:
         """Raises RequestError, which names an instance's key."""
         handling = replace(self.handling, **own) if own else self.handling
         self.check(handling)
+        if handling.entities_only:
+            return self
         source, target = self._languages(handling)
         framing, names = self.languages.frame(source, target), self.languages.names(source, target)
         rules = self.gate.rules

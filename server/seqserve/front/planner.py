@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from seqserve.contract.generation import ModelFacts
-from seqserve.contract.parameters import CONSTRAINTS, Handling, fields_of
+from seqserve.contract.parameters import CONSTRAINTS, FIELDS, Handling, fields_of
 from seqserve.contract.start_error import StartError
 from seqserve.front.answer_rules import AnswerPlanner
 from seqserve.front.calibration import Calibration
@@ -24,6 +24,7 @@ from seqserve.text.tokenizer import load_tokenizer
 log = logging.getLogger(__name__)
 
 DEFAULT_OUTPUT_TOKENS = 512
+_WITHOUT_GENERATING = ("entities_only", "details", "on_error", "request_timeout")
 _LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
 
 
@@ -36,6 +37,7 @@ class Planner:
         cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
         self._handling: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
         self._handling |= fields_of(Handling, vars(settings))
+        self._handling["entities_only"] = not settings.generates
         markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)
         self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
         most_in = _within(settings.max_input_tokens, facts.encoder_positions, "max_input_tokens")
@@ -63,9 +65,10 @@ class Planner:
             self._unused -= _LOCALES.keys()
         task = settings.genie_task if "genie_task" in settings.model_fields_set else None
         self._warn_of_unused(Request([], task=task, options=settings.genie_options or {}))
-        if markup.style != "off":
-            self._check_markers()
-        self._check_prompt()
+        if settings.generates:
+            if markup.style != "off":
+                self._check_markers()
+            self._check_prompt()
 
     def limits(self) -> dict[str, Any]:
         return {"max_input_tokens": self._gate.limit} | vars(self._limits)
@@ -82,6 +85,8 @@ class Planner:
     def plan(self, request: Request) -> Plan:
         self._warn_of_unused(request)
         handling = self.handling(request)
+        if handling.entities_only or not self._settings.generates:
+            self._check_entities_only(request, handling)
         gate = replace(
             self._gate,
             rules=self.dialect.rules(request),
@@ -105,6 +110,16 @@ class Planner:
         plan = Plan(*parts, gate, answers, handling, self._calibration)
         plan.check(handling)
         return plan
+
+    def _check_entities_only(self, request: Request, handling: Handling) -> None:
+        field = "parameters.entities_only"
+        if not handling.entities_only:
+            raise invalid(field, "cannot be false: this server has no generator")
+        if self._settings.annotator == "none":
+            raise invalid(field, "cannot apply: this server has no annotator")
+        for name, value in request.parameters.items():
+            if name not in _WITHOUT_GENERATING and value != FIELDS[name].default:
+                raise invalid(f"parameters.{name}", "cannot apply, since nothing is generated")
 
     def _warn_of_unused(self, request: Request) -> None:
         """Once for each. They cannot be refused: Genie's client always sends a task."""

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Coroutine
 from typing import Any
 
-from seqserve.contract.annotation import annotator_kind
+from seqserve.contract.annotation import AnnotatorFacts, annotator_kind
 from seqserve.contract.generation import ModelFacts
 from seqserve.contract.start_error import StartError
 from seqserve.front import metrics
@@ -29,6 +29,8 @@ class Stages:
         self.supervisor = Supervisor(limits, metrics.PoolMetrics())
         self.devices: list[str] = []
         self.threads = 0
+        self.annotator_facts = AnnotatorFacts()
+        self._placement: tuple[list[str], int, bool | None]  # the annotator's
 
     @property
     def generator(self) -> Pool:
@@ -38,27 +40,51 @@ class Stages:
     def annotator(self) -> Pool | None:
         return self.supervisor.pools.get("annotate")
 
-    async def load(self, specs: list[StageSpec]) -> ModelFacts:
-        """The generator's spec is the last."""
+    async def load(self, specs: list[StageSpec]) -> ModelFacts | None:
+        """Returns the generator's facts, if there is one."""
         pools = [self.supervisor.add(spec) for spec in specs]
-        facts: ModelFacts = (await _together([pool.load() for pool in pools]))[-1]
-        return facts
+        loaded = await _together([pool.load() for pool in pools])
+        facts = {pool.stage: own for pool, own in zip(pools, loaded, strict=True)}
+        self.annotator_facts = facts.get("annotate", self.annotator_facts)
+        return facts.get("generate")
 
-    async def start(self, facts: ModelFacts) -> None:
-        self.devices = _devices(self._settings.devices, facts.gpus)
-        placement = {self.generator: self.devices}
-        kind = annotator_kind(self._settings.annotator)
+    async def start(self, facts: ModelFacts | None) -> None:
+        self.devices = _devices(self._settings.devices, (facts or self.annotator_facts).gpus)
+        kind, starts = annotator_kind(self._settings.annotator), []
+        others = bool(facts and kind and not kind.is_light)
+        share = whole = self._threads(len(self.devices) + others)
+        if not self._settings.threads:
+            # The kernels' threads sleep when idle, and no step waits for one that has no core. So
+            # they can have the other stage's cores too, and give way when it works.
+            whole = self._threads(len(self.devices))
         if kind and self.annotator:
-            placement[self.annotator] = ["cpu"] if kind.cpu_only else self.devices[:1]
-        share = self.threads = self._threads(len(self.devices) + bool(kind and not kind.is_light))
-        if facts.kernels and not self._settings.threads:
-            # Their threads sleep when idle, and no step waits for one that has no core. So they
-            # can have the annotator's cores too, and give way when it works.
-            self.threads = self._threads(len(self.devices))
-        threads, standby = {self.generator: self.threads}, self._settings.standby
-        await _together(
-            [pool.start(on, threads.get(pool, share), standby) for pool, on in placement.items()]
-        )
+            devices = ["cpu"] * len(self.devices) if kind.cpu_only else self.devices
+            self.threads = whole if self.annotator_facts.has_kernels else share
+            self._placement = (
+                devices[:1] if facts else devices,
+                self.threads,
+                self._settings.standby,
+            )
+            starts.append(self.annotator.start(*self._placement))
+        if facts:
+            self.threads = whole if facts.kernels else share
+            starts.append(self.generator.start(self.devices, self.threads, self._settings.standby))
+        await _together(starts)
+
+    async def replace_annotator(self, spec: StageSpec) -> None:
+        """The old one serves until the new one has passed an inference. Raises StartError."""
+
+        async def prepare(pool: Pool) -> None:
+            facts = await pool.load()
+            await pool.start(*self._placement)
+            self.annotator_facts = facts
+
+        await self.supervisor.replace(spec, prepare)
+
+    def running(self) -> int:
+        """The generator's jobs that are on its workers."""
+        pool = self.supervisor.pools.get("generate")
+        return sum(len(pool.jobs.held_by(worker)) for worker in pool.workers) if pool else 0
 
     def _threads(self, workers: int) -> int:
         cpus = self.supervisor.cgroup.cpus()

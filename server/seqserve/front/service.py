@@ -11,8 +11,8 @@ from seqserve.front.loaded_model import LoadedModel
 from seqserve.front.pipeline import Pipeline
 from seqserve.front.streaming import Streamed, stream
 from seqserve.request.caller import caller_name, current_caller
-from seqserve.request.errors import NotReadyError, OverloadedError
-from seqserve.request.replies import Entity, InputToken, Predictions, Status, WorkerStatus
+from seqserve.request.errors import NotReadyError, OverloadedError, invalid
+from seqserve.request.replies import InputToken, Predictions, Status, WorkerStatus
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.text.listing import list_tokens
@@ -32,6 +32,7 @@ class Service:
             settings.max_queue, settings.request_timeout, self.max_instances
         )
         self._stopping = asyncio.Event()
+        self._reloading = asyncio.Event()
 
     # One request: parse, plan, run, finish
 
@@ -57,19 +58,14 @@ class Service:
             await pipeline.prepare()
             return await stream(pipeline, on_pieces)
 
-    async def annotate(self, request: Request) -> list[list[Entity]]:
-        """Each instance's entities. Nothing is generated, so no text is too many tokens."""
-        async with self.admit(request) as plan:
-            pipeline = plan(request)
-            await pipeline.annotate()
-            return [finish.entities(instance) for instance in pipeline.instances]
-
     async def tokenize(self, request: Request) -> list[InputToken]:
         """What the model would get for one text, even if the gate would refuse it."""
         async with self.admit(request) as plan:
             pipeline = plan(request)
             (instance,) = pipeline.instances
             gate = instance.plan.gate
+            if not self.settings.generates:
+                raise invalid("inputs", "cannot be tokenized: this server has no generator")
             if instance.error:
                 raise instance.error.copy()
             if gate.rules.writes_entities:
@@ -124,6 +120,7 @@ class Service:
             kernels=self.model.kernels,
             languages=self.model.planner.languages.codes if self.model.engine else [],
             adapters=list(self.settings.adapters),
+            catalog=self.model.catalog,
             limits=self.model.limits(),
             workers=[
                 WorkerStatus(
@@ -144,7 +141,8 @@ class Service:
 
     async def run(self) -> None:
         """Load, serve until `stop`, then drain. Raises StartError if workers cannot start."""
-        tasks = [asyncio.create_task(job()) for job in (self._serve, self._review, self._drain)]
+        jobs = (self._serve, self._review, self._reload, self._drain)
+        tasks = [asyncio.create_task(job()) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -158,6 +156,10 @@ class Service:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def reload(self) -> None:
+        """Calls that come during a reload make one more."""
+        self._reloading.set()
 
     async def open(self, running: Awaitable[None]) -> None:
         """Returns once it serves. `running` is a call of `run`."""
@@ -179,7 +181,8 @@ class Service:
         await self._running
 
     async def _serve(self) -> None:
-        stages = ["generate"] if self.settings.annotator == "none" else ["annotate", "generate"]
+        stages = ["annotate"] * (self.settings.annotator != "none")
+        stages += ["generate"] * self.settings.generates
         metrics.watch(self.model.stages.supervisor, stages)
         await self.model.load()
         self.loaded.set()
@@ -192,8 +195,13 @@ class Service:
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
             stages = self.model.stages
-            running = sum(len(stages.generator.jobs.held_by(w)) for w in stages.generator.workers)
-            self._admission.review(running, stages.supervisor.is_disturbed(silence))
+            self._admission.review(stages.running(), stages.supervisor.is_disturbed(silence))
+
+    async def _reload(self) -> None:
+        await self.loaded.wait()
+        while await self._reloading.wait():
+            self._reloading.clear()
+            await self.model.reload_catalog()
 
     async def _drain(self) -> None:
         await self._stopping.wait()

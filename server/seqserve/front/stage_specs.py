@@ -69,10 +69,12 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
     if catalog and not catalog.exists():
         raise StartError(f"Bad setting: the catalog {settings.catalog} does not exist")
     config: dict[str, Any] = {"catalog": catalog and str(catalog)}
+    config |= settings.model_dump(include={"catalog_columns", "min_link_probability"})
     if kind.is_bootleg:
         config = await _bootleg_config(settings, catalog)
     elif "annotator_model" in kind.needs:
         config["folder"] = await _local_folder(settings.annotator_model or "", settings)
+    config |= settings.model_dump(include={"devices", "engine", "kernels"})
     if "bootleg_python" in kind.needs:
         return StageSpec("annotate", factory, config, settings.bootleg_python or "")
     if kind.is_bootleg:

@@ -101,7 +101,8 @@ class _Joiner:
         return output is not None
 
     def _tell_gap(self) -> None:
-        if gap := self._gaps[self._number]:
+        # A stream has at least one event.
+        if (gap := self._gaps[self._number]) or not self._instance.pieces:
             self._result.pieces.append(Token(GAP, 0.0, False, gap))
             self._result.tops.append([])
             self._gaps[self._number] = ""

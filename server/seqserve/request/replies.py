@@ -42,6 +42,7 @@ class Entity(Reply):
     title: str | None
     types: list[str]
     probability: float
+    fields: NotRequired[Annotated[dict[str, str], Field(description="More of its catalog row.")]]
 
 
 class TopToken(Reply):
@@ -119,12 +120,20 @@ class CallerStatus(Reply):
     instances: int
 
 
+class CatalogStatus(Reply):
+    source: str
+    entities: int | None
+    loaded: str
+    error: NotRequired[Annotated[str, Field(description="Why the latest reload failed.")]]
+
+
 class Status(Reply):
     model: str
     engine: Literal["native", "transformers"] | None
     kernels: str | None
     languages: list[str]
     adapters: list[str]
+    catalog: CatalogStatus | None
     limits: dict[str, float | None]
     workers: list[WorkerStatus]
     crashes: list[dict[str, Any]]

@@ -82,6 +82,9 @@ class Jobs:
             self.dispatch()
         return result
 
+    def __len__(self) -> int:
+        return len(self._tickets)
+
     def held_by(self, worker: Worker) -> list[int]:
         return self._dispatcher.running(worker)
 

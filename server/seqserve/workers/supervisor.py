@@ -1,6 +1,7 @@
 """Owns the pools, and watches their workers for hangs and for memory."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from seqserve.contract.start_error import StartError
 from seqserve.workers.cgroup import Cgroup
@@ -25,6 +26,7 @@ class Supervisor:
         self._limits = limits
         self._observer = observer or Observer()
         self._fatal: StartError | None = None
+        self._passing: list[Pool] = []  # on their way in or out
 
     @property
     def workers(self) -> list[Worker]:
@@ -44,6 +46,22 @@ class Supervisor:
         self.pools[spec.name] = pool
         return pool
 
+    async def replace(self, spec: StageSpec, prepare: Callable[[Pool], Awaitable[None]]) -> None:
+        """A new pool takes the stage's place once `prepare` returns. The old one ends its jobs."""
+        pool = Pool(spec, self._limits, self._observer, self.cgroup, self._give_up)
+        self._passing.append(pool)
+        try:
+            await prepare(pool)
+            pool.crashes = self.pools[spec.name].crashes
+            self._passing.remove(pool)
+            pool, self.pools[spec.name] = self.pools[spec.name], pool
+            self._passing.append(pool)
+            while len(pool.jobs):
+                await asyncio.sleep(TICK_SECONDS)
+        finally:
+            self._passing.remove(pool)
+            await pool.close()
+
     async def watch(self) -> None:
         """Run once the pools have started. Raises StartError when a stage cannot get a worker."""
         limit = self.cgroup.memory_limit
@@ -54,7 +72,7 @@ class Supervisor:
             self.max_worker_memory = max(room // 2 // max(serving, 1), 64 * MIB)
         while self._fatal is None:
             await asyncio.sleep(TICK_SECONDS)
-            for pool in self.pools.values():
+            for pool in (*self.pools.values(), *self._passing):
                 for worker in pool.workers:
                     self._check(worker, busy=bool(pool.jobs.held_by(worker)))
             if limit and self.cgroup.memory_used() > limit * KILL_AT:

@@ -101,7 +101,9 @@ def show(line: dict[str, Any]) -> None:
     """One answer, for a person."""
     if "error" in line:
         raise StartError(line["error"])
-    for candidate in line.get("candidates", [line]):
+    for candidate in line.get(
+        "candidates", [line] if line["usage"]["input_tokens"] or line["answer"] else []
+    ):
         scores = {"probability": candidate.get("probability")} | candidate["score"]
         print(candidate["answer"], *(f"({n} {v:.2f})" for n, v in scores.items() if v is not None))
     for entity in line["entities"]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from dataclasses import dataclass, field, replace
-from typing import Any, Collection, Protocol, Sequence
+from typing import Any, Callable, Collection, List, Protocol, Sequence
 
 from seqserve.contract.mention import Mention
 from seqserve.contract.messages import Done, Lane, Message, Run
@@ -14,6 +14,9 @@ from seqserve.workers.turns import Turns
 BATCH_TEXTS = 32
 BATCH_CHARS = 4000
 GROWTH = 0.125  # texts, for each full batch that passes after running out of memory
+
+
+Link = Callable[[str, List[Mention]], List[Mention]]  # from all that was found in a whole text
 
 
 class Annotator(Protocol):
@@ -32,7 +35,14 @@ class _Reading:
 class AnnotateEngine:
     """With `piece_chars`, a long text is read a piece a step, so that short ones pass it."""
 
-    def __init__(self, annotator: Annotator, piece_chars: int | None, margin_chars: int) -> None:
+    def __init__(
+        self,
+        annotator: Annotator,
+        piece_chars: int | None,
+        margin_chars: int,
+        link: Link | None = None,
+    ) -> None:
+        self._link = link
         self._annotator = annotator
         self._piece_chars = piece_chars
         self._margin_chars = margin_chars
@@ -69,7 +79,8 @@ class AnnotateEngine:
             if end < len(reading.text):
                 self._queue.add(reading.job, reading.lane)
             else:
-                outputs.append(Done(reading.job, reading.mentions))
+                link = self._link or (lambda _, mentions: mentions)
+                outputs.append(Done(reading.job, link(reading.text, reading.mentions)))
         if len(pieces) == int(self._batch_texts):  # memory may have been short only for a while
             self._batch_texts = min(BATCH_TEXTS, self._batch_texts + GROWTH)
         return outputs

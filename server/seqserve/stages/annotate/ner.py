@@ -1,16 +1,14 @@
 """The `ner` annotator: any token-classification model, over a sliding window."""
 
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import torch
-import transformers
+import numpy as np
+import tokenizers
 
 from seqserve.contract.mention import Mention
-from seqserve.contract.start_error import StartError
-from seqserve.stages import pretrained
-from seqserve.stages.annotate import spans
+from seqserve.stages.annotate import spans, tagger_source
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
 
@@ -18,25 +16,18 @@ BATCH_TOKENS = 2048
 
 
 class Tagger:
-    def __init__(self, folder: str) -> None:
-        self.model = pretrained.load_model(transformers.AutoModelForTokenClassification, folder)
-        tokenizer = pretrained.load_tokenizer(folder)
-        self._tokenizer: Any = getattr(tokenizer, "backend_tokenizer", None)
-        if self._tokenizer is None:
-            raise StartError(f"the tokenizer in {folder} cannot give offsets")
+    def __init__(self, config: dict[str, Any]) -> None:
+        found, self.network = tagger_source.load(config)
+        self._tokenizer = tokenizers.Tokenizer.from_str(found.tokenizer)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text
         framed = self._tokenizer.encode("a")
         inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
         self._before, self._after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
-        limit = pretrained.input_limit(
-            pretrained.positions(self.model, self.model.config), tokenizer
-        )
-        self._window = limit - len(self._before) - len(self._after)
-        self._vocabulary = len(self.model.get_input_embeddings().weight)
-        self._unknown = tokenizer.unk_token_id or 0
-        self._padding = tokenizer.pad_token_id or 0
+        self._window = found.tokens - len(self._before) - len(self._after)
+        self._vocabulary, self._unknown = found.config["vocab_size"], found.unknown
+        self._labels = {int(number): name for number, name in found.config["id2label"].items()}
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:
         encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text in texts]
@@ -54,26 +45,29 @@ class Tagger:
             found.append(spans.mentions(text, words))
         return found
 
-    def is_common_word(self, word: str) -> bool:
-        """A tokenizer has one token for a word that it has seen often."""
-        ids = self._tokenizer.encode(f" {word.lower()}", add_special_tokens=False).ids
-        return len(ids) == 1 and ids[0] != self._unknown
-
-    @torch.inference_mode()
     def _tag(self, inputs: list[list[int]]) -> list[list[tuple[str, float]]]:
         """A label and its probability for each token of each window."""
-        labels = self.model.config.id2label
-        tags: list[list[tuple[str, float]]] = [[] for _ in inputs]
-        for batch in pretrained.batches_by_length(inputs, BATCH_TOKENS):
-            framed = [self._before + inputs[i] + self._after for i in batch]
-            ids, mask = pretrained.pad(framed, self._padding, self.model.device)
-            logits = self.model(input_ids=ids, attention_mask=mask).logits[:, len(self._before) :]
-            top, best = logits.float().softmax(dim=-1).max(dim=-1)  # [windows, tokens]
-            if top.isnan().any():
+        tags = []
+        for batch in _batches([self._before + one + self._after for one in inputs]):
+            logits = self.network.logits(batch)
+            if not np.isfinite(logits).all():
                 raise FloatingPointError("the tagger's logits are not finite")
-            for i, row, probabilities in zip(batch, best.tolist(), top.tolist(), strict=True):
-                tags[i] = [(labels[label], p) for label, p in zip(row, probabilities, strict=True)]
+            top = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+            labels = [self._labels[number] for number in logits.argmax(axis=1).tolist()]
+            pairs, start = list(zip(labels, top.tolist(), strict=True)), 0
+            for one in batch:
+                tags.append(pairs[start + len(self._before) : start + len(one)])
+                start += len(one)
         return tags
+
+
+def _batches(inputs: list[list[int]]) -> list[list[list[int]]]:
+    batches: list[list[list[int]]] = []
+    for one in inputs:
+        if not batches or sum(map(len, batches[-1])) + len(one) > BATCH_TOKENS:
+            batches.append([])
+        batches[-1].append(one)
+    return batches
 
 
 def windows(tokens: int, size: int) -> list[tuple[int, int, int]]:
@@ -92,15 +86,14 @@ def windows(tokens: int, size: int) -> list[tuple[int, int, int]]:
 class NerStage(AnnotateStage):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
-        self._tagger = Tagger(config["folder"])
-        self.info = {"checksum": pretrained.checksum(self._tagger.model)}
-        self._annotator: Annotator = self._tagger
+        self.tagger = Tagger(config)
+        self.info = self.tagger.network.facts
         if config.get("catalog"):  # a plain tagger runs without the catalog's libraries
-            from seqserve.catalog.sources import open_catalog
-            from seqserve.stages.annotate.linking import Linker
+            from seqserve.stages.annotate.linking.linker import open_linker
 
-            self._annotator = Linker(open_catalog(Path(config["catalog"])), self._tagger)
+            linker = open_linker(config, self.tagger)
+            self.link, self.info = linker.link, replace(self.info, entities=len(linker.catalog))
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
-        pretrained.report_each_layer(self._tagger.model.to(device), progress)
-        return self._annotator
+        self.tagger.network.start(device, progress)
+        return self.tagger

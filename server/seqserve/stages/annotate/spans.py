@@ -27,7 +27,7 @@ def mentions(text: str, tokens: list[Tagged]) -> list[Mention]:
         match = _LABEL.fullmatch(word.label)
         assert match is not None
         prefix, kind = match.groups()
-        if word.label == "O":
+        if kind == "O":
             open_type = None
             continue
         if kind == open_type and prefix not in ("B", "S", "U"):

@@ -7,9 +7,9 @@ import sys
 from abc import ABC, abstractmethod
 from typing import Any, Callable
 
-from seqserve.contract.annotation import AnnotateJob
+from seqserve.contract.annotation import AnnotateJob, AnnotatorFacts
 from seqserve.contract.messages import Run
-from seqserve.stages.annotate.engine import AnnotateEngine, Annotator
+from seqserve.stages.annotate.engine import AnnotateEngine, Annotator, Link
 from seqserve.workers.child.life import resolve
 
 
@@ -20,14 +20,15 @@ class AnnotateStage(ABC):
 
     def __init__(self, config: dict[str, Any]) -> None:
         self.config = config
-        self.info: dict[str, Any] = {}
+        self.info = AnnotatorFacts()
+        self.link: Link | None = None
 
     @abstractmethod
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator: ...
 
     def start(self, device: str, progress: Callable[[], None]) -> AnnotateEngine:
         engine = AnnotateEngine(
-            self.annotator(device, progress), self.piece_chars, self.margin_chars
+            self.annotator(device, progress), self.piece_chars, self.margin_chars, self.link
         )
         engine.add(Run(-1, self.known_good))
         engine.step()

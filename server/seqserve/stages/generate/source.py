@@ -82,13 +82,13 @@ def open_lightly(folder: str) -> Source | None:
         tensors = checkpoint.from_safetensors(Path(folder))
         if kind not in FAMILIES or not tensors or GenieFolder.find(folder):
             return None
-        found = description() if "torch" in sys.modules else _in_a_fork(description)
+        found = description() if "torch" in sys.modules else in_a_fork(description)
         return Source(Description(*found), tensors)
     except Exception:
         return None
 
 
-def _in_a_fork(function: Callable[[], Any]) -> Any:
+def in_a_fork(function: Callable[[], Any]) -> Any:
     """Its result comes back as JSON. If it fails, none does."""
     reading, writing = os.pipe()
     parent = os.getpid()

@@ -1,17 +1,19 @@
 """The `bootleg` annotator."""
 
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from seqserve.catalog.entity_db import EntityDb
+from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.mention import Mention
 from seqserve.formats.bootleg_folder import BootlegFolder
-from seqserve.stages import pretrained
 from seqserve.stages.annotate.bootleg.mentions import find_mentions
 from seqserve.stages.annotate.bootleg.scorer import NO_CANDIDATE, Scorer
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
+from seqserve.workers.child.device import count_gpus
 
 Span = tuple[str, int, int]  # a text, and a mention's start and end in it
 
@@ -31,13 +33,15 @@ class BootlegStage(AnnotateStage):
         folder = BootlegFolder(config["folder"])
         places = {name: folder.get(f"data_config.{key}") for name, key in _DATABASE_KEYS.items()}
         self.database = EntityDb(Path(config["catalog"]), **{n: p for n, p in places.items() if p})
-        embeddings = folder.embeddings(config["embeddings"])
-        self.scorer = Scorer(folder, config["bert"], self.database, embeddings)
-        self.info = {"checksum": pretrained.checksum(self.scorer)}
+        gpus = count_gpus()
+        self.scorer = Scorer(folder, config, self.database, gpus)
+        placed = self.scorer.placed
+        checksum = zlib.crc32(b"".join(encoder.digest for encoder in placed.on_cpu))
+        self.info = AnnotatorFacts(checksum, bool(placed.kernels), gpus, len(self.database))
         self._always = [] if folder.get("data_config.train_in_candidates", True) else [NO_CANDIDATE]
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
-        pretrained.report_each_layer(self.scorer.to(device), progress)
+        self.scorer.start(device, progress)
         self.rank([("hello", 0, 5)], [[NO_CANDIDATE] * 2])  # "hello" alone may find no mention
         return self
 

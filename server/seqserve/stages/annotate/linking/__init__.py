@@ -1,0 +1,1 @@
+"""Links a whole text to a catalog: find each reading, weigh its evidence, and choose."""

@@ -1,0 +1,136 @@
+"""Every stretch of a text that could be a name of the catalog's, with what it could name."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from seqserve.catalog import names
+from seqserve.catalog.entity import Catalog, Entity
+from seqserve.catalog.words import STOP_WORDS, Word, folded, keys, words
+from seqserve.contract.mention import Mention
+from seqserve.stages.annotate.linking import spelling
+from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES
+from seqserve.stages.annotate.matches import Match, find_matches, is_capitalised
+
+KEYS_KEPT = 5000
+
+
+class Document:
+    def __init__(self, text: str, tags: list[Mention] | None) -> None:
+        """`tags` is None where there is no tagger."""
+        self.text = text
+        self.words = words(text)
+        self.tags = tags
+        self.tag_at = {at: tag for tag in tags or () for at in range(tag.start, tag.end)}
+        self.capitals = {word.start for word in self.words if is_capitalised(text, word)}
+        self.is_shouted = text.isupper()
+        self.is_cased = bool(self.capitals) and not self.is_shouted
+
+    def index(self, at: int) -> int:
+        """Of the first word that starts there or later."""
+        return bisect_left(self.words, at, key=lambda word: word.start)
+
+    def within(self, start: int, end: int) -> list[Word]:
+        return self.words[self.index(start) : self.index(end)]
+
+
+class Candidate(NamedTuple):
+    entity: Entity
+    popularity: float  # under this name
+    name: str
+
+
+@dataclass(eq=False)
+class Reading:
+    start: int
+    end: int
+    words: list[Word]
+    candidates: list[Candidate]
+    is_near: bool = False  # it differs from the name by an article or a plural
+
+    @property
+    def content(self) -> list[Word]:
+        return [word for word in self.words if word.plain not in STOP_WORDS] or self.words
+
+
+class Finder:
+    def __init__(self, catalog: Catalog, names_only: bool) -> None:
+        self._catalog = catalog
+        self._names_only = names_only
+        self._named = lru_cache(KEYS_KEPT)(self._look_up)
+
+    def readings(self, document: Document) -> list[Reading]:
+        matches = find_matches(document.words, self._named, self._has_prefix)
+        found = [reading for match in matches for reading in _spelt(document, match)]
+        ends = {(reading.words[0].start, reading.words[-1].end) for reading in found}
+        for tag in document.tags or ():
+            if (run := document.within(tag.start, tag.end)) and (
+                run[0].start,
+                run[-1].end,
+            ) not in ends:
+                found += self._near(run)
+        return _without_parts(found)
+
+    def _near(self, run: list[Word]) -> Iterator[Reading]:
+        key = " ".join(word.plain.casefold() for word in run)
+        forms = (f"the {key}", key.removeprefix("the "), f"{key}s", key.removesuffix("s"))
+        others = (self._named(form) for form in forms if form != key and len(key) > 3)
+        if candidates := next(filter(None, others), None):
+            unique = {one.entity.id: one for one in reversed(candidates)}
+            yield Reading(run[0].start, run[-1].end, run, [*unique.values()][::-1], True)
+
+    def _has_prefix(self, key: str) -> bool:
+        return any(map(self._catalog.has_prefix, {key, folded(key)}))
+
+    def _look_up(self, key: str) -> list[Candidate]:
+        """An entity comes once for each of its names that has this key."""
+        found = []
+        for form in dict.fromkeys((key, folded(key))):
+            for entity, popularity in self._catalog.candidates(form):
+                if not (self._names_only and (entity.title or "").islower()):
+                    own = (name for alias in entity.aliases for name in names.forms(alias))
+                    found += [Candidate(entity, popularity, n) for n in own if form in keys(n)]
+        return found
+
+
+def _spelt(document: Document, match: Match[Candidate]) -> Iterator[Reading]:
+    text, by_span = document.text, dict[tuple[int, int], dict[str, Candidate]]()
+    if len(match.words) == 1 and match.words[0].plain in CALENDAR | TITLES:
+        is_tagged = match.start in document.tag_at and match.words[0].plain in CALENDAR
+        written = text[match.start : match.end]
+        if not is_tagged and not (written.isupper() and document.is_cased):
+            return
+    for one in match.candidates:
+        if not (span := spelling.span_as(one.name, text, match.start, match.end)):
+            continue
+        written = text[slice(*span)].lower() if document.is_shouted else text[slice(*span)]
+        has_symbols = any(mark in written for mark in "+#&")
+        # `US` and `The Who` are names only when written so.
+        is_plain = not match.has_content and not has_symbols
+        if is_plain and (
+            match.words[-1].start not in document.capitals
+            or written.rstrip(".") != one.name.rstrip(".")
+        ):
+            continue
+        if not spelling.is_miscased(one.name, written, match.words, document.is_cased):
+            own = by_span.setdefault(span, {})
+            if one.entity.id not in own or one.name == written:
+                own[one.entity.id] = one
+    if by_span:  # `Yahoo!` and `Yahoo` are one reading
+        start, end = min(start for start, _ in by_span), max(end for _, end in by_span)
+        merged = {id_: one for own in by_span.values() for id_, one in own.items()}
+        yield Reading(start, end, match.words, list(merged.values()))
+
+
+def _without_parts(readings: list[Reading]) -> list[Reading]:
+    """`Obama` within `Barack Obama` adds nothing, and nor does `the Beatles` around `Beatles`."""
+    covering: dict[tuple[int, str], Reading] = {}
+    kept = []
+    for reading in sorted(readings, key=lambda one: (-len(one.content), len(one.words))):
+        places = [(word.start, reading.candidates[0].entity.id) for word in reading.content]
+        if not all(place in covering for place in places):
+            kept.append(reading)
+            covering |= dict.fromkeys(places, reading)
+    return sorted(kept, key=lambda one: one.start)

@@ -1,0 +1,49 @@
+"""Whether a run of words is written as a name is: its symbols, its punctuation and its case."""
+
+import re
+
+from seqserve.catalog.words import STOP_WORDS, Word
+from seqserve.stages.annotate.linking.lexicon import TITLES, commonness
+
+_EDGES = re.compile(r"([\W_]*).*?([\W_]*)", re.DOTALL)
+_TELLING = re.compile(r"[+#&*]|^[.$@]")
+_MORE_SYMBOLS = re.compile(r"[+#]+(?!\w)")
+_BREAK = re.compile(r"[;!?()\[\]\"“”]|\n\s*\n|(?<=\w{4})\.\s")
+_INITIALS = re.compile(r"(?<!\w)\w\.\w\.")
+
+
+def span_as(name: str, text: str, start: int, end: int) -> tuple[int, int] | None:
+    """The words' span, with the marks at the name's edges. None if its symbols differ."""
+    edges = _EDGES.fullmatch(name)
+    assert edges is not None
+    start -= len(edges[1]) if text.endswith(edges[1], 0, start) else 0
+    end = with_last_dot(text, end + (len(edges[2]) if text.startswith(edges[2], end) else 0))
+    written, telling = text[start:end], _TELLING.findall(name)
+    if (telling and _TELLING.findall(written) != telling) or _MORE_SYMBOLS.match(text, end):
+        return None
+    if not written[0].isalnum() and text[start - 1 : start].isalnum():  # example.net
+        return None
+    return (
+        (start, end)
+        if all(mark.strip() in name and mark.strip() for mark in _BREAK.findall(written))
+        else None
+    )
+
+
+def with_last_dot(text: str, end: int) -> int:
+    """`U.S.` has one."""
+    return end + bool(end >= 3 and _INITIALS.match(text, end - 3))
+
+
+def is_miscased(name: str, written: str, words: list[Word], is_cased: bool) -> bool:
+    """`is_cased`: the writer uses capitals, so their absence says something."""
+    if written == name or name.islower():
+        return False
+    plain = [word.plain for word in words]
+    if len(plain) > 1:
+        return all(word in STOP_WORDS for word in plain) and not written[-len(plain[-1])].isupper()
+    is_ordinary = commonness(plain[0]) > 0 or plain[0] in TITLES
+    if name.isupper() and not written.isupper():  # Nasa is NASA, but Sen is not SEN
+        is_word = is_ordinary or len(plain[0]) < (4 if written[0].isupper() else 2)
+        return is_word and written.isalpha()
+    return is_cased and is_ordinary and written.islower()

@@ -1,0 +1,128 @@
+"""Loads a token-classification model: on the engine's operators if it can, else on transformers."""
+
+import contextlib
+import json
+import sys
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from seqserve.contract.annotation import AnnotatorFacts
+from seqserve.contract.start_error import StartError
+from seqserve.stages.annotate import bert
+from seqserve.stages.annotate.placement import Placed, uses_gpu
+from seqserve.stages.generate.model import checkpoint
+from seqserve.stages.generate.ops import kernel_ops
+from seqserve.stages.generate.ops.base import Floats, Ops
+from seqserve.stages.generate.source import in_a_fork
+
+
+class Description(NamedTuple):
+    """Plain JSON."""
+
+    config: dict[str, Any]
+    tokenizer: str
+    tokens: int  # the most in one input
+    unknown: int
+    gpus: int
+
+
+class Network(Protocol):
+    facts: AnnotatorFacts
+
+    def start(self, device: str, progress: Callable[[], None]) -> None: ...
+
+    def logits(self, inputs: list[list[int]]) -> Floats:
+        """Of the inputs' tokens, end to end: [tokens, labels]."""
+
+
+class Native:
+    def __init__(
+        self, tensors: checkpoint.Checkpoint, found: Description, config: dict[str, Any]
+    ) -> None:
+        digests: list[bytes] = []
+
+        def build(ops: Ops) -> tuple[bert.Encoder, Any]:
+            weights = bert.weights_of(tensors, ops)
+            built = bert.Encoder(weights, found.config), weights.linear("classifier").base
+            digests.extend(weights.digests.values())
+            return built
+
+        self._placed = Placed(build, config, found.gpus)
+        self._encoder, self._head = self._placed.on_cpu
+        self._progress: Callable[[], None] = lambda: None
+        self.facts = AnnotatorFacts(
+            zlib.crc32(b"".join(digests)), bool(self._placed.kernels), found.gpus
+        )
+
+    def start(self, device: str, progress: Callable[[], None]) -> None:
+        (self._encoder, self._head), self._progress = self._placed.on(device), progress
+
+    def logits(self, inputs: list[list[int]]) -> Floats:
+        return bert.on_host(self._head(self._encoder(inputs, self._progress)))
+
+
+class OnTransformers:
+    def __init__(self, model: Any, gpus: int) -> None:
+        from seqserve.stages import pretrained
+
+        self._model = model
+        self.facts = AnnotatorFacts(pretrained.checksum(model), False, gpus)
+
+    def start(self, device: str, progress: Callable[[], None]) -> None:
+        from seqserve.stages import pretrained
+
+        pretrained.report_each_layer(self._model.to(device), progress)
+
+    def logits(self, inputs: list[list[int]]) -> Floats:
+        from seqserve.stages import pretrained
+
+        found, padding = {}, self._model.config.pad_token_id or 0
+        for batch in pretrained.batches_by_length(inputs, sum(map(len, inputs))):
+            ids, mask = pretrained.pad([inputs[i] for i in batch], padding, self._model.device)
+            logits = bert.on_host(self._model(input_ids=ids, attention_mask=mask).logits)
+            found |= {i: rows[: len(inputs[i])] for i, rows in zip(batch, logits, strict=True)}
+        return np.concatenate([found[i] for i in range(len(inputs))])
+
+
+def load(config: dict[str, Any]) -> tuple[Description, Network]:
+    folder, may_be_native = config["folder"], config.get("engine") != "transformers"
+    if may_be_native and kernel_ops.find_kernels(config.get("kernels", "auto")):
+        # With neither torch nor transformers left in this process. They say what is wrong, below.
+        with contextlib.suppress(Exception):
+            if bert.is_known(json.loads(Path(folder, "config.json").read_bytes())):
+                describe = (lambda own: own()) if "torch" in sys.modules else in_a_fork
+                found = Description(*describe(lambda: _describe(folder, None)))
+                if not uses_gpu(config, found.gpus):
+                    return found, Native(checkpoint.from_safetensors(Path(folder)), found, config)
+    import transformers
+
+    from seqserve.stages import pretrained
+
+    model = pretrained.load_model(transformers.AutoModelForTokenClassification, folder)
+    found = _describe(folder, model)
+    if may_be_native and bert.is_known(found.config):
+        return found, Native(checkpoint.from_tensors(model.state_dict()), found, config)
+    return found, OnTransformers(model, found.gpus)
+
+
+def _describe(folder: str, model: Any) -> Description:
+    import torch
+    import transformers
+
+    from seqserve.stages import pretrained
+    from seqserve.workers.child.device import count_gpus
+
+    tokenizer = pretrained.load_tokenizer(folder)
+    if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
+        raise StartError(f"the tokenizer in {folder} cannot give offsets")
+    if model is None:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with torch.device("meta"):
+            model = transformers.AutoModelForTokenClassification.from_config(config)
+    config = model.config.to_dict() | {"vocab_size": len(model.get_input_embeddings().weight)}
+    limit = pretrained.input_limit(pretrained.positions(model, model.config), tokenizer)
+    return Description(config, backend.to_str(), limit, tokenizer.unk_token_id or 0, count_gpus())

@@ -29,12 +29,12 @@ FOLDS = 5
 PRIOR = {
     "beside": 4,
     "accents": 2,
-    "popularity": 1,
+    "popularity": 0.5,
     "near_words": 1,
     "type_agrees": 1,
     "shortened": 0,
 }
-FIRM, LOOSE = 30, 1
+FIRM, LOOSE = 10, 1
 
 
 class Example(NamedTuple):

@@ -46,6 +46,7 @@ EFFECTS = {
     "regex": ("2024", "hello", {}),
     "json_schema": ({"const": 7}, "hello", {}),
     "grammar": ('start: "a" "b"', "hello", {}),
+    "entities_only": (True, "hello", {}),
     "overflow": ("truncate", "word " * 1100, {}),
     "on_error": ("partial", "", {}),
     "request_timeout": (1e-6, "hello", {}),

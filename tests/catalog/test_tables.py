@@ -73,7 +73,11 @@ def test_every_form_gives_the_same_entities(tmp_path, name, text):
         ("a.csv", CLEAN + '3,"Porto\n4,Faro\n', "line 4: a quotation mark"),
         ("a.csv", CLEAN.encode("cp1252"), "line 2: it is not UTF-8"),
         ("a.csv", CLEAN.encode("utf-16"), "not UTF-8"),
-        ("a.csv", "key,label\n1,a\n", "columns id and title"),
+        (
+            "a.csv",
+            "key,label\n1,a\n",
+            "columns id and title. Its columns are key, label. .*--catalog_columns",
+        ),
         ("a.csv", "id,title\n", "no entities"),
         ("a.jsonl", JSON_LINES + "{", "line 4: it is not a JSON object"),
     ],
@@ -81,6 +85,39 @@ def test_every_form_gives_the_same_entities(tmp_path, name, text):
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, text, said):
     with pytest.raises(StartError, match=said):
         open_catalog(saved(tmp_path / name, text))
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("1280,5", 1280.5),
+        ("n/a", 0),
+        ("1.280,5", 1280.5),
+        ("1,280,000", 1280000),
+        ("0,125", 0.125),
+        ("1 280", 1280),
+    ],
+)
+def test_popularity_as_spreadsheets_write_it(tmp_path, written, meant):
+    (entity,) = open_catalog(saved(tmp_path / "a.csv", f"id;title;popularity\n1;Porto;{written}\n"))
+    assert entity.aliases == {"Porto": meant}
+
+
+def test_columns_by_other_names_through_an_index(tmp_path):
+    table = saved(
+        tmp_path / "a.csv", "Towns\nKey,First,Last,Land,Region,Size\n7,Vila,Nova,Portugal,North,5\n"
+    )
+    columns = "ID=key,title=First+LAST,description=region+land,fields=size"
+    assert (
+        run(
+            "catalog", "build", table, tmp_path / "index", f"--catalog_columns={columns}"
+        ).returncode
+        == 0
+    )
+    expected = Entity("7", "Vila Nova", (), "North, Portugal", {"Vila Nova": 0}, {"Size": "5"})
+    assert list(open_catalog(tmp_path / "index")) == [expected]
+    with pytest.raises(StartError, match="column name. Its columns are Key, First"):
+        open_catalog(table, "id=Key,title=Name")
 
 
 def test_an_index_is_replaced_only_by_a_whole_one(tmp_path):
@@ -112,6 +149,6 @@ def test_a_cut_or_newer_index_is_refused(tmp_path):
     next(index.glob("*/keys.marisa")).write_bytes(b"cut")
     with pytest.raises(StartError, match="has been cut"):
         open_catalog(index)
-    (index / "index.json").write_text('{"version": 2}')
-    with pytest.raises(StartError, match="version 2"):
+    (index / "index.json").write_text('{"version": 3}')
+    with pytest.raises(StartError, match="version 3"):
         open_catalog(index)

@@ -3,8 +3,8 @@
 import re
 
 _QUALIFIER = re.compile(r"\s+[(\[][^()\[\]]*[)\]]$")
-_ENDINGS = """AB AG ASA A/S BV Co Company Companies Corp Corporation GmbH Inc Incorporated KG KGaA KK
-Limited LLC LLP LP Ltd Ltda NV Oy Oyj plc Pte Pty SA SARL SAS SE SpA Srl""".split()
+_ENDINGS = """AB AG ASA A/S BV Co Company Companies Corp Corporation GmbH Inc Incorporated KG KGaA
+KK Limited LLC LLP LP Ltd Ltda NV Oy Oyj plc Pte Pty SA SARL SAS SE SpA Srl""".split()
 _DOTTED = "|".join(r"\.?".join(ending) if len(ending) < 5 else ending for ending in _ENDINGS)
 _LEGAL = re.compile(rf"(?<=[\w)!.])(?:,|\s+&|\s+and)?\s+(?=[A-Z]|plc)(?i:{_DOTTED})\.?$")
 _SPOKEN = {"&": "and", "+": "plus", "#": "sharp", ".": "dot"}

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqserve.catalog.sources import open_catalog
-from seqserve.stages.annotate.linking import CatalogStage, Linker
+from seqserve.stages.annotate.linking.linker import CatalogStage, Linker
 from seqserve.stages.annotate.ner import NerStage
 from support.annotating import mentions
 from support.server import Server, error_of, run
@@ -74,7 +74,7 @@ def test_work_grows_in_proportion_to_the_mentions(table):
         linker, counted = Linker(open_catalog(table)), []
         sys.setprofile(lambda *_: counted.append(1))
         try:
-            (found,) = linker.annotate(["mercury and " * count])
+            found = linker.link("mercury and " * count, [])
         finally:
             sys.setprofile(None)
         assert len(found) == count
@@ -107,20 +107,22 @@ def test_markup_over_the_limit_shows_under_entities(bart):
         assert "libtorch" not in Path(f"/proc/{server.pid('annotate')}/maps").read_text()
 
 
-def f1(model, labelled, *flags):
-    done = run("evaluate", f"--input={labelled}", "--json", f"--model={model}", *flags)
-    return json.loads(done.stdout)["f1"]
+def evaluated(labelled, *flags):
+    done = run("evaluate", f"--input={labelled}", "--json", "--generator=none", *flags)
+    return json.loads(done.stdout)
 
 
-def test_evaluate_counts_sets_of_ids(bart, tmp_path):
+def test_evaluate_counts_sets_of_ids(tmp_path):
     (tmp_path / "labelled.jsonl").write_text(
         '{"text": "paris paris lisbon", "mentions": [{"id": "paris"}, {"id": "x"}, {"id": "y"}]}'
     )
-    assert (
-        f1(bart, tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}") == 40
-    )
+    found = evaluated(tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}")
+    assert found["f1"] == 40
 
 
-def test_mintaka(bart, reference):
-    catalog = reference / "entities" / "wikidata-sample.jsonl.gz"
-    assert f1(bart, reference / "entities" / "mintaka-dev-a.jsonl", f"--catalog={catalog}") >= 55
+def test_public_questions_and_passages(reference):
+    folder = reference / "entities"
+    catalog = f"--catalog={folder / 'wikidata-sample.jsonl.gz'}"
+    assert evaluated(folder / "mintaka-dev-a.jsonl", catalog)["f1"] >= 57
+    cased = "--annotator_model=dslim/bert-base-NER"
+    assert evaluated(folder / "wiki-fair-a.jsonl", catalog, cased)["precision"] >= 75

@@ -1,13 +1,18 @@
 """Spans and offsets, with a tagger whose window is 30 tokens."""
 
 import pytest
+import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 from seqserve.contract.mention import Mention
+from seqserve.stages import download
 from seqserve.stages.annotate import spans
 from seqserve.stages.annotate.engine import AnnotateEngine
-from seqserve.stages.annotate.ner import NerStage, windows
+from seqserve.stages.annotate.ner import NerStage, Tagger, windows
+from seqserve.stages.annotate.tagger_source import Native
+from support import models
 from support.annotating import mentions
 
 NAMES = ["Chris Pratt", "chris  pratt", "LISBON", "Jose\u0301", "José", "lisbonish"]
@@ -61,3 +66,53 @@ def test_a_custom_annotators_span_must_lie_in_its_text():
 
     with pytest.raises(ValueError, match="outside its text"):
         mentions(AnnotateEngine(Careless(), None, 0), "short")
+
+
+def test_labels_of_the_type_o_are_no_entities():
+    tokens = [
+        spans.Tagged(2 * i, 2 * i + 1, i, tag, 1) for i, tag in enumerate(["B-O", "I-O", "B-X"])
+    ]
+    assert [m.start for m in spans.mentions("a b c", tokens)] == [4]
+
+
+@pytest.mark.parametrize("kernels", ["auto", "off"])
+@pytest.mark.parametrize(
+    "kind", ["bert", "distilbert", "roberta", "xlm-roberta", "electra", "albert"]
+)
+def test_the_native_tagger_gives_transformers_logits(tmp_path, kind, kernels):
+    tokenizer = models.bart_tokenizer()
+    sizes = {
+        "hidden_size": 32,
+        "embedding_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+    }
+    sizes |= {"hidden_dim" if kind == "distilbert" else "intermediate_size": 48}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=len(tokenizer), num_labels=5, initializer_range=0.3, **sizes
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForTokenClassification.from_config(config).eval()
+    network = Tagger(
+        {"folder": str(models.save(tmp_path, model, tokenizer)), "kernels": kernels}
+    ).network
+    inputs = tokenizer(["hello", "the lazy dog " * 60, "find me a movie"])["input_ids"]
+    with torch.no_grad():
+        expected = torch.cat([model(torch.tensor([ids])).logits[0] for ids in inputs])
+    assert isinstance(network, Native) == (kind != "albert")
+    torch.testing.assert_close(torch.tensor(network.logits(inputs)), expected, atol=1e-4, rtol=0)
+
+
+def test_a_public_tagger_gives_transformers_labels():
+    config = {"folder": str(download.fetch("dslim/bert-base-NER-uncased"))}
+    texts = [
+        "Angela Merkel met the board of Siemens in São Paulo on Friday.",
+        "who is meryl streep",
+    ]
+    ours, theirs = (
+        Tagger(config | {"engine": e}).annotate(texts) for e in ("auto", "transformers")
+    )
+    assert [[(m.start, m.end, m.types) for m in own] for own in ours] == [
+        [(m.start, m.end, m.types) for m in own] for own in theirs
+    ]
+    assert [len(own) for own in ours] == [3, 1]

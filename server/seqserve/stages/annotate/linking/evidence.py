@@ -11,7 +11,7 @@ from seqserve.catalog import names
 from seqserve.catalog.entity import Catalog, Entity
 from seqserve.catalog.words import STOP_WORDS, Word, words
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, commonness
+from seqserve.stages.annotate.linking.lexicon import CALENDAR, SYNONYMS, TITLES, commonness
 from seqserve.stages.annotate.linking.readings import Candidate, Document, Reading
 
 Evidence = dict[str, float]
@@ -25,10 +25,10 @@ _LABELS = {"PERSON": PERSON, "GPE": PLACE, "LOCATION": PLACE, "ORGANIZATION": GR
 # What the usual taggers' labels look like among a catalog's types.
 _TYPE_WORDS = {
     PERSON: "human person people character actor singer author artist",
-    PLACE: """city town village municipality settlement county district province country state region
-    river lake sea island mountain place location continent airport""",
-    GROUP: """company business enterprise organization organisation team club band university college
-    school party agency label network newspaper""",
+    PLACE: """city town village municipality settlement county district province country state
+    region river lake sea island mountain place location continent airport""",
+    GROUP: """company business enterprise organization organisation team club band university
+    college league school party agency label network newspaper""",
 }
 _KINDS = {word: kind for kind, listed in _TYPE_WORDS.items() for word in listed.split()}
 
@@ -81,6 +81,7 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
         beside = set()
     tag = document.tag_at.get(reading.content[-1].start)
     shared = _of_span(document, reading, first, end)
+    next_words = _stems(around(1)) - own
     top = max(candidate.popularity for candidate in reading.candidates)
     found = []
     for candidate in reading.candidates:
@@ -96,6 +97,8 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
             "near_words": math.sqrt(len(near & about)),
             "far_names": math.sqrt(len(far & about)),
             "beside": bool(beside & about),
+            "next_word": bool(next_words & about),
+            "outranked": candidate.how != "exact" and reading.candidates[0].how == "exact",
         }
         found.append(
             shared
@@ -115,7 +118,8 @@ def _of_span(document: Document, reading: Reading, first: int, end: int) -> Evid
         "bias": 1,
         "words": math.log(len(content)),
         "short": len(content) == 1 and len(content[0].plain) < 3,
-        "near": reading.is_near,
+        "enclosed": reading.is_enclosed,
+        "encloses": reading.encloses,
         "capitalised": is_capitalised,
         "lower_case": document.is_cased and text[content[-1].start].islower(),
         "ordinary": ordinary * is_capitalised,
@@ -164,10 +168,13 @@ def _of_name(document: Document, reading: Reading, candidate: Candidate) -> Evid
     written, name = document.text[reading.start : reading.end], candidate.name
     is_title = name.lower() in map(str.lower, names.forms(candidate.entity.title or ""))
     return {
+        "near": candidate.how == "near",
+        "adjective": candidate.how == "adjective",
         "title": is_title,
         "as_written": written == name and not written.islower(),
         "accents": written.lower() == name.lower() if not (written + name).isascii() else 1,
         "acronym": name.isupper() and not is_title,
+        "initials": name.isupper() and _are_initials(name, candidate.entity.title or ""),
         "part_of_a_person": len(reading.content) == 1
         and not is_title
         and is_person(candidate.entity),
@@ -175,9 +182,19 @@ def _of_name(document: Document, reading: Reading, candidate: Candidate) -> Evid
     }
 
 
+def _are_initials(name: str, title: str) -> bool:
+    initials = "".join(word.plain[:1] for word in words(title) if word.plain not in STOP_WORDS)
+    return len(name) > 1 and initials.startswith(name.replace(".", "").lower())
+
+
 def _of_type(entity: Entity, tag: Mention | None, profile: Profile) -> Evidence:
     kinds = _kinds(entity.types) or frozenset(filter(None, [profile.kind]))
-    found: Evidence = {"person": PERSON in kinds, "place": PLACE in kinds}
+    found: Evidence = {
+        "person": PERSON in kinds,
+        "place": PLACE in kinds,
+        "untyped": not kinds and not entity.types,
+    }
+    found["language"] = any(one.endswith("language") for one in entity.types)
     if tag is None:
         return found
     own = label(tag)
@@ -203,4 +220,5 @@ def _about(title: str | None, description: str, types: tuple[str, ...]) -> set[s
 
 
 def _stems(some: list[Word]) -> set[str]:
-    return {w.plain.removesuffix("s")[:STEM_CHARS] for w in some if w.plain not in STOP_WORDS}
+    singular = (word.plain.removesuffix("s") for word in some if word.plain not in STOP_WORDS)
+    return {SYNONYMS.get(word, word)[:STEM_CHARS] for word in singular}

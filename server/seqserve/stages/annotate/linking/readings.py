@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from seqserve.catalog import names
 from seqserve.catalog.entity import Catalog, Entity
-from seqserve.catalog.words import STOP_WORDS, Word, folded, keys, words
+from seqserve.catalog.words import MAX_WORDS, STOP_WORDS, Word, folded, keys, words
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.linking import spelling
-from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES
+from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, homelands
 from seqserve.stages.annotate.matches import Match, find_matches, is_capitalised
 
 KEYS_KEPT = 5000
@@ -40,6 +40,7 @@ class Candidate(NamedTuple):
     entity: Entity
     popularity: float  # under this name
     name: str
+    how: str = "exact"  # or: near, or adjective
 
 
 @dataclass(eq=False)
@@ -48,7 +49,8 @@ class Reading:
     end: int
     words: list[Word]
     candidates: list[Candidate]
-    is_near: bool = False  # it differs from the name by an article or a plural
+    is_enclosed: bool = False  # by a longer reading
+    encloses: bool = False
 
     @property
     def content(self) -> list[Word]:
@@ -64,22 +66,34 @@ class Finder:
     def readings(self, document: Document) -> list[Reading]:
         matches = find_matches(document.words, self._named, self._has_prefix)
         found = [reading for match in matches for reading in _spelt(document, match)]
-        ends = {(reading.words[0].start, reading.words[-1].end) for reading in found}
+        by_words = {tuple(reading.words): reading for reading in found}
         for tag in document.tags or ():
-            if (run := document.within(tag.start, tag.end)) and (
-                run[0].start,
-                run[-1].end,
-            ) not in ends:
-                found += self._near(run)
-        return _without_parts(found)
+            run = document.within(tag.start, tag.end)
+            if (
+                not run
+                or len(run) > MAX_WORDS
+                or (len(run) == 1 and run[0].plain in CALENDAR | TITLES)
+            ):
+                continue
+            reading = by_words.setdefault(tuple(run), Reading(tag.start, tag.end, run, []))
+            known = {one.entity.id for one in reading.candidates}
+            for one in self._loosely(" ".join(word.plain.casefold() for word in run), bool(known)):
+                if one.entity.id not in known:
+                    known.add(one.entity.id)
+                    reading.candidates.append(one)
+        return _nested(
+            _without_parts([one for one in by_words.values() if one.candidates], document)
+        )
 
-    def _near(self, run: list[Word]) -> Iterator[Reading]:
-        key = " ".join(word.plain.casefold() for word in run)
-        forms = (f"the {key}", key.removeprefix("the "), f"{key}s", key.removesuffix("s"))
-        others = (self._named(form) for form in forms if form != key and len(key) > 3)
-        if candidates := next(filter(None, others), None):
-            unique = {one.entity.id: one for one in reversed(candidates)}
-            yield Reading(run[0].start, run[-1].end, run, [*unique.values()][::-1], True)
+    def _loosely(self, key: str, is_known: bool) -> Iterator[Candidate]:
+        """For what a tagger has found."""
+        if len(key) <= 3:
+            return
+        for form in homelands(key) if self._names_only else ():
+            yield from (one._replace(how="adjective") for one in self._named(form)[:1])
+        near = (f"the {key}", key.removeprefix("the "), f"{key}s", key.removesuffix("s"))
+        for form in near if self._names_only or not is_known else ():
+            yield from (one._replace(how="near") for one in self._named(form) if form != key)
 
     def _has_prefix(self, key: str) -> bool:
         return any(map(self._catalog.has_prefix, {key, folded(key)}))
@@ -124,13 +138,27 @@ def _spelt(document: Document, match: Match[Candidate]) -> Iterator[Reading]:
         yield Reading(start, end, match.words, list(merged.values()))
 
 
-def _without_parts(readings: list[Reading]) -> list[Reading]:
+def _without_parts(readings: list[Reading], document: Document) -> list[Reading]:
     """`Obama` within `Barack Obama` adds nothing, and nor does `the Beatles` around `Beatles`."""
     covering: dict[tuple[int, str], Reading] = {}
     kept = []
     for reading in sorted(readings, key=lambda one: (-len(one.content), len(one.words))):
         places = [(word.start, reading.candidates[0].entity.id) for word in reading.content]
-        if not all(place in covering for place in places):
+        tag = document.tag_at.get(reading.start)
+        is_tagged = tag is not None and (tag.start, tag.end) == (reading.start, reading.end)
+        if is_tagged or not all(place in covering for place in places):
             kept.append(reading)
             covering |= dict.fromkeys(places, reading)
     return sorted(kept, key=lambda one: one.start)
+
+
+def _nested(readings: list[Reading]) -> list[Reading]:
+    at: dict[Word, list[Reading]] = {}
+    for reading in readings:
+        for word in reading.words:
+            at.setdefault(word, []).append(reading)
+    for reading in readings:
+        for other in at[reading.content[0]]:
+            if len(other.content) > len(reading.content) and reading.content[-1] in other.words:
+                reading.is_enclosed = other.encloses = True
+    return readings

@@ -1,0 +1,107 @@
+"""What tells names apart, and what a document says about them, with a team's own tables."""
+
+import pytest
+
+from seqserve.catalog import names
+from seqserve.catalog.sources import open_catalog
+from seqserve.contract.mention import Mention
+from seqserve.stages.annotate.linking.linker import Linker
+
+TABLE = """id,title,aliases,types,description,popularity
+c,C,,language,,
+cpp,C++,,language,,
+cs,C#,,language,,
+fs,F#,,language,,
+net,.NET,,framework,,
+lodz,Łódź,,city,,
+tromso,Tromsø,,city,,
+danang,Đà Nẵng,,city,,
+leon-fr,Leon,,city,,1
+leon-es,León,,city,,2
+apple,Apple Inc.,AAPL,company,,
+alphabet,Alphabet Inc. (Class A),,company,,
+all,Allstate,ALL,company,,
+jj,Johnson & Johnson,,company,,
+senegal,Senegal,SEN,country,,
+mauritania,Mauritania,MR,country,,
+usa,United States,U.S.,country,,
+friday,Friday,,film,,
+gerald,Gerald Ford,,person,,10
+motor,Ford,,company,,90
+paris-fr,Paris,,city,"Île-de-France, France",100
+paris-tx,Paris,,city,"Texas, United States",5
+"""
+
+
+@pytest.fixture(scope="module")
+def catalog(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("names") / "table.csv").write_text(TABLE)
+    return open_catalog(path)
+
+
+def linked(linker, text, tags=()):
+    spans = [Mention(at := text.index(n), at + len(n), types=(kind,)) for n, kind in tags]
+    return [(text[m.start : m.end], m.id) for m in linker.link(text, spans)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("I moved from C# to C++ for net gains", {"C#": "cs", "C++": "cpp"}),
+        ("We use C, F# and .NET at example.net", {"C": "c", "F#": "fs", ".NET": "net"}),
+        ("teach me c sharp or c++", {"c sharp": "cs", "c++": "cpp"}),
+        (
+            "trains to Lodz, Tromso or Da Nang",
+            {"Lodz": "lodz", "Tromso": "tromso", "Da Nang": "danang"},
+        ),
+        ("from Leon to León and Łódź", {"Leon": "leon-fr", "León": "leon-es", "Łódź": "lodz"}),
+        ("Shares of Apple and Alphabet Inc. rose", {"Apple": "apple", "Alphabet Inc.": "alphabet"}),
+        ("Tom ate an apple with Ann, and that was all", {}),
+        (
+            "how are apple and johnson and johnson doing",
+            {"apple": "apple", "johnson and johnson": "jj"},
+        ),
+        ("Buy ALL and aapl", {"ALL": "all", "aapl": "apple"}),
+        ("On Friday, Sen. Lee met Mr Ng in the U.S. today", {"U.S.": "usa"}),
+        ("Gerald Ford spoke. Later Ford left.", {"Gerald Ford": "gerald", "Ford": "gerald"}),
+        ("We saw Harrison Ford there", {}),
+        ("We flew to Paris, Texas", {"Paris": "paris-tx"}),
+        ("We flew to Paris", {"Paris": "paris-fr"}),
+    ],
+)
+def test_with_no_tagger(catalog, text, expected):
+    assert linked(Linker(catalog), text) == list(expected.items())
+
+
+class Silent:
+    def annotate(self, texts):
+        return [[] for _ in texts]
+
+
+def test_a_namesake_that_is_not_in_the_catalog_has_no_id(catalog):
+    tags = [("Tom Ford", "PER"), ("U.S", "LOC")]
+    text = "Tom Ford left the U.S. and then Ford slept"
+    assert linked(Linker(catalog, Silent()), text, tags) == [
+        ("Tom Ford", None),
+        ("U.S.", "usa"),
+        ("Ford", None),
+    ]
+
+
+def test_below_the_least_probability_a_mention_keeps_its_span(catalog):
+    assert linked(Linker(catalog, least=0.9999), "We flew to Paris") == [("Paris", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "shortest"),
+    [
+        ("Coca-Cola Company (The)", "Coca-Cola"),
+        ("Merck & Co., Inc.", "Merck"),
+        ("Nestlé S.A.", "Nestlé"),
+        ("Amcor plc", "Amcor"),
+        ("Limited", "Limited"),
+        ("Costa del Sol", "Costa del Sol"),
+    ],
+)
+def test_legal_endings(name, shortest):
+    assert names.forms(name)[-1] == shortest

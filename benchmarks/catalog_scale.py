@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from seqserve.stages.annotate.linking import CatalogStage
+from seqserve.stages.annotate.linking.linker import CatalogStage
 
 SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 

@@ -116,7 +116,7 @@ def test_columns_by_other_names_through_an_index(tmp_path):
     )
     expected = Entity("7", "Vila Nova", (), "North, Portugal", {"Vila Nova": 0}, {"Size": "5"})
     assert list(open_catalog(tmp_path / "index")) == [expected]
-    with pytest.raises(StartError, match="column name. Its columns are Key, First"):
+    with pytest.raises(StartError, match=r"column name\. Its columns are Key, First"):
         open_catalog(table, "id=Key,title=Name")
 
 

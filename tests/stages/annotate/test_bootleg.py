@@ -17,7 +17,7 @@ from seqserve.contract.start_error import StartError
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.stages.annotate.bootleg.checkpoint import read_encoders
 from seqserve.stages.annotate.bootleg.stage import BootlegStage
-from seqserve.stages.annotate.linking import CatalogStage
+from seqserve.stages.annotate.linking.linker import CatalogStage
 from support import bootleg
 from support.annotating import mentions
 from support.server import Server, flags, run

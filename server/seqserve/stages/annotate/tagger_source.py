@@ -80,7 +80,8 @@ class OnTransformers:
     def logits(self, inputs: list[list[int]]) -> Floats:
         from seqserve.stages import pretrained
 
-        found, padding = {}, self._model.config.pad_token_id or 0
+        found: dict[int, Floats] = {}
+        padding = self._model.config.pad_token_id or 0
         for batch in pretrained.batches_by_length(inputs, sum(map(len, inputs))):
             ids, mask = pretrained.pad([inputs[i] for i in batch], padding, self._model.device)
             logits = bert.on_host(self._model(input_ids=ids, attention_mask=mask).logits)

@@ -25,6 +25,7 @@ jj,Johnson & Johnson,,company,,
 senegal,Senegal,SEN,country,,
 mauritania,Mauritania,MR,country,,
 usa,United States,U.S.,country,,
+pm,Philip Morris,PM|MS|L,company,,
 friday,Friday,,film,,
 gerald,Gerald Ford,,person,,10
 motor,Ford,,company,,90
@@ -64,6 +65,7 @@ def linked(linker, text, tags=()):
         ("Buy ALL and aapl", {"ALL": "all", "aapl": "apple"}),
         ("On Friday, Sen. Lee met Mr Ng in the U.S. today", {"U.S.": "usa"}),
         ("Gerald Ford spoke. Later Ford left.", {"Gerald Ford": "gerald", "Ford": "gerald"}),
+        ("At 3 p.m. we met L'Oreal and M&S", {}),
         ("We saw Harrison Ford there", {}),
         ("We flew to Paris, Texas", {"Paris": "paris-tx"}),
         ("We flew to Paris", {"Paris": "paris-fr"}),

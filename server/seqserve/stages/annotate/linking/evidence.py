@@ -51,10 +51,10 @@ class Profile:
         untyped = [e.title or "" for e in sample if not _kinds(e.types)][::4]
         if tag and not self.is_encyclopedia and len(untyped) >= 10:
             labels = Counter(
-                label(own[0]) for own in tag([f"News about {t} today." for t in untyped]) if own
+                label(own[0]) for own in tag([f"I know {t} well." for t in untyped]) if own
             )
             for kind, count in labels.most_common(1):
-                self.kind = kind if count >= 0.6 * len(untyped) and kind in _TYPE_WORDS else None
+                self.kind = kind if 2 * count >= labels.total() and kind in _TYPE_WORDS else None
 
 
 def label(tag: Mention) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +22,6 @@ from seqserve.stages.annotate.stage import AnnotateStage
 WEIGHTS = Path(__file__).with_name("weights.json")
 LEAST_CHANCE = 0.4  # of a link to an encyclopedia, unless a setting says otherwise
 A_WORD_LONGER = 0.2  # is worth so much chance, between readings that overlap
-_DOUBTS = ("inside_tag", "fragment", "person_differs", "type_differs")
 
 
 class Choice(NamedTuple):
@@ -39,10 +39,6 @@ class Linker:
         self._least = least
         self.profile = Profile(catalog, tagger and tagger.annotate)
         self.finder = Finder(catalog, self.profile.is_encyclopedia)
-        # The weights are an encyclopedia's, where most words are some entity's name by chance. A
-        # team's own table is about its texts, and the more so the smaller it is.
-        own = 2 + max(0, math.log(30_000 / max(1, len(catalog)))) / 2
-        self._head_start = 0 if self.profile.is_encyclopedia else own
 
     def link(self, text: str, tags: list[Mention]) -> list[Mention]:
         tags = [replace(tag, end=spelling.with_last_dot(text, tag.end)) for tag in tags]
@@ -72,10 +68,21 @@ class Linker:
         odds = []
         for own in evidence:
             score = sum(self.weights.get(name, 0) * value for name, value in own.items())
-            score += self._head_start * (1 - max(own.get(name, 0) for name in _DOUBTS))
+            score += 0 if self.profile.is_encyclopedia else self._head_start(own)
             odds.append(math.exp(min(score, 50)))
         best, total = max(range(len(odds)), key=odds.__getitem__), 1 + sum(odds)
         return Choice(reading, reading.candidates[best].entity, odds[best] / total, 1 - 1 / total)
+
+    def _head_start(self, evidence: Evidence) -> float:
+        """For a team's own table, which is about its texts, and the more so the smaller it is.
+
+        The weights are an encyclopedia's, where most words are some entity's name by chance.
+        """
+        own = Counter(evidence)
+        if own["inside_tag"] or own["fragment"] or (own["type_differs"] and own["person_differs"]):
+            return -2
+        doubt = max(own["type_differs"], own["lower_case"] / 2, own["ordinary"] * own["as_written"])
+        return (2 + max(0, math.log(30_000 / max(1, len(self.catalog)))) / 2) * (1 - doubt)
 
     def _is_sure(self, choice: Choice) -> bool:
         if self._least is not None:

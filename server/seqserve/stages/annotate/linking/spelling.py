@@ -9,6 +9,9 @@ _EDGES = re.compile(r"([\W_]*).*?([\W_]*)", re.DOTALL)
 _TELLING = re.compile(r"[+#&*]|^[.$@]")
 _MORE_SYMBOLS = re.compile(r"[+#]+(?!\w)")
 _BREAK = re.compile(r"[;!?()\[\]\"“”]|\n\s*\n|(?<=\w{4})\.\s")
+# L'Oreal, O.K., M&S and O'Hare are single words.
+_GOES_ON = re.compile(r"(?<=(?<!\w)\w)['’.&](?!s\b)\w")
+_WENT_BEFORE = re.compile(r"(?<!\w)[A-Z]['’&]\w|(?<!\w)\w\.\w(?!\w)")
 _INITIALS = re.compile(r"(?<!\w)\w\.\w\.")
 
 
@@ -20,6 +23,10 @@ def span_as(name: str, text: str, start: int, end: int) -> tuple[int, int] | Non
     end = with_last_dot(text, end + (len(edges[2]) if text.startswith(edges[2], end) else 0))
     written, telling = text[start:end], _TELLING.findall(name)
     if (telling and _TELLING.findall(written) != telling) or _MORE_SYMBOLS.match(text, end):
+        return None
+    if not name.islower() and ("&" in written) > ("&" in name or " and " in name):
+        return None
+    if _GOES_ON.match(text, end) or (start > 1 and _WENT_BEFORE.match(text, start - 2)):
         return None
     if not written[0].isalnum() and text[start - 1 : start].isalnum():  # example.net
         return None
@@ -40,6 +47,8 @@ def is_miscased(name: str, written: str, words: list[Word], is_cased: bool) -> b
     if written == name or name.islower():
         return False
     plain = [word.plain for word in words]
+    if len(plain) > 1 and all(len(word) == 1 for word in plain):  # p.m. is not PM, nor U.N. Un
+        return not name.isupper() or (written.islower() and "." not in name and is_cased)
     if len(plain) > 1:
         return all(word in STOP_WORDS for word in plain) and not written[-len(plain[-1])].isupper()
     is_ordinary = commonness(plain[0]) > 0 or plain[0] in TITLES

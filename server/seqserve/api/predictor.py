@@ -85,7 +85,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
     async def stream(
         self,
         request: Request,
-        stop: Sequence[str] = (),
+        stop: Sequence[str],
         on_pieces: Callable[[Streamed], None] = lambda _: None,
     ) -> Streamed:
         if stop:

@@ -114,14 +114,16 @@ async def _samples(predictor: Predictor, body: TgiBody) -> list[Streamed]:
     """Best first, by mean log probability. Each has a seed of its own, which would repeat it."""
     request, count = body.request(), body.asked.best_of or 1
     if count == 1:
-        return [await predictor.stream(request)]
+        return [await predictor.stream(request, ())]
     if count > (limit := predictor.settings.max_return_sequences):
         raise invalid("parameters.best_of", f"is {count}; the limit is {limit}")
     if not request.parameters.get("do_sample"):
         raise invalid("parameters.best_of", "cannot be over 1 without do_sample")
     seed = request.parameters.get("seed", secrets.randbits(62))
     seeded = (request.parameters | {"seed": (seed + n) % 2**64} for n in range(count))
-    runs = [asyncio.create_task(predictor.stream(replace(request, parameters=p))) for p in seeded]
+    runs = [
+        asyncio.create_task(predictor.stream(replace(request, parameters=p), ())) for p in seeded
+    ]
     try:
         found = await asyncio.gather(*runs)
     finally:

@@ -33,7 +33,7 @@ def is_known(config: dict[str, Any]) -> bool:
         config["model_type"] in FAMILIES
         and _activation(config) in ACTIVATIONS
         and config.get("position_embedding_type", "absolute") == "absolute"
-        and config.get("embedding_size") in (None, config.get("hidden_size"))
+        and (config["model_type"] != "electra" or config["embedding_size"] == config["hidden_size"])
         and not config.get("is_decoder")
     )
 

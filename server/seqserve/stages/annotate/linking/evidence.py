@@ -117,7 +117,7 @@ def _of_span(document: Document, reading: Reading, first: int, end: int) -> Evid
     found: Evidence = {
         "bias": 1,
         "words": math.log(len(content)),
-        "short": len(content) == 1 and len(content[0].plain) < 3,
+        "short": reading.end - reading.start < 3,
         "enclosed": reading.is_enclosed,
         "encloses": reading.encloses,
         "capitalised": is_capitalised,
@@ -158,6 +158,8 @@ def _has_more(document: Document, neighbour: int, later: int) -> bool:
     )
     return (
         is_name
+        and len(word.plain) > 2
+        and (document.tags is not None or word.start not in document.named)
         and document.text[gap] == " "
         and word.plain not in _NO_PART
         and word.plain not in CALENDAR

@@ -81,8 +81,13 @@ class Linker:
         own = Counter(evidence)
         if own["inside_tag"] or own["fragment"] or (own["type_differs"] and own["person_differs"]):
             return -2
-        doubt = max(own["type_differs"], own["lower_case"] / 2, own["ordinary"] * own["as_written"])
-        return (2 + max(0, math.log(30_000 / max(1, len(self.catalog)))) / 2) * (1 - doubt)
+        doubt = max(own["type_differs"], own["lower_case"] / 2)
+        if not own["words"] and self._has_tagger and not own["tagged"]:  # one word, passed over
+            doubt = max(doubt, own["ordinary_uncapitalised"] > 0)
+        if not own["words"] and not own["acronym"]:
+            doubt = max(doubt, own["ordinary"] * own["as_written"])
+        most = 2 + max(0, math.log(30_000 / max(1, len(self.catalog)))) / 2
+        return most * (1 - doubt) - self.weights["acronym"] * own["acronym"]  # its codes are meant
 
     def _is_sure(self, choice: Choice) -> bool:
         if self._least is not None:

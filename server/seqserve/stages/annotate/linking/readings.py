@@ -25,6 +25,7 @@ class Document:
         self.tags = tags
         self.tag_at = {at: tag for tag in tags or () for at in range(tag.start, tag.end)}
         self.capitals = {word.start for word in self.words if is_capitalised(text, word)}
+        self.named: set[int] = set()  # the starts of the words that are in some reading
         self.is_shouted = text.isupper()
         self.is_cased = bool(self.capitals) and not self.is_shouted
 
@@ -66,6 +67,7 @@ class Finder:
     def readings(self, document: Document) -> list[Reading]:
         matches = find_matches(document.words, self._named, self._has_prefix)
         found = [reading for match in matches for reading in _spelt(document, match)]
+        document.named = {word.start for reading in found for word in reading.words}
         by_words = {tuple(reading.words): reading for reading in found}
         for tag in document.tags or ():
             run = document.within(tag.start, tag.end)

@@ -67,12 +67,14 @@ def test_an_id_that_could_forge_a_log_line_is_replaced(server):
     assert " " not in reply.headers["x-request-id"]
 
 
-def test_the_front_has_no_torch_and_the_workers_no_grpc(server):
+def test_no_process_has_torch_and_the_workers_have_no_grpc(server):
     def libraries(pid):
         return Path(f"/proc/{pid}/maps").read_text()
 
     assert "libtorch" not in libraries(server.process.pid)
-    assert "libtorch" in libraries(server.pid("generate"))
+    for stage in ("annotate", "generate"):
+        assert "_kernels" in libraries(server.pid(stage))
+        assert "libtorch" not in libraries(server.pid(stage))
     assert "cygrpc" not in libraries(server.pid("generate"))
 
 

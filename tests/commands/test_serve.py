@@ -31,8 +31,11 @@ def test_the_default_model_answers_the_printed_curl_line():
     with Server([SEQSERVE, "serve"], http_port=0, grpc_port=0) as server:
         printed = server.logged(r"curl .*")[0]
         (prediction,) = json.loads(subprocess.check_output(shlex.split(printed)))["predictions"]
-        assert prediction["answer"]
-        assert [entity["text"] for entity in prediction["entities"]] == ["chris pratt"]
+        assert prediction["answer"] == "Nina Simone lebte in Paris."
+        assert [one["id"] for one in prediction["entities"] if one["id"]] == [
+            "nina-simone",
+            "paris",
+        ]
         assert server.answer("translate English to German: Thank you.") == "Danke."
 
 

@@ -103,7 +103,7 @@ def test_a_model_with_entities_end_to_end(parser, tagger, tmp_path, annotator):
         assert [candidate["score"] for candidate in found["candidates"]] == [{}] * 4
         assert found["usage"] == spelt["usage"]
         assert found["logprob"] == pytest.approx(spelt["logprob"], abs=1e-3)
-        assert re.search(r"scores will be missing: is_correct", server.log)
+        assert re.search(r"hold code: is_correct.*seqserve calibrate", server.log)
         assert f"annotator  {annotator or 'bootleg'}" in server.log
 
 

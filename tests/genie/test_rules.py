@@ -153,7 +153,7 @@ def test_genienlps_two_tables_are_named_when_missing(gate_for, caplog, parser, f
 
 def passes(parser, facts, **body):
     request = parse_request({"context": "c"} | body, 1)
-    return Planner(load_settings(model=parser), facts).plan(request).passes
+    return Planner(load_settings(model=parser), facts).plan(request).answers.passes
 
 
 def test_options_make_passes_and_parameters_win(parser, facts):
@@ -192,7 +192,7 @@ def test_only_a_genienlp_models_requests_run_genienlps_rules(parser, bart, facts
     sys.setprofile(lambda frame, *_: modules.add(frame.f_globals.get("__name__", "")))
     try:
         plan = planner.plan(parse_request(body, 1))
-        plan.jobs(plan.gate.admit(0, {"text": "hello"}, []))
+        plan.jobs(plan.gate.admit(0, {"text": "hello"}, []), None)
         plan.gate.rules.answer("hello")
     finally:
         sys.setprofile(None)

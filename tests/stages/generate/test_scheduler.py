@@ -145,3 +145,7 @@ def test_drafts_stop_when_they_are_not_accepted():
 def test_the_table_is_bounded(monkeypatch):
     monkeypatch.setattr(lookup, "MOST_CONTEXTS", 1000)
     assert 500 < len(taught(range(n, n + 20) for n in range(0, 20_000, 20))) <= 1000
+
+
+def test_with_nothing_waiting_there_is_no_group_to_encode():
+    assert Scheduler(100).admit() == []

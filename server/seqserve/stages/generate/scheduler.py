@@ -53,7 +53,7 @@ class Scheduler:
 
     def admit(self) -> list[list[int]]:
         """Move jobs to running, in groups that are encoded together. A lone job always fits."""
-        if self.running:
+        if self.running or not self.waiting:
             return []
         for job, size in self._in_turn():
             if self.running and self._cost({**self.running, job: size}) > self._budget:

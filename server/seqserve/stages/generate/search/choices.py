@@ -105,9 +105,10 @@ class Choices:
             again.count = self.count
             for at in failed:
                 self.checks[at].add_masked(again)
-            for column, mended in zip(chosen[:3], choose(logits, again), strict=False):
-                for at, value in zip(failed, mended, strict=True):
-                    column[at] = value
+            mended = choose(logits, again)
+            for number, at in enumerate(failed):
+                chosen.tokens[at], chosen.scores[at] = mended.tokens[number], mended.scores[number]
+                chosen.logprobs[at] = mended.logprobs[number]
         return chosen
 
     def arrays(self) -> tuple[Any, Any, NDArray[np.uint32]]:

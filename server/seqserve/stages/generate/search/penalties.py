@@ -5,7 +5,6 @@ Each does what transformers' logits processor of the same name does, and in the 
 
 import math
 from collections import defaultdict
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from seqserve.constraints.banned import Banned
@@ -54,13 +53,16 @@ class Penalties:
         mask, guide, answer = self._rules.allowed, self.guide, tokens[1:]
         if self.banned:
             mask = _both(mask, self.banned.mask(answer))
-        add = partial(Choices.add, row=row, edits=self.edits(tokens), **how)
+        edits = self.edits(tokens)
+
+        def add(to: Choices, is_guided: bool = True) -> None:
+            own = _both(mask, guide.mask(answer)) if guide and is_guided else mask
+            to.add(row, None, edits, own, **how)
+
         if guide and wanted:
-            choices.checks[len(choices)] = Check(
-                lambda best: guide.allows(answer, best[:wanted]),
-                lambda again: add(again, mask=_both(mask, guide.mask(answer))),
-            )
-        return add(choices, mask=_both(mask, guide.mask(answer)) if guide and not wanted else mask)
+            check = Check(lambda best: guide.allows(answer, best[:wanted]), add)
+            choices.checks[len(choices)] = check
+        return add(choices, is_guided=not wanted)
 
     def edits(self, tokens: list[int]) -> dict[int, Edit]:
         rules, decoding = self._rules, self._decoding

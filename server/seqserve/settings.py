@@ -19,6 +19,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from seqserve.catalog.columns import Columns
 from seqserve.contract.annotation import ANNOTATORS, annotator_kind
+from seqserve.contract.devices import is_cpu, ranks
 from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.contract.start_error import StartError
 from seqserve.formats.constraint_file import read_constraint
@@ -97,7 +98,8 @@ class Settings(BaseSettings):
     )
 
     devices: Annotated[tuple[str, ...], NoDecode] = _setting(
-        ("auto",), "One generator worker an entry: cpu,cpu or cuda:0,cuda:1."
+        ("auto",),
+        "One generator worker an entry: cpu,cpu or cuda:0,cuda:1. + joins several in one.",
     )
     threads: int | None = _setting(
         None, "Threads a worker. Default: a share of the CPU quota.", ge=1, le=1024
@@ -189,11 +191,14 @@ class Settings(BaseSettings):
     @classmethod
     def _split_devices(cls, value: Any) -> tuple[str, ...]:
         names = value if isinstance(value, list | tuple) else str(value).split(",")
-        devices = tuple(re.sub(r"^cuda$", "cuda:0", str(name).strip().lower()) for name in names)
+        plain = ("".join(str(name).lower().split()) for name in names)
+        devices = tuple(re.sub(r"^cuda$", "cuda:0", name) for name in plain)
         if devices != ("auto",) and not (
-            devices and all(re.fullmatch(r"cpu|cuda:\d+", d) for d in devices)
+            devices and all(re.fullmatch(r"cpu(\+cpu)*|cuda:\d+(\+cuda:\d+)*", d) for d in devices)
         ):
             raise ValueError("should be auto, or a list such as cpu,cpu or cuda:0,cuda:1")
+        if any(len(set(ranks(d))) < len(ranks(d)) for d in devices if not is_cpu(d)):
+            raise ValueError("should join different GPUs")
         return devices
 
     @field_validator("genie_options", "adapters", mode="before")

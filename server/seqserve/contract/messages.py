@@ -60,7 +60,7 @@ class Forked(Message):
 @wire
 @dataclass
 class Ready(Message):
-    pass
+    helpers: tuple[int, ...] = ()  # the processes of its group's other ranks
 
 
 @wire

@@ -6,6 +6,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from seqserve.contract.annotation import AnnotatorFacts, annotator_kind
+from seqserve.contract.devices import ranks
 from seqserve.contract.generation import ModelFacts
 from seqserve.contract.start_error import StartError
 from seqserve.front import metrics
@@ -51,14 +52,19 @@ class Stages:
     async def start(self, facts: ModelFacts | None) -> None:
         self.devices = _devices(self._settings.devices, (facts or self.annotator_facts).gpus)
         kind, starts = annotator_kind(self._settings.annotator), []
+        processes = sum(len(ranks(device)) for device in self.devices)
         others = bool(facts and kind and not kind.is_light)
-        share = whole = self._threads(len(self.devices) + others)
+        share = whole = self._threads(processes + others)
         if not self._settings.threads:
             # The kernels' threads sleep when idle, and no step waits for one that has no core. So
             # they can have the other stage's cores too, and give way when it works.
-            whole = self._threads(len(self.devices))
+            whole = self._threads(processes)
         if kind and self.annotator:
-            devices = ["cpu"] * len(self.devices) if kind.cpu_only else self.devices
+            devices = (
+                ["cpu"] * len(self.devices)
+                if kind.cpu_only
+                else [ranks(d)[0] for d in self.devices]
+            )
             self.threads = whole if self.annotator_facts.has_kernels else share
             self._placement = (
                 devices[:1] if facts else devices,
@@ -103,9 +109,12 @@ def _devices(asked: tuple[str, ...], gpus: int) -> list[str]:
     present = [f"cuda:{index}" for index in range(gpus)]
     if asked == ("auto",):
         return present or ["cpu"]
-    for device in asked:
+    for device in (one for group in asked for one in ranks(group)):
         if device not in ("cpu", *present):
-            raise StartError(f"Bad setting: devices has {device}, and torch sees {gpus} GPU(s)")
+            raise StartError(
+                f"Bad setting: devices has {device}, and torch sees {gpus} GPU(s). A GPU needs its "
+                "driver, and the cuda image or a CUDA build of torch"
+            )
     return list(asked)
 
 

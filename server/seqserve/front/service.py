@@ -116,6 +116,7 @@ class Service:
         pools = self.model.stages.supervisor.pools.values()
         return Status(
             model=self.settings.model_name,
+            revision=self.model.revision if self.model.engine else None,
             engine=self.model.engine,
             kernels=self.model.kernels,
             languages=self.model.planner.languages.codes if self.model.engine else [],
@@ -126,6 +127,7 @@ class Service:
                 WorkerStatus(
                     stage=pool.stage,
                     pid=worker.pid,
+                    helpers=list(worker.process.helpers) if worker.process else [],
                     device=worker.slot.device,
                     state=worker.state,
                     restarts=worker.slot.restarts,

@@ -33,6 +33,7 @@ async def generator_spec(settings: Settings) -> StageSpec:
             "max_batch_tokens",
         }
     )
+    config["sizes_cache"] = "max_batch_tokens" not in settings.model_fields_set
     base = settings.generator or settings.model
     config["folder"] = await _local_folder(base, settings)
     if AdapterFolder.is_one(config["folder"]):

@@ -109,6 +109,7 @@ class InputToken(Reply):
 class WorkerStatus(Reply):
     stage: Annotated[str, Field(json_schema_extra={"enum": ["annotate", "generate"]})]
     pid: int | None
+    helpers: Annotated[list[int], Field(description="The processes of its group's other ranks.")]
     device: str
     state: Literal["starting", "ready", "standby"]
     restarts: int
@@ -129,6 +130,7 @@ class CatalogStatus(Reply):
 
 class Status(Reply):
     model: str
+    revision: Annotated[str | None, Field(description="A short hash of the weights.")]
     engine: Literal["native", "transformers"] | None
     kernels: str | None
     languages: list[str]

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Collection, NoReturn
 
+from seqserve.contract.devices import ranks
 from seqserve.contract.fault_triggers import fault_of, fault_of_seed
 from seqserve.contract.messages import Message, Run
 from seqserve.contract.stage import Engine
@@ -33,7 +34,8 @@ class FaultyStage:
 class _FaultyEngine:
     def __init__(self, engine: Engine, device_name: str, armed: Path) -> None:
         self._engine = engine
-        self._device = device_name
+        self._device = ranks(device_name)[0]
+        self.helpers = getattr(engine, "helpers", ())
         self._armed = armed
         self._faults: dict[int, str | None] = {}
         self._broken_until = 0.0

@@ -15,6 +15,10 @@ class Cgroup:
         for line in _read(membership).splitlines():
             _, controllers, path = line.split(":", 2)
             self._paths.update(dict.fromkeys(controllers.split(","), path.lstrip("/")))
+        self.refresh()
+
+    def refresh(self) -> None:
+        """A pod's limit can be resized while it runs."""
         limits = [
             (int(text), folder)
             for folder in self._folders("memory")
@@ -22,7 +26,7 @@ class Cgroup:
             if text.isdigit() and int(text) < UNLIMITED
         ]
         self.memory_limit: int | None
-        self.memory_limit, self._memory = min(limits, default=(None, root))
+        self.memory_limit, self._memory = min(limits, default=(None, self._root))
 
     def _folders(self, controller: str) -> list[Path]:
         """This process's group and those above it: a limit on any of them applies."""
@@ -48,7 +52,9 @@ class Cgroup:
         """Bytes that the kernel cannot reclaim. File pages, mapped weights among them, it can."""
         stat = self._counters("memory.stat")
         keys = ("anon", "shmem", "kernel") if "anon" in stat else ("total_rss", "total_shmem")
-        return sum(stat.get(key, 0) for key in keys)
+        return sum(stat.get(key, 0) for key in keys) - stat.get("slab_reclaimable", 0) * (
+            "kernel" in stat
+        )
 
     def oom_kills(self) -> int:
         events = self._counters("memory.events") or self._counters("memory.oom_control")

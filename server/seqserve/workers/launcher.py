@@ -53,7 +53,9 @@ class Launcher:
             worker = await self._new_process(start)
         try:
             on_process(worker)
-            await asyncio.wait_for(worker.expect(Ready), self._start_timeout)
+            worker.helpers = (
+                await asyncio.wait_for(worker.expect(Ready), self._start_timeout)
+            ).helpers
         except BaseException as error:
             await worker.end()
             if isinstance(error, TimeoutError):

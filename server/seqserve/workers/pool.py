@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from seqserve.contract.devices import is_cpu
 from seqserve.contract.messages import Dying, Progress, Start
 from seqserve.contract.start_error import StartError, one_line
 from seqserve.workers import linux
@@ -17,12 +18,13 @@ from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.jobs import Jobs
 from seqserve.workers.launcher import Launcher, StageSpec
 from seqserve.workers.observer import Observer
-from seqserve.workers.restart import RestartPolicy
+from seqserve.workers.restart import FIRST_DELAY, RestartPolicy
 from seqserve.workers.worker import Slot, Worker
 
 log = logging.getLogger(__name__)
 
 CRASHES_KEPT = 20
+STANDBY_ATTEMPTS = 3
 SENT_FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
 TEMPLATE_CHECK_SECONDS = 0.5
 
@@ -89,7 +91,7 @@ class Pool:
                 raise StartError(f"Cannot start {where}: {error}") from error
             self._run(self._keep(slot, worker))
         for slot in self._slots:
-            if slot.device != "cpu" if standby is None else standby:
+            if not is_cpu(slot.device) if standby is None else standby:
                 self._run(self._keep(slot, None))
         if self.launcher.template:
             self._run(self._keep_template())
@@ -113,8 +115,8 @@ class Pool:
 
     async def _keep(self, slot: Slot, worker: Worker | None) -> None:
         """One worker after another. A slot with a standby has two of these."""
-        while True:
-            await self._serve(worker or await self._relaunch(slot))
+        while worker := worker or await self._relaunch(slot):
+            await self._serve(worker)
             worker = None
 
     async def _keep_template(self) -> None:
@@ -143,12 +145,20 @@ class Pool:
         self._fill(slot)
         return worker
 
-    async def _relaunch(self, slot: Slot) -> Worker:
-        policy = RestartPolicy()
+    async def _relaunch(self, slot: Slot) -> Worker | None:
+        """None if it would be a standby, and cannot start."""
+        policy, as_standby = RestartPolicy(), 0
         while True:
             try:
                 return await self._launch(slot)
             except (StartError, OSError) as error:
+                if any(w.slot is slot and w.state == "ready" for w in self.workers):
+                    if (as_standby := as_standby + 1) == STANDBY_ATTEMPTS:
+                        where = f"{self.stage} worker on {slot.device}"
+                        log.warning("The %s goes on without a standby: %s.", where, error)
+                        return None
+                    await asyncio.sleep(FIRST_DELAY * as_standby)
+                    continue
                 slot.start_failed = True
                 self.jobs.cannot_start(slot)
                 delay = policy.failed(self.has_worker)

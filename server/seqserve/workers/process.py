@@ -45,6 +45,7 @@ class Process:
         self, own: socket.socket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self.pid = 0  # until it is known
+        self.helpers: tuple[int, ...] = ()  # the other ranks of its group
         self._socket, self._reader, self._writer = own, reader, writer
         self._status: int | None = None
 

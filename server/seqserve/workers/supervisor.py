@@ -64,13 +64,12 @@ class Supervisor:
 
     async def watch(self) -> None:
         """Run once the pools have started. Raises StartError when a stage cannot get a worker."""
-        limit = self.cgroup.memory_limit
-        if self.max_worker_memory is None and limit:
-            # Half of the room left, so that workers can finish their jobs well short of the limit.
-            room = int(limit * KILL_AT) - self.cgroup.memory_used()
-            serving = sum(worker.state == "ready" for worker in self.workers)
-            self.max_worker_memory = max(room // 2 // max(serving, 1), 64 * MIB)
+        limit = None
         while self._fatal is None:
+            self.cgroup.refresh()
+            if limit != self.cgroup.memory_limit:
+                limit = self.cgroup.memory_limit
+                self.max_worker_memory = self._limits.max_worker_memory or self._share_of(limit)
             await asyncio.sleep(TICK_SECONDS)
             for pool in (*self.pools.values(), *self._passing):
                 for worker in pool.workers:
@@ -81,6 +80,15 @@ class Supervisor:
 
     async def close(self) -> None:
         await asyncio.gather(*(pool.close() for pool in self.pools.values()))
+
+    def _share_of(self, limit: int | None) -> int | None:
+        """Half of the room left, so that workers can finish their jobs well short of the limit."""
+        if not limit:
+            return None
+        room = int(limit * KILL_AT) - self.cgroup.memory_used()
+        room += sum(worker.grown_bytes() for worker in self.workers)
+        serving = sum(worker.state == "ready" for worker in self.workers)
+        return max(room // 2 // max(serving, 1), 64 * MIB)
 
     def _give_up(self, error: StartError) -> None:
         self._fatal = self._fatal or error

@@ -39,7 +39,9 @@ class Worker:
 
     def memory(self) -> tuple[int, int]:
         """Resident and anonymous bytes."""
-        return linux.memory(self.pid) if self.pid else (0, 0)
+        pids = (self.pid, *self.process.helpers) if self.process and self.pid else ()
+        each = [linux.memory(pid) for pid in pids]
+        return sum(own for own, _ in each), sum(own for _, own in each)
 
     def grown_bytes(self) -> int:
         """Anonymous memory gained since it was ready: what replacing it would give back."""
@@ -50,7 +52,9 @@ class Worker:
         if self.process and not self.verdict:
             self.verdict = (reason, cause)
             if reason == "hang":
-                self.was_stopped = linux.is_stopped(self.process.pid)
+                self.was_stopped = any(
+                    map(linux.is_stopped, (self.process.pid, *self.process.helpers))
+                )
                 self.process.kill_with_stack()
             else:
                 self.process.kill()

@@ -113,3 +113,13 @@ def test_refusals_name_the_adapter_and_the_cause(t5, bart, tmp_path):
         assert done.returncode == 1
         assert "The adapter legal " in done.stderr.splitlines()[-1]
         assert cause in done.stderr.splitlines()[-1]
+
+
+def test_on_a_group_of_devices(adapted):
+    base, adapters, _, _ = adapted
+    instances = [{"text": TEXTS[0], "adapter": name} for name in (None, *adapters)]
+    found = []
+    for devices in ("cpu", "cpu+cpu"):
+        with Server(model=base, adapters=json.dumps(adapters), devices=devices) as server:
+            found.append([one["answer"] for one in server.predict(*instances)])
+    assert found[0] == found[1]

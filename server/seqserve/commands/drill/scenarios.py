@@ -11,6 +11,7 @@ from typing import Any
 
 from seqserve.commands.drill.target import Target
 from seqserve.contract import fault_triggers
+from seqserve.contract.devices import is_cpu, ranks
 
 POLL_SECONDS = 0.01
 _variants = itertools.count()  # an input that was sent before would be refused from quarantine
@@ -38,7 +39,7 @@ class Scenario:
 def scenarios(status: Any) -> list[Scenario]:
     found = []
     for stage, device in {w["stage"]: w["device"] for w in status["workers"]}.items():
-        broken = "broken context (stand-in)" if device == "cpu" else "device-side assert"
+        broken = "broken context (stand-in)" if is_cpu(device) else "device-side assert"
         found += [
             Scenario(stage, "kill -9", partial(_signal, signal.SIGKILL)),
             Scenario(stage, "segfault", partial(_once, "segfault")),
@@ -53,6 +54,11 @@ def scenarios(status: Any) -> list[Scenario]:
             Scenario(stage, "input: exception", partial(_guilty, "exception", "exception")),
             Scenario(stage, "input: NaN", partial(_guilty, "nan", "not_a_number")),
         ]
+        if len(ranks(device)) > 1:
+            found += [
+                Scenario(stage, f"{name}, second rank", partial(_signal_helper, number))
+                for name, number in (("kill -9", signal.SIGKILL), ("SIGSTOP", signal.SIGSTOP))
+            ]
     return sorted(found, key=lambda scenario: scenario.stage)
 
 
@@ -79,6 +85,12 @@ def _signal(number: int, target: Target, stage: str) -> bool:
     pid = min(_serving(target, stage))
     os.kill(pid, number)
     return _one_goes(target, stage, {pid})
+
+
+def _signal_helper(number: int, target: Target, stage: str) -> bool:
+    worker = next(w for w in target.status()["workers"] if w["helpers"] and w["state"] == "ready")
+    os.kill(worker["helpers"][0], number)
+    return _one_goes(target, stage, {worker["pid"]})
 
 
 def _once(fault: str, target: Target, stage: str) -> bool:

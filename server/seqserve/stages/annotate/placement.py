@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from seqserve.contract.devices import is_cpu
 from seqserve.contract.messages import THREAD_VARIABLES
 from seqserve.stages.generate.ops import kernel_ops
 from seqserve.stages.generate.ops.base import Ops
@@ -12,7 +13,7 @@ N = TypeVar("N")
 
 
 def uses_gpu(config: dict[str, Any], gpus: int) -> bool:
-    return bool(gpus) and config.get("devices", ["cpu"])[0] != "cpu"
+    return bool(gpus) and not all(map(is_cpu, config.get("devices", ["auto"])))
 
 
 class Placed(Generic[N]):

@@ -44,6 +44,7 @@ class GenerateEngine:
         self, decoder: Decoder, rules: ModelRules, max_tokens: int, drafter: Drafter | None = None
     ) -> None:
         self.decoder = decoder
+        self.helpers: list[int] = []  # the processes of its group's other ranks
         self._rules = rules
         self._drafter = drafter
         self._searches: dict[int, Search] = {}

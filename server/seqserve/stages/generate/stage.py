@@ -7,8 +7,11 @@ import contextlib
 import os
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from seqserve.contract.devices import is_cpu, ranks
 from seqserve.contract.generation import DeadEnd, EngineName, GenerateJob, ModelFacts
 from seqserve.contract.messages import THREAD_VARIABLES, Done, Failed, Run
 from seqserve.contract.parameters import Decoding
@@ -21,14 +24,20 @@ from seqserve.stages.generate.engine import GenerateEngine
 from seqserve.stages.generate.generation_config import ModelRules, defaults, unsupported
 from seqserve.stages.generate.model import architectures, lora
 from seqserve.stages.generate.model.network import Network
+from seqserve.stages.generate.model.shard import Shard
 from seqserve.stages.generate.model.weights import Weights
+from seqserve.stages.generate.native.cache import pages_within
 from seqserve.stages.generate.native.decoder import NativeDecoder
+from seqserve.stages.generate.native.passes import Passes
 from seqserve.stages.generate.ops import kernel_ops
 from seqserve.stages.generate.ops.base import Ops
 from seqserve.stages.generate.source import Source
+from seqserve.workers.child.device import free_bytes
 
 FREE_ROWS = {"cpu": 16, "gpu": 256}  # see Lookup
 GPU_DRAFT_TOKENS = 7  # with the last real token, one bucket of a graph
+# Of a GPU's free memory. The rest is for a step's own tensors, and for a standby.
+CACHE_SHARE = 0.2
 NO_KERNELS = (
     "The CPU kernels were not built, so the model runs on torch's operators, which are slower. "
     "To get them, install a C++20 compiler and then seqserve again."
@@ -43,13 +52,13 @@ class GenerateStage:
             self._take(sources.load(config))
 
     def start(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
-        if device != "cpu":
+        if not is_cpu(device):
             import torch
 
             torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles again for every new shape
         build = self._native if self.info.engine == "native" else self._general
         engine = build(device, progress)
-        self._warm_up(engine, device)
+        self._warm_up(engine, ranks(device)[0])
         return engine
 
     # In the template
@@ -72,7 +81,10 @@ class GenerateStage:
         self.known_good = GenerateJob(found.hello, Decoding(max_new_tokens=3))
         engine = self._choose_engine(source)
         warnings, kernels = unsupported(found.generation), None
-        if engine == "native" and ("cpu" in self._config["devices"] or not self._has_gpu(source)):
+        self._check_groups(engine, source)
+        if engine == "native" and (
+            any(map(is_cpu, self._config["devices"])) or not self._has_gpu(source)
+        ):
             checksum = self._build_for_cpu(source)
             kernels = self._kernels.name if self._kernels else None
             warnings += [NO_KERNELS] if not kernels and self._config["kernels"] != "off" else []
@@ -101,7 +113,7 @@ class GenerateStage:
         )
 
     def _has_gpu(self, source: Source) -> bool:
-        return bool(source.description.gpus) and set(self._config["devices"]) != {"cpu"}
+        return bool(source.description.gpus) and not all(map(is_cpu, self._config["devices"]))
 
     def _choose_engine(self, source: Source) -> EngineName:
         asked, dtype = self._config["engine"], self._config["dtype"]
@@ -113,44 +125,82 @@ class GenerateStage:
             raise StartError("int8 needs the native engine, on a CPU")
         return engine
 
+    def _check_groups(self, engine: EngineName, source: Source) -> None:
+        for size in {len(ranks(device)) for device in self._config["devices"]} - {1}:
+            if engine != "native":
+                raise StartError("only the native engine can share a model among devices")
+            for count in architectures.head_counts(source.config):
+                Shard(0, size).heads(count)
+
     def _build_for_cpu(self, source: Source) -> int:
         """Here, once, so that every worker shares the result. Returns the weights' checksum."""
         config, dtype = self._config, self._dtype("cpu")
         weights = Weights(source.checkpoint, self._ops("cpu"), dtype == "int8", source.adapters)
-        self._on_cpu = architectures.build(weights, source.config)
-        if self._on_cpu.vocabulary != self._rules.vocabulary:
+        sizes = {len(ranks(device)) for device in config["devices"] if is_cpu(device)} or {1}
+        self._on_cpu = {
+            (rank, size): architectures.build(
+                replace(weights, shard=_shard(rank, size)), source.config
+            )
+            for size in sizes
+            for rank in range(size)
+        }
+        if any(own.vocabulary != self._rules.vocabulary for own in self._on_cpu.values()):
             raise ValueError("the embedding table is not of the config's size")
         wanted = config["int8_drafts"]
         if wanted is None:  # beams take no drafts
             wanted = (source.description.generation.get("num_beams") or 1) == 1
         self._int8_copy: Network | None = None
-        if wanted and config["drafts"] and self._kernels and dtype != "int8":
-            self._int8_copy = architectures.int8_copy(self._on_cpu, weights, source.config)
+        if wanted and config["drafts"] and self._kernels and dtype != "int8" and 1 in sizes:
+            self._int8_copy = architectures.int8_copy(self._on_cpu[0, 1], weights, source.config)
         return zlib.crc32(b"".join(weights.digests.values()))
 
     # In a worker
 
     def _native(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
-        tokens, graphs = self._config["max_batch_tokens"], None
-        if self._config.get("fixed_shapes", device != "cpu"):
+        helpers: list[int] = []
+        if len(ranks(device)) == 1:
+            passes = self._passes(device, progress, 0)
+        else:
+            from seqserve.stages.generate.native import group
+
+            passes, helpers = group.form(device, partial(self._passes, device, progress))
+        decoder, copy = NativeDecoder(passes), self._int8_copy if device == "cpu" else None
+        table = (
+            Lookup(FREE_ROWS["cpu"])
+            if is_cpu(device)
+            else Lookup(FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
+        )
+        drafter = Drafter(decoder, table, Int8Model(decoder, copy) if copy else None)
+        engine = GenerateEngine(
+            decoder, self._rules, passes.cache.size, drafter if self._config["drafts"] else None
+        )
+        engine.helpers = helpers
+        return engine
+
+    def _passes(self, group: str, progress: Callable[[], None], rank: int) -> Passes:
+        config, device, size = self._config, ranks(group)[rank], len(ranks(group))
+        pages, graphs = config["max_batch_tokens"], None
+        if config.get("fixed_shapes", device != "cpu" and size == 1):
             from seqserve.stages.generate.native.graphs import Graphs
 
             graphs = Graphs
         if device == "cpu":
-            network, copy, table = self._on_cpu, self._int8_copy, Lookup(FREE_ROWS["cpu"])
+            network = self._on_cpu[rank, size]
             if self._kernels:
                 kernel_ops.compiled.set_threads(int(os.environ.get(THREAD_VARIABLES[0], 1)))
         else:
+            source = self._source
             weights = Weights(
-                self._source.checkpoint, self._ops(device), False, self._source.adapters
+                source.checkpoint, self._ops(device), False, source.adapters, _shard(rank, size)
             )
-            network, copy = architectures.build(weights, self._source.config), None
-            table = Lookup(FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
-        decoder = NativeDecoder(network, tokens, progress, graphs)
-        drafter = Drafter(decoder, table, Int8Model(decoder, copy) if copy else None)
-        return GenerateEngine(
-            decoder, self._rules, tokens, drafter if self._config["drafts"] else None
-        )
+            network = architectures.build(weights, source.config)
+            if config.get("sizes_cache"):
+                pages = pages_within(int(CACHE_SHARE * free_bytes(device)), network)
+            if size > 1:
+                from seqserve.stages.generate.native.group import least
+
+                pages = least(pages, device)
+        return Passes(network, pages, progress if rank == 0 else lambda: None, graphs)
 
     def _general(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
         import torch
@@ -196,3 +246,11 @@ class GenerateStage:
             raise StartError(f"{ended[0].cause} with dtype {self._dtype(device)}")
         if isinstance(ended[0].result, DeadEnd):
             raise StartError("its generation config bans every token")
+
+
+def _shard(rank: int, size: int) -> Shard:
+    if size == 1:
+        return Shard()
+    from seqserve.stages.generate.native.group import total
+
+    return Shard(rank, size, total)

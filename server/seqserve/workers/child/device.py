@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from typing import Any
 
+from seqserve.contract.devices import ranks
 from seqserve.contract.messages import THREAD_VARIABLES
+from seqserve.contract.start_error import StartError
+
+_WAY_OUT = "Use the cuda126 image or torch's build for CUDA 12.6, or set devices to cpu"
+_OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED")
 
 
 def _cuda() -> Any:
@@ -24,8 +30,43 @@ def select(device: str, threads: int) -> None:
     torch = sys.modules.get("torch")
     if torch:
         torch.set_num_threads(threads)
-        if device != "cpu":
-            torch.cuda.set_device(device)
+        if len(ranks(device)) == 1:  # a group's ranks must fork first
+            use(device)
+
+
+def use(device: str) -> None:
+    """Raises StartError if this build of torch cannot run on that GPU."""
+    if device == "cpu":
+        return
+    torch = sys.modules["torch"]
+    try:
+        torch.cuda.set_device(device)
+        major, minor = torch.cuda.get_device_capability(device)
+    except RuntimeError as error:
+        if "driver" not in str(error).lower():
+            raise
+        raise StartError(
+            f"the driver is too old for CUDA {torch.version.cuda}. {_WAY_OUT}"
+        ) from None
+    built = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
+    if 10 * major + minor < min(built, default=0):
+        raise StartError(
+            f"the card's compute capability, {major}.{minor}, is too old for CUDA "
+            f"{torch.version.cuda}. {_WAY_OUT}"
+        )
+
+
+def free_bytes(device: str) -> int:
+    _cuda().empty_cache()
+    return int(_cuda().mem_get_info(device)[0])
+
+
+def others_bytes(device: str) -> int:
+    """What other processes hold on that GPU."""
+    if device == "cpu" or not has_context():
+        return 0
+    free, total = _cuda().mem_get_info(device)
+    return int(total - free - reserved_bytes())
 
 
 def check(device: str) -> None:
@@ -41,7 +82,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return (
         isinstance(error, MemoryError)
         or (torch is not None and isinstance(error, torch.cuda.OutOfMemoryError))
-        or (isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error))
+        or (isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error))))
     )
 
 

@@ -14,6 +14,7 @@ import sys
 import time
 from typing import Any, Iterator, NoReturn
 
+from seqserve.contract.devices import ranks
 from seqserve.contract.messages import (
     DUMP_STACK,
     SOCKET_DESCRIPTOR,
@@ -93,11 +94,11 @@ def _live(channel: Channel, supervisor: int) -> None:
         assert isinstance(message, Start)
         start = message
     linux.volunteer_for_oom_kill()
-    runner = Runner(channel, start.device)
+    runner = Runner(channel, ranks(start.device)[0])
     with _reporting_failure(channel):
         device.select(start.device, start.threads)
         engine = stage.start(start.device, runner.progress)
-    channel.send(Ready())
+    channel.send(Ready(tuple(getattr(engine, "helpers", ()))))
     runner.serve(engine)
 
 

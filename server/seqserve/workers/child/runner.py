@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import time
 import traceback
@@ -14,6 +15,7 @@ from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
 
 PROGRESS_INTERVAL = 0.1
+PRESSURE_BYTES = 256 << 20
 
 
 def log_stack(error: BaseException) -> None:
@@ -29,6 +31,7 @@ class Runner:
         self._jobs: set[int] = set()
         self._engine: Engine
         self._reported = 0.0
+        self._others_bytes = 0
 
     def progress(self) -> None:
         if self._jobs and time.monotonic() - self._reported > PROGRESS_INTERVAL:
@@ -37,6 +40,7 @@ class Runner:
     def serve(self, engine: Engine) -> None:
         """Returns only when the device is broken."""
         self._engine = engine
+        self._others_bytes = device.others_bytes(self._device)
         while True:
             for message in self._channel.receive(wait=not self._jobs):
                 self._accept(message)
@@ -76,7 +80,14 @@ class Runner:
         jobs = list(self._engine.batch or self._jobs)
         if reason == "out_of_memory" and len(jobs) > 1:
             self._engine.shrink()
+        elif reason == "out_of_memory" and self._is_squeezed():
+            # As if from outside, so that no input is blamed. The next worker fits what is left.
+            print(f"Another process has taken memory on {self._device}.", file=sys.stderr)
+            os.kill(os.getpid(), signal.SIGKILL)
         return [Failed(jobs, reason, cause)]
+
+    def _is_squeezed(self) -> bool:
+        return device.others_bytes(self._device) > self._others_bytes + PRESSURE_BYTES
 
     def _remove(self, job: int) -> None:
         self._jobs.remove(job)

@@ -21,6 +21,11 @@ def lacks(config: Any, dtype: str) -> str | None:
     return None if activation in ACTIVATIONS else f"the activation {activation}"
 
 
+def head_counts(config: Any) -> list[int]:
+    names = ("num_heads", "encoder_attention_heads", "decoder_attention_heads")
+    return [getattr(config, name) for name in names if hasattr(config, name)]
+
+
 def build(weights: Weights, config: Any) -> Network:
     family = FAMILIES[config.model_type]
     head, vocabulary = weights.head(config)  # the largest, while little else takes memory

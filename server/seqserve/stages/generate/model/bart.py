@@ -33,16 +33,16 @@ class Layer:
         self.norm_first = FORMS[config.model_type].norm_first
         own = weights / "self_attn"
         qkv = own.linear("q_proj", "k_proj", "v_proj")
-        self.attention = SelfAttention(layer, qkv, own.linear("out_proj"))
+        self.attention = SelfAttention(layer, qkv, own.output("out_proj"))
         self.attention_norm = weights.norm("self_attn_layer_norm", EPSILON)
         self.cross_attention = None
         if is_decoder:
             cross = weights / "encoder_attn"
             query = cross.linear("q_proj")
-            self.cross_attention = CrossAttention(layer, query, cross.linear("out_proj"))
+            self.cross_attention = CrossAttention(layer, query, cross.output("out_proj"))
             self.cross_norm = weights.norm("encoder_attn_layer_norm", EPSILON)
         self.feed_forward = FeedForward(
-            weights.linear("fc1"), ACTIVATIONS[config.activation_function], weights.linear("fc2")
+            weights.linear("fc1"), ACTIVATIONS[config.activation_function], weights.output("fc2")
         )
         self.feed_forward_norm = weights.norm("final_layer_norm", EPSILON)
 
@@ -63,7 +63,8 @@ class Stack:
         side = "decoder" if is_decoder else "encoder"
         weights = weights / side
         heads = getattr(config, f"{side}_attention_heads")
-        self.heads = Heads(heads, config.d_model // heads, (config.d_model // heads) ** -0.5)
+        size = config.d_model // heads
+        self.heads = Heads(weights.shard.heads(heads), size, size**-0.5)
         self.tokens = weights.embedding("embed_tokens", config)
         self.scale = config.d_model**0.5 if config.scale_embedding else 1.0
         form = FORMS[config.model_type]

@@ -16,19 +16,19 @@ class Block:
         epsilon = config.layer_norm_epsilon
         own = weights / "0.SelfAttention"
         self.attention_norm = weights.norm("0.layer_norm", epsilon)
-        self.attention = SelfAttention(layer, own.linear("q", "k", "v"), own.linear("o"), bias)
+        self.attention = SelfAttention(layer, own.linear("q", "k", "v"), own.output("o"), bias)
         self.cross_attention = None
         if is_decoder:
             cross = weights / "1.EncDecAttention"
             self.cross_norm = weights.norm("1.layer_norm", epsilon)
-            self.cross_attention = CrossAttention(layer, cross.linear("q"), cross.linear("o"))
+            self.cross_attention = CrossAttention(layer, cross.linear("q"), cross.output("o"))
         last = weights / (2 if is_decoder else 1)
         dense = last / "DenseReluDense"
         up = dense.linear("wi_0" if config.is_gated_act else "wi")
         gate = dense.linear("wi_1") if config.is_gated_act else None
         self.feed_forward_norm = last.norm("layer_norm", epsilon)
         self.feed_forward = FeedForward(
-            up, ACTIVATIONS[config.dense_act_fn], dense.linear("wo"), gate
+            up, ACTIVATIONS[config.dense_act_fn], dense.output("wo"), gate
         )
 
     def __call__(self, x: Array, batch: Batch) -> Array:
@@ -41,14 +41,16 @@ class Block:
 class Stack:
     def __init__(self, weights: Weights, config: Any, is_decoder: bool) -> None:
         weights = weights / ("decoder" if is_decoder else "encoder")
-        self.heads = Heads(config.num_heads, config.d_kv, 1.0)
+        self.heads = Heads(weights.shard.heads(config.num_heads), config.d_kv, 1.0)
         self.tokens = weights.embedding("embed_tokens", config)
         self.layers = []
         for layer in range(config.num_decoder_layers if is_decoder else config.num_layers):
             block = weights / f"block.{layer}.layer"
             if layer == 0 or config.model_type == "umt5":  # elsewhere the layers share the first's
                 by_bucket = block.tensor("0.SelfAttention.relative_attention_bias.weight")
-                bias = weights.ops.array(_by_offset(by_bucket, config, is_decoder))
+                bias = weights.ops.array(
+                    weights.shard.part(_by_offset(by_bucket, config, is_decoder))
+                )
             self.layers.append(Block(block, config, layer, bias, is_decoder))
         usually = config.tie_word_embeddings and config.model_type != "mt5"
         scales = is_decoder and getattr(config, "scale_decoder_outputs", usually)

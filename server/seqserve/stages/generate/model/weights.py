@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from seqserve.stages.generate.model.checkpoint import Checkpoint
-from seqserve.stages.generate.model.lora import Adapter, Projection, side_by_side
+from seqserve.stages.generate.model.lora import Adapter, Factors, Projection, side_by_side
+from seqserve.stages.generate.model.shard import Shard, Summed
 from seqserve.stages.generate.ops.base import Floats, Linear, Norm, Ops
 
 _EMBEDDINGS: tuple[str, ...] = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
@@ -21,6 +22,7 @@ class Weights:
     ops: Ops
     quantise: bool = False
     adapters: dict[str, Adapter] = field(default_factory=dict)
+    shard: Shard = Shard()  # noqa: RUF009, as it is a tuple
     prefix: str = ""
     digests: dict[str, bytes] = field(default_factory=dict)  # of every tensor that was read
     _tables: dict[bytes, Linear] = field(default_factory=dict)
@@ -35,19 +37,30 @@ class Weights:
         return self._read(self.prefix + name)
 
     def linear(self, *names: str) -> Projection:
-        """Several modules become one, with their outputs side by side."""
-        parts = [self.tensor(f"{name}.weight") for name in names]
-        biases = [self.tensor(f"{name}.bias") for name in names if f"{name}.bias" in self]
+        """Several modules become one, with their outputs side by side. Ranks share those out."""
+        part = self.shard.part
+        weights = [part(self.tensor(f"{name}.weight")) for name in names]
+        biases = [part(self.tensor(f"{name}.bias")) for name in names if f"{name}.bias" in self]
         bias = np.concatenate(biases) if biases else None
-        found = Projection(self.ops.linear(np.concatenate(parts), bias, self.quantise), self.ops)
+        found = Projection(self.ops.linear(np.concatenate(weights), bias, self.quantise), self.ops)
         for name, adapter in self.adapters.items():
             if any(own := [adapter.get(self.prefix + module) for module in names]):
-                down, up = side_by_side(own, [len(part) for part in parts])
-                found.adapters[name] = (
-                    self.ops.linear(down, None, False),
-                    self.ops.linear(up, None, False),
-                )
+                parts = [one and Factors(one.down, part(one.up)) for one in own]
+                found.adapters[name] = self._lora(*side_by_side(parts, [*map(len, weights)]))
         return found
+
+    def output(self, name: str) -> Projection:
+        """The module that follows a `linear`. Ranks share out its inputs."""
+        shard = self.shard
+        if shard.ranks == 1:
+            return self.linear(name)
+        bias = self.tensor(f"{name}.bias") if f"{name}.bias" in self and not shard.rank else None
+        base = self.ops.linear(shard.part(self.tensor(f"{name}.weight"), 1), bias, self.quantise)
+        own = {
+            n: f for n, adapter in self.adapters.items() if (f := adapter.get(self.prefix + name))
+        }
+        loras = {n: self._lora(shard.part(down, 1), up) for n, (down, up) in own.items()}
+        return Summed(base, self.ops, loras, shard)
 
     def norm(self, name: str, epsilon: float, scale: float = 1.0) -> Norm:
         bias = self.tensor(f"{name}.bias") if f"{name}.bias" in self else None
@@ -69,6 +82,9 @@ class Weights:
         head = self.ops.linear(weight, bias, self.quantise)
         self._tables.setdefault(self.digests[full], head)
         return head, len(weight)
+
+    def _lora(self, down: Floats, up: Floats) -> tuple[Linear, Linear]:
+        return self.ops.linear(down, None, False), self.ops.linear(up, None, False)
 
     def _stored_as(self, name: str, config: Any) -> str:
         """A file may have a tied table under any one of its names."""

@@ -8,6 +8,14 @@ from array import array
 from seqserve.stages.generate.model.network import Network
 
 SCRAP = 0  # padding writes here
+FEWEST_PAGES, MOST_PAGES = 1024, 1 << 18
+
+
+def pages_within(size: int, network: Network) -> int:
+    """For so many bytes."""
+    stack = network.decoder
+    page = network.ops.pool(1, 2 * stack.heads.number * stack.heads.size).nbytes * len(stack.layers)
+    return int(min(max(size // page, FEWEST_PAGES), MOST_PAGES))
 
 
 class Cache:

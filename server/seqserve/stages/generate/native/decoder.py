@@ -1,19 +1,15 @@
 """The native decoder: sequences join and leave at any step, and a step can check drafted tokens."""
 
 from array import array
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from seqserve.stages.generate.model.network import Network
-from seqserve.stages.generate.native import layout
-from seqserve.stages.generate.native.cache import SCRAP, Cache
+from seqserve.stages.generate.native.cache import SCRAP
 from seqserve.stages.generate.native.layout import Feed
+from seqserve.stages.generate.native.passes import Passes
 from seqserve.stages.generate.ops.base import Array
 from seqserve.stages.generate.search.base import Search
-
-if TYPE_CHECKING:
-    from seqserve.stages.generate.native.graphs import Graphs
 
 STEPS_TO_SWEEP = 8
 
@@ -26,21 +22,12 @@ class _Lease:
 
 
 class NativeDecoder:
-    def __init__(
-        self,
-        network: Network,
-        max_tokens: int,
-        progress: Callable[[], None],
-        graphs: "Callable[[Network, Cache], Graphs] | None" = None,
-    ) -> None:
-        self.choose = network.ops.choose
-        self.cache = Cache(network, max_tokens)
-        self._network = network
-        self._progress = progress
+    def __init__(self, passes: Passes) -> None:
+        self.passes = passes
+        self.choose = passes.network.ops.choose
+        self.cache = passes.cache
         self._leases: dict[Search, _Lease] = {}
-        self._max_tokens = max_tokens
-        self._new_graphs = graphs
-        self._graphs = graphs(network, self.cache) if graphs else None
+        self._max_tokens = passes.cache.size
 
     def pages(self, search: Search) -> int:
         """Those that it holds, or would need at once if it started now."""
@@ -54,7 +41,7 @@ class NativeDecoder:
     def encode(self, searches: list[Search]) -> Iterator[None]:
         # The scheduler lets a job that is over the budget run alone.
         if self.pages(searches[0]) > self.cache.size:
-            self._resize(searches[0].size.tokens)
+            self.passes.resize(searches[0].size.tokens)
         leases = {search: _Lease(self.cache.take(len(search.ids))) for search in searches}
         self._leases |= leases
         return self._encode(leases)
@@ -64,12 +51,8 @@ class NativeDecoder:
         feeds = [feed for search in searches for feed in self._feeds(search)]
         wanted = None
         if sum(len(feed.ids) for feed in feeds) > sum(search.rows for search in searches):
-            wanted = self._network.ops.array(layout.ints(_last_rows(searches)))
-        elif self._graphs and (logits := self._graphs.decode(feeds)) is not None:
-            return logits
-        network = network or self._network
-        batch = layout.decoder_batch(network, self.cache, feeds)
-        return network.decode(batch, self._progress, wanted)
+            wanted = list(_last_rows(searches))
+        return self.passes.decode(feeds, wanted, network)
 
     def release(self, search: Search) -> None:
         """If it is encoded again, its next step computes its whole past."""
@@ -78,22 +61,22 @@ class NativeDecoder:
         for sequence in search.held:
             sequence.pages, sequence.cached = array("i"), 0
         if not self._leases and self.cache.size > self._max_tokens:
-            self._resize(self._max_tokens)
+            self.passes.resize(self._max_tokens)
 
     def _encode(self, leases: dict[Search, _Lease]) -> Iterator[None]:
-        ops, layer = self._network.ops, 0
-        batch = layout.encoder_batch(self._network, [search.job for search in leases])
-        for keys in self._network.encode(batch):
-            self._progress()
-            if keys is None:
-                yield
-                continue
-            pages = array("i")
+        def pages() -> "array[int]":
+            found = array("i")
             for search, lease in leases.items():  # one may have left, and its pages be another's
                 is_held = self._leases.get(search) is lease
-                pages += lease.source if is_held else array("i", [SCRAP]) * len(lease.source)
-            ops.store(self.cache.pools[layer], ops.array(layout.ints(pages)), keys)
-            layer += 1
+                found += lease.source if is_held else array("i", [SCRAP]) * len(lease.source)
+            return found
+
+        self.passes.begin(id(leases), [search.job for search in leases])
+        try:
+            while not self.passes.encode(id(leases), pages()):
+                yield
+        finally:
+            self.passes.forget(id(leases))
 
     def _feeds(self, search: Search) -> Iterator[Feed]:
         lease = self._leases[search]
@@ -111,11 +94,6 @@ class NativeDecoder:
                 sequence.pages = sequence.pages + taken
             ids = sequence.tokens[sequence.cached :] + ahead
             yield Feed(ids, sequence.pages[:length], lease.source, search.job.adapter)
-
-    def _resize(self, pages: int) -> None:
-        self._graphs = None
-        self.cache.allocate(pages)
-        self._graphs = self._new_graphs(self._network, self.cache) if self._new_graphs else None
 
 
 def _lacking(search: Search) -> int:

@@ -35,7 +35,7 @@ class Graphs:
         self._logits: Tensor = cache.pools[0].new_empty((MOST_TOKENS, network.vocabulary))
         self._memory: Any = None
         self._stream: torch.cuda.Stream | None = None
-        self._captures = True
+        self.captures = True
 
     def decode(self, feeds: list[Feed]) -> Tensor | None:
         """None if the step is too large or too uneven, or has an adapter."""
@@ -58,6 +58,9 @@ class Graphs:
         real = [shape.queries * n + i for n, feed in enumerate(feeds) for i in range(len(feed.ids))]
         return self._logits.index_select(0, self._network.ops.array(np.array(real)))
 
+    def __len__(self) -> int:
+        return len(self._steps)
+
     def _run(self, inputs: Tensor, shape: Shape) -> None:
         widths = [*[shape.queries] * 3, shape.own, shape.source, 1]
         ids, positions, pages, own, source, length = inputs.split(widths, dim=1)
@@ -76,11 +79,11 @@ class Graphs:
 
     def _prepare(self, run: Callable[[], None]) -> Callable[[], object]:
         run()  # an error here is the step's own. Running a step twice does no harm.
-        if self._captures:
+        if self.captures:
             try:
                 return self._capture(run)
             except Exception as error:
-                self._captures = False
+                self.captures = False
                 reason = one_line(error)[:200]
                 print(f"CUDA graphs are off, so steps run eagerly: {reason}", file=sys.stderr)
         return run

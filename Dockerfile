@@ -8,13 +8,16 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /build
 RUN python3 -m venv /opt/venv
 COPY constraints.txt ./
-# cpu or cuda
+# cpu, cuda (13) or cuda126
 ARG VARIANT=cpu
 ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+ARG TORCH_CUDA126_INDEX=https://download.pytorch.org/whl/cu126
 RUN case "$VARIANT" in \
       cpu) /opt/venv/bin/pip install -c constraints.txt --no-deps --index-url "$TORCH_CPU_INDEX" torch ;; \
       cuda) /opt/venv/bin/pip install -c constraints.txt torch ;; \
-      *) echo "VARIANT should be cpu or cuda" >&2; exit 1 ;; \
+      cuda126) /opt/venv/bin/pip install --index-url "$TORCH_CUDA126_INDEX" "$(grep -o '^torch==[^ ]*' constraints.txt)" \
+        && sed -i '/^nvidia-\|^cuda-\|^triton/d' constraints.txt ;; \
+      *) echo "VARIANT should be cpu, cuda or cuda126" >&2; exit 1 ;; \
     esac
 COPY pyproject.toml ./
 RUN python3 -c 'import tomllib; p = tomllib.load(open("pyproject.toml", "rb"))["project"]; print(*p["dependencies"], *p["optional-dependencies"]["image"], sep="\n")' > requirements.txt \
@@ -38,6 +41,8 @@ RUN install -d -m 1777 /cache
 COPY --from=package /package/opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH SEQSERVE_HOST=0.0.0.0 \
     HOME=/cache TMPDIR=/cache HF_HOME=/cache/huggingface USER=seqserve
+# GKE mounts the driver here, and tells no library of it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 USER 10001:10001
 EXPOSE 8080 8081
 ENTRYPOINT ["dumb-init", "--single-child", "--", "entrypoint"]

@@ -62,7 +62,7 @@ gpu-check: ## Prove the GPU path. Needs only torch, transformers and pytest
 	@$(CHECK_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("gpu-check: torch sees no GPU, so nothing was checked.")'
 	CHECK_DEVICE=cuda:0 $(CHECK_PYTHON) -m pytest tests/device --capture=no --quiet $(ARGS)
 
-image: ## Build the image: VARIANT=cpu or cuda, IMAGE=its name
+image: ## Build the image: VARIANT=cpu, cuda or cuda126; IMAGE=its name
 	@test -n "$(BUILDER)" || { echo "Install docker, podman or buildah, or start docker." >&2; exit 1; }
 	$(BUILDER) --build-arg VARIANT=$(VARIANT) --tag $(IMAGE) $(ARGS) .
 

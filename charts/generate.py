@@ -11,7 +11,7 @@ MANIFESTS = CHART.parents[1] / "deploy"
 
 STRING, BOOLEAN = {"type": "string"}, {"type": "boolean"}
 STRINGS = {"type": "object", "additionalProperties": STRING}
-QUANTITIES = {"type": "object", "additionalProperties": {"type": ["string", "number"]}}
+QUANTITIES = {"type": "object", "additionalProperties": {"type": ["string", "number", "null"]}}
 # Kubernetes' own shapes, which the API server checks.
 OBJECT = {"type": "object"}
 OBJECTS = {"type": "array", "items": OBJECT}
@@ -30,6 +30,9 @@ def settings_schema():
     for field in fields.values():
         for key in ("title", "default"):
             field.pop(key, None)
+    del fields["api_key"]  # it would be in the open: see apiKeySecret
+    for name in ("choices", "json_schema"):  # or @file
+        fields[name]["anyOf"].append(STRING)
     fields["devices"]["type"] = ["array", "string"]
     for name in ("http_port", "grpc_port"):
         fields[name]["minimum"] = 1  # a probe cannot find a port that was picked freely
@@ -59,6 +62,11 @@ def values_schema():
         runtime=only(enabled=BOOLEAN),
         resources=only(requests=QUANTITIES, limits=QUANTITIES),
         gpus=integer(0),
+        gpusPerWorker=integer(1),
+        apiKeySecret=only(name=STRING, key=STRING),
+        cluster=only(
+            checkKServe=BOOLEAN, modelcarUid=integer(1), knativeMaxTimeoutSeconds=integer(1)
+        ),
         nodeSelector=STRINGS,
         tolerations=OBJECTS,
         affinity=OBJECT,
@@ -72,7 +80,11 @@ def values_schema():
             enabled=BOOLEAN, maxUnavailable={"type": ["integer", "string"], "pattern": r"^\d+%$"}
         ),
         startupSeconds=integer(2),
-        rollout=only(surge={"type": ["boolean", "null"]}, preStopSeconds=integer(0)),
+        rollout=only(
+            surge={"type": ["boolean", "null"]},
+            preStopSeconds=integer(0),
+            canaryPercent={"type": ["integer", "null"], "minimum": 0, "maximum": 100},
+        ),
         securityContext=OBJECT,
         podMonitor=only(enabled=BOOLEAN, interval=STRING, labels=STRINGS),
         alerts=only(enabled=BOOLEAN, labels=STRINGS),

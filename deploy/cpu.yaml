@@ -10,6 +10,7 @@ metadata:
     app.kubernetes.io/instance: "seqserve"
   annotations:
     serving.kserve.io/deploymentMode: Standard
+    serving.kserve.io/autoscalerClass: none
 spec:
   predictor:
     minReplicas: 1
@@ -76,5 +77,6 @@ spec:
         env:
           - name: SEQSERVE_MODEL_NAME
             value: "seqserve"
+          
     volumes:
       - {name: cache, emptyDir: {}}

@@ -10,16 +10,14 @@ metadata:
     app.kubernetes.io/instance: "seqserve"
   annotations:
     serving.kserve.io/deploymentMode: Standard
+    serving.kserve.io/autoscalerClass: none
 spec:
   predictor:
     minReplicas: 1
     maxReplicas: 1
     timeout: 65
     deploymentStrategy:
-      type: RollingUpdate
-      rollingUpdate:
-        maxSurge: 0
-        maxUnavailable: 1
+      type: Recreate
     terminationGracePeriodSeconds: 85
     securityContext:
       runAsNonRoot: true
@@ -80,7 +78,10 @@ spec:
         volumeMounts:
           - {name: cache, mountPath: /cache}
         env:
+          - name: SEQSERVE_DEVICES
+            value: "cuda:0"
           - name: SEQSERVE_MODEL_NAME
             value: "seqserve"
+          
     volumes:
       - {name: cache, emptyDir: {}}

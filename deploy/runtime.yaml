@@ -10,6 +10,7 @@ metadata:
     app.kubernetes.io/instance: "seqserve"
   annotations:
     serving.kserve.io/deploymentMode: Standard
+    serving.kserve.io/autoscalerClass: none
 spec:
   predictor:
     minReplicas: 1
@@ -35,6 +36,7 @@ spec:
           value: "/mnt/models"
         - name: SEQSERVE_MODEL_NAME
           value: "seqserve"
+        
 ---
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime

@@ -24,6 +24,10 @@ model:
 
 # Any of the server's settings, such as {max_queue: 256, prompt: "summarize: {text}"}.
 settings: {}
+# A Secret with the api_key setting: one key, or a JSON object of named ones.
+apiKeySecret:
+  name: ""
+  key: api-key
 # For the image's entry point: flags, or a command and its flags.
 args: []
 # More environment variables, in a container's own form.
@@ -41,8 +45,10 @@ runtime:
 resources:
   requests: {cpu: "2", memory: 3Gi}
   limits: {cpu: "2", memory: 3Gi}
-# GPUs a replica, with a worker on each. They need the cuda image.
+# GPUs a replica, which need a cuda image. A pod that cannot use them fails to start.
 gpus: 0
+# How many of those share one copy of the model, for one that does not fit a card.
+gpusPerWorker: 1
 nodeSelector: {}
 tolerations: []
 affinity: {}
@@ -66,13 +72,24 @@ disruptionBudget:
 
 # How long a download and a load may take.
 startupSeconds: 1800
-# Standard mode only: Knative manages its own rollouts.
 rollout:
-  # Start the new pod before the old one stops. Default: yes, unless it needs a GPU, which the old
-  # pod may be holding.
+  # Standard mode only. Start the new pod before the old one stops. Default: yes, unless it needs a
+  # GPU, which the old pod may be holding.
   surge: null
   # How long a stopping pod goes on taking requests, while it leaves the load balancers.
   preStopSeconds: 10
+  # Knative mode only: the share of traffic for the newest revision. The rest stays on the last
+  # one that had all of it.
+  canaryPercent: null
+
+# What the cluster's own configuration says.
+cluster:
+  # Refuse a KServe older than 0.16. Turn it off if you may not read CustomResourceDefinitions.
+  checkKServe: true
+  # uidModelcar in KServe's configuration, as which an oci:// model's containers run.
+  modelcarUid: 1010
+  # max-revision-timeout-seconds in Knative's.
+  knativeMaxTimeoutSeconds: 600
 
 securityContext:
   runAsNonRoot: true

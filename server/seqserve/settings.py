@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     ByteSize,
     Field,
+    SecretStr,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -24,6 +25,7 @@ from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.contract.start_error import StartError
 from seqserve.formats.constraint_file import read_constraint
 from seqserve.formats.genie_folder import GenieFolder
+from seqserve.request.api_keys import parse_keys
 
 DEFAULT_MODEL = "models/default"
 FOLDER_FILE = "seqserve.toml"
@@ -40,7 +42,15 @@ _FOLDER_PATHS = (
     "banned_phrases",
 )
 # A model folder may come from anyone. It says how its model runs, not what else the host does.
-_OPERATOR_ONLY = ("model", "host", "http_port", "grpc_port", "enable_grpc", "bootleg_python")
+_OPERATOR_ONLY = (
+    "api_key",
+    "model",
+    "host",
+    "http_port",
+    "grpc_port",
+    "enable_grpc",
+    "bootleg_python",
+)
 
 
 def _setting(default: Any, description: str, **bounds: Any) -> Any:
@@ -49,7 +59,11 @@ def _setting(default: Any, description: str, **bounds: Any) -> Any:
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="SEQSERVE_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+        env_prefix="SEQSERVE_",
+        env_ignore_empty=True,
+        hide_input_in_errors=True,
+        frozen=True,
+        allow_inf_nan=False,
     )
 
     model: str = _setting(
@@ -67,6 +81,10 @@ class Settings(BaseSettings):
     http_port: int = _setting(8080, "The REST port. 0 picks a free one.", ge=0, le=65535)
     grpc_port: int = _setting(8081, "The gRPC port. 0 picks a free one.", ge=0, le=65535)
     enable_grpc: bool = _setting(True, "Whether to serve gRPC.")
+
+    api_key: SecretStr | None = _setting(
+        None, 'The bearer key that callers need, or JSON of named ones: {"team": "key"}.'
+    )
 
     annotator: str = _setting("none", f"{', '.join(_ANNOTATOR_NAMES)}, or module:callable.")
     annotator_model: str | None = _setting(None, "The annotator's hub id or folder.")
@@ -215,6 +233,14 @@ class Settings(BaseSettings):
     @classmethod
     def _known_parts(cls, value: str | None) -> str | None:
         Columns.parse(value)
+        return value
+
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _good_keys(cls, value: Any) -> Any:
+        if value is not None and not isinstance(value, SecretStr):
+            value = value if isinstance(value, str) else json.dumps(value)
+            parse_keys(value)
         return value
 
     @field_validator("annotator")

@@ -3,7 +3,7 @@
 import pytest
 from charts import generate
 
-from support.chart import render
+from support.chart import pod, render
 
 
 def predictor(**values):
@@ -24,6 +24,9 @@ def test_generated_files_are_current():
         ({"settings": {"max_que": 1}}, "max_que"),
         ({"settings": {"max_queue": 0}}, "max_queue"),
         ({"settings": {"dtype": "float8"}}, "dtype"),
+        ({"gpus": 3, "gpusPerWorker": 2}, "multiple"),
+        ({"rollout": {"canaryPercent": 10}}, "Knative mode"),
+        ({"settings": {"api_key": "a"}}, "api_key"),
         ({"name": "1.toy"}, "starts with a letter"),
         ({"model": {"id": "a", "storageUri": "s3://b"}}, "only one"),
         ({"runtime": {"enabled": True}}, "needs model.storageUri"),
@@ -41,7 +44,8 @@ def test_a_rollout_surges_unless_the_old_pod_may_hold_the_only_gpu():
         return predictor(**values)["deploymentStrategy"]["rollingUpdate"]
 
     assert surge() == surge(gpus=1, rollout={"surge": True}) == {"maxSurge": 1, "maxUnavailable": 0}
-    assert surge(gpus=1) == {"maxSurge": 0, "maxUnavailable": 1}
+    assert surge(gpus=1, replicas=2) == {"maxSurge": 0, "maxUnavailable": 1}
+    assert predictor(gpus=1)["deploymentStrategy"] == {"type": "Recreate"}
 
 
 def test_the_grace_period_outlasts_the_delay_and_the_drain():
@@ -58,3 +62,49 @@ def test_knative_gets_only_what_it_accepts():
         *spec,
         *container,
     }
+    assert container["livenessProbe"]["tcpSocket"] == {"port": 8081}
+
+
+def test_knatives_defaults_and_canary():
+    values = {
+        "mode": "Knative",
+        "settings": {"request_timeout": 900},
+        "rollout": {"canaryPercent": 0},
+    }
+    service = render(**values)["InferenceService"]
+    assert service["metadata"]["annotations"]["serving.knative.dev/progress-deadline"] == "1800s"
+    assert (predictor(**values)["timeout"], predictor(**values)["canaryTrafficPercent"]) == (600, 0)
+
+
+def variables(**values):
+    (container,) = pod(render(**values))["spec"]["containers"]
+    return {one["name"]: one.get("value", one.get("valueFrom")) for one in container["env"]}
+
+
+def test_gpus_are_named_so_that_a_pod_cannot_fall_back_to_the_cpu():
+    assert variables(gpus=2)["SEQSERVE_DEVICES"] == "cuda:0,cuda:1"
+    assert variables(gpus=4, gpusPerWorker=2)["SEQSERVE_DEVICES"] == "cuda:0+cuda:1,cuda:2+cuda:3"
+
+
+def test_settings_arrive_as_they_were_written():
+    values = {"settings": {"prompt": "{{a}} {text}", "choices": ["a, b", "c"]}}
+    through_a_runtime = values | {"runtime": {"enabled": True}, "model": {"storageUri": "s3://a"}}
+    assert "{{a" not in str(predictor(**through_a_runtime))
+    for found in (variables(**values), variables(**through_a_runtime)):
+        assert (found["SEQSERVE_PROMPT"], found["SEQSERVE_CHOICES"]) == (
+            "{{a}} {text}",
+            '["a, b","c"]',
+        )
+
+
+def test_secrets_modelcars_and_no_cpu_limit():
+    assert variables(apiKeySecret={"name": "k"})["SEQSERVE_API_KEY"]["secretKeyRef"]["name"] == "k"
+    service = render(model={"storageUri": "hf://a/b", "tokenSecret": {"name": "hub"}})[
+        "InferenceService"
+    ]
+    assert service["metadata"]["annotations"]["serving.kserve.io/storageSecretName"] == "hub"
+    assert service["metadata"]["annotations"]["serving.kserve.io/autoscalerClass"] == "none"
+    spec = predictor(model={"storageUri": "oci://a/b"}, resources={"limits": {"cpu": None}})
+    (container,) = spec["containers"]
+    assert spec["securityContext"]["runAsUser"] == container["securityContext"]["runAsUser"] == 1010
+    assert container["resources"]["limits"] == {"cpu": "1024", "memory": "3Gi"}

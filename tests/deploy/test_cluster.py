@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from support.chart import CHART, ROOT, by_kind, pod, render
+from support.chart import CHART, ROOT, by_kind, check_as_the_webhook, pod, render
 
 EXTRAS = {name: {"enabled": True} for name in ("podMonitor", "alerts", "disruptionBudget")}
 SCALING = {"autoscaling": {"enabled": True}}
@@ -50,6 +50,35 @@ def test_helm_install_upgrade_roll_back_and_uninstall(cluster, mode):
     resources = render(**MODES[mode])
     for resource in (*resources.values(), pod(resources)):
         assert "created" in dry_run(cluster, resource)
+
+
+@pytest.mark.parametrize("file", sorted(CHART.glob("examples/*")), ids=lambda file: file.stem)
+def test_every_example_in_both_modes_with_autoscaling_on_and_off(cluster, file):
+    for mode in ("Standard", "Knative"):
+        for enabled in (True, False):
+            values = yaml.safe_load(file.read_text()) | {
+                "mode": mode,
+                "autoscaling": {"enabled": enabled},
+            }
+            service = render(**values)["InferenceService"]
+            check_as_the_webhook(service)
+            assert "created" in dry_run(cluster, service)
+
+
+def test_an_older_kserve_is_refused(cluster):
+    name = "crd/inferenceservices.serving.kserve.io"
+    at = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/predictor/properties"
+
+    def rename(old, new):
+        patch = [{"op": "move", "from": f"{at}/{old}", "path": f"{at}/{new}"}]
+        cluster("kubectl", "patch", name, "--type=json", "-p", json.dumps(patch))
+
+    rename("storageUris", "hidden")
+    try:
+        with pytest.raises(RuntimeError, match=r"KServe 0\.16 or later"):
+            cluster("helm", "install", "parser", CHART)
+    finally:
+        rename("hidden", "storageUris")
 
 
 def test_these_checks_can_fail(cluster):

@@ -17,7 +17,7 @@ from support import engines, models
 from support.pools import in_a_loop, pids, running, until
 
 TEXTS = [" ".join(models.WORDS[n : 2 * n + 3]) + " chris pratt" for n in range(12)]
-WAYS = [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 2}]
+WAYS = [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 1}]
 RECYCLES = 12
 
 
@@ -63,6 +63,26 @@ async def test_answers_equal_the_cpus(device, folders, name):
     same = sum(a == b for a, b in zip(found, on_cpu, strict=True))
     print(f"\n{name} in float32 on {device}: {same} of {len(found)} answers equal the CPU's")
     assert found == on_cpu
+
+
+@pytest.mark.parametrize("way", ["transformers", "two devices"])
+@in_a_loop
+async def test_the_other_engine_and_a_group_agree(device, folders, way):
+    if way == "two devices" and device != "cpu" and torch.cuda.device_count() < 2:
+        pytest.skip("there is one GPU")
+    group = {"cpu": "cpu+cpu"}.get(device, "cuda:0+cuda:1") if way == "two devices" else device
+    engine = "transformers" if way == "transformers" else "native"
+    async with running(generator(folders["t5"]), [device], False) as (pool, _):
+        expected = await answers(pool, workload("generate"))
+    spec = StageSpec(
+        "generate", engines.FACTORY, engines.config(folders["t5"], devices=[group], engine=engine)
+    )
+    async with running(spec, [group], False) as (pool, _):
+        assert await answers(pool, workload("generate")) == expected
+        for pid in pool.workers[0].process.helpers:
+            os.kill(pid, signal.SIGKILL)
+            assert await answers(pool, workload("generate")) == expected
+    print(f"\n{way} on {group}: the native engine's answers on one")
 
 
 @pytest.mark.parametrize("name", ["bart", "t5"])

@@ -1,9 +1,12 @@
 """The native engine beside plain transformers, on the device. Speed is printed, not asserted."""
 
 import asyncio
+import json
 import time
+from dataclasses import replace
 
 import pytest
+import safetensors.torch
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -65,11 +68,39 @@ async def test_speed(device, folders, name):
             assert {len(output) for (output,) in outputs} == {36}
     print(
         f"\n{name} on {device}, requests/s: transformers {rates[0]:.1f}; native {rates[1]:.1f} "
-        f"at 1 client ({rates[1] / rates[0]:.1f}x) and {rates[2]:.1f} at {len(INPUTS)}"
+        f"at 1 client ({rates[1] / rates[0]:.1f}x; the target is 5x) and {rates[2]:.1f} "
+        f"at {len(INPUTS)} ({rates[2] / rates[0]:.1f}x; the target is 20x)"
     )
 
 
-def test_a_step_waits_for_the_device_at_most_twice(device, folders):
+def test_graphs_are_in_use(device, folders):
+    """A CPU has the fixed shapes, and nothing to capture them."""
+    engine = engines.stage(folders["t5"], devices=[device], kernels="off", fixed_shapes=True).start(
+        device, lambda: None
+    )
+    engines.tokens(engine, [(ids, TOKENS | {"num_beams": 2}) for ids in INPUTS[:4]])
+    graphs = engine.decoder.passes.graphs
+    print(f"\n{len(graphs)} shapes of step on {device}; captured: {graphs.captures}")
+    assert len(graphs) > 1
+    assert graphs.captures == (device != "cpu")
+
+
+def adapter(base, folder):
+    width, name = (
+        json.loads((base / "config.json").read_text())["d_model"],
+        "decoder.layers.0.self_attn.q_proj",
+    )
+    shapes = {"A": (2, width), "B": (width, 2)}
+    tensors = {
+        f"base_model.model.model.{name}.lora_{n}.weight": torch.rand(s) / 9
+        for n, s in shapes.items()
+    }
+    safetensors.torch.save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    return str(folder)
+
+
+def test_a_step_waits_for_the_device_at_most_twice(device, folders, tmp_path):
     class Waits(TorchFunctionMode):
         count = 0
 
@@ -92,12 +123,19 @@ def test_a_step_waits_for_the_device_at_most_twice(device, folders):
                 found.is_on_host = True
             return found
 
-    stage = engines.stage(folders["bart"], devices=[device], kernels="off")
+    stage = engines.stage(
+        folders["bart"],
+        devices=[device],
+        kernels="off",
+        fixed_shapes=True,
+        adapters={"a": adapter(folders["bart"], tmp_path)},
+    )
     engine = stage.start(device, lambda: None)
     ways = [{}, {"num_beams": 4, "no_repeat_ngram_size": 3}, {"repetition_penalty": 1.3}]
-    ways += [{"do_sample": True, "seed": 1, "top_p": 0.9}]
+    ways += [{"do_sample": True, "seed": 1, "top_p": 0.9}, {"banned": ["the"]}]
     for job, ids in enumerate(INPUTS):
-        engine.add(Run(job, engines.payload(ids, TOKENS | ways[job % 4])))
+        payload = engines.payload(ids, TOKENS | ways[job % 5])
+        engine.add(Run(job, replace(payload, adapter="a" if job % 3 == 0 else None)))
     counts = []
     for _ in range(12):
         with Waits() as waits:

@@ -1,11 +1,13 @@
 """A stage with no model, whose jobs say how to misbehave. It starts in a moment."""
 
+import fcntl
 import os
 import threading
 import time
 from pathlib import Path
 
 from seqserve.contract.messages import Done
+from seqserve.workers.child import device as devices
 
 KEPT = []
 
@@ -14,10 +16,13 @@ class Obedient:
     def __init__(self, config):
         self.info = {}
         self.known_good = {}
+        self._lock = config.get("room_for_one")
         if config.get("threaded"):
             threading.Thread(target=time.sleep, args=(1000,), daemon=True).start()
 
     def start(self, device, progress):
+        if self._lock:
+            fcntl.flock(os.open(self._lock, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
         return Engine(progress)
 
 
@@ -41,6 +46,9 @@ class Engine:
     def step(self):
         self.batch = list(self._jobs)[: self._most]
         for job in self.batch:
+            if self._jobs[job].get("squeezed"):
+                devices.others_bytes = lambda _: 1 << 40
+                raise MemoryError
             self._obey(**self._jobs[job])
         return [Done(job, {"pid": os.getpid(), "batch": len(self.batch)}) for job in self.batch]
 

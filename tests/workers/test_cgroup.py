@@ -29,3 +29,13 @@ def test_memory_on_both_versions(tmp_path):
     for found in (cgroup(tmp_path / "2", v2), cgroup(tmp_path / "1", v1, V1)):
         assert (found.memory_limit, found.memory_used()) == (900, 12)
     assert cgroup(tmp_path / "none", {"pod/memory.max": "max"}).memory_limit is None
+
+
+def test_a_resized_limit_and_reclaimable_slab(tmp_path):
+    found = cgroup(
+        tmp_path,
+        {"pod/memory.max": 900, "pod/memory.stat": "anon 10\nkernel 50\nslab_reclaimable 45"},
+    )
+    (tmp_path / "pod/memory.max").write_text("500")
+    found.refresh()
+    assert (found.memory_limit, found.memory_used()) == (500, 15)

@@ -28,7 +28,7 @@ def test_the_answers_of_one_device_whatever_happens_to_a_rank(request, name, ker
         expected = answers(alone)
     with Server(**settings, devices="cpu+cpu") as server:
         assert answers(server) == expected
-        listening = [c for p in group(server) for c in p.net_connections() if c.status == "LISTEN"]
+        listening = [c for p in group(server) for c in p.connections() if c.status == "LISTEN"]
         assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
         for rank in (0, 1):
             for number in (signal.SIGKILL, signal.SIGSTOP):

@@ -31,7 +31,12 @@ readinessProbe:
   timeoutSeconds: 3
   failureThreshold: 2
 livenessProbe:
+  {{- if and (not $standard) (eq .Values.protocol "grpc") }}
+  {{- /* Knative sends this probe to the serving port, whatever it names. */}}
+  tcpSocket: {port: {{ .Values.settings.grpc_port | default 8081 }}}
+  {{- else }}
   httpGet: {path: /v2/health/live, port: {{ $http }}}
+  {{- end }}
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 3
@@ -42,6 +47,10 @@ lifecycle:
       command: [sleep, {{ .Values.rollout.preStopSeconds | quote }}]
 {{- end }}
 {{- $resources := deepCopy .Values.resources }}
+{{- /* KServe would put in a limit of 1, under the request. This one is over any node's size. */}}
+{{- if not (dig "limits" "cpu" "" $resources) }}
+{{- $resources = mergeOverwrite $resources (dict "limits" (dict "cpu" "1024")) }}
+{{- end }}
 {{- if .Values.gpus }}
 {{- $gpus := dict "nvidia.com/gpu" (toString .Values.gpus) }}
 {{- $resources = merge $resources (dict "requests" $gpus "limits" $gpus) }}
@@ -51,18 +60,31 @@ resources:
   {{- range $kind, $amounts := $resources }}
   {{ $kind }}:
     {{- range $name, $amount := $amounts }}
+    {{- if not (kindIs "invalid" $amount) }}
     {{ $name }}: {{ toJson $amount | trimAll "\"" | quote }}
+    {{- end }}
     {{- end }}
   {{- end }}
 securityContext:
-  {{- toYaml .Values.securityContext | nindent 2 }}
+  {{- $security := deepCopy .Values.securityContext }}
+  {{- if include "seqserve.isModelcar" . }}
+  {{- $_ := set $security "runAsUser" .Values.cluster.modelcarUid }}
+  {{- end }}
+  {{- toYaml $security | nindent 2 }}
 volumeMounts:
   - {name: cache, mountPath: /cache}
+  {{- if gt (int .Values.gpusPerWorker) 1 }}
+  - {name: shm, mountPath: /dev/shm}
+  {{- end }}
 {{- end }}
 
 {{- define "seqserve.volumes" -}}
 volumes:
   - {name: cache, emptyDir: {}}
+  {{- if gt (int .Values.gpusPerWorker) 1 }}
+  {{- /* NCCL needs more than a container's usual 64 MB. */}}
+  - {name: shm, emptyDir: {medium: Memory}}
+  {{- end }}
 {{- end }}
 
 {{/* What belongs to this model. Kubernetes reads $$ as $, and would expand $(NAME). */}}
@@ -72,6 +94,9 @@ volumes:
 {{- with (ternary "/mnt/models" .Values.model.id (ne $storageUri "")) }}
 {{- $_ := set $settings "model" . }}
 {{- end }}
+{{- if .Values.gpus }}
+{{- $_ := set $settings "devices" (include "seqserve.devices" .) }}
+{{- end }}
 {{- range $name, $value := .Values.settings }}
 {{- if not (kindIs "invalid" $value) }}
 {{- $_ := set $settings $name $value }}
@@ -79,17 +104,19 @@ volumes:
 {{- end }}
 {{- with .Values.args -}}
 args:
-  {{- toYaml . | nindent 2 }}
+  {{- range . }}
+  - {{ include "seqserve.literal" (list $ .) | quote }}
+  {{- end }}
 {{ end -}}
 env:
   {{- range $name, $value := $settings }}
-  {{- if kindIs "slice" $value }}
+  {{- if and (eq $name "devices") (kindIs "slice" $value) }}
   {{- $value = join "," $value }}
   {{- else if not (kindIs "string" $value) }}
   {{- $value = toJson $value }}
   {{- end }}
   - name: SEQSERVE_{{ upper $name }}
-    value: {{ replace "$" "$$" $value | quote }}
+    value: {{ include "seqserve.literal" (list $ (replace "$" "$$" $value)) | quote }}
   {{- end }}
   {{- if and $storageUri (not .Values.runtime.enabled) }}
   - name: STORAGE_URI
@@ -99,6 +126,7 @@ env:
   - name: PROTOCOL
     value: v2
   {{- end }}
+  {{- include "seqserve.apiKey" . | nindent 2 }}
   {{- with .Values.model.tokenSecret }}
   {{- if .name }}
   - name: HF_TOKEN

@@ -41,3 +41,42 @@ namespace="{{ .Release.Namespace }}",pod=~"{{ include "seqserve.name" . }}-predi
 {{- if .pvc.claimName }}pvc://{{ .pvc.claimName }}/{{ trimPrefix "/" .pvc.path }}{{ else }}{{ .storageUri }}{{ end -}}
 {{- end -}}
 {{- end }}
+
+{{- define "seqserve.isModelcar" -}}
+{{- if hasPrefix "oci://" .Values.model.storageUri }}yes{{ end -}}
+{{- end }}
+
+{{/* By name, so that a pod which asked for GPUs cannot fall back to the CPU. */}}
+{{- define "seqserve.devices" -}}
+{{- if mod .Values.gpus .Values.gpusPerWorker -}}
+{{- fail "gpus should be a multiple of gpusPerWorker." -}}
+{{- end -}}
+{{- range $gpu := until (int .Values.gpus) -}}
+{{- if $gpu }}{{ ternary "," "+" (eq (mod $gpu $.Values.gpusPerWorker) 0) }}{{ end }}cuda:{{ $gpu }}
+{{- end -}}
+{{- end }}
+
+{{/* Takes the root and a text. KServe runs a ServingRuntime's merged container as a template. */}}
+{{- define "seqserve.literal" -}}
+{{- ternary (replace "{{" "{{`{{`}}" (last .)) (last .) (first .).Values.runtime.enabled -}}
+{{- end }}
+
+{{- define "seqserve.apiKey" -}}
+{{- with .Values.apiKeySecret }}
+{{- if .name -}}
+- name: SEQSERVE_API_KEY
+  valueFrom:
+    secretKeyRef: {name: {{ quote .name }}, key: {{ quote .key }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* 0.16 brought the mode names Standard and Knative, and with them storageUris. */}}
+{{- define "seqserve.checkKServe" -}}
+{{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "inferenceservices.serving.kserve.io" -}}
+{{- range dig "spec" "versions" list $crd -}}
+{{- if and (eq .name "v1beta1") (not (dig "schema" "openAPIV3Schema" "properties" "spec" "properties" "predictor" "properties" "storageUris" "" .)) -}}
+{{- fail "This chart needs KServe 0.16 or later, and the cluster's is older." -}}
+{{- end -}}
+{{- end -}}
+{{- end }}

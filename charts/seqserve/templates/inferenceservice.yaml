@@ -4,6 +4,13 @@
 {{- if and $scaling.enabled (gt (int .Values.replicas) (int $scaling.maxReplicas)) }}
 {{- fail "replicas is over autoscaling.maxReplicas." }}
 {{- end }}
+{{- $canary := .Values.rollout.canaryPercent }}
+{{- if and $standard (not (kindIs "invalid" $canary)) }}
+{{- fail "rollout.canaryPercent needs Knative mode." }}
+{{- end }}
+{{- if .Values.cluster.checkKServe }}
+{{- include "seqserve.checkKServe" . }}
+{{- end }}
 {{- if and $standard (not .Values.replicas) }}
 {{- fail "Only Knative mode can wake a service from 0 replicas." }}
 {{- end -}}
@@ -15,8 +22,16 @@ metadata:
     {{- include "seqserve.labels" . | nindent 4 }}
   annotations:
     serving.kserve.io/deploymentMode: {{ .Values.mode }}
-    {{- if and $standard $scaling.enabled }}
-    serving.kserve.io/autoscalerClass: keda
+    {{- if $standard }}
+    serving.kserve.io/autoscalerClass: {{ ternary "keda" "none" $scaling.enabled }}
+    {{- else }}
+    serving.knative.dev/progress-deadline: {{ .Values.startupSeconds | int }}s
+    {{- end }}
+    {{- if and .Values.model.tokenSecret.name (hasPrefix "hf://" .Values.model.storageUri) }}
+    {{- if ne .Values.model.tokenSecret.key "HF_TOKEN" }}
+    {{- fail "KServe's storage initializer reads only the key HF_TOKEN of model.tokenSecret." }}
+    {{- end }}
+    serving.kserve.io/storageSecretName: {{ quote .Values.model.tokenSecret.name }}
     {{- end }}
 spec:
   predictor:
@@ -33,24 +48,37 @@ spec:
               query: sum(avg_over_time(seqserve_queue_depth{ {{- include "seqserve.series" . -}} }[1m]))
             target:
               type: AverageValue
+              {{- /* KServe's webhook wants both. */}}
               value: {{ quote $scaling.target }}
+              averageValue: {{ quote $scaling.target }}
     {{- else if $scaling.enabled }}
     scaleMetric: concurrency
     scaleTarget: {{ $scaling.target }}
     {{- end }}
     {{- /* Past the server's own deadline, so that callers get its 504 and not the gateway's. */}}
-    timeout: {{ add $deadline 5 }}
+    timeout: {{ ternary (add $deadline 5) (min (add $deadline 5) .Values.cluster.knativeMaxTimeoutSeconds) $standard }}
+    {{- if not (kindIs "invalid" $canary) }}
+    canaryTrafficPercent: {{ $canary }}
+    {{- end }}
     {{- if $standard }}
     {{- $surge := ternary (not .Values.gpus) .Values.rollout.surge (kindIs "invalid" .Values.rollout.surge) }}
     deploymentStrategy:
+      {{- /* With one replica that may be unavailable, a Deployment is available with no pod. */}}
+      {{- if and (not $surge) (eq (int .Values.replicas) 1) }}
+      type: Recreate
+      {{- else }}
       type: RollingUpdate
       rollingUpdate:
         maxSurge: {{ ternary 1 0 $surge }}
         maxUnavailable: {{ ternary 0 1 $surge }}
+      {{- end }}
     terminationGracePeriodSeconds: {{ add .Values.rollout.preStopSeconds $deadline 15 }}
     {{- /* For the container that KServe adds to download storageUri. */}}
     securityContext:
       runAsNonRoot: true
+      {{- if include "seqserve.isModelcar" . }}
+      runAsUser: {{ .Values.cluster.modelcarUid }}
+      {{- end }}
       seccompProfile: {type: RuntimeDefault}
     {{- end }}
     automountServiceAccountToken: false

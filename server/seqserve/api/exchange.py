@@ -12,6 +12,7 @@ from seqserve.request.caller import begin_call
 from seqserve.request.errors import InternalError, RequestError
 from seqserve.request.request_id import begin_request
 
+REVISION_HEADER = "x-model-revision"
 log = logging.getLogger("seqserve.request")
 
 
@@ -19,10 +20,16 @@ class Exchange:
     """Only a RequestError or a cancellation leaves this context."""
 
     def __init__(
-        self, route: str, offered_id: str | None, caller: str, counted: bool = True
+        self,
+        route: str,
+        offered_id: str | None,
+        caller: str,
+        counted: bool = True,
+        key_name: str | None = None,
     ) -> None:
         self.request_id = begin_request(offered_id)
-        self.caller = begin_call(caller)
+        self.caller = begin_call(key_name or caller, bool(key_name))
+        self._key_name = key_name
         self.route = route
         self.code = "ok"
         self._counted = counted  # probes and scrapes are not
@@ -46,6 +53,8 @@ class Exchange:
         if self._counted:
             seconds = time.perf_counter() - self._began
             metrics.REQUESTS.labels(self.code).inc()
+            if self._key_name:
+                metrics.CALLER_REQUESTS.labels(self._key_name, self.code).inc()
             metrics.REQUEST_SECONDS.observe(seconds)
             log.info(
                 "id=%s route=%s code=%s ms=%.1f caller=%s",

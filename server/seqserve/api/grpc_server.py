@@ -12,8 +12,10 @@ from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import add_GRPCInferenceServi
 from kserve.protocol.grpc.servicer import InferenceServicer
 
 from seqserve.api.buffers import Buffers, Claim
-from seqserve.api.exchange import Exchange
+from seqserve.api.exchange import REVISION_HEADER, Exchange
+from seqserve.api.predictor import Predictor
 from seqserve.request import caller
+from seqserve.request.api_keys import ApiKeys, unauthorized
 from seqserve.request.errors import (
     MalformedRequestError,
     RequestError,
@@ -21,15 +23,18 @@ from seqserve.request.errors import (
     too_many_bytes,
     too_slow_to_arrive,
 )
-from seqserve.settings import Settings
 
 MAX_STATUS_CHARS = 4000  # clients refuse metadata over 8 KiB, and escaping adds to it
 IDLE_SECONDS = 300
+_PROBES = ("/ServerLive", "/ServerReady", "/ModelReady")
 PROMPT_SECONDS = 1  # gRPC tells no size before a message is whole. A slower one counts as large.
 
 
 class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, settings: Settings, buffers: Buffers) -> None:
+    def __init__(self, predictor: Predictor, buffers: Buffers) -> None:
+        settings = predictor.settings
+        self._predictor = predictor
+        self._keys = ApiKeys(settings.api_key)
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
         self._buffers = buffers
@@ -47,11 +52,15 @@ class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         metadata = dict(context.invocation_metadata())
         peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         with Claim(self._buffers) as claim:
-            request = await self._read(context, claim)
+            key_name = self._keys.name_of(metadata.get("authorization"))
+            is_allowed = key_name is not None or name.endswith(_PROBES)
+            request = await self._read(context, claim) if is_allowed else unauthorized()
             offered = metadata.get("x-request-id") or getattr(request, "id", None)
             who = metadata.get(caller.HEADER) or peer
-            exchange = Exchange(name, offered, who, counted=name.endswith("/ModelInfer"))
-            trailer = (("x-request-id", exchange.request_id),)
+            exchange = Exchange(name, offered, who, name.endswith("/ModelInfer"), key_name)
+            trailer = [("x-request-id", exchange.request_id)]
+            if key_name is not None and (revision := self._predictor.revision):
+                trailer.append((REVISION_HEADER, revision))
             try:
                 with exchange:
                     if isinstance(request, RequestError):
@@ -63,7 +72,7 @@ class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
                             "inputs", "should be BYTES, each with contents or raw contents"
                         ) from None
             except RequestError as error:
-                await context.abort(error.status_code, _status_message(error), trailer)
+                await context.abort(error.status_code, _status_message(error), tuple(trailer))
         context.set_trailing_metadata(trailer)  # not earlier: KServe's servicer trips over it
         return response
 
@@ -99,10 +108,11 @@ def _status_message(error: RequestError) -> str:
 
 
 def grpc_server(
-    dataplane: Any, repository: Any, settings: Settings, buffers: Buffers
+    dataplane: Any, repository: Any, predictor: Predictor, buffers: Buffers
 ) -> grpc.aio.Server:
+    settings = predictor.settings
     server = grpc.aio.server(
-        interceptors=[_Guard(settings, buffers)],
+        interceptors=[_Guard(predictor, buffers)],
         options=[
             # A message somewhat over the limit gets our error. gRPC itself refuses a huge one.
             ("grpc.max_receive_message_length", min(2 * settings.max_request_bytes, 2**31 - 1)),

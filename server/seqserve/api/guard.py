@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from typing import Any
 
 from starlette.datastructures import Headers
@@ -9,9 +10,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from seqserve.api import tgi
 from seqserve.api.buffers import Buffers, Claim
-from seqserve.api.exchange import Exchange
+from seqserve.api.exchange import REVISION_HEADER, Exchange
+from seqserve.api.predictor import Predictor
 from seqserve.api.responses import json_response, server_sent_event
 from seqserve.request import caller
+from seqserve.request.api_keys import ApiKeys, unauthorized
 from seqserve.request.errors import (
     MalformedRequestError,
     RequestError,
@@ -19,8 +22,8 @@ from seqserve.request.errors import (
     too_many_bytes,
     too_slow_to_arrive,
 )
-from seqserve.settings import Settings
 
+_OPEN = re.compile(r"/|/health|/metrics|/v2/health/\w+|/v2/models/[^/]+/ready|/v1/models/[^/:]+")
 _TGI_PATHS = {route.path for route in tgi.routes}
 
 
@@ -29,7 +32,10 @@ class _CallerLeftError(Exception):
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings, buffers: Buffers) -> None:
+    def __init__(self, app: ASGIApp, predictor: Predictor, buffers: Buffers) -> None:
+        settings = predictor.settings
+        self._predictor = predictor
+        self._keys = ApiKeys(settings.api_key)
         self._app = app
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
@@ -39,7 +45,8 @@ class Guard:
         headers = Headers(scope=scope)
         posting = scope["method"] == "POST"
         who = headers.get(caller.HEADER) or (scope["client"] or "-")[0]
-        exchange = Exchange("-", headers.get("x-request-id"), who, counted=posting)
+        key_name = self._keys.name_of(headers.get("authorization"))
+        exchange = Exchange("-", headers.get("x-request-id"), who, posting, key_name)
         has_begun = False
 
         async def send_with_id(message: Message) -> None:
@@ -50,11 +57,15 @@ class Guard:
                     *message["headers"],
                     (b"x-request-id", exchange.request_id.encode()),
                 ]
+                if posting and key_name is not None and (revision := self._predictor.revision):
+                    message["headers"].append((REVISION_HEADER.encode(), revision.encode()))
             await send(message)
 
         try:
             with exchange:
                 try:
+                    if key_name is None and (posting or not _OPEN.fullmatch(scope["path"])):
+                        raise unauthorized()
                     if posting:
                         with Claim(self._buffers) as claim:
                             body = await self._read(headers, receive, claim)

@@ -18,6 +18,7 @@ from tornado.tcpserver import TCPServer
 from seqserve.api.buffers import SMALL_BYTES, Buffers, Claim
 from seqserve.api.exchange import Exchange
 from seqserve.api.server import address, listen
+from seqserve.contract.start_error import StartError
 from seqserve.front.blocking_reader import read_on_a_thread
 from seqserve.front.in_order import map_in_order
 from seqserve.front.service import Service
@@ -37,6 +38,8 @@ LAST_REPLIES_SECONDS = 1
 
 def serve(service: Service, port: int | None) -> None:
     """With no port, until stdin ends. A signal drains the lines in hand."""
+    if port is not None and service.settings.api_key:
+        raise StartError("The line protocol cannot carry api_key. Use kfserver, or --stdin")
     uvloop.run(_serve(service, port))
 
 

@@ -18,7 +18,7 @@ from seqserve.front.streaming import Streamed
 from seqserve.request import caller
 from seqserve.request.errors import NotReadyError, RequestError
 from seqserve.request.replies import InputToken, Predictions, Status
-from seqserve.request.schema import FIELD_NAMES, Request
+from seqserve.request.schema import Request
 from seqserve.settings import Settings
 
 Headers = dict[str, str] | None
@@ -105,6 +105,10 @@ class Predictor(kserve.Model):  # type: ignore[misc]
     def capacity(self) -> int:
         return self.service.capacity
 
+    @property
+    def revision(self) -> str | None:
+        return self.service.model.revision if self.service.model.engine else None
+
     def check_ready(self) -> LoadedModel:
         return self.service.check_ready()
 
@@ -119,7 +123,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
         return self.service.status()
 
     def get_input_types(self) -> list[dict[str, Any]]:
-        return v2_tensors.metadata(FIELD_NAMES)
+        return v2_tensors.metadata(("context", "question") if self.settings.genie else ("text",))
 
     def get_output_types(self) -> list[dict[str, Any]]:
         return v2_tensors.metadata(v2_tensors.OUTPUTS)

@@ -29,7 +29,7 @@ class RestServer:
     def __init__(self, predictor: Predictor, buffers: Buffers) -> None:
         protocol: Any = partial(connections.Connection, predictor.settings)
         config = uvicorn.Config(
-            Guard(application(predictor), predictor.settings, buffers),
+            Guard(application(predictor), predictor, buffers),
             http=protocol,
             ws="none",
             lifespan="off",

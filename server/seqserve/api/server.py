@@ -78,7 +78,7 @@ class Server(ModelServer):  # type: ignore[misc]
         grpc = None
         if self.enable_grpc:
             listen(settings.host, self.grpc_port, "grpc_port").close()  # gRPC's error is unreadable
-            grpc = grpc_server(*planes, settings, buffers)
+            grpc = grpc_server(*planes, self.predictor, buffers)
             self.grpc_port = grpc.add_insecure_port(address(settings.host, self.grpc_port))
             await grpc.start()
         rest = RestServer(self.predictor, buffers)

@@ -7,12 +7,13 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 
+from seqserve.api import cloud_events
 from seqserve.api.predictor import Predictor
 from seqserve.api.responses import json_response
 from seqserve.api.route import EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.request.errors import NotFoundError
 from seqserve.request.replies import Predictions, Reply
-from seqserve.request.schema import Body, Envelope, Instance
+from seqserve.request.schema import Body, Envelope, Instance, parse_json
 
 MODEL = "/v1/models/{model_name}"
 routes = Routes()
@@ -39,8 +40,9 @@ _EXAMPLE = {"instances": [EXAMPLE_TEXT], "parameters": {"max_new_tokens": 32}}
 @routes.add(f"POST {MODEL}:predict", "Predict", {JSON: Predictions}, OF_A_BODY, _BODY, _EXAMPLE)
 async def predict(predictor: Predictor, request: Request) -> Response:
     predictor.check_ready()
-    reply, headers = await predictor(await request.body(), dict(request.headers))
-    return json_response(reply, headers=headers)
+    body, is_structured = cloud_events.unwrap(parse_json(await request.body()))
+    reply, _ = await predictor(body, dict(request.headers))
+    return cloud_events.respond(reply, predictor.name, is_structured, request.headers)
 
 
 @routes.add(f"POST {MODEL}:explain", "There is no explainer", None, (503,))

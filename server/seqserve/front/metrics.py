@@ -15,6 +15,9 @@ _COUNTS = tuple(2**power for power in range(13))
 _RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken")
 
 REQUESTS = Counter("seqserve_requests", "Requests, by `ok` or error code.", ["code"])
+CALLER_REQUESTS = Counter(
+    "seqserve_caller_requests", "Requests, by named API key.", ["caller", "code"]
+)
 REQUEST_SECONDS = Histogram("seqserve_request_seconds", "Time to answer.", buckets=_SECONDS)
 STAGE_SECONDS = Histogram(
     "seqserve_stage_seconds",

@@ -10,7 +10,7 @@ from seqserve.front.admission import Admission
 from seqserve.front.loaded_model import LoadedModel
 from seqserve.front.pipeline import Pipeline
 from seqserve.front.streaming import Streamed, stream
-from seqserve.request.caller import caller_name, current_caller
+from seqserve.request.caller import current_caller
 from seqserve.request.errors import NotReadyError, OverloadedError, invalid
 from seqserve.request.replies import InputToken, Predictions, Status, WorkerStatus
 from seqserve.request.schema import Request, parse_json, parse_request
@@ -81,7 +81,7 @@ class Service:
         """Starts the deadline. Gives the function that plans it on the model that serves now."""
         model = self.check_ready()
         timeout = model.planner.handling(request).request_timeout
-        caller = caller_name(caller) if caller else current_caller()
+        caller = current_caller(caller)
         async with self._admission.admit(caller, len(request.instances), timeout) as ticket:
             yield lambda request: Pipeline(model, request, ticket)
 

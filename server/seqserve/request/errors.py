@@ -42,6 +42,10 @@ class MalformedRequestError(RequestError):
     code, http_status, status_code = "malformed_request", 400, StatusCode.INVALID_ARGUMENT
 
 
+class UnauthorizedError(RequestError):
+    code, http_status, status_code = "unauthorized", 401, StatusCode.UNAUTHENTICATED
+
+
 class ForbiddenError(RequestError):
     code, http_status, status_code = "forbidden", 403, StatusCode.PERMISSION_DENIED
 

@@ -71,6 +71,16 @@ def parse_json(body: bytes) -> Any:
 
 
 def parse_request(body: Any, max_instances: int) -> Request:
+    if (
+        isinstance(body, dict)
+        and "instances" not in body
+        and isinstance(body.get("predictions"), list)
+    ):
+        # An InferenceGraph's step hands over the reply of the one before it.
+        answers = [
+            one.get("answer") if isinstance(one, dict) else one for one in body["predictions"]
+        ]
+        body = {name: body[name] for name in body.keys() - {"predictions"}} | {"instances": answers}
     if isinstance(body, dict) and isinstance(body.get("instances"), list):
         check_count(len(body["instances"]), max_instances)
     elif isinstance(body, dict) and "instances" not in body and body.keys() & _INSTANCE_KEYS:

@@ -24,6 +24,7 @@ spec:
         - {name: ADDRESS, value: "{{ include "seqserve.host" . }}:80"}
         - {name: MODEL, value: {{ include "seqserve.modelName" . | quote }}}
         - {name: PATIENCE, value: {{ quote .Values.startupSeconds }}}
+        {{- include "seqserve.apiKey" . | nindent 8 }}
       resources:
         requests: {cpu: 100m, memory: 256Mi}
         limits: {cpu: "1", memory: 256Mi}

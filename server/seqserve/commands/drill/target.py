@@ -1,6 +1,7 @@
 """The drill's handle on its private server."""
 
 import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -36,11 +37,15 @@ class Target:
 def private_server(flags: dict[str, Any]) -> Iterator[Target]:
     with tempfile.TemporaryDirectory(prefix="seqserve-drill-") as name:
         folder = Path(name)
-        flags = flags | {"http_port": 0, "enable_grpc": False}
+        flags = {name: value for name, value in flags.items() if name != "api_key"}
+        flags |= {"http_port": 0, "enable_grpc": False}
+        keyless = os.environ | {"SEQSERVE_API_KEY": ""}
         command = [sys.executable, "-m", "seqserve.commands.drill.server", name]
         command += [f"--{flag}={value}" for flag, value in flags.items()]
         with (folder / "log").open("w") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                command, stdout=log, stderr=log, start_new_session=True, env=keyless
+            )
         try:
             yield Target(process.pid, folder, _url_when_ready(process, folder / "log"))
         except httpx.TransportError:

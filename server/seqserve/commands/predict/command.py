@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from seqserve.front.service import Service
 
 # These change how fast the answers come, and not what they are. A run may resume with others.
-_ABOUT_SPEED = """devices drafts enable_grpc grpc_port host http_port int8_drafts max_batch_size
-max_batch_tokens max_queue max_worker_memory model_name request_timeout stall_timeout standby
-start_timeout threads""".split()
+_ABOUT_SPEED = """api_key devices drafts enable_grpc grpc_port host http_port int8_drafts
+max_batch_size max_batch_tokens max_queue max_worker_memory model_name request_timeout
+stall_timeout standby start_timeout threads""".split()
 
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:

@@ -45,10 +45,10 @@ def test_api_keys(bart):
             stub = GRPCInferenceServiceStub(channel)
             assert stub.ServerReady(messages.ServerReadyRequest()).ready
             assert stub.ModelInfer(
-                request(["hello"]), metadata=[("authorization", "Bearer other")]
+                request(["hello"]).to_grpc(), metadata=[("authorization", "Bearer other")]
             ).outputs
             with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
-                stub.ModelInfer(request(["hello"]))
+                stub.ModelInfer(request(["hello"]).to_grpc())
         assert "s3cret" not in server.log + server.http.get("/status", headers=headers).text
 
 

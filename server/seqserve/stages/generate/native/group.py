@@ -89,7 +89,7 @@ def _join(device: str, rank: int, port: int, listener: int | None) -> None:
     devices.use(ranks(device)[rank])
     size = len(ranks(device))
     # Left to itself, the store would listen on every interface.
-    store = distributed.TCPStore(
+    store = distributed.TCPStore(  # type: ignore[attr-defined]
         _LOOPBACK, port, size, rank == 0, _PATIENCE, master_listen_fd=listener
     )
     backend = "gloo" if is_cpu(device) else "nccl"

@@ -26,7 +26,7 @@ def test_settings_and_their_defaults():
     written = {name: default for name, default, _ in rows("settings.md", "setting")}
     assert written.keys() == Settings.model_fields.keys()
     for name, field in Settings.model_fields.items():
-        default = field.default[0] if isinstance(field.default, tuple) else field.default
+        default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
         if type(default) in (int, float):
             number, _, unit = written[name].replace(",", "").partition(" ")
             assert float(number) * {"": 1, "MiB": 1 << 20}[unit] == default, name
@@ -48,7 +48,7 @@ def test_parameters():
 
 
 def test_metrics(server):
-    written = {re.sub(r"\{.*", "", row[0]) for row in rows("api.md", "metric")}
+    written = {re.sub(r"\{.*", "", row[0]) for row in rows("operating.md", "metric")}
     served = re.findall(r"^# TYPE seqserve_(\w+)", server.http.get("/metrics").text, re.MULTILINE)
     assert written == {name for name in served if not name.endswith("_created")}
 

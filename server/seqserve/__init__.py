@@ -5,13 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqserve.api.predictor import Predictor
+    from seqserve.contract.errors import PredictionError, SeqserveError
     from seqserve.contract.mention import Mention
+    from seqserve.contract.start_error import StartError
+    from seqserve.runner import Runner, load
     from seqserve.settings import Settings
 
-__all__ = ["Mention", "Predictor", "Settings"]
+__all__ = [
+    "Mention",
+    "PredictionError",
+    "Predictor",
+    "Runner",
+    "SeqserveError",
+    "Settings",
+    "StartError",
+    "load",
+]
 __version__ = "0.1.0"
 
-_HOMES = {"Mention": "contract.mention", "Predictor": "api.predictor", "Settings": "settings"}
+_HOMES = {
+    "Mention": "contract.mention",
+    "Predictor": "api.predictor",
+    "Settings": "settings",
+    "PredictionError": "contract.errors",
+    "SeqserveError": "contract.errors",
+    "StartError": "contract.start_error",
+    "Runner": "runner",
+    "load": "runner",
+}
 
 
 def __getattr__(name: str) -> Any:

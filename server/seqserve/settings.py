@@ -28,12 +28,14 @@ from seqserve.formats.genie_folder import GenieFolder
 from seqserve.request.api_keys import parse_keys
 
 DEFAULT_MODEL = "models/default"
+NO_DEADLINE = 86400  # seconds
 FOLDER_FILE = "seqserve.toml"
 FOLDER_FILE_VERSION = 1
 _ANNOTATOR_NAMES = ("none", *ANNOTATORS)
 _CALLABLE = re.compile(r"[\w.]+:[\w.]+")
 _FOLDER_PATHS = (
     "generator",
+    "tokenizer",
     "annotator_model",
     "calibration",
     "catalog",
@@ -49,6 +51,8 @@ _OPERATOR_ONLY = (
     "http_port",
     "grpc_port",
     "enable_grpc",
+    "cors_origins",
+    "root_path",
     "bootleg_python",
 )
 
@@ -72,6 +76,7 @@ class Settings(BaseSettings):
     generator: str | None = _setting(
         None, "The seq2seq model, where it is not `model` itself, or none."
     )
+    tokenizer: str | None = _setting(None, "A hub id or folder, for a checkpoint that has none.")
     adapters: Annotated[dict[str, str], NoDecode] = _setting(
         {}, 'LoRA adapters of the model, as JSON: {"name": "folder or hub id"}.'
     )
@@ -82,6 +87,10 @@ class Settings(BaseSettings):
     grpc_port: int = _setting(8081, "The gRPC port. 0 picks a free one.", ge=0, le=65535)
     enable_grpc: bool = _setting(True, "Whether to serve gRPC.")
 
+    cors_origins: Annotated[tuple[str, ...], NoDecode] = _setting(
+        (), "The origins that a browser may call from, such as https://app.example.com, or *."
+    )
+    root_path: str = _setting("", "The prefix that a proxy strips.", pattern=r"^(/[\w.~-]+)*/?$")
     api_key: SecretStr | None = _setting(
         None, 'The bearer key that callers need, or JSON of named ones: {"team": "key"}.'
     )
@@ -92,6 +101,8 @@ class Settings(BaseSettings):
     catalog_columns: str | None = _setting(
         None, "Which of the table's columns play which part, as in id=Symbol,title=Security."
     )
+    encoding: str | None = _setting(None, "Of the tables named with it, if they are not UTF-8.")
+    catalog_encoding: str | None = _setting(None, "The catalog's, if it differs from the input's.")
     min_link_probability: float | None = _setting(
         None, "A mention whose link is less likely has a null id.", ge=0, le=1
     )
@@ -200,7 +211,7 @@ class Settings(BaseSettings):
         from_file = _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL)))
         if "annotator" in given and given.get("model", DEFAULT_MODEL) == DEFAULT_MODEL:
             del from_file["catalog"]  # it only shows what the default's own annotator can do
-        given = from_file | given
+        given = _with_catalog_encoding(from_file) | _with_catalog_encoding(given)
         if genie := GenieFolder.find(given.get("generator") or given.get("model", DEFAULT_MODEL)):
             given = genie.settings(given) | given
         return {"annotator": "catalog"} | given if given.get("catalog") else given
@@ -242,6 +253,13 @@ class Settings(BaseSettings):
             value = value if isinstance(value, str) else json.dumps(value)
             parse_keys(value)
         return value
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split_origins(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            value = json.loads(value) if value.startswith("[") else value.split(",")
+        return tuple(str(origin).strip().rstrip("/") for origin in value)
 
     @field_validator("annotator")
     @classmethod
@@ -291,6 +309,19 @@ def load_settings(**flags: Any) -> Settings:
             for problem in error.errors()
         )
         raise StartError(f"Bad setting: {'; '.join(p.strip() for p in problems)}") from None
+
+
+def load_patient_settings(**flags: Any) -> Settings:
+    """For a file or a column. Its rows wait behind each other, and nobody is waiting on one."""
+    settings = load_settings(**flags)
+    if "request_timeout" in settings.model_fields_set:
+        return settings
+    return load_settings(**flags, request_timeout=NO_DEADLINE)
+
+
+def _with_catalog_encoding(values: dict[str, Any]) -> dict[str, Any]:
+    """An input file's --encoding says nothing of the catalog that a model folder brings."""
+    return ({"catalog_encoding": values.get("encoding")} if "catalog" in values else {}) | values
 
 
 def _model_folder(model: str) -> Path:

@@ -105,5 +105,5 @@ def test_v2_bad_tensors(server, change):
 
 def test_metadata_lists_the_tensors(server):
     metadata = server.http.get("/v2/models/model").json()
-    assert [tensor["name"] for tensor in metadata["inputs"]] == ["text", "context", "question"]
+    assert [tensor["name"] for tensor in metadata["inputs"]] == ["text"]
     assert [tensor["name"] for tensor in metadata["outputs"]] == ["answer", "prediction"]

@@ -5,8 +5,8 @@ import json
 import grpc
 import pytest
 
-from seqserve.api.v2_tensors import as_declared
 from seqserve.contract.parameters import DECLARED
+from seqserve.request.parameters import as_declared
 from support.clients import over_grpc, request, strings
 from support.server import INFER, error_of
 

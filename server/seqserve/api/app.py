@@ -10,7 +10,7 @@ from starlette.routing import Route as Path
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from seqserve.api import openapi, tgi, v1, v2
+from seqserve.api import openai, openapi, tgi, v1, v2
 from seqserve.api.dataplane import check_name
 from seqserve.api.predictor import Predictor
 from seqserve.api.responses import json_response
@@ -34,15 +34,16 @@ async def metrics(predictor: Predictor, request: Request) -> Response:
 
 @_own.add("GET /openapi.json", "This document", {JSON: dict[str, Any]})
 async def description(predictor: Predictor, request: Request) -> Response:
-    return JSONResponse(_document(predictor.name))  # a seed's bound is too large for orjson
+    document = _document(predictor.name, predictor.settings.root_path)
+    return JSONResponse(document)  # a seed's bound is too large for orjson
 
 
-ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *_own]
+ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *_own]
 
 
 @cache
-def _document(model_name: str) -> dict[str, Any]:
-    return openapi.document(ROUTES, model_name)
+def _document(model_name: str, root: str) -> dict[str, Any]:
+    return openapi.document(ROUTES, model_name) | ({"servers": [{"url": root}]} if root else {})
 
 
 class _Endpoint:
@@ -52,6 +53,8 @@ class _Endpoint:
         self._predictor = predictor
         self._path = path
         self._routes: dict[str, Route] = {r.method: r for r in ROUTES if r.path == path}
+        if "GET" in self._routes:
+            self._routes["HEAD"] = self._routes["GET"]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["pattern"] = self._path

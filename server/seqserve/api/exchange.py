@@ -10,6 +10,7 @@ from typing import Self
 from seqserve.front import metrics
 from seqserve.request.caller import begin_call
 from seqserve.request.errors import InternalError, RequestError
+from seqserve.request.notes import begin_notes
 from seqserve.request.request_id import begin_request
 
 REVISION_HEADER = "x-model-revision"
@@ -30,6 +31,7 @@ class Exchange:
         self.request_id = begin_request(offered_id)
         self.caller = begin_call(key_name or caller, bool(key_name))
         self._key_name = key_name
+        self.notes = begin_notes()
         self.route = route
         self.code = "ok"
         self._counted = counted  # probes and scrapes are not

@@ -33,7 +33,6 @@ PROMPT_SECONDS = 1  # gRPC tells no size before a message is whole. A slower one
 class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     def __init__(self, predictor: Predictor, buffers: Buffers) -> None:
         settings = predictor.settings
-        self._predictor = predictor
         self._keys = ApiKeys(settings.api_key)
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
@@ -59,8 +58,6 @@ class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             who = metadata.get(caller.HEADER) or peer
             exchange = Exchange(name, offered, who, name.endswith("/ModelInfer"), key_name)
             trailer = [("x-request-id", exchange.request_id)]
-            if key_name is not None and (revision := self._predictor.revision):
-                trailer.append((REVISION_HEADER, revision))
             try:
                 with exchange:
                     if isinstance(request, RequestError):
@@ -73,6 +70,8 @@ class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
                         ) from None
             except RequestError as error:
                 await context.abort(error.status_code, _status_message(error), tuple(trailer))
+        if revision := exchange.notes.get("revision"):
+            trailer.append((REVISION_HEADER, revision))
         context.set_trailing_metadata(trailer)  # not earlier: KServe's servicer trips over it
         return response
 

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import re
+import zlib
 from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seqserve.api import tgi
+from seqserve.api import openai, openai_shapes, tgi
 from seqserve.api.buffers import Buffers, Claim
 from seqserve.api.exchange import REVISION_HEADER, Exchange
 from seqserve.api.predictor import Predictor
@@ -24,6 +25,7 @@ from seqserve.request.errors import (
 )
 
 _OPEN = re.compile(r"/|/health|/metrics|/v2/health/\w+|/v2/models/[^/]+/ready|/v1/models/[^/:]+")
+_OPENAI_PATHS = {route.path for route in openai.routes}
 _TGI_PATHS = {route.path for route in tgi.routes}
 
 
@@ -34,15 +36,19 @@ class _CallerLeftError(Exception):
 class Guard:
     def __init__(self, app: ASGIApp, predictor: Predictor, buffers: Buffers) -> None:
         settings = predictor.settings
-        self._predictor = predictor
         self._keys = ApiKeys(settings.api_key)
         self._app = app
+        self._root = settings.root_path.rstrip("/")
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
         self._buffers = buffers
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
+        # With or without the prefix and a last slash, and with no redirect, which could lose it.
+        path = scope["path"]
+        path = path[len(self._root) :] if path.startswith(f"{self._root}/") else path
+        scope["path"] = path.rstrip("/") or "/"
         posting = scope["method"] == "POST"
         who = headers.get(caller.HEADER) or (scope["client"] or "-")[0]
         key_name = self._keys.name_of(headers.get("authorization"))
@@ -57,7 +63,7 @@ class Guard:
                     *message["headers"],
                     (b"x-request-id", exchange.request_id.encode()),
                 ]
-                if posting and key_name is not None and (revision := self._predictor.revision):
+                if revision := exchange.notes.get("revision"):
                     message["headers"].append((REVISION_HEADER.encode(), revision.encode()))
             await send(message)
 
@@ -81,6 +87,8 @@ class Guard:
             told: Any = error.body()
             if scope["path"] in _TGI_PATHS:
                 told |= {"error_type": error.tgi_type}
+            elif scope["path"] in _OPENAI_PATHS:
+                told = openai_shapes.error_body(error)
             if isinstance(error, UploadTimeoutError):
                 error.headers["Connection"] = "close"
             if has_begun:  # only a stream can fail after its status
@@ -136,12 +144,24 @@ class Guard:
                     if len(body) > self._max_bytes:
                         raise too_many_bytes(self._max_bytes)
                     claim.resize(len(body))
-            if headers.get("content-encoding", "identity").lower() != "identity":
-                raise MalformedRequestError(
-                    "The body is compressed. Send it with no Content-Encoding."
-                )
-            return bytes(body)
+            encoding = headers.get("content-encoding", "identity").lower()
+            return bytes(body) if encoding == "identity" else self._inflate(body, encoding, claim)
         except TimeoutError:
             raise too_slow_to_arrive(self._timeout) from None
         finally:
             body.clear()  # an error's traceback would keep it
+
+    def _inflate(self, body: bytearray, encoding: str, claim: Claim) -> bytes:
+        if encoding not in ("gzip", "deflate"):
+            raise MalformedRequestError("Content-Encoding should be gzip or deflate, or absent.")
+        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # it reads either header
+        try:
+            plain = inflater.decompress(body, self._max_bytes + 1)
+        except zlib.error:
+            plain = b""
+        if len(plain) > self._max_bytes:
+            raise too_many_bytes(self._max_bytes)
+        if not inflater.eof or inflater.unused_data:
+            raise MalformedRequestError(f"The body is not one whole {encoding} stream.")
+        claim.resize(len(plain))
+        return plain

@@ -105,10 +105,6 @@ class Predictor(kserve.Model):  # type: ignore[misc]
     def capacity(self) -> int:
         return self.service.capacity
 
-    @property
-    def revision(self) -> str | None:
-        return self.service.model.revision if self.service.model.engine else None
-
     def check_ready(self) -> LoadedModel:
         return self.service.check_ready()
 

@@ -1,10 +1,19 @@
 """A value as a JSON reply, or as one event of a stream."""
 
-from typing import Any
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any, cast
 
 import orjson
 from pydantic import BaseModel
 from starlette.responses import Response
+from starlette.types import Send
+
+STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),  # or nginx would collect the whole answer first
+]
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -17,3 +26,17 @@ def server_sent_event(value: Any) -> bytes:
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")
     return f"data: {text}\n\n".encode()
+
+
+async def send_events(events: AsyncIterator[bytes], send: Send) -> None:
+    """The status waits for the first event, so that a refusal is an ordinary error."""
+    has_begun = False
+    async with contextlib.aclosing(cast(Any, events)):
+        async for event in events:
+            if not has_begun:
+                await send(
+                    {"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS}
+                )
+            has_begun = True
+            await send({"type": "http.response.body", "body": event, "more_body": True})
+    await send({"type": "http.response.body"})

@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any
 
 import uvicorn
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from seqserve.api import connections
 from seqserve.api.app import application
@@ -28,8 +30,12 @@ class _Server(uvicorn.Server):
 class RestServer:
     def __init__(self, predictor: Predictor, buffers: Buffers) -> None:
         protocol: Any = partial(connections.Connection, predictor.settings)
+        app: ASGIApp = Guard(application(predictor), predictor, buffers)
+        if origins := predictor.settings.cors_origins:
+            told = ["X-Request-Id", "X-Model-Revision", "Retry-After"]
+            app = CORSMiddleware(app, origins, ["GET", "HEAD", "POST"], ["*"], expose_headers=told)
         config = uvicorn.Config(
-            Guard(application(predictor), predictor, buffers),
+            app,
             http=protocol,
             ws="none",
             lifespan="off",

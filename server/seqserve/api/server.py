@@ -18,6 +18,7 @@ from seqserve.api.grpc_server import grpc_server
 from seqserve.api.predictor import Predictor
 from seqserve.api.rest import LAST_REPLIES_SECONDS, RestServer
 from seqserve.api.route import EXAMPLE_TEXT
+from seqserve.contract.parameters import Decoding
 from seqserve.contract.start_error import StartError
 
 log = logging.getLogger(__name__)
@@ -111,11 +112,18 @@ class Server(ModelServer):  # type: ignore[misc]
         annotator = " ".join(filter(None, (settings.annotator, model, catalog)))
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         url = f"http://{address(host, self.http_port)}/v1/models/{settings.model_name}:predict"
+        shown = ("max_new_tokens", "num_beams", "do_sample")
+        usual = vars(Decoding())
+        decoding = ", ".join(
+            f"{n} {v}" for n, v in status["defaults"].items() if n in shown or v != usual[n]
+        )[:300]
+        dtype = status["dtype"]
         engine = f" ({status['engine']} engine)" if status["engine"] else ""
         tokens = f"{limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} out, "
         log.info(
             "Ready.\n"
             f"  model      {settings.generator or settings.model}{engine}\n"
+            f"  decoding   {f'{dtype}; {decoding}' if dtype else 'none'}\n"
             f"  kernels    {status['kernels'] or 'torch'}\n"
             f"  annotator  {annotator}\n"
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"

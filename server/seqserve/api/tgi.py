@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import AsyncIterator
 from dataclasses import replace
 from typing import cast
 
@@ -13,7 +14,7 @@ from seqserve import __version__
 from seqserve.api import tasks
 from seqserve.api import tgi_shapes as shapes
 from seqserve.api.predictor import Predictor
-from seqserve.api.responses import json_response, server_sent_event
+from seqserve.api.responses import json_response, send_events, server_sent_event
 from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.api.tgi_shapes import TgiBody
 from seqserve.contract.parameters import MOST_STOPS
@@ -30,11 +31,6 @@ _BODY = (OF_A_BODY, TgiBody, _EXAMPLE)
 _STREAM = {EVENTS: shapes.StreamEvent | shapes.TgiError}
 _EITHER = {JSON: list[shapes.Generated | tasks.TaskResult | list[tasks.TaskResult]]} | _STREAM
 _ANY_BODY = TgiBody | tasks.TaskBody
-_STREAM_HEADERS = [
-    (b"content-type", EVENTS.encode()),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # or nginx would collect the whole answer first
-]
 
 
 @routes.add("POST /", "Generate, stream, or do a task", _EITHER, OF_A_BODY, _ANY_BODY, _EXAMPLE)
@@ -133,14 +129,15 @@ async def _samples(predictor: Predictor, body: TgiBody) -> list[Streamed]:
 
 
 class _Events(Response):
-    """The status waits for the first token, so that a refusal is an ordinary error."""
-
     def __init__(self, predictor: Predictor, body: TgiBody) -> None:
         super().__init__()
         self._predictor = predictor
         self._body = body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send_events(self._events(), send)
+
+    async def _events(self) -> AsyncIterator[bytes]:
         updates: asyncio.Queue[Streamed | None] = asyncio.Queue()
         request = self._body.request()
         if (self._body.asked.best_of or 1) > 1:
@@ -151,15 +148,9 @@ class _Events(Response):
         try:
             while result := await updates.get():
                 if events := [self._event(result, i) for i in range(sent, len(result.pieces))]:
-                    if not sent:
-                        start = {"type": "http.response.start", "status": 200}
-                        await send(start | {"headers": _STREAM_HEADERS})
                     sent += len(events)
-                    await send(
-                        {"type": "http.response.body", "body": b"".join(events), "more_body": True}
-                    )
+                    yield b"".join(events)
             await running
-            await send({"type": "http.response.body"})
         finally:
             running.cancel()
 

@@ -1,9 +1,7 @@
 """The Open Inference Protocol's tensors, to and from the V1 body."""
 
-import contextlib
 import struct
-from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal
 
 import numpy as np
 import orjson
@@ -19,11 +17,12 @@ from seqserve.api.kserve_import import (
 )
 from seqserve.contract.parameters import FIELDS
 from seqserve.request.errors import MalformedRequestError, invalid
+from seqserve.request.parameters import as_declared
 from seqserve.request.request_id import current_request_id
 from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, check_count, parse_json
 from seqserve.request.shape import MOST_KEYS, validate
 
-INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS, "target")
+INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS, "target", "id", "fields")
 OUTPUTS = ("answer", "prediction")
 # Clients add these. The first is read elsewhere, and the others have no effect.
 _PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "priority")
@@ -39,9 +38,7 @@ class _InputParameters(_Part):
 
 
 class _Input(_Part):
-    name: Literal[
-        "text", "context", "question", "source_language", "target_language", "adapter", "target"
-    ]
+    name: Literal[INPUTS]  # type: ignore[valid-type]
     datatype: Literal["BYTES"]
     shape: list[int] = Field(min_length=1, max_length=2)
     data: list[Any] | None = None
@@ -99,6 +96,9 @@ def to_body(request: InferRequest, max_instances: int) -> dict[str, Any]:
     columns = [_strings(tensor, max_instances) for tensor in request.inputs]
     if len({len(column) for column in columns}) > 1:
         raise invalid("inputs", "should have the same number of elements")
+    if "fields" in names:
+        at = names.index("fields")
+        columns[at] = [as_declared(item, dict) for item in columns[at]]
     rows = zip(*columns, strict=True)
     return {
         "instances": [dict(zip(names, row, strict=True)) for row in rows],
@@ -180,17 +180,3 @@ def _parameters(sent: dict[str, Any]) -> dict[str, Any]:
         if other is None or (type(other) in (int, float) and other > microseconds / 1e6):
             found["request_timeout"] = microseconds / 1e6
     return found
-
-
-def as_declared(value: Any, kind: Any) -> Any:
-    """V2 has no lists, and KServe's clients no floats, so a string stands for its JSON there."""
-    if isinstance(value, str) and not _is_text(kind):
-        with contextlib.suppress(orjson.JSONDecodeError):
-            return orjson.loads(value)
-    return value
-
-
-def _is_text(kind: Any) -> bool:
-    if get_origin(kind) in (Literal, Union, UnionType):
-        return any(map(_is_text, get_args(kind)))
-    return kind is str or isinstance(kind, str)

@@ -16,7 +16,7 @@ from seqserve.formats.entity_db_folder import find_entity_db
 MAX_TABLE_MIB = 64  # a table is read again at every start, and stays in memory
 
 
-def open_catalog(path: Path, columns: str | None = None) -> Catalog:
+def open_catalog(path: Path, columns: str | None = None, encoding: str | None = None) -> Catalog:
     if columns and path.is_dir():
         raise StartError(f"catalog_columns is for a table, and {path} is a folder")
     if (path / MANIFEST).exists():
@@ -28,12 +28,16 @@ def open_catalog(path: Path, columns: str | None = None) -> Catalog:
     if path.is_file() and path.stat().st_size > MAX_TABLE_MIB << 20:
         raise StartError(f"{path} is over {MAX_TABLE_MIB} MiB. Use `seqserve catalog build` first")
     records = io.BytesIO()
-    index = build_index(read_table(path, Columns.parse(columns)), records)
+    index = build_index(read_table(path, Columns.parse(columns), encoding), records)
     index.records = records.getvalue()
     return index
 
 
-def read_entities(path: Path, columns: str | None = None) -> Iterable[Entity]:
+def read_entities(
+    path: Path, columns: str | None = None, encoding: str | None = None
+) -> Iterable[Entity]:
     return (
-        open_catalog(path, columns) if path.is_dir() else read_table(path, Columns.parse(columns))
+        open_catalog(path, columns)
+        if path.is_dir()
+        else read_table(path, Columns.parse(columns), encoding)
     )

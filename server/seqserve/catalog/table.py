@@ -24,10 +24,10 @@ _NUMBER_FORMS = {
 }
 
 
-def read_table(path: Path, columns: Columns) -> Iterator[Entity]:
+def read_table(path: Path, columns: Columns, encoding: str | None = None) -> Iterator[Entity]:
     """Raises StartError at the first bad row."""
     lines: dict[str, int] = {}
-    with tables.open_text(path) as file:
+    with tables.open_text(path, encoding) as file:
         try:
             for row in _rows(path, file, columns):
                 try:
@@ -37,7 +37,7 @@ def read_table(path: Path, columns: Columns) -> Iterator[Entity]:
                 except ValueError as error:
                     raise StartError(f"line {row.line}: {error}") from None
                 yield entity
-        except (StartError, OSError, EOFError, zlib.error) as error:
+        except (StartError, OSError, EOFError, UnicodeError, zlib.error) as error:
             raise StartError(f"{path}: {error}") from None
     if not lines:
         raise StartError(f"{path} has no entities")

@@ -10,14 +10,14 @@ from seqserve.catalog.store import write_index
 from seqserve.contract.start_error import StartError
 
 
-def build(source: Path, folder: Path, columns: str | None) -> None:
+def build(source: Path, folder: Path, columns: str | None, encoding: str | None) -> None:
     try:
         Columns.parse(columns)
     except ValueError as error:
         raise StartError(f"--catalog_columns {error}") from None
     try:
         with tqdm(
-            read_entities(source, columns), "Indexing", unit=" entities", unit_scale=True
+            read_entities(source, columns, encoding), "Indexing", unit=" entities", unit_scale=True
         ) as bar:
             count = write_index(bar, folder)
     except OSError as error:

@@ -1,17 +1,22 @@
 """What every command line shares: the settings' flags, logging, and how it ends."""
 
 import argparse
+import difflib
 import logging
 import os
+import re
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+from seqserve.contract.parameters import DECLARED, FIELDS
 from seqserve.contract.start_error import StartError
+from seqserve.request.parameters import as_declared
 from seqserve.settings import Settings
 
 INTERRUPTED = 128 + signal.SIGINT
+_SWITCHES = {f"--{name}" for name in DECLARED if FIELDS[name].type is bool}
 
 
 class Parser(argparse.ArgumentParser):
@@ -19,19 +24,71 @@ class Parser(argparse.ArgumentParser):
         super().__init__(**options)
         self.allow_abbrev = False
 
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        """A flag may have hyphens for its underscores, and a wrong one gets the nearest."""
+        words = list(sys.argv[1:] if args is None else args)
+        end = words.index("--") if "--" in words else len(words)
+        words[:end] = [_underscored(word) for word in words[:end]]
+        for at, word in enumerate(words[:end]):  # a switch needs no value
+            following = "".join(words[at + 1 : at + 2]).lower()
+            if word in _SWITCHES and following not in ("true", "false"):
+                words[at] += "=true"
+        found, unknown = self.parse_known_args(words, namespace)
+        if unknown:
+            known = list(self._flags(words))
+            flag = unknown[0].partition("=")[0]
+            near = [one for one in known if flag[2:] and one.endswith(f"_{flag[2:]}")]
+            near = near or difflib.get_close_matches(flag, known, 1)
+            hint = f" Did you mean {near[0]}?" if near and flag.startswith("-") else ""
+            self.exit(2, f"{self.prog}: {flag} is not a known argument.{hint} See --help.\n")
+        return found
+
+    def _flags(self, words: list[str]) -> Iterator[str]:
+        """Its own, and those of the command that `words` name."""
+        for action in self._actions:
+            yield from action.option_strings
+            for name, command in action.choices.items() if isinstance(action.choices, dict) else ():
+                yield from command._flags(words) if name in words else ()
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}. See --help.\n")
+
+
+def _underscored(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    if not re.fullmatch(r"--[\w-]+", flag):
+        return word
+    return f"--{flag[2:].replace('-', '_')}{equals}{value}"
+
+
+def add_parameters(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "a request's parameters. A list is JSON, and true may be left out"
+    )
+    for name in [name for name in DECLARED if name not in Settings.model_fields]:
+        about = DECLARED[name].description
+        group.add_argument(f"--{name}", default=argparse.SUPPRESS, metavar="VALUE", help=about)
+
+
+def parameter_flags(args: argparse.Namespace) -> dict[str, Any]:
+    found = {}
+    for name in (DECLARED.keys() - Settings.model_fields.keys()) & vars(args).keys():
+        value = getattr(args, name)
+        is_one_of_a_list = name in ("stop", "banned") and not value.startswith("[")
+        found[name] = [value] if is_one_of_a_list else as_declared(value, FIELDS[name].type)
+    return found
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("settings, also read from SEQSERVE_NAME and seqserve.toml")
     for name, field in Settings.model_fields.items():
         default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
+        shown = "" if default in (None, "", {}) else f" Default: {default}"
         group.add_argument(
             *(["--model", "--model_dir"] if name == "model" else [f"--{name}"]),
             default=argparse.SUPPRESS,
             metavar="VALUE",
-            help=f"{field.description}{'' if default is None else f' Default: {default}'}",
+            help=f"{field.description}{shown}",
         )
 
 

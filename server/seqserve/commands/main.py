@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from seqserve import __version__
-from seqserve.commands.cli import Parser, add_settings, run, settings_flags
+from seqserve.commands.cli import Parser, add_parameters, add_settings, run, settings_flags
 from seqserve.settings import load_settings
 
 
 def serve(args: argparse.Namespace) -> None:
-    settings = load_settings(**settings_flags(args))
+    settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
     from seqserve.api.predictor import Predictor
     from seqserve.api.server import Server
 
@@ -85,6 +85,7 @@ def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--parameters", metavar="JSON", default="{}", help='As in a request: {"num_beams": 4}'
     )
+    add_parameters(parser)
 
 
 def drill(args: argparse.Namespace) -> int:
@@ -96,7 +97,7 @@ def drill(args: argparse.Namespace) -> int:
 def build_catalog(args: argparse.Namespace) -> None:
     from seqserve.commands.catalog import build
 
-    build(args.source, args.folder, args.catalog_columns)
+    build(args.source, args.folder, args.catalog_columns, args.encoding)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -105,6 +106,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     serving = commands.add_parser("serve", help="Run the server.")
     serving.set_defaults(command=serve)
+    serving.add_argument("name", nargs="?", metavar="MODEL", help="As --model.")
     add_settings(serving)
     predicting = commands.add_parser("predict", help="Answer a sentence or a file, with no port.")
     predicting.set_defaults(command=predict)
@@ -120,5 +122,6 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     building.add_argument("source", type=Path, help="CSV, TSV or JSON Lines, or an entity_db.")
     building.add_argument("folder", type=Path, help="A new folder, or an index to replace.")
     building.add_argument("--catalog_columns", metavar="PARTS", help="As in id=Symbol,title=Name.")
+    building.add_argument("--encoding", metavar="NAME", help="The table's, if it is not UTF-8.")
     args = parser.parse_args(argv)
     run(lambda: args.command(args))

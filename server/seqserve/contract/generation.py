@@ -106,6 +106,7 @@ class ModelFacts:
     architecture: dict[str, Any]  # model_type and task_specific_params
     engine: EngineName
     kernels: str | None  # the instruction set of the compiled CPU kernels, if they run
+    dtype: str  # on a GPU, auto is decided by each worker
     gpus: int
     checksum: int  # of the weights, so that a new template cannot bring in other ones
     warnings: list[str]  # for the log

@@ -1,7 +1,9 @@
 """The error that stops the program with one line and no traceback."""
 
+from seqserve.contract.errors import SeqserveError
 
-class StartError(Exception):
+
+class StartError(SeqserveError):
     """Something that the operator has to mend. The message says what, in one line."""
 
 

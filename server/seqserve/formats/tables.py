@@ -1,23 +1,27 @@
 """Reads rows from text, CSV, TSV or JSON Lines, as people and spreadsheets save them."""
 
+import codecs
+import contextlib
 import csv
 import gzip
 import itertools
 import json
 import re
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.start_error import StartError, one_line
 
 STDIN = Path("-")
 DELIMITERS = ",\t;"
 HEADER_WITHIN = 20  # lines
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
-NOT_UTF8 = "it is not UTF-8. Save the file as UTF-8"
+NOT_UTF8 = "it is not UTF-8. Save the file as UTF-8, or name its --encoding, such as cp1252"
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,52 @@ def is_json_lines(path: Path) -> bool:
     return suffix(path) in (".jsonl", ".ndjson", ".json")
 
 
-def open_text(path: Path) -> IO[str]:
+def open_text(path: Path, encoding: str | None = None) -> IO[str]:
     """`-` is stdin. Bytes that are not UTF-8 are kept, so that their row can be named."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return _sheet_as_csv(path)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         file: IO[str] = opener(
-            0 if path == STDIN else path, "rt", encoding="utf-8-sig", errors="surrogateescape"
+            0 if path == STDIN else path, "rt", encoding=_codec(encoding), errors="surrogateescape"
         )
     except OSError as error:
         raise StartError(f"Cannot read {path}: {error.strerror}") from None
     return file
+
+
+def _codec(name: str | None) -> str:
+    try:
+        found = codecs.lookup(name or "utf-8").name
+        "a".encode(found)  # hex and its like are codecs, and not of text
+    except LookupError:
+        raise StartError(f"--encoding {name} is unknown. Try cp1252, latin-1 or utf-16") from None
+    return "utf-8-sig" if found == "utf-8" else found
+
+
+def _sheet_as_csv(path: Path) -> IO[str]:
+    """The workbook's open sheet, with each formula's last result."""
+    import openpyxl
+
+    file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="")  # noqa: SIM115, returned
+    try:
+        with contextlib.closing(
+            openpyxl.load_workbook(path, read_only=True, data_only=True)
+        ) as book:
+            book.active.reset_dimensions()  # some programs write wrong ones
+            rows = book.active.iter_rows(values_only=True)
+            csv.writer(file, lineterminator="\n").writerows(map(_as_shown, row) for row in rows)
+    except Exception as error:
+        file.close()
+        raise StartError(f"Cannot read {path} as a workbook: {one_line(error)}") from None
+    file.seek(0)
+    return file
+
+
+def _as_shown(cell: Any) -> Any:
+    if isinstance(cell, datetime) and cell.time() == datetime.min.time():
+        return cell.date()
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
 def text_rows(lines: Iterable[str], keeps_blanks: bool = False) -> Iterator[Row]:
@@ -87,7 +127,8 @@ def table_rows(
         if cells is None:
             yield Row(number, problem="a quotation mark is out of place, or a cell is too long")
         elif _UNDECODED.search("".join(cells)):
-            yield Row(number, problem=NOT_UTF8)
+            readable = (_UNDECODED.sub("\N{REPLACEMENT CHARACTER}", cell) for cell in cells)
+            yield Row(number, {n: c for n, c in zip(names, readable, strict=False) if n}, NOT_UTF8)
         elif any(cell.strip() for cell in cells[len(names) :]):
             yield Row(number, problem=f"it has more cells than the header. Quote any {delimiter!r}")
         elif any(cell.strip() for cell in cells):

@@ -27,11 +27,11 @@ PLAIN = Prompt("{text}", Markup())
 
 def predictions(pipeline: Pipeline) -> Predictions:
     refusal = pipeline.plan.dialect.refusal
-    return Predictions(
-        predictions=[
-            refusal(one.error) if one.error else prediction(one) for one in pipeline.instances
-        ]
-    )
+    found = [refusal(one.error) if one.error else prediction(one) for one in pipeline.instances]
+    for one, own in zip(pipeline.instances, found, strict=True):
+        if one.id is not None:
+            own["id"] = one.id
+    return Predictions(predictions=found)
 
 
 def prediction(instance: Instance) -> Prediction:

@@ -35,6 +35,7 @@ class Instance:
     mentions: list[Mention] = field(default_factory=list)
     pieces: list[Piece] = field(default_factory=list)  # one, unless it is split
     unreadable: list[Unreadable] = field(default_factory=list)
+    id: str | float | None = None
     target: str | None = None
     given: Given | None = None  # the answers that it scores: its target, or the request's choices
     error: RequestError | None = None

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 from seqserve.contract.generation import EngineName, ModelFacts
 from seqserve.contract.start_error import StartError
+from seqserve.formats.model_folder import files_of
 from seqserve.formats.revision import weights_revision
 from seqserve.front.answer_rules import Given
 from seqserve.front.calibration import Calibration
@@ -23,6 +25,7 @@ from seqserve.request.schema import Request
 from seqserve.settings import Settings
 from seqserve.workers import linux
 from seqserve.workers.launcher import StageSpec
+from seqserve.workers.supervisor import KILL_AT
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,7 @@ class LoadedModel:
         """Returns when every stage has passed a real inference. Raises StartError."""
         settings = self.settings
         generator = await generator_spec(settings) if settings.generates else None
+        self._files = _files(generator, settings)
         specs = [self._wrap(spec) for spec in (await annotator_spec(settings), generator) if spec]
         found = await self.stages.load(specs)
         facts = self.facts = found or no_generator()
@@ -68,10 +72,34 @@ class LoadedModel:
             self.engine, self.kernels = facts.engine, facts.kernels
         self._note_catalog()
 
+    async def has_changed(self) -> bool:
+        generator = await generator_spec(self.settings) if self.settings.generates else None
+        return _files(generator, self.settings) != self._files
+
+    async def successor(self) -> "LoadedModel":
+        """Loaded beside this one. Raises StartError."""
+        cgroup, pools = self.stages.supervisor.cgroup, self.stages.supervisor.pools.values()
+        templates = (pool.launcher.template for pool in pools)
+        needed = sum(linux.memory(template.pid)[1] for template in templates if template)
+        if cgroup.memory_limit and cgroup.memory_used() + needed > KILL_AT * cgroup.memory_limit:
+            raise StartError(
+                f"A second copy needs {needed >> 20} MiB, and the container has no room"
+            )
+        new = LoadedModel(self.settings, self._wrap)
+        try:
+            await new.load()
+        except BaseException:
+            await new.close()
+            raise
+        return new
+
+    def defaults(self) -> dict[str, Any]:
+        return asdict(self.plan(Request([])).answers.passes[0]) if self.engine else {}
+
     async def reload_catalog(self) -> None:
         """If it fails, the old one goes on serving."""
         if self.catalog is None:
-            return log.info("There is no catalog to reload.")
+            return log.info("The model has not changed, and there is no catalog to reload.")
         try:
             spec = await annotator_spec(self.settings)
             assert spec is not None
@@ -126,3 +154,11 @@ class LoadedModel:
                 "threads": self.stages.threads or None,
             }
         )
+
+
+def _files(generator: StageSpec | None, settings: Settings) -> list[Any]:
+    config = generator.config if generator else {}
+    own = (config.get(name) for name in ("folder", "merged", "tokenizer"))
+    return files_of(
+        [*filter(None, (*own, settings.calibration, *config.get("adapters", {}).values()))]
+    )

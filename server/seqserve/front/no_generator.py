@@ -20,6 +20,7 @@ def no_generator() -> ModelFacts:
         architecture={},
         engine="native",
         kernels=None,
+        dtype="float32",
         gpus=0,
         checksum=0,
         warnings=[],

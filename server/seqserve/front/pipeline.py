@@ -108,7 +108,11 @@ class Pipeline:
         return mention
 
     def _read(self, instance: Instance, sent: Any) -> None:
-        instance.fields = parse_instance(instance.index, sent, self.model.settings.max_input_chars)
+        if isinstance(sent, dict) and isinstance(sent.get("id"), str | int | float):
+            instance.id = sent["id"]
+        planner, most = self.model.planner, self.model.settings.max_input_chars
+        instance.fields = parse_instance(instance.index, sent, most, planner.placeholders)
+        planner.warn_of_unfilled(instance.fields)
         instance.target = target_of(sent)
         try:
             instance.plan = self.plan.for_instance(own_parameters(sent))

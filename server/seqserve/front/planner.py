@@ -18,7 +18,7 @@ from seqserve.settings import Settings
 from seqserve.text.gate import Gate
 from seqserve.text.languages import SIDES, Languages
 from seqserve.text.markup import Markup
-from seqserve.text.prompt import Prompt
+from seqserve.text.prompt import Fields, Prompt, placeholders
 from seqserve.text.tokenizer import load_tokenizer
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ class Planner:
     ) -> None:
         self._settings = settings
         self._calibration = calibration
+        self.placeholders = placeholders(settings.prompt)
+        self._not_warned_of = set(self.placeholders)
         cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
         self._handling: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
         self._handling |= fields_of(Handling, vars(settings))
@@ -110,6 +112,14 @@ class Planner:
         plan = Plan(*parts, gate, answers, handling, self._calibration)
         plan.check(handling)
         return plan
+
+    def warn_of_unfilled(self, fields: Fields) -> None:
+        """Once for each."""
+        for name in sorted(self._not_warned_of - fields.keys()):
+            self._not_warned_of.discard(name)
+            log.warning(
+                "An instance has no value for the prompt's {%s}, so it stays as typed.", name
+            )
 
     def _check_entities_only(self, request: Request, handling: Handling) -> None:
         field = "parameters.entities_only"

@@ -1,10 +1,13 @@
 """Answers requests on a loaded model, with no server around it. Every protocol leads here."""
 
 import asyncio
+import logging
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any, Self, TypeVar
 
+from seqserve.contract.start_error import StartError
 from seqserve.front import finish, metrics
 from seqserve.front.admission import Admission
 from seqserve.front.loaded_model import LoadedModel
@@ -12,14 +15,18 @@ from seqserve.front.pipeline import Pipeline
 from seqserve.front.streaming import Streamed, stream
 from seqserve.request.caller import current_caller
 from seqserve.request.errors import NotReadyError, OverloadedError, invalid
+from seqserve.request.notes import note
 from seqserve.request.replies import InputToken, Predictions, Status, WorkerStatus
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.text.listing import list_tokens
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 REVIEW_SECONDS = 0.25
+_HOW_TO_USE = "In Python, use `async with Predictor(settings)`, or seqserve.load for plain calls."
 
 
 class Service:
@@ -33,6 +40,9 @@ class Service:
         )
         self._stopping = asyncio.Event()
         self._reloading = asyncio.Event()
+        self._has_begun = self._has_ended = False
+        self._reload_error = ""
+        self._in_use = Counter[LoadedModel]()  # by requests
 
     # One request: parse, plan, run, finish
 
@@ -52,7 +62,7 @@ class Service:
             return finish.predictions(pipeline)
 
     async def stream(self, request: Request, on_pieces: Callable[[Streamed], None]) -> Streamed:
-        """For one instance and one beam. `on_pieces` gets the result whenever it may have grown."""
+        """For one instance. `on_pieces` gets the result as it grows, or with beams at its end."""
         async with self.admit(request) as plan:
             pipeline = plan(request)
             await pipeline.prepare()
@@ -83,7 +93,12 @@ class Service:
         timeout = model.planner.handling(request).request_timeout
         caller = current_caller(caller)
         async with self._admission.admit(caller, len(request.instances), timeout) as ticket:
-            yield lambda request: Pipeline(model, request, ticket)
+            note(revision=model.revision if model.engine else None)
+            self._in_use[model] += 1
+            try:
+                yield lambda request: Pipeline(model, request, ticket)
+            finally:
+                self._in_use -= Counter([model])
 
     async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """For a caller who would sooner wait than be told to try again."""
@@ -104,8 +119,14 @@ class Service:
         return min(full, self.settings.max_queue)
 
     def check_ready(self) -> LoadedModel:
+        if self._has_ended:
+            raise NotReadyError(
+                f"This predictor has stopped, and cannot start again. {_HOW_TO_USE}"
+            )
         if self._stopping.is_set():
             raise NotReadyError("The server is stopping. Try again.")
+        if not self._has_begun:
+            raise NotReadyError(f"The model is not loaded yet. {_HOW_TO_USE}")
         if not self.loaded.is_set():
             raise NotReadyError("The model is still loading. Try again shortly.")
         if not self.model.stages.supervisor.healthy:
@@ -114,8 +135,11 @@ class Service:
 
     def status(self) -> Status:
         pools = self.model.stages.supervisor.pools.values()
-        return Status(
+        status = Status(
             model=self.settings.model_name,
+            source=(self.settings.generator or self.settings.model) if self.model.engine else None,
+            dtype=self.model.facts.dtype if self.model.engine else None,
+            defaults=self.model.defaults(),
             revision=self.model.revision if self.model.engine else None,
             engine=self.model.engine,
             kernels=self.model.kernels,
@@ -138,12 +162,16 @@ class Service:
             crashes=sorted((c for pool in pools for c in pool.crashes), key=lambda c: c["time"]),
             callers=self._admission.callers(),
         )
+        if self._reload_error:
+            status["reload_error"] = self._reload_error
+        return status
 
     # Its life
 
     async def run(self) -> None:
         """Load, serve until `stop`, then drain. Raises StartError if workers cannot start."""
-        jobs = (self._serve, self._review, self._reload, self._drain)
+        self._has_begun = True
+        jobs = (self._serve, self._review, self._drain)
         tasks = [asyncio.create_task(job()) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -180,15 +208,51 @@ class Service:
 
     async def __aexit__(self, *_: object) -> None:
         self.stop()
-        await self._running
+        try:
+            await self._running
+        finally:
+            self._has_ended = True
 
     async def _serve(self) -> None:
-        stages = ["annotate"] * (self.settings.annotator != "none")
-        stages += ["generate"] * self.settings.generates
-        metrics.watch(self.model.stages.supervisor, stages)
+        self._report_on(self.model)
         await self.model.load()
         self.loaded.set()
-        await self.model.watch()
+        try:
+            async with asyncio.TaskGroup() as group:
+                watching = group.create_task(self.model.watch())
+                while await self._reloading.wait():
+                    self._reloading.clear()
+                    if new := await self._load_again():
+                        old, self.model = self.model, new
+                        was_watching, watching = watching, group.create_task(new.watch())
+                        await self._retire(old, was_watching)
+        except* StartError as errors:
+            raise errors.exceptions[0] from None
+
+    async def _load_again(self) -> LoadedModel | None:
+        """A new model, if its files have changed and it passes a real inference."""
+        self._reload_error = ""
+        try:
+            if not await self.model.has_changed():
+                return await self.model.reload_catalog()
+            return await self.model.successor()
+        except (StartError, OSError) as error:
+            self._reload_error = str(error)
+            return log.error("The model was not reloaded, so the old one serves. %s", error)
+
+    async def _retire(self, old: LoadedModel, watching: asyncio.Task[None]) -> None:
+        self._report_on(self.model)
+        try:
+            while self._in_use[old]:
+                await asyncio.sleep(0.05)
+        finally:
+            watching.cancel()
+            await old.close()
+        log.info("Reloaded the model: revision %s.", self.model.revision)
+
+    def _report_on(self, model: LoadedModel) -> None:
+        stages = ["annotate"] * (self.settings.annotator != "none")
+        metrics.watch(model.stages.supervisor, stages + ["generate"] * self.settings.generates)
 
     async def _review(self) -> None:
         await self.loaded.wait()
@@ -198,12 +262,6 @@ class Service:
             await asyncio.sleep(REVIEW_SECONDS)
             stages = self.model.stages
             self._admission.review(stages.running(), stages.supervisor.is_disturbed(silence))
-
-    async def _reload(self) -> None:
-        await self.loaded.wait()
-        while await self._reloading.wait():
-            self._reloading.clear()
-            await self.model.reload_catalog()
 
     async def _drain(self) -> None:
         await self._stopping.wait()

@@ -9,6 +9,7 @@ from typing import Any
 
 from seqserve.contract.annotation import CUSTOM, annotator_kind
 from seqserve.contract.start_error import StartError
+from seqserve.formats import model_folder
 from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.formats.entity_db_folder import find_entity_db
@@ -35,7 +36,11 @@ async def generator_spec(settings: Settings) -> StageSpec:
     )
     config["sizes_cache"] = "max_batch_tokens" not in settings.model_fields_set
     base = settings.generator or settings.model
-    config["folder"] = await _local_folder(base, settings)
+    config["folder"] = await _local_folder(base, settings, is_generator=True)
+    model_folder.refuse_a_runs_folder(Path(config["folder"]))
+    model_folder.refuse_decoder_only(Path(config["folder"], "config.json"), base)
+    if settings.tokenizer:
+        config["tokenizer"] = await _local_folder(settings.tokenizer, settings, weights=False)
     if AdapterFolder.is_one(config["folder"]):
         merged = AdapterFolder(config["folder"], base)
         config["merged"], base = config["folder"], merged.base
@@ -71,6 +76,7 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
         raise StartError(f"Bad setting: the catalog {settings.catalog} does not exist")
     config: dict[str, Any] = {"catalog": catalog and str(catalog)}
     config |= settings.model_dump(include={"catalog_columns", "min_link_probability"})
+    config["encoding"] = settings.catalog_encoding
     if kind.is_bootleg:
         config = await _bootleg_config(settings, catalog)
     elif "annotator_model" in kind.needs:
@@ -121,13 +127,16 @@ async def _bootleg_config(settings: Settings, catalog: Path | None) -> dict[str,
     }
 
 
-async def _local_folder(name: str, settings: Settings, weights: bool = True) -> str:
+async def _local_folder(
+    name: str, settings: Settings, weights: bool = True, is_generator: bool = False
+) -> str:
     path = Path(name).expanduser()
     if path.is_dir():
         return str(path.resolve())
     if path.exists() or not _HUB_ID.fullmatch(name):
         raise StartError(f"{name} is not a folder")
-    config = {"name": name, "weights": weights, "patience": settings.start_timeout}
+    config = {"name": name, "weights": weights, "is_generator": is_generator}
+    config["patience"] = settings.start_timeout
     spec = StageSpec("download", "seqserve.stages.download:Download", config)
     process, loaded = await load(spec, None)
     await process.end()

@@ -1,8 +1,11 @@
 """Checks a request's parameters, and merges them with the model's defaults, which give way."""
 
+import contextlib
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from types import UnionType
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args, get_origin
 
+import orjson
 from pydantic import Field, create_model
 
 from seqserve.contract.parameters import DECLARED, FIELDS, Decoding, fields_of
@@ -94,3 +97,19 @@ def _with_strategy(merged: Decoding, asked: dict[str, Any], limits: DecodingLimi
 
 def _refuse(name: str, problem: str) -> RequestError:
     return invalid(f"parameters.{name}", problem)
+
+
+def as_declared(value: Any, kind: Any) -> Any:
+    """In V2 and in a flag, a string stands for its JSON, unless text is what is wanted."""
+    if isinstance(value, str) and not _is_text(kind):
+        with contextlib.suppress(orjson.JSONDecodeError):
+            return orjson.loads(value)
+    return value
+
+
+def _is_text(kind: Any) -> bool:
+    if bool in get_args(kind):  # true, false or a word
+        return False
+    if get_origin(kind) in (Literal, Union, UnionType):
+        return any(map(_is_text, get_args(kind)))
+    return kind is str or isinstance(kind, str)

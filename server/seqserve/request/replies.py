@@ -25,6 +25,7 @@ class _Problem(Reply):
 class Refusal(_Problem):
     """Stands in for a prediction under `on_error=partial`."""
 
+    id: NotRequired[str | float]
     answer: NotRequired[Annotated[str, Field(description="A failed parse, for a genienlp model.")]]
     score: NotRequired[dict[str, float]]
 
@@ -85,6 +86,7 @@ class AnswerSegment(Reply):
 
 
 class Prediction(Candidate):
+    id: NotRequired[str | float]
     entities: list[Entity]
     usage: Usage
     candidates: NotRequired[list[Candidate]]
@@ -130,6 +132,12 @@ class CatalogStatus(Reply):
 
 class Status(Reply):
     model: str
+    source: str | None
+    dtype: str | None
+    defaults: Annotated[
+        dict[str, Any], Field(description="The decoding of a request that sets none.")
+    ]
+    reload_error: NotRequired[Annotated[str, Field(description="Why the last reload failed.")]]
     revision: Annotated[str | None, Field(description="A short hash of the weights.")]
     engine: Literal["native", "transformers"] | None
     kernels: str | None

@@ -29,6 +29,10 @@ class Instance(Shape):
     text: str | None = None
     context: str | None = None
     question: str | None = None
+    fields: dict[str, str | int | float] | None = Field(
+        default=None, description="For the prompt's other placeholders.", max_length=64
+    )
+    id: Any = Field(default=None, description="A string or a number, returned in its prediction.")
     target: str | None = Field(default=None, description="An answer to score, not generate.")
     source_language: str | None = Field(default=None, max_length=64)
     target_language: str | None = Field(default=None, max_length=64)
@@ -37,7 +41,7 @@ class Instance(Shape):
     example_id: Any = None
 
 
-_INSTANCE_KEYS = tuple(Instance.model_fields)
+_INSTANCE_KEYS = tuple(name for name in Instance.model_fields if name != "id")  # the body has one
 
 
 class Envelope(Shape):
@@ -101,10 +105,12 @@ def check_count(instances: int, limit: int) -> None:
         )
 
 
-def parse_instance(index: int, value: Any, max_chars: int) -> dict[str, str]:
+def parse_instance(
+    index: int, value: Any, max_chars: int, placeholders: tuple[str, ...] = ()
+) -> dict[str, str]:
     """The fields that the caller gave."""
     try:
-        fields = _fields({"text": value} if isinstance(value, str) else value)
+        fields = _fields({"text": value} if isinstance(value, str) else value, placeholders)
     except RequestError as error:
         raise of_instance(index, error) from None
     parts = {name: len(text) for name, text in fields.items()}
@@ -132,7 +138,7 @@ def of_instance(index: int, error: RequestError) -> InvalidRequestError:
     return InvalidRequestError(f"Instance {index}: {error.message}", items)
 
 
-def _fields(value: Any) -> dict[str, str]:
+def _fields(value: Any, placeholders: tuple[str, ...]) -> dict[str, str]:
     if not isinstance(value, dict):
         raise invalid(
             "text",
@@ -144,6 +150,13 @@ def _fields(value: Any) -> dict[str, str]:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):
         raise invalid(next(reversed(fields), "text"), "is empty")
+    if isinstance(checked.id, dict | list):
+        raise invalid("id", "should be a string or a number")
+    by_key = {name.casefold(): name for name in placeholders}
+    for name, cell in (checked.fields or {}).items():
+        if name.casefold() not in by_key:
+            raise invalid(f"fields.{name[:40]}", "is not a placeholder of the prompt")
+        fields[by_key[name.casefold()]] = str(cell)
     for name, text in (
         fields | {"target": checked.target or ""}
     ).items():  # a body cannot have one, but a file or a program can

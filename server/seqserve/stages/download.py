@@ -12,6 +12,7 @@ from huggingface_hub import constants
 from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
 from seqserve.contract.start_error import StartError, one_line
+from seqserve.formats.model_folder import refuse_decoder_only
 
 CONFIGS = ("config.json", "adapter_config.json")
 SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer")
@@ -26,7 +27,9 @@ class Download:
         self.info = str(fetch(**config))
 
 
-def fetch(name: str, weights: bool = True, patience: float = 600) -> Path:
+def fetch(
+    name: str, weights: bool = True, patience: float = 600, is_generator: bool = False
+) -> Path:
     """`patience` bounds the hub's own timeout for an answer, in seconds."""
     repository, _, revision = name.partition("@")
     at: dict[str, Any] = {"revision": revision or None}
@@ -42,6 +45,10 @@ def fetch(name: str, weights: bool = True, patience: float = 600) -> Path:
         return Path(cached).parent
     files = [file.rfilename for file in listed if "/" not in file.rfilename]
     small = [file for file in files if file.endswith(SMALL_FILES)]
+    if is_generator and "config.json" in files:
+        refuse_decoder_only(
+            Path(huggingface_hub.hf_hub_download(repository, "config.json", **at)), name
+        )
     for file in small + (_weights(files) if weights else []):
         if not isinstance(huggingface_hub.try_to_load_from_cache(repository, file, **at), str):
             print(f"Downloading {name}: {file}", file=sys.stderr, flush=True)

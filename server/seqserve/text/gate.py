@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
+from seqserve.request.schema import FIELD_NAMES
 from seqserve.text.languages import Framing
 from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.segments import ADDED, ENTITIES, Encoded, Segment, encode
@@ -131,7 +132,7 @@ class Gate:
 def _cut(encoded: Encoded, excess: int, keeps_end: bool) -> list[Segment] | None:
     """Shorten one segment: the context's first, else the text's last. None if there is none."""
     segments = list(encoded.segments)
-    own = [i for i, s in enumerate(segments) if s.part not in (ADDED, ENTITIES) and s.text]
+    own = [i for i, s in enumerate(segments) if s.part in FIELD_NAMES and s.text]
     if not own:
         return None
     context = [i for i in own if keeps_end or segments[i].part == "context"]

@@ -5,10 +5,22 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from seqserve.contract.mention import Mention
+from seqserve.request.schema import FIELD_NAMES
+from seqserve.text.languages import SIDES
 from seqserve.text.markup import Markup
-from seqserve.text.segments import ADDED, Segment
+from seqserve.text.segments import ADDED, ENTITIES, Segment
 
-Fields = dict[str, str]  # `text`, or `context` and `question`
+Fields = dict[str, str]  # `text`, or `context` and `question`; and the prompt's placeholders
+
+_PLACEHOLDER = re.compile(r"\{(\w+(?:[ -]\w+)*)\}")
+
+
+def placeholders(template: str) -> tuple[str, ...]:
+    """Those that an instance's `fields` fill."""
+    taken = (*FIELD_NAMES, *SIDES, ADDED, ENTITIES)
+    return tuple(
+        name for name in dict.fromkeys(_PLACEHOLDER.findall(template)) if name not in taken
+    )
 
 
 class TextRules(Protocol):
@@ -42,20 +54,29 @@ class Prompt:
         return next((n for n in ("text", "question", "context") if fields.get(n, "").strip()), None)
 
     def segments(self, fields: Fields, mentions: list[Mention]) -> list[Segment]:
-        before, _, after = map(self._filled, self.template.partition("{text}"))
+        before, _, after = self.template.partition("{text}")
         utterance = self.utterance(fields)
-        segments = [Segment(ADDED, before, trusted=True)]
+        segments = self._filled(before, fields)
+        opening = len(segments)
         for name in ("text", "context", "question"):
             if fields.get(name):
-                if len(segments) > 1:
+                if len(segments) > opening:
                     segments.append(Segment(ADDED, " ", trusted=True, joins=True))
                 segments += self.markup.write(
                     name, fields[name], mentions if name == utterance else []
                 )
-        return [*segments, Segment(ADDED, after, trusted=True)]
+        return segments + self._filled(after, fields)
 
     def answer(self, decoded: str) -> str:
         return decoded
 
-    def _filled(self, part: str) -> str:
-        return re.sub(r"\{(\w+)\}", lambda found: self.values.get(found[1], found[0]), part)
+    def _filled(self, part: str, fields: Fields) -> list[Segment]:
+        first, *rest = _PLACEHOLDER.split(part)
+        segments = [Segment(ADDED, first, trusted=True)]
+        for name, following in zip(rest[::2], rest[1::2], strict=True):
+            if name in fields and name not in FIELD_NAMES:
+                segments.append(Segment(name, fields[name]))
+            else:
+                following = self.values.get(name, f"{{{name}}}") + following
+            segments.append(Segment(ADDED, following, trusted=True))
+        return segments

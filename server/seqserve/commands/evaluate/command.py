@@ -19,7 +19,7 @@ FEWEST = 10  # right answers, and wrong ones
 
 def evaluate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
     setup = Setup.read(args, flags)
-    examples = read_examples(args, setup.columns)
+    examples = read_examples(args, setup)
     earlier = read_earlier(args.against, examples, setup.columns) if args.against else None
     if args.plot:
         if not setup.settings.calibration or not args.target_column:
@@ -38,7 +38,7 @@ def evaluate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
 def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
     setup = Setup.read(args, flags | {"calibration": None})
     setup.parameters["details"] = True
-    examples = read_examples(args, setup.columns)
+    examples = read_examples(args, setup)
     if not args.output.parent.is_dir() or (
         args.output.exists() and args.output.samefile(args.input)
     ):

@@ -9,6 +9,7 @@ from typing import Any
 
 from seqserve.commands.predict.instances import Columns, read_rows
 from seqserve.commands.predict.run import Run
+from seqserve.commands.predict.setup import Setup
 from seqserve.commands.predict.writers import Line, as_cell
 from seqserve.contract.start_error import StartError
 from seqserve.formats import tables
@@ -33,9 +34,10 @@ class Example:
         return "error" not in self.line and self.answer == self.target
 
 
-def read_examples(args: argparse.Namespace, columns: Columns) -> list[Example]:
+def read_examples(args: argparse.Namespace, setup: Setup) -> list[Example]:
     name, examples = args.target_column, []
-    for row in read_rows(args.input, args.format, replace(columns, also=(name,) if name else ())):
+    columns = replace(setup.columns, also=(name,) if name else ())
+    for row in read_rows(args.input, args.format, columns, encoding=setup.settings.encoding):
         cells = {column_key(key): cell for key, cell in row.cells.items()}
         target = cells.get(column_key(name)) if name else None
         try:

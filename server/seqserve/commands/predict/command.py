@@ -1,8 +1,10 @@
 """Reads the flags, loads the model, and answers one sentence or every row."""
 
 import argparse
+import asyncio
 import os
 import signal
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -22,9 +24,9 @@ if TYPE_CHECKING:
     from seqserve.front.service import Service
 
 # These change how fast the answers come, and not what they are. A run may resume with others.
-_ABOUT_SPEED = """api_key devices drafts enable_grpc grpc_port host http_port int8_drafts
-max_batch_size max_batch_tokens max_queue max_worker_memory model_name request_timeout
-stall_timeout standby start_timeout threads""".split()
+_ABOUT_SPEED = """api_key cors_origins devices drafts enable_grpc grpc_port host http_port
+int8_drafts max_batch_size max_batch_tokens max_queue max_worker_memory model_name request_timeout
+root_path stall_timeout standby start_timeout threads""".split()
 
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
@@ -40,7 +42,10 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
         raise StartError("give a sentence, or --input with a file")
     else:
         keeps_blanks = output is not None and output.suffix.lower() == ".txt"
-        rows = read_rows(source, args.format, setup.columns, keeps_blanks)
+        how = (args.format, setup.columns, keeps_blanks, setup.settings.encoding)
+        rows = read_rows(source, *how)
+        if source != STDIN and source.is_file():  # a pipe can be read only once
+            setup.total = sum(1 for _ in read_rows(source, *how))
     names, rows = first_columns(rows)
     writer = choose_writer(output, names)
     try:
@@ -73,8 +78,13 @@ async def _answer(
         output = Output(None if args.output == STDIN else args.output, identity)
         if args.resume:
             output.skip_answered(rows)
-        with output:
-            return await run.write_all(rows, writer, output)
+        try:
+            with output:
+                return await run.write_all(rows, writer, output, setup.total)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            again = " Add --resume to go on." if args.output not in (None, STDIN) else ""
+            print(f"Stopped, with {output.progress.rows} rows written.{again}", file=sys.stderr)
+            raise
 
 
 def _identity(service: "Service") -> dict[str, Any]:

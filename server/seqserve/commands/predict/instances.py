@@ -22,6 +22,7 @@ class Columns:
     question: str | None = None
     target: str | None = None  # of answers to score
     also: tuple[str, ...] = ()  # a table must have these too
+    placeholders: tuple[str, ...] = ()
 
     @property
     def named(self) -> dict[str, str]:
@@ -43,6 +44,13 @@ class Columns:
         fields = {field: cells[key] for field, key in self.fields(set(cells)).items()}
         if fields and self.target:
             fields["target"] = cells[column_key(self.target)]
+        own = {
+            n: cells[column_key(n)]
+            for n in self.placeholders
+            if cells.get(column_key(n)) is not None
+        }
+        if fields and own:
+            fields["fields"] = own
         return fields and fields | {name: cells[name] for name in OWN_PARAMETERS if cells.get(name)}
 
     def __str__(self) -> str:
@@ -55,10 +63,14 @@ class Columns:
 
 
 def read_rows(
-    path: Path, kind: str | None, columns: Columns, keeps_blanks: bool = False
+    path: Path,
+    kind: str | None,
+    columns: Columns,
+    keeps_blanks: bool = False,
+    encoding: str | None = None,
 ) -> Iterator[Row]:
     """Reads the first row at once, so that a wrong file is refused before a model loads."""
-    rows = _rows(path, kind, columns, keeps_blanks)
+    rows = _rows(path, kind, columns, keeps_blanks, encoding)
     if (first := next(rows, None)) is None:
         raise StartError(f"{_name(path)} has no rows")
     return itertools.chain([first], rows)
@@ -74,8 +86,10 @@ def first_columns(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
     return list(taken[-1].cells), itertools.chain(taken, rows)
 
 
-def _rows(path: Path, kind: str | None, columns: Columns, keeps_blanks: bool) -> Iterator[Row]:
-    with tables.open_text(path) as file:
+def _rows(
+    path: Path, kind: str | None, columns: Columns, keeps_blanks: bool, encoding: str | None
+) -> Iterator[Row]:
+    with tables.open_text(path, encoding) as file:
         try:
             lines: Iterable[str] = file
             if not (kind := kind or _kind_of_name(path)):
@@ -94,16 +108,16 @@ def _rows(path: Path, kind: str | None, columns: Columns, keeps_blanks: bool) ->
                 raise StartError("plain text has no columns. Set --format")
             else:
                 yield from tables.text_rows(lines, keeps_blanks)
-        except (StartError, OSError, EOFError, zlib.error) as error:
+        except (StartError, OSError, EOFError, UnicodeError, zlib.error) as error:
             raise StartError(f"{_name(path)}: {error}") from None
 
 
 def _kind_of_name(path: Path) -> str | None:
     if tables.is_json_lines(path):
         return "jsonl"
-    if tables.suffix(path) in (".xlsx", ".xls", ".ods", ".numbers", ".parquet"):
-        raise StartError("save it as CSV first")
-    return {".csv": "csv", ".tsv": "tsv"}.get(tables.suffix(path))
+    if tables.suffix(path) in (".xls", ".ods", ".numbers", ".parquet"):
+        raise StartError("save it as CSV or .xlsx first")
+    return {".csv": "csv", ".xlsx": "csv", ".xlsm": "csv", ".tsv": "tsv"}.get(tables.suffix(path))
 
 
 def _kind_of_lines(lines: Iterator[str], columns: Columns) -> str:

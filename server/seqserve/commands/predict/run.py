@@ -17,6 +17,7 @@ from seqserve.formats.tables import Row
 from seqserve.front.blocking_reader import read_on_a_thread
 from seqserve.front.in_order import map_in_order
 from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError
+from seqserve.request.schema import Request
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
@@ -35,7 +36,7 @@ class Run:
         name = name or f"Row {row.line}"
         parameters = self.parameters | {"on_error": "fail"}
         try:
-            if not (instance := self.columns.instance(row)):
+            if row.problem or not (instance := self.columns.instance(row)):
                 problem = row.problem or f"it has no {self.columns}"
                 raise InvalidRequestError(f"{name}: {problem}.")
             body = {"instances": [instance], "parameters": parameters}
@@ -75,24 +76,33 @@ class Run:
             weighed = read_on_a_thread((row, 1) for row in rows)
             await map_in_order(weighed, answer, count, self.service.capacity)
 
-    async def write_all(self, rows: Iterator[Row], writer: Writer, output: Output) -> int:
+    async def write_all(
+        self, rows: Iterator[Row], writer: Writer, output: Output, total: int | None
+    ) -> int:
         """Returns the exit code."""
-        began, answered, failed, first_error = time.monotonic(), 0, 0, ""
+        began, answered, cut, failed, first_error = time.monotonic(), 0, 0, 0, ""
         if output.progress.rows:
             print(f"Going on after {output.progress.rows} rows.", file=sys.stderr)
         if not output.progress.size:
             output.write(writer.head())
 
         async def deliver(row: Row, line: Line) -> None:
-            nonlocal answered, failed, first_error
+            nonlocal answered, cut, failed, first_error
             # A full pipe must not stop the supervisor.
             await asyncio.to_thread(output.write, writer.row(line), row, "error" in line)
             answered += "answer" in line
+            cut += line.get("finish_reason") == "length"
             failed += "error" in line
             first_error = first_error or line.get("error", "")
 
-        await self.each(rows, deliver, is_quiet=output.file.isatty())
+        await self.each(rows, deliver, total and total - output.progress.rows, output.file.isatty())
         summary = f"{answered} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
+        if cut:
+            plan = self.service.model.plan(Request([], self.parameters))
+            most = plan.answers.passes[0].max_new_tokens
+            is_asked = not self.parameters.keys().isdisjoint(("max_new_tokens", "max_length"))
+            cause = "" if is_asked else ", the model's default"
+            summary += f" {cut} were cut at {most} tokens{cause}. Raise --max_new_tokens."
         print(f"{summary} {first_error}".rstrip(), file=sys.stderr)
         return int(output.progress.failed > 0)
 

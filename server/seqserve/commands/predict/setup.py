@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from seqserve.commands.cli import parameter_flags
 from seqserve.commands.predict.instances import Columns
 from seqserve.commands.predict.run import Run
 from seqserve.contract.start_error import StartError
@@ -16,9 +17,8 @@ from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import Request, parse_json
 from seqserve.request.shape import given, validate
-from seqserve.settings import Settings, load_settings
-
-NO_DEADLINE = 86400  # seconds. Rows wait behind each other, and nobody is waiting on one.
+from seqserve.settings import Settings, load_patient_settings
+from seqserve.text.prompt import placeholders
 
 
 @dataclass
@@ -26,20 +26,28 @@ class Setup:
     settings: Settings
     parameters: dict[str, Any]
     columns: Columns
+    total: int | None = None  # rows
 
     @classmethod
     def read(cls, args: argparse.Namespace, flags: dict[str, Any]) -> "Setup":
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # half an output must not look like a success
-        settings = load_settings(**flags)
-        if "request_timeout" not in settings.model_fields_set:
-            settings = load_settings(**flags, request_timeout=NO_DEADLINE)
-        columns = Columns(args.text_column, args.context_column, args.question_column)
+        settings = load_patient_settings(**flags)
+        columns = Columns(
+            args.text_column,
+            args.context_column,
+            args.question_column,
+            placeholders=placeholders(settings.prompt),
+        )
         if columns.text and (columns.context or columns.question):
             raise StartError("--text_column cannot go with --context_column or --question_column")
         try:
             parameters = given(validate(Parameters, parse_json(os.fsencode(args.parameters))))
         except RequestError as error:
             raise StartError(f"--parameters: {error.message}") from None
+        try:
+            parameters |= given(validate(Parameters, parameter_flags(args)))
+        except RequestError as error:
+            raise StartError(f"--{error.message}") from None
         return cls(settings, parameters, columns)
 
     @asynccontextmanager

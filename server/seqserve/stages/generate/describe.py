@@ -5,6 +5,7 @@ from typing import Any
 
 import transformers
 
+from seqserve.contract.start_error import StartError
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.stages import pretrained
 from seqserve.stages.generate.source import Description
@@ -12,9 +13,9 @@ from seqserve.stages.generate.tokenizer_export import export, written
 from seqserve.workers.child.device import count_gpus
 
 
-def unloaded(folder: str) -> Description:
+def unloaded(folder: str, words: str) -> Description:
     """For the native architectures, whose configs say all that is needed."""
-    tokenizer = pretrained.load_tokenizer(folder)
+    tokenizer = _tokenizer(words)
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     older = {"config_file_name": "config.json", "_from_model_config": True}
     where: Any = {} if Path(folder, "generation_config.json").exists() else older
@@ -23,7 +24,7 @@ def unloaded(folder: str) -> Description:
     is_shared = getattr(config, "share_encoder_decoder_embeddings", True)
     outputs = config.vocab_size if is_shared else config.decoder_vocab_size
     sizes = (config.vocab_size, outputs, positions, positions)
-    return _description(folder, config, generation, tokenizer, sizes)
+    return _description(words, config, generation, tokenizer, sizes)
 
 
 def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
@@ -35,7 +36,7 @@ def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
         model, tokenizer = load_genie(genie, config["base"], config["checkpoint"], dtype)
     else:
         model = pretrained.load_model(transformers.AutoModelForSeq2SeqLM, folder, dtype)
-        tokenizer = pretrained.load_tokenizer(folder)
+        tokenizer = _tokenizer(folder := config.get("tokenizer") or folder)
     sizes = (
         len(model.get_input_embeddings().weight),
         len(model.get_output_embeddings().weight),
@@ -43,6 +44,15 @@ def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
         pretrained.positions(model.get_decoder(), model.config, "decoder"),
     )
     return model, _description(folder, model.config, model.generation_config, tokenizer, sizes)
+
+
+def _tokenizer(folder: str) -> Any:
+    try:
+        return pretrained.load_tokenizer(folder)
+    except StartError as error:
+        raise StartError(
+            f"{str(error)[:300].rstrip('.')}. Set tokenizer to the hub id or folder of its base"
+        ) from None
 
 
 def _description(

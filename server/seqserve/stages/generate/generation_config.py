@@ -9,6 +9,7 @@ from seqserve.contract.start_error import StartError
 from seqserve.stages.generate.search.choices import Sampling, mask_without
 from seqserve.stages.generate.search.phrases import Phrases
 
+SHORT = 21  # older transformers saved its own default of 20, and a Trainer adds 1
 # What no engine here does, each with the value that asks for nothing.
 _UNSUPPORTED = {
     "constraints": None,
@@ -78,6 +79,11 @@ def unsupported(config: dict[str, Any]) -> list[str]:
     """A warning for each thing that it asks for and will not get."""
     asked = [name for name, off in _UNSUPPORTED.items() if config.get(name) not in (None, off)]
     warnings = [f"The model's generation config sets {name}, which is ignored." for name in asked]
+    if (config.get("max_length") or SHORT + 1) <= SHORT and not config.get("max_new_tokens"):
+        warnings.append(
+            f"The model was saved with a max_length of {config['max_length']}, which is likely to "
+            "cut answers. Ask for more with max_new_tokens, or change its generation_config.json."
+        )
     if config.get("do_sample") and (config.get("num_beams") or 1) > 1:
         warnings.append(
             "The model's generation config asks for beam sampling, which seqserve does not do. "

@@ -66,7 +66,7 @@ def load(config: dict[str, Any]) -> Source:
     return Source(description, checkpoint.from_tensors(model.state_dict()), model)
 
 
-def open_lightly(folder: str) -> Source | None:
+def open_lightly(folder: str, tokenizer: str | None) -> Source | None:
     """With neither torch nor transformers left in this process: they take 300 MiB.
 
     None if that cannot be done. `load` then either can, or says what is wrong.
@@ -75,7 +75,7 @@ def open_lightly(folder: str) -> Source | None:
     def description() -> Description:
         from seqserve.stages.generate import describe
 
-        return describe.unloaded(folder)
+        return describe.unloaded(folder, tokenizer or folder)
 
     try:
         kind = json.loads(Path(folder, "config.json").read_bytes())["model_type"]

@@ -65,7 +65,9 @@ class GenerateStage:
 
     def _load_lightly(self) -> bool:
         may = self._kernels and self._config["engine"] != "transformers"
-        if not may or not (source := sources.open_lightly(self._config["folder"])):
+        if not may or not (
+            source := sources.open_lightly(self._config["folder"], self._config.get("tokenizer"))
+        ):
             return False
         if self._has_gpu(source) or architectures.lacks(source.config, self._config["dtype"]):
             return False
@@ -107,6 +109,7 @@ class GenerateStage:
             architecture={n: found.config.get(n) for n in ("model_type", "task_specific_params")},
             engine=engine,
             kernels=kernels,
+            dtype=self._config["dtype"] if self._has_gpu(source) else self._dtype("cpu"),
             gpus=found.gpus,
             checksum=lora.checksum(source.adapters, checksum),
             warnings=warnings,

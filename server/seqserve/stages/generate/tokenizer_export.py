@@ -23,6 +23,8 @@ def export(tokenizer: Any, folder: str, model_type: str) -> dict[str, Any]:
     hidden = {*frames, *(id_ for _, id_ in languages["tokens"].values())} - {None}
     return ({"backend": backend.to_str()} if backend else kind) | {
         "cleans": tokenizer.decode(spaced) != plain,
+        "chat_template": template if isinstance(template := tokenizer.chat_template, str) else None,
+        "marks": {f"{n}_token": getattr(tokenizer, f"{n}_token") for n in ("bos", "eos")},
         "hidden": sorted(hidden),
         "languages": languages,
     }

@@ -104,7 +104,9 @@ def _linked(choice: Choice) -> Mention:
 
 
 def open_linker(config: dict[str, Any], tagger: Any = None) -> Linker:
-    catalog = open_catalog(Path(config["catalog"]), config.get("catalog_columns"))
+    catalog = open_catalog(
+        Path(config["catalog"]), config.get("catalog_columns"), config.get("encoding")
+    )
     return Linker(catalog, tagger, config.get("min_link_probability"))
 
 

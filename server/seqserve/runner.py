@@ -1,0 +1,173 @@
+"""The server's pipeline and workers behind plain calls, for notebooks and scripts."""
+
+import asyncio
+import atexit
+import os
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from concurrent.futures import Future
+from typing import Any, Self, cast, overload
+
+import uvloop
+from tqdm.auto import tqdm
+
+from seqserve.contract.errors import PredictionError, SeqserveError
+from seqserve.formats.tables import column_key
+from seqserve.front.service import Service
+from seqserve.request.errors import RequestError
+from seqserve.request.parameters import Parameters
+from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, Request
+from seqserve.request.shape import given, validate
+from seqserve.settings import DEFAULT_MODEL, Settings, load_patient_settings
+
+Instance = str | Mapping[str, Any]
+Prediction = dict[str, Any]
+
+QUIET_SECONDS = 3  # before a progress bar shows
+AHEAD = 4  # times what keeps the workers full, so that one long answer does not empty them
+
+
+def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **settings: Any) -> "Runner":
+    """Starts the model's workers. Raises StartError."""
+    return Runner(load_patient_settings(model=os.fspath(model), **settings))
+
+
+class Runner:
+    """Its event loop has a thread of its own, so it works with or without the caller's."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._service = Service(settings)
+        self._loop = uvloop.new_event_loop()
+        self._ready: Future[None] = Future()
+        self._life = self._loop.create_task(self._live())
+        self._pending: set[Future[Prediction]] = set()
+        # Workers end with the thread that started them, so this one lasts as long as they should.
+        self._thread = threading.Thread(target=self._run, name="seqserve", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+        try:
+            self._ready.result()
+        except BaseException:
+            self.close()
+            raise
+
+    @overload
+    def predict(self, instances: str | dict[str, Any], **parameters: Any) -> Prediction: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, instances: Iterable[Instance], **parameters: Any) -> list[Prediction]: ...
+
+    def predict(self, instances: Any, **parameters: Any) -> Prediction | list[Prediction]:
+        """A prediction for each instance, in order. For one string or dict, its own."""
+        if isinstance(instances, str | Mapping):
+            return next(self.map([instances], **parameters))
+        total = len(instances) if isinstance(instances, Sized) else None
+        found = self.map(instances, **parameters)
+        return list(tqdm(found, total=total, unit=" instances", delay=QUIET_SECONDS, leave=False))
+
+    def map(self, instances: Iterable[Instance], **parameters: Any) -> Iterator[Prediction]:
+        """The same, as they come. It reads only a little ahead of what it has given."""
+        self._check_open()
+        try:
+            checked = given(validate(Parameters, parameters))
+            self._service.check_ready().plan(Request([], checked))
+        except RequestError as error:
+            raise PredictionError(error.message, error.code, error.items) from None
+        if hasattr(instances, "columns") and hasattr(instances, "to_dict"):  # a DataFrame's rows
+            instances = map(self._of_row, cast(Any, instances).to_dict("records"))
+        return self._in_order([instances] if isinstance(instances, str) else instances, checked)
+
+    def status(self) -> dict[str, Any]:
+        """What a server's /status has: the defaults and limits in force, workers and crashes."""
+
+        async def read() -> dict[str, Any]:
+            return dict(self._service.status())
+
+        self._check_open()
+        return asyncio.run_coroutine_threadsafe(read(), self._loop).result()
+
+    def close(self) -> None:
+        """Ends its workers. Calling it again does nothing."""
+        atexit.unregister(self.close)
+        for future in list(self._pending):
+            future.cancel()
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._life.cancel)
+            self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if not self._thread.is_alive():
+            raise SeqserveError("This runner is closed. Load another.", "not_ready")
+
+    def _of_row(self, row: dict[Any, Any]) -> dict[str, Any]:
+        """As in a table, columns are named in any letter case, and others are passed over."""
+        cells = {column_key(str(name)): cell for name, cell in row.items() if cell == cell}  # NaN
+        own = ("id", *FIELD_NAMES, *OWN_PARAMETERS)
+        names = self._service.model.planner.placeholders
+        fields = {n: str(cell) for n in names if (cell := cells.get(column_key(n))) is not None}
+        return {name: cells[name] for name in own if name in cells} | {"fields": fields}
+
+    def _in_order(
+        self, instances: Iterable[Any], parameters: dict[str, Any]
+    ) -> Iterator[Prediction]:
+        waiting: deque[Future[Prediction]] = deque()
+        try:
+            for number, instance in enumerate(instances):
+                self._check_open()
+                answer = self._answer(number, instance, parameters)
+                waiting.append(future := asyncio.run_coroutine_threadsafe(answer, self._loop))
+                self._pending.add(future)
+                future.add_done_callback(self._pending.discard)
+                while waiting and (
+                    waiting[0].done() or len(waiting) >= AHEAD * self._service.capacity
+                ):
+                    yield waiting[0].result()
+                    waiting.popleft()
+            while waiting:
+                yield waiting[0].result()
+                waiting.popleft()
+        finally:  # after an error, Ctrl-C or a `break`
+            for future in waiting:
+                future.cancel()
+
+    async def _answer(self, number: int, instance: Any, parameters: dict[str, Any]) -> Prediction:
+        instance = dict(instance) if isinstance(instance, Mapping) else instance
+        request = Request([instance], parameters | {"on_error": "fail"})
+        try:
+            async with self._places:
+                reply = await self._service.patiently(lambda: self._service.answer(request))
+            return dict(reply["predictions"][0])
+        except RequestError as error:
+            message = error.message.replace("Instance 0", f"Instance {number}")
+            details = [item | {"instance": number} for item in error.items]
+            if parameters.get("on_error", self.settings.on_error) == "partial":
+                own = (
+                    {"id": instance["id"]}
+                    if isinstance(instance, dict) and "id" in instance
+                    else {}
+                )
+                return own | {"error": message, "code": error.code, "details": details}
+            raise PredictionError(message, error.code, details) from None
+
+    async def _live(self) -> None:
+        async with self._service:
+            self._places = asyncio.Semaphore(self._service.capacity)
+            self._ready.set_result(None)
+            await asyncio.Future()
+
+    def _run(self) -> None:
+        try:
+            self._loop.run_until_complete(self._life)
+        except BaseException as error:
+            if not self._ready.done():
+                self._ready.set_exception(error)
+        finally:
+            self._loop.close()

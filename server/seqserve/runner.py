@@ -54,7 +54,7 @@ class Runner:
             raise
 
     @overload
-    def predict(self, instances: str | dict[str, Any], **parameters: Any) -> Prediction: ...  # type: ignore[overload-overlap]
+    def predict(self, instances: str | dict[str, Any], **parameters: Any) -> Prediction: ...
 
     @overload
     def predict(self, instances: Iterable[Instance], **parameters: Any) -> list[Prediction]: ...

@@ -53,6 +53,8 @@ _OPERATOR_ONLY = (
     "enable_grpc",
     "cors_origins",
     "root_path",
+    "playground",
+    "log_format",
     "bootleg_python",
 )
 
@@ -91,6 +93,8 @@ class Settings(BaseSettings):
         (), "The origins that a browser may call from, such as https://app.example.com, or *."
     )
     root_path: str = _setting("", "The prefix that a proxy strips.", pattern=r"^(/[\w.~-]+)*/?$")
+    playground: bool = _setting(True, "Whether to serve /playground.")
+    log_format: Literal["text", "json"] = _setting("text", "Of the server's log.")
     api_key: SecretStr | None = _setting(
         None, 'The bearer key that callers need, or JSON of named ones: {"team": "key"}.'
     )

@@ -10,7 +10,7 @@ from starlette.routing import Route as Path
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from seqserve.api import openai, openapi, tgi, v1, v2
+from seqserve.api import openai, openapi, playground, tgi, v1, v2
 from seqserve.api.dataplane import check_name
 from seqserve.api.predictor import Predictor
 from seqserve.api.responses import json_response
@@ -38,7 +38,7 @@ async def description(predictor: Predictor, request: Request) -> Response:
     return JSONResponse(document)  # a seed's bound is too large for orjson
 
 
-ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *_own]
+ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *playground.routes, *_own]
 
 
 @cache

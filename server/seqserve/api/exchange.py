@@ -1,19 +1,29 @@
 """What every protocol does around a request: its id, caller, log line, metrics and errors."""
 
 import asyncio
+import itertools
 import logging
 import time
 import traceback
+from collections.abc import Mapping
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
+from seqserve.api import traces
+from seqserve.api.openai_shapes import ChatBody, CompletionBody
+from seqserve.api.tgi_shapes import TgiBody, TgiParameters
+from seqserve.api.v2_tensors import InferBody
 from seqserve.front import metrics
 from seqserve.request.caller import begin_call
 from seqserve.request.errors import InternalError, RequestError
 from seqserve.request.notes import begin_notes
+from seqserve.request.parameters import Parameters
 from seqserve.request.request_id import begin_request
+from seqserve.request.schema import Body, Instance
 
 REVISION_HEADER = "x-model-revision"
+_SHAPES = (Body, Instance, Parameters, InferBody, TgiBody, TgiParameters, ChatBody, CompletionBody)
+_KNOWN_KEYS = {name for shape in _SHAPES for name in shape.model_fields}
 log = logging.getLogger("seqserve.request")
 
 
@@ -23,17 +33,18 @@ class Exchange:
     def __init__(
         self,
         route: str,
-        offered_id: str | None,
+        headers: Mapping[str, str],
         caller: str,
         counted: bool = True,
         key_name: str | None = None,
     ) -> None:
-        self.request_id = begin_request(offered_id)
+        self.request_id = begin_request(headers.get("x-request-id"))
         self.caller = begin_call(key_name or caller, bool(key_name))
-        self._key_name = key_name
         self.notes = begin_notes()
         self.route = route
         self.code = "ok"
+        self._headers = headers
+        self._key_name = key_name
         self._counted = counted  # probes and scrapes are not
         self._began = time.perf_counter()
 
@@ -53,20 +64,38 @@ class Exchange:
             frames = "".join(traceback.format_tb(stack)).rstrip()
             log.error("id=%s raised %s:\n%s", self.request_id, type(error).__name__, frames)
         if self._counted:
-            seconds = time.perf_counter() - self._began
-            metrics.REQUESTS.labels(self.code).inc()
-            if self._key_name:
-                metrics.CALLER_REQUESTS.labels(self._key_name, self.code).inc()
-            metrics.REQUEST_SECONDS.observe(seconds)
-            log.info(
-                "id=%s route=%s code=%s ms=%.1f caller=%s",
-                self.request_id,
-                self.route,
-                self.code,
-                seconds * 1000,
-                self.caller,
-            )
+            self._report(error)
         if isinstance(error, Exception) and not isinstance(error, RequestError):
             raise InternalError(
                 "The server failed. Its log has the cause, under this request_id."
             ) from None
+
+    def _report(self, error: BaseException | None) -> None:
+        seconds, notes = time.perf_counter() - self._began, self.notes
+        metrics.REQUESTS.labels(self.code).inc()
+        if self._key_name:
+            metrics.CALLER_REQUESTS.labels(self._key_name, self.code).inc()
+        metrics.REQUEST_SECONDS.observe(seconds)
+        facts: dict[str, Any] = {"route": self.route, "code": self.code}
+        facts |= {"ms": round(seconds * 1000, 1), "caller": self.caller}
+        if notes.instances:
+            facts |= {"instances": notes.instances, "beams": notes.beams}
+            facts |= {"input_tokens": notes.input_tokens, "output_tokens": notes.output_tokens}
+        facts |= {f"{name}_ms": round(ms, 1) for name, ms in notes.milliseconds().items()}
+        if isinstance(error, RequestError) and (field := _field(error)):
+            facts["field"] = field
+        if traces.tracing:
+            named = {"request_id": self.request_id} | facts
+            facts["trace_id"] = traces.tracing.record(self._headers, self._began, notes, named)
+        words = " ".join(f"{name}={value}" for name, value in facts.items())
+        extra = {"facts": {"request_id": self.request_id} | facts}
+        log.info("id=%s %s", self.request_id, words, extra=extra)
+
+
+def _field(error: RequestError) -> str:
+    """As far as its keys are known ones. An unknown key is the caller's text."""
+    item = error.items[0] if error.items else {}
+    parts = item.get("parts", {})
+    field = item.get("field") or max(parts, key=parts.get, default="")
+    keys = str(field).replace("[", ".").split(".")
+    return ".".join(itertools.takewhile(_KNOWN_KEYS.__contains__, keys))

@@ -54,9 +54,9 @@ class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             key_name = self._keys.name_of(metadata.get("authorization"))
             is_allowed = key_name is not None or name.endswith(_PROBES)
             request = await self._read(context, claim) if is_allowed else unauthorized()
-            offered = metadata.get("x-request-id") or getattr(request, "id", None)
+            metadata["x-request-id"] = metadata.get("x-request-id") or getattr(request, "id", "")
             who = metadata.get(caller.HEADER) or peer
-            exchange = Exchange(name, offered, who, name.endswith("/ModelInfer"), key_name)
+            exchange = Exchange(name, metadata, who, name.endswith("/ModelInfer"), key_name)
             trailer = [("x-request-id", exchange.request_id)]
             try:
                 with exchange:
@@ -70,7 +70,7 @@ class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
                         ) from None
             except RequestError as error:
                 await context.abort(error.status_code, _status_message(error), tuple(trailer))
-        if revision := exchange.notes.get("revision"):
+        if revision := exchange.notes.revision:
             trailer.append((REVISION_HEADER, revision))
         context.set_trailing_metadata(trailer)  # not earlier: KServe's servicer trips over it
         return response

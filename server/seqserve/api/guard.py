@@ -24,7 +24,10 @@ from seqserve.request.errors import (
     too_slow_to_arrive,
 )
 
-_OPEN = re.compile(r"/|/health|/metrics|/v2/health/\w+|/v2/models/[^/]+/ready|/v1/models/[^/:]+")
+_OPEN = re.compile(
+    r"/|/health|/metrics|/v2/health/\w+|/v2/models/[^/]+/ready|/v1/models/[^/:]+"
+    r"|/playground(/[^/]+)?"
+)
 _OPENAI_PATHS = {route.path for route in openai.routes}
 _TGI_PATHS = {route.path for route in tgi.routes}
 
@@ -52,7 +55,7 @@ class Guard:
         posting = scope["method"] == "POST"
         who = headers.get(caller.HEADER) or (scope["client"] or "-")[0]
         key_name = self._keys.name_of(headers.get("authorization"))
-        exchange = Exchange("-", headers.get("x-request-id"), who, posting, key_name)
+        exchange = Exchange("-", headers, who, posting, key_name)
         has_begun = False
 
         async def send_with_id(message: Message) -> None:
@@ -63,7 +66,7 @@ class Guard:
                     *message["headers"],
                     (b"x-request-id", exchange.request_id.encode()),
                 ]
-                if revision := exchange.notes.get("revision"):
+                if revision := exchange.notes.revision:
                     message["headers"].append((REVISION_HEADER.encode(), revision.encode()))
             await send(message)
 

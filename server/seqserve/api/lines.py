@@ -170,7 +170,7 @@ async def _lines(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[byte
 async def _reply(service: Service, caller: str, body: Any) -> bytes:
     id_ = body.get("id") if isinstance(body, dict) else None
     try:
-        with Exchange("line", None, caller) as exchange:
+        with Exchange("line", {}, caller) as exchange:
             if isinstance(body, RequestError):
                 raise body
             predictions = (await service.patiently(lambda: service.predict(body)))["predictions"]

@@ -9,11 +9,10 @@ from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from seqserve.api.openai_shapes import ChatBody, CompletionBody, OpenAiError
 from seqserve.api.predictor import Predictor
-from seqserve.api.responses import json_response, send_events, server_sent_event
+from seqserve.api.responses import Events, json_response, server_sent_event
 from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.front.streaming import Streamed
 from seqserve.request import schema
@@ -65,7 +64,7 @@ class _Choice:
     has_ended: bool = False
 
 
-class _Completion(Response):
+class _Completion:
     def __init__(
         self,
         predictor: Predictor,
@@ -73,7 +72,6 @@ class _Completion(Response):
         prompts: list[str],
         asked: dict[str, Any],
     ) -> None:
-        super().__init__()
         settings, samples = predictor.settings, body.n or 1
         if body.model in settings.adapters:
             asked["adapter"] = body.model
@@ -98,14 +96,11 @@ class _Completion(Response):
 
     async def respond(self) -> Response:
         if self._asked.stream:
-            return self
+            return Events(self._events())
         async for _ in self._updates():
             pass
         choices = [self._news(choice, "message") for choice in self._choices]
         return json_response(self._reply(choices, "") | {"usage": self._usage()})
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send_events(self._events(), send)
 
     async def _events(self) -> AsyncIterator[bytes]:
         async for choice in self._updates():

@@ -39,6 +39,7 @@ def document(routes: Sequence[Route], model_name: str) -> dict[str, Any]:
 
 def _operation(route: Route, schemas: dict[Any, Any], model_name: str) -> dict[str, Any]:
     in_path = {"model_name": {"enum": [model_name]}, "model_version": {"examples": ["1"]}}
+    in_path["file"] = {"examples": ["main.js"]}
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"} | schema}
         for name, schema in in_path.items()

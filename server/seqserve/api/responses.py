@@ -7,7 +7,7 @@ from typing import Any, cast
 import orjson
 from pydantic import BaseModel
 from starlette.responses import Response
-from starlette.types import Send
+from starlette.types import Receive, Scope, Send
 
 STREAM_HEADERS = [
     (b"content-type", b"text/event-stream"),
@@ -28,15 +28,18 @@ def server_sent_event(value: Any) -> bytes:
     return f"data: {text}\n\n".encode()
 
 
-async def send_events(events: AsyncIterator[bytes], send: Send) -> None:
+class Events(Response):
     """The status waits for the first event, so that a refusal is an ordinary error."""
-    has_begun = False
-    async with contextlib.aclosing(cast(Any, events)):
-        async for event in events:
-            if not has_begun:
-                await send(
-                    {"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS}
-                )
-            has_begun = True
-            await send({"type": "http.response.body", "body": event, "more_body": True})
-    await send({"type": "http.response.body"})
+
+    def __init__(self, events: AsyncIterator[bytes]) -> None:
+        super().__init__()
+        self._events = events
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start = [{"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS}]
+        async with contextlib.aclosing(cast(Any, self._events)):
+            async for event in self._events:
+                if start:
+                    await send(start.pop())
+                await send({"type": "http.response.body", "body": event, "more_body": True})
+        await send({"type": "http.response.body"})

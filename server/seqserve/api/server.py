@@ -12,6 +12,7 @@ import socket
 import uvloop
 from kserve import ModelServer
 
+from seqserve.api import json_log, traces
 from seqserve.api.buffers import Buffers
 from seqserve.api.dataplane import ClosedRepository, SeqserveDataPlane
 from seqserve.api.grpc_server import grpc_server
@@ -65,6 +66,9 @@ class Server(ModelServer):  # type: ignore[misc]
 
     def run(self) -> None:
         """Serve until a signal, then drain. Raises StartError if it cannot serve."""
+        if self.predictor.settings.log_format == "json":
+            json_log.start()
+        traces.start()
         uvloop.run(self._serve())
 
     async def _serve(self) -> None:
@@ -111,7 +115,9 @@ class Server(ModelServer):  # type: ignore[misc]
         catalog = settings.catalog if settings.annotator != "none" else None
         annotator = " ".join(filter(None, (settings.annotator, model, catalog)))
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-        url = f"http://{address(host, self.http_port)}/v1/models/{settings.model_name}:predict"
+        root = f"http://{address(host, self.http_port)}"
+        url = f"{root}/v1/models/{settings.model_name}:predict"
+        page = f"\nTry it in a browser: {root}/playground\n" * settings.playground
         shown = ("max_new_tokens", "num_beams", "do_sample")
         usual = vars(Decoding())
         decoding = ", ".join(
@@ -129,5 +135,5 @@ class Server(ModelServer):  # type: ignore[misc]
             f"  devices    {', '.join(stages.devices)}, with {stages.threads} thread(s) a worker\n"
             f"  limits     {tokens * settings.generates}"
             f"{limits['max_instances']} instances a request\n\n"
-            f"curl {url} -d '{json.dumps(EXAMPLE)}'\n"
+            f"curl {url} -d '{json.dumps(EXAMPLE)}'\n{page}"
         )

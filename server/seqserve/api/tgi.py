@@ -8,13 +8,12 @@ from typing import cast
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
 
 from seqserve import __version__
 from seqserve.api import tasks
 from seqserve.api import tgi_shapes as shapes
 from seqserve.api.predictor import Predictor
-from seqserve.api.responses import json_response, send_events, server_sent_event
+from seqserve.api.responses import Events, json_response, server_sent_event
 from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.api.tgi_shapes import TgiBody
 from seqserve.contract.parameters import MOST_STOPS
@@ -39,7 +38,7 @@ async def either(predictor: Predictor, request: Request) -> Response:
     if tasks.is_task(sent, request.headers.get("user-agent", "")):
         return json_response(await tasks.answer(predictor.service, validate(tasks.TaskBody, sent)))
     if (body := validate(TgiBody, sent)).stream:
-        return _Events(predictor, body)
+        return Events(_Stream(predictor, body).events())
     return json_response([await _generated(predictor, body)])
 
 
@@ -50,7 +49,7 @@ async def generate(predictor: Predictor, request: Request) -> Response:
 
 @routes.add("POST /generate_stream", "Stream an event a token", _STREAM, *_BODY)
 async def generate_stream(predictor: Predictor, request: Request) -> Response:
-    return _Events(predictor, await _read(request))
+    return Events(_Stream(predictor, await _read(request)).events())
 
 
 @routes.add("POST /tokenize", "The model's input", {JSON: list[InputToken]}, *_BODY)
@@ -128,16 +127,12 @@ async def _samples(predictor: Predictor, body: TgiBody) -> list[Streamed]:
     return sorted(found, key=lambda one: -sum(t.logprob for t in one.pieces) / len(one.pieces))
 
 
-class _Events(Response):
+class _Stream:
     def __init__(self, predictor: Predictor, body: TgiBody) -> None:
-        super().__init__()
         self._predictor = predictor
         self._body = body
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send_events(self._events(), send)
-
-    async def _events(self) -> AsyncIterator[bytes]:
+    async def events(self) -> AsyncIterator[bytes]:
         updates: asyncio.Queue[Streamed | None] = asyncio.Queue()
         request = self._body.request()
         if (self._body.asked.best_of or 1) > 1:

@@ -1,5 +1,7 @@
 """KServe's V1 protocol."""
 
+import asyncio
+from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 from kserve.protocol.rest.v2_datamodels import ListModelsResponse, ModelReadyResponse
@@ -9,10 +11,10 @@ from starlette.responses import Response
 
 from seqserve.api import cloud_events
 from seqserve.api.predictor import Predictor
-from seqserve.api.responses import json_response
-from seqserve.api.route import EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
+from seqserve.api.responses import Events, json_response, server_sent_event
+from seqserve.api.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes
 from seqserve.request.errors import NotFoundError
-from seqserve.request.replies import Predictions, Reply
+from seqserve.request.replies import AnswerPart, Counts, Error, Predictions, Reply
 from seqserve.request.schema import Body, Envelope, Instance, parse_json
 
 MODEL = "/v1/models/{model_name}"
@@ -34,6 +36,7 @@ class Alive(Reply):
 
 
 _BODY: Any = PredictBody | SingleInstanceBody
+_STREAM = {EVENTS: AnswerPart | Predictions | Error}
 _EXAMPLE = {"instances": [EXAMPLE_TEXT], "parameters": {"max_new_tokens": 32}}
 
 
@@ -43,6 +46,32 @@ async def predict(predictor: Predictor, request: Request) -> Response:
     body, is_structured = cloud_events.unwrap(parse_json(await request.body()))
     reply, _ = await predictor(body, dict(request.headers))
     return cloud_events.respond(reply, predictor.name, is_structured, request.headers)
+
+
+@routes.add(f"POST {MODEL}:stream", "Stream one answer", _STREAM, OF_A_BODY, _BODY, _EXAMPLE)
+async def stream(predictor: Predictor, request: Request) -> Response:
+    predictor.check_ready()
+    parsed = predictor.service.parse(await request.body())
+
+    async def events() -> AsyncIterator[bytes]:
+        parts: asyncio.Queue[str] = asyncio.Queue()
+        running = asyncio.create_task(predictor.service.follow(parsed, parts.put_nowait))
+        running.add_done_callback(lambda _: parts.put_nowait(""))
+        try:
+            while text := await parts.get():
+                yield server_sent_event(AnswerPart(text=text))
+            yield server_sent_event(await running)
+        finally:
+            running.cancel()
+
+    return Events(events())
+
+
+@routes.add(f"POST {MODEL}:count", "The token budget", {JSON: Counts}, OF_A_BODY, _BODY, _EXAMPLE)
+async def count(predictor: Predictor, request: Request) -> Response:
+    service = predictor.service
+    service.check_ready()
+    return json_response(await service.count(service.parse(await request.body())))
 
 
 @routes.add(f"POST {MODEL}:explain", "There is no explainer", None, (503,))

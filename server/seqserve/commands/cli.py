@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from seqserve.contract.parameters import DECLARED, FIELDS
@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(**options)
         self.allow_abbrev = False
 
-    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         """A flag may have hyphens for its underscores, and a wrong one gets the nearest."""
         words = list(sys.argv[1:] if args is None else args)
         end = words.index("--") if "--" in words else len(words)

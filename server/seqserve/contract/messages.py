@@ -76,6 +76,7 @@ class Run(Message):
     payload: Any
     parts: list[Any] = field(default_factory=list)  # what earlier attempts already delivered
     lane: tuple[str, int] = NO_LANE
+    submitted: float | None = None  # by time.monotonic, which processes share. None for a replay
 
 
 @wire
@@ -86,9 +87,21 @@ class Cancel(Message):
 
 @wire
 @dataclass
+class Tally:
+    """A generator's work since its last Progress."""
+
+    cache_use: float = 0.0  # from 0 to 1, now
+    drafted: int = 0  # tokens
+    accepted: int = 0
+    first_token_seconds: list[float] = field(default_factory=list)
+
+
+@wire
+@dataclass
 class Progress(Message):
     batch_size: int
     device_bytes: int
+    tally: Tally | None = None
 
 
 @wire

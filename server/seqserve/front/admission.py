@@ -82,11 +82,17 @@ class Admission:
             self._refuse(late, _TOO_LATE)
 
     def callers(self) -> list[CallerStatus]:
-        requests = Counter(ticket.caller for ticket in self._tickets)
-        return [
-            CallerStatus(caller=caller, requests=requests[caller], instances=instances)
-            for caller, instances in self._shares.most_common()
-        ]
+        now = asyncio.get_running_loop().time()
+        found = {
+            caller: CallerStatus(caller=caller, requests=0, instances=share, running=0, seconds=0)
+            for caller, share in self._shares.most_common()
+        }
+        for ticket in self._tickets:
+            own = found[ticket.caller]
+            own["requests"] += 1
+            own["running"] += max(0, ticket.running)
+            own["seconds"] = max(own["seconds"], round(now + ticket.timeout - ticket.deadline, 3))
+        return list(found.values())
 
     def _add_pieces(self, ticket: Ticket, pieces: int) -> None:
         more = min(pieces, self._most_places - ticket.places)

@@ -8,6 +8,7 @@ from seqserve.front import metrics
 from seqserve.front.instance import Instance
 from seqserve.front.pipeline import Pipeline
 from seqserve.front.stopping import cut
+from seqserve.request.notes import current_notes
 from seqserve.request.replies import (
     AnswerSegment,
     AnswerToken,
@@ -43,7 +44,7 @@ def prediction(instance: Instance) -> Prediction:
     by_candidate = list(zip(*by_piece, strict=True)) or [()]
     candidates = [_joined(instance, parts) for parts in by_candidate]
     tokens = sum(len(output.tokens) for own in by_piece for _, output in own)
-    metrics.OUTPUT_TOKENS.inc(tokens)
+    count_output(tokens)
     usage = Usage(input_tokens=instance.input_tokens, output_tokens=tokens)
     found = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
     if len(candidates) > 1:
@@ -64,6 +65,11 @@ def prediction(instance: Instance) -> Prediction:
     if instance.unreadable:
         found["unreadable"] = instance.unreadable
     return found
+
+
+def count_output(tokens: int) -> None:
+    metrics.OUTPUT_TOKENS.inc(tokens)
+    current_notes().output_tokens += tokens
 
 
 def entities(instance: Instance) -> list[Entity]:

@@ -6,6 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from seqserve.contract.messages import Tally
 from seqserve.request.errors import RequestError
 from seqserve.workers.observer import Observer
 from seqserve.workers.supervisor import Supervisor
@@ -25,6 +26,14 @@ STAGE_SECONDS = Histogram(
     ["stage"],
     buckets=_SECONDS,
 )
+QUEUE_SECONDS = Histogram(
+    "seqserve_queue_seconds", "A request's wait for a generator.", buckets=_SECONDS
+)
+FIRST_TOKEN_SECONDS = Histogram(
+    "seqserve_first_token_seconds", "From joining the queue to the first token.", buckets=_SECONDS
+)
+DRAFTED = Counter("seqserve_draft_tokens", "Tokens guessed.")
+ACCEPTED = Counter("seqserve_draft_tokens_accepted", "Guesses that were right.")
 QUEUE_DEPTH = Gauge("seqserve_queue_depth", "Instances waiting or running.")
 BATCH_SIZE = Histogram(
     "seqserve_batch_size", "Jobs in a step, sampled.", ["stage"], buckets=_COUNTS[:9]
@@ -46,6 +55,12 @@ REPLAYED = Counter("seqserve_replayed", "Jobs run again after a failure.")
 class PoolMetrics(Observer):
     def batch(self, stage: str, size: int) -> None:
         BATCH_SIZE.labels(stage).observe(size)
+
+    def tally(self, tally: Tally) -> None:
+        DRAFTED.inc(tally.drafted)
+        ACCEPTED.inc(tally.accepted)
+        for seconds in tally.first_token_seconds:
+            FIRST_TOKEN_SECONDS.observe(seconds)
 
     def replayed(self, jobs: int) -> None:
         REPLAYED.inc(jobs)
@@ -77,6 +92,10 @@ class _WorkerGauges(Collector):
             memory.add_metric([pool.stage, "device"], sum(w.device_bytes for w in pool.workers))
         yield ready
         yield memory
+        uses = (w.cache_use for pool in pools for w in pool.workers if pool.jobs.held_by(w))
+        yield GaugeMetricFamily(
+            "seqserve_cache_use", "Of the fullest generator's cache, 0 to 1.", max(uses, default=0)
+        )
         quarantined = sum(pool.jobs.quarantined() for pool in pools)
         yield GaugeMetricFamily(
             "seqserve_quarantined_inputs", "Inputs refused at once.", quarantined

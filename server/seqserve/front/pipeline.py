@@ -1,30 +1,30 @@
 """Run: one request's instances on their way through the gate and the two stages."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from seqserve.contract.annotation import AnnotateJob
-from seqserve.contract.generation import DeadEnd, GenerateJob, NewToken
+from seqserve.contract.generation import GenerateJob, NewToken
 from seqserve.contract.mention import Mention
 from seqserve.front import metrics
 from seqserve.front.admission import Ticket
 from seqserve.front.instance import Instance, Piece
+from seqserve.front.job_errors import error_of
 from seqserve.front.loaded_model import LoadedModel
 from seqserve.front.stopping import OnTokens, until_stop
 from seqserve.request.errors import (
-    InputCrashesModelError,
-    InvalidRequestError,
-    NotReadyError,
     RequestError,
     RequestTooLargeError,
     combine,
     invalid,
 )
+from seqserve.request.notes import current_notes
+from seqserve.request.request_id import current_request_id
 from seqserve.request.schema import Request, of_instance, own_parameters, parse_instance, target_of
-from seqserve.workers.jobs import AbandonedError, GuiltyInputError, PoolClosedError
 
 INLINE_CHARS = 2000  # a request with more is tokenized on a thread, to keep the event loop free
 EXACT_CHARS = 200_000  # in a request with more, a text that is far too long is not counted in full
@@ -43,6 +43,10 @@ class Pipeline:
         self.instances = [Instance(index, self.plan) for index in range(len(request.instances))]
         self.seed: int | None = None  # of its first sample
         self._ticket = ticket
+        self._request_id = current_request_id()
+        self._notes = current_notes()
+        self._notes.beams = max(one.num_beams for one in self.plan.answers.passes)
+        self._started: float | None = None  # when its first job reached a generator
         self._most_tokens = (
             request.parameters.get("max_new_tokens") or request.parameters.get("max_length", 1) - 1
         )
@@ -56,7 +60,7 @@ class Pipeline:
     def good(self) -> list[Instance]:
         return [instance for instance in self.instances if instance.error is None]
 
-    async def prepare(self) -> None:
+    async def prepare(self, needs_mentions: bool = True) -> None:
         """Give each instance its mentions and its ids."""
         choices = await self.model.prepare(self.plan)
         if choices and 0 < self._most_tokens < choices.longest:
@@ -70,7 +74,8 @@ class Pipeline:
             self.plan.calibration.check(self.plan.answers.passes, self.plan.handling)
         await self._gate(self.good)  # text that is already too long is never annotated
         self._ticket.add_pieces(sum(max(0, len(one.pieces) - 1) for one in self.good))
-        await self.annotate()
+        if needs_mentions or self.plan.gate.rules.writes_entities:
+            await self.annotate()
         if self.plan.gate.rules.writes_entities:
             await self._gate([instance for instance in self.good if instance.mentions])
 
@@ -78,8 +83,9 @@ class Pipeline:
         if pool := self.model.stages.annotator:
             rules, lane = self.plan.gate.rules, self._ticket.lane
             named = [(one, name) for one in self.good if (name := rules.utterance(one.fields))]
-            jobs = [pool.jobs.submit(AnnotateJob(one.fields[name]), lane) for one, name in named]
-            with metrics.STAGE_SECONDS.labels(pool.stage).time():
+            submit = partial(pool.jobs.submit, lane=lane, request_id=self._request_id)
+            jobs = [submit(AnnotateJob(one.fields[name])) for one, name in named]
+            with metrics.STAGE_SECONDS.labels(pool.stage).time(), self._notes.timing(pool.stage):
                 results = await asyncio.gather(*jobs, return_exceptions=True)
             for (one, _), result in zip(named, results, strict=True):
                 one.mentions = list(map(self._sure, result)) if isinstance(result, list) else []
@@ -89,6 +95,8 @@ class Pipeline:
         """No more pieces wait at once than the request has places in the queue."""
         places = asyncio.Semaphore(self._ticket.places)
         jobs: list[tuple[Instance, asyncio.Future[Any]]] = []
+        self._notes.input_tokens += sum(one.input_tokens for one in self.good)
+        began = time.perf_counter()
         try:
             with metrics.STAGE_SECONDS.labels("generate").time():
                 for one in self.good:
@@ -100,7 +108,19 @@ class Pipeline:
         finally:
             for _, job in jobs:
                 job.cancel()
+            if jobs:
+                self._note_times(began, time.perf_counter())
         self._sift(zip((one for one, _ in jobs), results, strict=True))
+
+    def _note_times(self, began: float, ended: float) -> None:
+        self._notes.periods.append(("queue", began, self._started or ended))
+        metrics.QUEUE_SECONDS.observe((self._started or ended) - began)
+        if self._started:
+            self._notes.periods.append(("generate", self._started, ended))
+
+    def _start(self) -> None:
+        self._started = self._started or time.perf_counter()
+        self._ticket.start()
 
     def _sure(self, mention: Mention) -> Mention:
         if mention.id and mention.probability < (self.model.settings.min_link_probability or 0):
@@ -154,11 +174,17 @@ class Pipeline:
             self.model.stages.generator.jobs.submit,
             replace(job, stream=True) if tell or stops else job,
             self._ticket.lane,
-            on_start=self._ticket.start if counts else None,
+            on_start=self._start if counts else None,
+            request_id=self._request_id,
         )
         return until_stop(submit, self.plan.answers.spelling, tell) if stops else submit(tell)
 
     async def _gate(self, instances: list[Instance]) -> None:
+        with self._notes.timing("tokenize"):
+            await self._admit(instances)
+        self._fail_early()
+
+    async def _admit(self, instances: list[Instance]) -> None:
         chars = sum(
             len(text or "") for one in instances for text in (one.target, *one.fields.values())
         )
@@ -176,43 +202,14 @@ class Pipeline:
                     f"The request splits into over {MOST_PIECES} pieces. Send it in parts.",
                     [{"limit": MOST_PIECES}],
                 )
-        self._fail_early()
 
     def _sift(self, results: Iterable[tuple[Instance, Any]]) -> None:
         """A job's failure becomes its instance's error."""
         for instance, result in results:
-            instance.error = instance.error or _error(instance.index, result)
+            instance.error = instance.error or error_of(instance.index, result)
         self._fail_early()
 
     def _fail_early(self) -> None:
         errors = [instance.error for instance in self.instances if instance.error]
         if errors and self.plan.handling.on_error == "fail":
             raise combine(errors)
-
-
-def _error(index: int, result: Any) -> RequestError | None:
-    """Raises what is no fault of the instance's."""
-    if isinstance(result, PoolClosedError):
-        raise NotReadyError("The server is stopping. Try again.")
-    if isinstance(result, AbandonedError):
-        raise NotReadyError("The server's workers keep being killed or stopped. Try again.")
-    if isinstance(result, GuiltyInputError):
-        return InputCrashesModelError(
-            f"Instance {index} fails in the {result.stage} stage even when it runs "
-            f"alone ({result.reason}). Change it before you send it again.",
-            [{"instance": index, "stage": result.stage, "reason": result.reason}],
-        )
-    if isinstance(result, DeadEnd) and result.obstacle:
-        return InvalidRequestError(
-            f"Instance {index} has no answer: after {result.after_tokens} token(s), its constraint "
-            f"{result.obstacle}.",
-            [{"instance": index, "field": "parameters"}],
-        )
-    if isinstance(result, DeadEnd):
-        return InvalidRequestError(
-            f"Instance {index} has no answer: after {result.after_tokens} token(s), every token is "
-            "banned. Loosen the parameters that ban them, such as no_repeat_ngram_size and "
-            "min_new_tokens.",
-            [{"instance": index, "field": "parameters"}],
-        )
-    return None

@@ -5,18 +5,21 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 from seqserve.contract.start_error import StartError
 from seqserve.front import finish, metrics
 from seqserve.front.admission import Admission
+from seqserve.front.counting import count
 from seqserve.front.loaded_model import LoadedModel
 from seqserve.front.pipeline import Pipeline
-from seqserve.front.streaming import Streamed, stream
+from seqserve.front.status import status_of
+from seqserve.front.streaming import Streamed, follow, stream
 from seqserve.request.caller import current_caller
 from seqserve.request.errors import NotReadyError, OverloadedError, invalid
-from seqserve.request.notes import note
-from seqserve.request.replies import InputToken, Predictions, Status, WorkerStatus
+from seqserve.request.notes import current_notes
+from seqserve.request.replies import Counts, InputToken, Predictions, Status
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.text.listing import list_tokens
@@ -68,6 +71,26 @@ class Service:
             await pipeline.prepare()
             return await stream(pipeline, on_pieces)
 
+    async def follow(self, request: Request, on_text: Callable[[str], None]) -> Predictions:
+        """For one instance. `on_text` gets each new part of its answer."""
+        if len(request.instances) > 1:
+            raise invalid("instances", "should be one, for a stream")
+        async with self.admit(request) as plan:
+            pipeline = plan(request)
+            await pipeline.prepare()
+            await follow(pipeline, on_text)
+            return finish.predictions(pipeline)
+
+    async def count(self, request: Request) -> Counts:
+        """What the gate makes of each instance. Nothing is generated."""
+        request = replace(request, parameters=request.parameters | {"on_error": "partial"})
+        async with self.admit(request) as plan:
+            pipeline = plan(request)
+            if pipeline.plan.handling.entities_only or not self.settings.generates:
+                raise invalid("parameters.entities_only", "has no token limit to count against")
+            await pipeline.prepare(needs_mentions=False)
+            return Counts(counts=[await asyncio.to_thread(count, i) for i in pipeline.instances])
+
     async def tokenize(self, request: Request) -> list[InputToken]:
         """What the model would get for one text, even if the gate would refuse it."""
         async with self.admit(request) as plan:
@@ -92,8 +115,10 @@ class Service:
         model = self.check_ready()
         timeout = model.planner.handling(request).request_timeout
         caller = current_caller(caller)
+        notes = current_notes()
+        notes.instances += len(request.instances)
         async with self._admission.admit(caller, len(request.instances), timeout) as ticket:
-            note(revision=model.revision if model.engine else None)
+            notes.revision = model.revision if model.engine else None
             self._in_use[model] += 1
             try:
                 yield lambda request: Pipeline(model, request, ticket)
@@ -134,34 +159,7 @@ class Service:
         return self.model
 
     def status(self) -> Status:
-        pools = self.model.stages.supervisor.pools.values()
-        status = Status(
-            model=self.settings.model_name,
-            source=(self.settings.generator or self.settings.model) if self.model.engine else None,
-            dtype=self.model.facts.dtype if self.model.engine else None,
-            defaults=self.model.defaults(),
-            revision=self.model.revision if self.model.engine else None,
-            engine=self.model.engine,
-            kernels=self.model.kernels,
-            languages=self.model.planner.languages.codes if self.model.engine else [],
-            adapters=list(self.settings.adapters),
-            catalog=self.model.catalog,
-            limits=self.model.limits(),
-            workers=[
-                WorkerStatus(
-                    stage=pool.stage,
-                    pid=worker.pid,
-                    helpers=list(worker.process.helpers) if worker.process else [],
-                    device=worker.slot.device,
-                    state=worker.state,
-                    restarts=worker.slot.restarts,
-                )
-                for pool in pools
-                for worker in pool.workers
-            ],
-            crashes=sorted((c for pool in pools for c in pool.crashes), key=lambda c: c["time"]),
-            callers=self._admission.callers(),
-        )
+        status = status_of(self.model, self._admission.callers())
         if self._reload_error:
             status["reload_error"] = self._reload_error
         return status
@@ -233,12 +231,13 @@ class Service:
         """A new model, if its files have changed and it passes a real inference."""
         self._reload_error = ""
         try:
-            if not await self.model.has_changed():
-                return await self.model.reload_catalog()
-            return await self.model.successor()
+            if await self.model.has_changed():
+                return await self.model.successor()
+            await self.model.reload_catalog()
         except (StartError, OSError) as error:
             self._reload_error = str(error)
-            return log.error("The model was not reloaded, so the old one serves. %s", error)
+            log.error("The model was not reloaded, so the old one serves. %s", error)
+        return None
 
     async def _retire(self, old: LoadedModel, watching: asyncio.Task[None]) -> None:
         self._report_on(self.model)

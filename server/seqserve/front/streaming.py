@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from seqserve.contract.generation import FinishReason, NewToken
-from seqserve.front import finish, metrics
+from seqserve.front import finish
 from seqserve.front.instance import Instance, Piece
 from seqserve.front.pipeline import Pipeline
 from seqserve.request.replies import Entity, TopToken, Unreadable
@@ -49,11 +49,31 @@ async def stream(pipeline: Pipeline, on_pieces: Callable[[Streamed], None]) -> S
         joiner.add(piece, tokens)
         on_pieces(result)
 
-    await pipeline.generate(watch)
+    try:
+        await pipeline.generate(watch)
+    finally:
+        finish.count_output(result.output_tokens)
     if not one.pieces:
         joiner.add(None, [])
         on_pieces(result)
     return result
+
+
+async def follow(pipeline: Pipeline, on_text: Callable[[str], None]) -> None:
+    """Generates. An answer that is one of several is not told as it comes."""
+    (one,) = pipeline.instances
+    if one.error or [own.num_return_sequences for own in one.plan.answers.passes] != [1]:
+        return await pipeline.generate()
+    result = Streamed(0, {}, [], [])
+    joiner = _Joiner(one, result)
+
+    def watch(piece: Piece, tokens: list[NewToken]) -> None:
+        told = len(result.pieces)
+        joiner.add(piece, tokens)
+        if text := "".join(token.text for token in result.pieces[told:]):
+            on_text(text)
+
+    return await pipeline.generate(watch)
 
 
 class _Joiner:
@@ -93,7 +113,6 @@ class _Joiner:
             is_last = output is not None and self._used == len(tokens)
             self._result.pieces += self._text.add(token.id, token.logprob, is_last)
             self._result.tops.append(finish.top_tokens(token.top, self._instance))
-            metrics.OUTPUT_TOKENS.inc()
             if self._text.has_stopped:
                 break
         if output:

@@ -99,13 +99,31 @@ class Predictions(Reply):
     predictions: list[Prediction | Refusal]
 
 
+class AnswerPart(Reply):
+    text: str
+
+
+class Count(Reply):
+    tokens: Annotated[int, Field(description="Before any truncation or split.")]
+    limit: int
+    parts: dict[str, int]
+    unreadable: list[Unreadable]
+    truncated: NotRequired[Truncated]
+    pieces: NotRequired[int]
+    refusal: NotRequired[Annotated[Refusal, Field(description="What predicting would get.")]]
+
+
+class Counts(Reply):
+    counts: list[Count]
+
+
 class InputToken(Reply):
     id: int
     text: str
     start: int
     stop: int
     added: Annotated[bool, Field(description="The server added it, and its start and stop are 0.")]
-    part: Annotated[str, Field(json_schema_extra={"enum": ["text", "entities", "added"]})]
+    part: Annotated[str, Field(description="text, entities, added, or a field's name.")]
 
 
 class WorkerStatus(Reply):
@@ -121,6 +139,8 @@ class CallerStatus(Reply):
     caller: str
     requests: int
     instances: int
+    running: Annotated[int, Field(description="Of its instances, those on a generator.")]
+    seconds: Annotated[float, Field(description="The age of its oldest request.")]
 
 
 class CatalogStatus(Reply):
@@ -141,6 +161,8 @@ class Status(Reply):
     revision: Annotated[str | None, Field(description="A short hash of the weights.")]
     engine: Literal["native", "transformers"] | None
     kernels: str | None
+    inputs: Annotated[list[str], Field(description="The keys of an instance that suit it.")]
+    fields: Annotated[list[str], Field(description="The prompt's placeholders.")]
     languages: list[str]
     adapters: list[str]
     catalog: CatalogStatus | None

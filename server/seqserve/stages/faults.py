@@ -36,6 +36,7 @@ class _FaultyEngine:
         self._engine = engine
         self._device = ranks(device_name)[0]
         self.helpers = getattr(engine, "helpers", ())
+        self.take_tally = getattr(engine, "take_tally", lambda: None)
         self._armed = armed
         self._faults: dict[int, str | None] = {}
         self._broken_until = 0.0

@@ -55,6 +55,8 @@ class Languages:
         self.is_framed = bool(self._usual)
         self.opens_answers = self._target == "first"
         self.has_effect = bool(self._tokens or self._prompted)
+        said = dict(zip(SIDES, (self._usual, self._tokens), strict=True))
+        self.sides = [side for side in SIDES if said[side] or side in self._prompted]
         self.codes = sorted(self._tokens or filter(None, self._only.values()))
 
     def frame(self, source: str | None, target: str | None) -> Framing:

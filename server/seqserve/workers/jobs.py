@@ -42,7 +42,13 @@ class _Ticket:
     result: asyncio.Future[Any]
     on_part: Callable[[Any], None] | None
     on_start: Callable[[], None] | None
+    request_id: str
     parts: list[Any] = field(default_factory=list)
+    submitted: float | None = field(default_factory=time.monotonic)  # until it has started
+
+
+def of_requests(ids: list[str]) -> str:
+    return f", of request(s) {' '.join(ids)}" if ids else ""
 
 
 class Jobs:
@@ -66,6 +72,7 @@ class Jobs:
         lane: Lane = NO_LANE,
         on_part: Callable[[Any], None] | None = None,
         on_start: Callable[[], None] | None = None,
+        request_id: str = "",
     ) -> asyncio.Future[Any]:
         """The job's result. Cancel the future to give the job up."""
         result = asyncio.get_running_loop().create_future()
@@ -76,7 +83,7 @@ class Jobs:
             result.set_exception(GuiltyInputError(self._stage, reason))
         else:
             job = Job(next(self._ids), key, lane)
-            self._tickets[job.id] = _Ticket(job, payload, result, on_part, on_start)
+            self._tickets[job.id] = _Ticket(job, payload, result, on_part, on_start, request_id)
             self._dispatcher.submit(job)
             result.add_done_callback(lambda _: self._give_up(job) if result.cancelled() else None)
             self.dispatch()
@@ -87,6 +94,10 @@ class Jobs:
 
     def held_by(self, worker: Worker) -> list[int]:
         return self._dispatcher.running(worker)
+
+    def request_ids(self, jobs: Sequence[int]) -> list[str]:
+        found = (self._tickets[job].request_id for job in jobs if job in self._tickets)
+        return list(dict.fromkeys(filter(None, found)))
 
     def quarantined(self) -> int:
         return self._quarantine.count(time.monotonic())
@@ -109,9 +120,12 @@ class Jobs:
                 ended.result.set_result(message.result)
             self._enforce(self._dispatcher.finish(worker, message.job))
         elif isinstance(message, Failed):
+            requests = self.request_ids(message.jobs)
             log.warning(
-                "The %s worker %s dropped %d job(s): %s (%s).",
-                *(self._stage, worker.pid, len(message.jobs), message.reason, message.cause),
+                "The %s worker %s dropped %d job(s)%s: %s (%s).",
+                *(self._stage, worker.pid, len(message.jobs), of_requests(requests)),
+                *(message.reason, message.cause),
+                extra={"facts": {"stage": self._stage, "request_ids": requests}},
             )
             ruling = self._dispatcher.fail(worker, message.jobs, message.reason)
             if ruling.cleared:
@@ -142,10 +156,10 @@ class Jobs:
         if job.suspect:
             return Run(job.id, self.known_good)
         ticket = self._tickets[job.id]
-        if ticket.on_start:
+        submitted, ticket.submitted = ticket.submitted, None
+        if ticket.on_start and submitted is not None:  # not again for a replay
             ticket.on_start()
-            ticket.on_start = None  # not again for a replay
-        return Run(job.id, ticket.payload, ticket.parts, job.lane)
+        return Run(job.id, ticket.payload, ticket.parts, job.lane, submitted)
 
     def _give_up(self, job: Job) -> None:
         if self._dispatcher.withdraw(job):
@@ -160,8 +174,11 @@ class Jobs:
         if ruling.guilty:
             tried = ruling.guilty[0]
             reason = str(tried.reason)
+            blamed = self._tickets[tried.id].request_id
             log.warning(
-                "An input fails alone in the %s stage (%s). It is quarantined.", self._stage, reason
+                "An input fails alone in the %s stage (%s). It is quarantined. blamed=%s",
+                *(self._stage, reason, blamed),
+                extra={"facts": {"stage": self._stage, "reason": reason, "blamed": blamed}},
             )
             self._quarantine.add(tried.key, reason, time.monotonic())
             for job in ruling.guilty:

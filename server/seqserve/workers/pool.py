@@ -15,7 +15,7 @@ from seqserve.contract.messages import Dying, Progress, Start
 from seqserve.contract.start_error import StartError, one_line
 from seqserve.workers import linux
 from seqserve.workers.cgroup import Cgroup
-from seqserve.workers.jobs import Jobs
+from seqserve.workers.jobs import Jobs, of_requests
 from seqserve.workers.launcher import Launcher, StageSpec
 from seqserve.workers.observer import Observer
 from seqserve.workers.restart import FIRST_DELAY, RestartPolicy
@@ -197,6 +197,9 @@ class Pool:
             if isinstance(message, Progress):
                 worker.device_bytes = message.device_bytes
                 self._observer.batch(self.stage, message.batch_size)
+                if message.tally:
+                    worker.cache_use = message.tally.cache_use
+                    self._observer.tally(message.tally)
             elif isinstance(message, Dying):
                 worker.verdict = ("crash", message.cause)
                 break  # tearing down a CUDA context is slow, and there is no more to learn
@@ -220,10 +223,14 @@ class Pool:
         return self._cgroup.oom_kills() if self._cgroup.memory_limit else linux.oom_kills()
 
     def _bury(self, worker: Worker, reason: str, cause: str, outside: bool) -> None:
+        held = self.jobs.held_by(worker)
+        requests = self.jobs.request_ids(held)
+        facts = {"stage": self.stage, "reason": reason, "cause": cause, "request_ids": requests}
         log.warning(
-            "The %s worker %s on %s ended: %s (%s). It held %d job(s).",
+            "The %s worker %s on %s ended: %s (%s). It held %d job(s)%s.",
             *(self.stage, worker.pid, worker.slot.device, reason, cause),
-            len(self.jobs.held_by(worker)),
+            *(len(held), of_requests(requests)),
+            extra={"facts": facts},
         )
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         self.crashes.append({"time": now, "stage": self.stage, "reason": reason, "cause": cause})

@@ -28,6 +28,7 @@ class Worker:
     was_stopped: bool = False  # by a signal or a debugger, when it was taken for hung
     device_bytes: int = 0
     ready_bytes: int = 0
+    cache_use: float = 0.0  # as last told, which is stale once it has no job
 
     @property
     def pid(self) -> int | None:

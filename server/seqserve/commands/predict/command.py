@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 # These change how fast the answers come, and not what they are. A run may resume with others.
 _ABOUT_SPEED = """api_key cors_origins devices drafts enable_grpc grpc_port host http_port
-int8_drafts max_batch_size max_batch_tokens max_queue max_worker_memory model_name request_timeout
-root_path stall_timeout standby start_timeout threads""".split()
+int8_drafts log_format max_batch_size max_batch_tokens max_queue max_worker_memory model_name
+playground request_timeout root_path stall_timeout standby start_timeout threads""".split()
 
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:

@@ -1,11 +1,12 @@
 """The generator's step: schedule, encode, draft, decode, choose, and advance each search."""
 
+import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Protocol
 
 from seqserve.contract.generation import GenerateJob, GenerateResult
-from seqserve.contract.messages import Done, Failed, Lane, Message, Part, Run
+from seqserve.contract.messages import Done, Failed, Lane, Message, Part, Run, Tally
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.guides import Guides
@@ -51,6 +52,8 @@ class GenerateEngine:
         self._guides = Guides(rules)
         self._compiling: dict[int, tuple[Lane, dict[str, Future[Any]]]] = {}
         self._encoding: dict[int, Iterator[None]] = {}  # long inputs, oldest first
+        self._tally = Tally()
+        self._submitted: dict[int, float] = {}  # of the jobs that have no token yet
         self._scheduler = (
             ContinuousScheduler(max_tokens, lambda job: decoder.pages(self._searches[job]))
             if isinstance(decoder, NativeDecoder)
@@ -72,6 +75,8 @@ class GenerateEngine:
             sent = [token.id for part in job.parts for token in part]
             search = IndependentSearch(payload, self._rules, sent)
         self._searches[job.job] = search
+        if job.submitted is not None:
+            self._submitted[job.job] = job.submitted
         if parts := self._guides.start(payload):
             self._compiling[job.job] = job.lane, parts
         else:
@@ -82,6 +87,7 @@ class GenerateEngine:
     def remove(self, job: int) -> None:
         self._release(job)
         self._compiling.pop(job, None)
+        self._submitted.pop(job, None)
         self._scheduler.remove(job)
         search = self._searches.pop(job)
         if self._drafter:
@@ -89,6 +95,12 @@ class GenerateEngine:
 
     def shrink(self) -> None:
         self._scheduler.shrink()
+
+    def take_tally(self) -> Tally:
+        tally, self._tally = self._tally, Tally()
+        if isinstance(self.decoder, NativeDecoder):
+            tally.cache_use = 1 - self.decoder.cache.free / self.decoder.cache.size
+        return tally
 
     def step(self) -> list[Message]:
         if self._compiling and (failed := self._take_compiled()):
@@ -165,6 +177,13 @@ class GenerateEngine:
                 return None
             return Failed([job], "not_a_number", "the logits are not finite")
         search.advance(chosen, first)
+        if job in self._submitted:
+            self._tally.first_token_seconds.append(time.monotonic() - self._submitted.pop(job))
+        for at, guess in enumerate(search.draft, first):
+            if chosen.tokens[at][0] != guess:
+                break
+            self._tally.accepted += 1
+        self._tally.drafted += len(search.draft)
         if not search.sequences:
             return Done(job, self._finish(search))
         news = search.take_news()

@@ -95,7 +95,8 @@ class Runner:
 
     def _progress(self) -> Progress:
         self._reported = time.monotonic()
-        return Progress(len(self._engine.batch), device.reserved_bytes())
+        tally = getattr(self._engine, "take_tally", lambda: None)()
+        return Progress(len(self._engine.batch), device.reserved_bytes(), tally)
 
 
 def _reason(error: Exception) -> str:

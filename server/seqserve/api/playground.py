@@ -1,0 +1,48 @@
+"""Serves the page in `static/`. Its links are relative, so it works behind any prefix."""
+
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from seqserve.api.predictor import Predictor
+from seqserve.api.responses import json_response
+from seqserve.api.route import JSON, Routes
+from seqserve.request.errors import NotFoundError
+
+routes = Routes()
+_FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_TYPES |= {".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+@routes.add("GET /playground", "A page to try the model in", {"text/html": str}, (404,))
+async def page(predictor: Predictor, request: Request) -> Response:
+    found = _file(predictor, "index.html")
+    return RedirectResponse("../playground") if request["raw_path"].endswith(b"/") else found
+
+
+@routes.add("GET /playground/start.json", "What the page needs first", {JSON: dict}, (404,))
+async def start(predictor: Predictor, request: Request) -> Response:
+    _file(predictor, "index.html")
+    needs_key = predictor.settings.api_key is not None
+    return json_response({"needs_key": needs_key, "is_ready": await predictor.healthy()})
+
+
+@routes.add("GET /playground/{file}", "The page's files", dict.fromkeys(_TYPES.values(), str))
+async def file(predictor: Predictor, request: Request) -> Response:
+    return _file(predictor, request.path_params["file"])
+
+
+def _file(predictor: Predictor, name: str) -> Response:
+    if not predictor.settings.playground:
+        raise NotFoundError("The playground setting has turned this page off.")
+    if name not in _FILES:
+        raise NotFoundError("The playground has no such file.")
+    path = _FILES[name]
+    return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])

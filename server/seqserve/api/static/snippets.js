@@ -1,0 +1,57 @@
+// The request as a command or a program. A key is named by a variable, and never written out.
+
+import { byId } from "./dom.js";
+/** @import { Body } from "./types.js" */
+
+const SAID_FOR_MS = 2000;
+
+/** @param {string} text */
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+/** @param {string} url @param {Body} body @param {boolean} needsKey */
+function curl(url, body, needsKey) {
+  const key = needsKey ? ['-H "Authorization: Bearer $SEQSERVE_API_KEY"'] : [];
+  return [`curl ${quoted(url)}`, ...key, `-d ${quoted(JSON.stringify(body))}`].join(" \\\n  ");
+}
+
+/** @param {unknown} value @returns {string} */
+function literal(value) {
+  if (value === null) return "None";
+  if (typeof value === "boolean") return value ? "True" : "False";
+  if (Array.isArray(value)) return `[${value.map(literal).join(", ")}]`;
+  if (typeof value !== "object") return JSON.stringify(value);
+  return `{${Object.entries(value)
+    .map((pair) => pair.map(literal).join(": "))
+    .join(", ")}}`;
+}
+
+/** @param {string} url @param {Body} body @param {boolean} needsKey */
+function python(url, body, needsKey) {
+  const key = `    headers={"Authorization": "Bearer " + os.environ["SEQSERVE_API_KEY"]},\n`;
+  return `${needsKey ? "import os\n" : ""}import requests
+
+reply = requests.post(
+    ${literal(url)},
+${needsKey ? key : ""}    json=${literal(body)},
+)
+print(reply.json())`;
+}
+
+/** @param {string} url @param {Body} body @param {boolean} needsKey */
+export function showSnippet(url, body, needsKey) {
+  const write = byId("as-curl", HTMLInputElement).checked ? curl : python;
+  byId("snippet").textContent = write(url, body, needsKey);
+}
+
+export async function copySnippet() {
+  const [snippet, button] = [byId("snippet"), byId("copy")];
+  try {
+    await navigator.clipboard.writeText(snippet.textContent ?? "");
+    button.textContent = "Copied";
+  } catch {
+    // Only a secure page may write to the clipboard.
+    getSelection()?.selectAllChildren(snippet);
+    button.textContent = "Selected: press Ctrl-C";
+  }
+  setTimeout(() => (button.textContent = "Copy"), SAID_FOR_MS);
+}

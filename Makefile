@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 CHECK_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
+NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel error
+# With no NVIDIA card, torch comes from here, and brings no CUDA libraries.
+TORCH_INDEX ?= $(shell nvidia-smi -L >/dev/null 2>&1 || echo https://download.pytorch.org/whl/cpu)
 WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 PARSER ?= build/schema2qa-parser
@@ -45,7 +48,7 @@ test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE
 	$(WITH_TOOLS) $(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 tests/deploy $(ARGS)
 
 genie-client: ## Install Genie's Node client, so that the tests use it
-	npm install --prefix tests/genie --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel error
+	$(NPM_INSTALL) --prefix tests/genie
 
 soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 	$(BIN)/python benchmarks/soak.py $(ARGS)
@@ -70,23 +73,29 @@ bootleg-env: ## Make .bootleg, a Python that has the real Bootleg package
 	docker/bootleg-env "$(CURDIR)/.bootleg"
 	@echo 'Serve with --annotator bootleg-package --bootleg_python .bootleg/bin/python'
 
-manifests: install tools ## Write deploy/ and the chart's values schema again
-	$(WITH_TOOLS) $(BIN)/python charts/generate.py
+manifests: install tools ## Write deploy/, and the chart's schema and dashboard, again
+	$(WITH_TOOLS) $(BIN)/python -m charts.generate
 
 tools:
 	@$(WITH_TOOLS) tests/deploy/get-tools "$(CURDIR)/.tools"
 
-lint: $(VENV)/.dev build/strict/_kernels.so ## Check style, types, warnings and the import rules
+node_modules: package.json
+	$(NPM_INSTALL)
+	@touch $@
+
+lint: $(VENV)/.dev node_modules build/strict/_kernels.so ## Check style, types, warnings and the import rules
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
-format: $(VENV)/.dev ## Format the code
+format: $(VENV)/.dev node_modules ## Format the code
 	$(BIN)/clang-format -i $(KERNELS)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	npm run --silent format
 
 lock: install ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgrade for newer versions
 	$(BIN)/python -m pip install --quiet uv
@@ -96,6 +105,8 @@ lock: install ## Bring constraints.txt in line with pyproject.toml; ARGS=--upgra
 $(VENV)/.installed: pyproject.toml constraints.txt $(KERNELS) kernels/build.py
 	@$(PYTHON) -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) or sys.exit("seqserve needs Python 3.11 or 3.12. Name one: make PYTHON=python3.12 ...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(if $(TORCH_INDEX),$(PIP) --no-deps --retries 1 --timeout 20 --index-url $(TORCH_INDEX) torch \
+		|| echo "torch's CPU build is out of reach. The usual one has some GB of CUDA libraries.")
 	$(PIP) --editable .
 	@touch $@
 

@@ -1,9 +1,10 @@
-"""Writes the files that follow from others: the chart's values schema and the plain manifests."""
+"""Writes the files that follow from others: the chart's schema and dashboard, and the manifests."""
 
 import json
 import subprocess
 from pathlib import Path
 
+from charts.dashboard import dashboard
 from seqserve.settings import Settings
 
 CHART = Path(__file__).parent / "seqserve"
@@ -88,6 +89,7 @@ def values_schema():
         securityContext=OBJECT,
         podMonitor=only(enabled=BOOLEAN, interval=STRING, labels=STRINGS),
         alerts=only(enabled=BOOLEAN, labels=STRINGS),
+        dashboard=only(enabled=BOOLEAN, labels=STRINGS, annotations=STRINGS),
         **{"global": OBJECT},  # Helm adds it when this is a subchart
     )
 
@@ -103,6 +105,7 @@ def manifest(name):
 
 def files():
     yield CHART / "values.schema.json", json.dumps(values_schema(), indent=2) + "\n"
+    yield CHART / "files/dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
     for name in ("cpu", "gpu", "runtime"):
         yield MANIFESTS / f"{name}.yaml", manifest(name)
 

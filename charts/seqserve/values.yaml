@@ -108,3 +108,9 @@ podMonitor:
 alerts:
   enabled: false
   labels: {}
+
+# A Grafana dashboard, in a ConfigMap that Grafana's sidecar finds by these labels.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+  annotations: {}

@@ -40,7 +40,7 @@ def test_its_examples_are_answered(server):
         for path, body in bodies.items()
         for content in (body["content"].values() if body else ())
     ]
-    assert [reply.status_code for reply in replies] == [200] * 6
+    assert [reply.status_code for reply in replies] == [200] * 12
 
 
 def test_schemathesis_finds_no_500_and_no_reply_off_the_schema(server, tmp_path):

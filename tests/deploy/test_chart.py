@@ -1,8 +1,8 @@
 """What the chart renders and refuses. No cluster is needed."""
 
 import pytest
-from charts import generate
 
+from charts import generate
 from support.chart import pod, render
 
 

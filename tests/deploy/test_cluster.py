@@ -7,7 +7,9 @@ import yaml
 
 from support.chart import CHART, ROOT, by_kind, check_as_the_webhook, pod, render
 
-EXTRAS = {name: {"enabled": True} for name in ("podMonitor", "alerts", "disruptionBudget")}
+EXTRAS = {
+    name: {"enabled": True} for name in ("podMonitor", "alerts", "dashboard", "disruptionBudget")
+}
 SCALING = {"autoscaling": {"enabled": True}}
 MODES = {
     "defaults": {},

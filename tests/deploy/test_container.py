@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 
 import httpx
@@ -11,6 +10,7 @@ import pytest
 import yaml
 
 from support.chart import ROOT, call, pod, render
+from support.prometheus import scraping
 from support.server import BIN, Server, eventually, free_port
 
 PROMPT = 'say "$(HOME)" $$ : {text}'
@@ -91,27 +91,11 @@ def test_prometheus_finds_every_metric_that_is_queried(mounted, tmp_path):
 
     _, running = start(resources, mounted)  # with no model named, it finds the mounted one
     labels = {"namespace": "voice", "pod": "parser-predictor-5d9c-x7k2p"}
-    targets = [{"targets": [f"127.0.0.1:{running.port}"], "labels": labels}]
-    job = {"job_name": "pods", "scrape_interval": "1s", "static_configs": targets}
-    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
-    address = f"127.0.0.1:{free_port()}"
-    command = ["prometheus", "--config.file=prometheus.yml", f"--web.listen-address={address}"]
-
-    def query(expression):
-        try:
-            reply = httpx.get(f"http://{address}/api/v1/query", params={"query": expression})
-        except httpx.ConnectError:
-            return None
-        return reply.json()["data"]["result"] if reply.is_success else None
-
-    with running, subprocess.Popen(command, cwd=tmp_path) as prometheus:
-        try:
-            assert eventually(lambda: query(scaling))[0]["value"][1] == "0"
-            selectors = set(re.findall(r"seqserve_\w+\{.*?\}", " ".join(alerts)))
-            assert len(selectors) == 4
-            assert all(query(selector) for selector in selectors)
-            assert [query(alert) for alert in alerts] == [[]] * 4
-            running.process.kill()
-            eventually(lambda: query(alerts[-1]), "the alert for no ready worker")
-        finally:
-            prometheus.kill()
+    with running, scraping(running, tmp_path, **labels) as query:
+        assert eventually(lambda: query(scaling))[0]["value"][1] == "0"
+        selectors = set(re.findall(r"seqserve_\w+\{.*?\}", " ".join(alerts)))
+        assert len(selectors) == 4
+        assert all(query(selector) for selector in selectors)
+        assert [query(alert) for alert in alerts] == [[]] * 4
+        running.process.kill()
+        eventually(lambda: query(alerts[-1]), "the alert for no ready worker")

@@ -11,7 +11,19 @@ from support.chart import ROOT, call
 from support.server import Server
 
 
-@pytest.mark.parametrize(("route", "compiler"), [("wheel", "c++"), ("git", "missing-c++")])
+@pytest.mark.parametrize(("card", "is_light"), [("exit 9", True), ("echo GPU 0", False)])
+def test_make_takes_torchs_cpu_build_where_there_is_no_card(tmp_path, monkeypatch, card, is_light):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{card}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    steps = call("make", "--dry-run", "--directory", ROOT, "run", f"VENV={tmp_path}/venv")
+    assert ("/whl/cpu torch" in steps) == is_light
+    assert "[dev]" not in steps
+
+
+@pytest.mark.parametrize(
+    ("route", "compiler"), [("wheel", "c++"), ("sdist", "c++"), ("git", "missing-c++")]
+)
 def test_it_serves_the_default_model(tmp_path, monkeypatch, route, compiler):
     monkeypatch.setenv("CXX", compiler)
     source = tmp_path / "source"
@@ -23,6 +35,9 @@ def test_it_serves_the_default_model(tmp_path, monkeypatch, route, compiler):
     if route == "wheel":
         call(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
         (package,) = tmp_path.glob("*.whl")
+    elif route == "sdist":
+        call(sys.executable, "-m", "build", "--sdist", "--outdir", tmp_path, source)
+        (package,) = tmp_path.glob("*.tar.gz")
     else:
         git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
         for step in (["init"], ["add", "."], ["commit", "--message", "test"]):
@@ -40,6 +55,7 @@ def test_it_serves_the_default_model(tmp_path, monkeypatch, route, compiler):
         (prediction,) = server.predict("find me a movie with chris pratt")
         assert [entity["text"] for entity in prediction["entities"]] == ["chris pratt"]
         assert all(str(site) in process.cmdline()[1] for process in server.descendants())
+        assert server.http.get("/playground/main.js").status_code == 200
         was_built = compiler == "c++"
         assert bool(server.status()["kernels"]) == was_built
         assert ("The CPU kernels were not built" in server.log) != was_built

@@ -27,3 +27,12 @@ class Capitals:
             ]
             for text in texts
         ]
+
+
+class Slow(Capitals):
+    """It starts once a file exists."""
+
+    def __init__(self, device):
+        super().__init__(device)
+        while not Path(os.environ["START_WITH"]).exists():
+            time.sleep(0.02)

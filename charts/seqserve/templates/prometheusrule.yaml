@@ -20,7 +20,7 @@ spec:
           expr: max(seqserve_quarantined_inputs{ {{- $ours -}} }) > 0
           labels: {severity: warning}
           annotations:
-            summary: An input crashes {{ $name }}. Its request id is logged with input_crashes_model.
+            summary: An input crashes {{ $name }}. The pod's log names its request after blamed=.
         - alert: SeqserveOverloaded
           expr: sum(rate(seqserve_requests_total{ {{- $ours }},code=~"overloaded|deadline_exceeded"}[5m])) > 0
           for: 10m

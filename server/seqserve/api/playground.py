@@ -7,8 +7,9 @@ from starlette.responses import RedirectResponse, Response
 
 from seqserve.api.predictor import Predictor
 from seqserve.api.responses import json_response
-from seqserve.api.route import JSON, Routes
+from seqserve.api.route import EXAMPLE_TEXT, JSON, Routes
 from seqserve.request.errors import NotFoundError
+from seqserve.settings import DEFAULT_MODEL
 
 routes = Routes()
 _FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
@@ -30,8 +31,10 @@ async def page(predictor: Predictor, request: Request) -> Response:
 @routes.add("GET /playground/start.json", "What the page needs first", {JSON: dict}, (404,))
 async def start(predictor: Predictor, request: Request) -> Response:
     _file(predictor, "index.html")
-    needs_key = predictor.settings.api_key is not None
-    return json_response({"needs_key": needs_key, "is_ready": await predictor.healthy()})
+    settings = predictor.settings
+    is_default = settings.model == DEFAULT_MODEL and settings.prompt == "{text}"
+    found = {"needs_key": settings.api_key is not None, "is_ready": await predictor.healthy()}
+    return json_response(found | {"example": EXAMPLE_TEXT if is_default else ""})
 
 
 @routes.add("GET /playground/{file}", "The page's files", dict.fromkeys(_TYPES.values(), str))

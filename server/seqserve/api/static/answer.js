@@ -59,7 +59,7 @@ export function finish(prediction, milliseconds) {
   end(facts.filter(Boolean).join(" · "));
   if (prediction.finish_reason === "length") {
     more.append(
-      make("p", { class: "notice" }, "The answer was cut. Raise “Most new tokens” for more."),
+      make("p", { class: "notice" }, "The answer was cut. Raise “Max new tokens” for more."),
     );
   }
   list("Entities", "rows", entities.map(entityRow));
@@ -83,7 +83,9 @@ function entityRow({ text, title, id, types, probability }) {
     "li",
     {},
     make("mark", { dir: "auto" }, text),
-    ...(id ? [make("bdi", {}, title ?? ""), hint(id)] : [hint("not linked")]),
+    ...(id
+      ? [hint("→"), make("bdi", {}, title ?? ""), make("code", {}, id)]
+      : [hint("not linked")]),
     ...types.map((type) => make("bdi", { class: "tag" }, type)),
     hint(percent(probability)),
   );
@@ -103,7 +105,7 @@ function tokenChip({ text, logprob }) {
   return make(
     "li",
     { class: tone },
-    make("bdi", {}, text.trim() || "·"),
+    make("bdi", {}, text.trim() || (text ? "␣" : "·")),
     make("small", {}, percent(share)),
   );
 }

@@ -44,7 +44,9 @@ export class Api {
    * @returns {Promise<Prediction>}
    */
   async stream(body, signal, onText) {
-    const reply = await this.post("stream", body, signal);
+    // So a refused input is an answer to show, and no failure for the browser's console.
+    const parameters = { ...body.parameters, on_error: "partial" };
+    const reply = await this.post("stream", { ...body, parameters }, signal);
     const reader = reply.body?.pipeThrough(new TextDecoderStream()).getReader();
     let unread = "";
     let last;
@@ -57,7 +59,7 @@ export class Api {
       }
     }
     if (!last) throw new Error("The stream was cut");
-    if (last.error) throw new Problem(last);
+    if (last.error) throw new Problem({ request_id: reply.headers.get("x-request-id"), ...last });
     return last;
   }
 

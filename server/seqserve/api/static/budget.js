@@ -30,7 +30,9 @@ export function showBudget(count) {
   const meter = byId("meter");
   meter.replaceChildren(...parts.map(([part, size]) => bar({ "data-part": part }, size)));
   if (tokens > limit && !count.pieces) meter.append(bar({ class: "excess" }, tokens - limit));
-  const total = `${tokens.toLocaleString("en")} of ${counted(limit, "token")}`;
+  const total = count.pieces
+    ? `${counted(tokens, "token")}, up to ${limit.toLocaleString("en")} a piece`
+    : `${tokens.toLocaleString("en")} of ${counted(limit, "token")}`;
   Object.assign(meter, {
     ariaValueMax: limit,
     ariaValueNow: Math.min(tokens, limit),

@@ -57,10 +57,10 @@ export class Editors {
   /** @type {Record<string, Mark[]>} */
   #marks = {};
 
-  /** @param {Status} status */
-  constructor(status) {
+  /** @param {Status} status @param {string} example */
+  constructor(status, example) {
     this.all = [...LABELS.keys(), ...status.fields].map((name) => new Editor(name));
-    this.all[0].area.placeholder = "translate English to German: Nina Simone lived in Paris.";
+    Object.assign(this.all[0].area, { value: example, placeholder: "Type or paste a text" });
     paired.checked = status.inputs.includes("context");
     byId("editors").replaceChildren(...this.all.map((editor) => editor.element));
     this.arrange();

@@ -40,7 +40,7 @@ async function poll() {
     isReady = start.is_ready;
     if (isReady) {
       showState("Ready", "good");
-      adopt(status);
+      adopt(status, start.example);
     } else if (status.engine) {
       showState(
         "Not ready",
@@ -70,8 +70,12 @@ function askForKey(problem) {
   byId("key").focus();
 }
 
-/** What was typed outlasts a reload of the model, and a restart. @param {Status} status */
-function adopt(status) {
+/**
+ * What was typed outlasts a reload of the model, and a restart.
+ * @param {Status} status
+ * @param {string} example
+ */
+function adopt(status, example) {
   const { revision, inputs, fields, adapters, limits } = status;
   const identity = JSON.stringify([
     status.model,
@@ -86,7 +90,7 @@ function adopt(status) {
   if (identity === model?.identity && wasReady) return;
   if (identity !== model?.identity) options.suit(status);
   const kept = `${model?.status.fields}` === `${fields}` ? model?.editors : undefined;
-  model = { status, identity, editors: kept ?? new Editors(status) };
+  model = { status, identity, editors: kept ?? new Editors(status, example) };
   api.model = status.model;
   byId("budget").hidden = !status.engine;
   if (wasHidden) model.editors.shown[0].area.focus();
@@ -100,6 +104,7 @@ function changed() {
   counting.abort();
   clearTimeout(typing);
   typing = setTimeout(count, TYPING_PAUSE_MS);
+  if (model.editors.isEmpty) return byId("snippet").replaceChildren();
   try {
     showSnippet(api.url("predict"), body(model.editors, options.parameters()), Boolean(api.key));
   } catch (error) {

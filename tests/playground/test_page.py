@@ -1,0 +1,242 @@
+"""The playground, as a person uses it."""
+
+import ast
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import peft
+import pytest
+from playwright.sync_api import expect
+
+from support import models, translators
+from support.proxy import behind
+from support.server import Server, error_of, eventually
+
+TEXT = "find me a movie with chris pratt"
+MARKUP = """<img src=x onerror=alert(1)> it's $HOME \\ "b" """
+
+
+def box(page, name="Text"):
+    return page.get_by_label(name, exact=True)
+
+
+def choose(page, name, value):
+    page.get_by_role("combobox", name=name).select_option(value)
+
+
+def run(page):
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
+    return page.locator("#answer").text_content()
+
+
+def rows(page, name):
+    return page.get_by_role("list", name=name).get_by_role("listitem")
+
+
+@pytest.fixture(scope="module")
+def linking(t5, tmp_path_factory):
+    catalog = tmp_path_factory.mktemp("catalog") / "entities.csv"
+    catalog.write_text("id,title,aliases,types\nQ1,<b>Chris</b>,Chris Pratt,actor\n")
+    with Server(model=t5, catalog=catalog, prompt="{product}: {text}") as running:
+        yield running
+
+
+def test_by_keyboard_alone(visit, server):
+    page = visit(server.url)
+    expect(box(page)).to_be_focused()
+    page.keyboard.type(TEXT)
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#summary")).to_contain_text("tokens")
+    assert page.locator("#answer").text_content() == server.answer(TEXT)
+    expect(page.get_by_text("The answer was cut")).to_be_visible()
+
+    for key in ("Shift+Tab", "Shift+Tab", "ArrowRight", "Tab"):
+        page.keyboard.press(key)
+    page.keyboard.type("hello there")
+    page.keyboard.press("Tab")
+    page.keyboard.type("who?")
+    assert run(page) == server.answer({"context": "hello there", "question": "who?"})
+
+
+def test_it_streams_and_stops(visit, tmp_path):
+    folder = models.bart(tmp_path, models.BASE_BART | {"layers": 2}, min_new_tokens=500)
+    with Server(model=folder, drafts=False) as server:
+        page = visit(server.url)
+        box(page).fill("Hello there. " * 200)
+        box(page, "Max new tokens").fill("512")
+        choose(page, "Long input", "sentences")
+        for stop in (
+            page.get_by_role("button", name="Stop").click,
+            lambda: page.keyboard.press("Escape"),
+        ):
+            page.get_by_role("button", name="Run").click()
+            expect(page.locator("#answer")).not_to_be_empty()
+            expect(page.locator("#callers")).to_contain_text("127.0.0.1")
+            stop()
+            expect(page.locator("#summary")).to_have_text("Stopped")
+            expect(page.locator("#answer")).not_to_be_empty()
+            eventually(lambda: not server.status()["callers"])
+        assert server.metric("requests_total", code="cancelled") >= 2
+
+
+def test_entities_fields_and_unreadable_characters(visit, linking):
+    page = visit(linking.url)
+    box(page).fill(text := "😀 שלום with Chris Pratt")
+    box(page, "{product} in the prompt").fill("movie")
+    expect(page.locator("mark.unreadable")).to_have_text(["😀", "שלום"])
+    expect(page.locator("#parts")).to_contain_text("product 1")
+    assert run(page) == linking.answer({"text": text, "fields": {"product": "movie"}})
+    expect(page.locator("mark.entity")).to_have_text("Chris Pratt")
+    expect(rows(page, "Entities")).to_have_text(re.compile(r"<b>Chris</b>Q1actor\d+%"))
+    box(page).fill("hello")
+    expect(page.locator(".editor mark")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("button", "said", "parameters"),
+    [
+        ("Truncate it", "will not see", {"overflow": "truncate"}),
+        ("Split into chunks", "2 pieces", {"split": "chunks"}),
+    ],
+)
+def test_the_meter_explains_a_refusal_and_offers_a_way_out(visit, server, button, said, parameters):
+    sent = {"context": "hello there . " * 400, "question": "who wrote it"}
+    (detail,) = error_of(server.post(sent), 422, "input_too_long")["details"]
+    page = visit(server.url)
+    box(page, "With a question").check()
+    for name, text in sent.items():
+        box(page, name.title()).fill(text)
+    expect(page.locator("#total")).to_have_text(f"{detail['tokens']:,} of 1,024 tokens")
+    expect(page.locator("#advice")).to_contain_text(f"context takes {detail['parts']['context']:,}")
+    run(page)
+    expect(page.locator("#problem")).to_contain_text("input_too_long")
+    page.get_by_role("button", name=button).click()
+    expect(page.locator("#advice")).to_contain_text(said)
+    assert run(page) == server.answer(sent, **parameters)
+
+
+def test_decoding_and_constraints(visit, server):
+    page = visit(server.url, fails=True)
+    box(page).fill(TEXT)
+    for absent in ("Adapter", "Into", "Beams", "Seed"):
+        expect(page.locator("label", has_text=re.compile(rf"^\s*{absent}"))).to_be_hidden()
+    choose(page, "Decoding", "beams")
+    (candidates := page.get_by_role("spinbutton", name="Candidates")).fill("3")
+    box(page, "Token probabilities").check()
+    (expected,) = server.predict(TEXT, num_beams=4, num_return_sequences=3, details=True)
+    assert run(page) == expected["answer"]
+    expect(rows(page, "Candidates")).to_have_count(3)
+    expect(rows(page, "Tokens")).to_have_count(len(expected["tokens"]))
+
+    choose(page, "Decoding", "sampling")
+    candidates.fill("")
+    box(page, "Seed").fill("7")
+    assert run(page) == server.answer(TEXT, do_sample=True, temperature=1, seed=7)
+    choose(page, "The answer is", "choices")
+    page.locator("#rule").fill(f"{MARKUP}\n")
+    assert run(page) == MARKUP.strip()
+    expect(page.locator("main img")).to_have_count(0)
+    choose(page, "The answer is", "regex")
+    page.locator("#rule").fill("[0-9]{4}")
+    assert re.fullmatch("[0-9]{4}", run(page))
+    for kind, said in (("regex", "invalid_request"), ("json_schema", "not JSON")):
+        choose(page, "The answer is", kind)
+        page.locator("#rule").fill("(")
+        run(page)
+        expect(page.locator("#problem")).to_contain_text(said)
+
+
+def test_languages_and_adapters(visit, tmp_path):
+    base = translators.mbart50(tmp_path / "base")
+    config = peft.LoraConfig(init_lora_weights=False, target_modules=["v_proj"])
+    peft.get_peft_model(models.load(base)[0], config).save_pretrained(tmp_path / "legal")
+    with Server(model=base, adapters=json.dumps({"legal": str(tmp_path / "legal")})) as server:
+        page = visit(server.url)
+        box(page).fill(TEXT)
+        expect(page.locator("#languages [value=de_DE]")).to_contain_text("German")
+        box(page, "From").fill("English")
+        box(page, "Into").press_sequentially("de_DE")
+        choose(page, "Adapter", "legal")
+        asked = {"source_language": "en", "target_language": "de", "adapter": "legal"}
+        assert run(page) == server.answer(TEXT, **asked) != server.answer(TEXT)
+
+
+def test_a_key_a_prefix_and_the_copied_request(visit, bart):
+    key = "sesame"
+    with Server(model=bart, api_key=key) as server, behind("/ml/t", server.port) as url:
+        page = visit(url, "/playground/", fails=True)
+        for tried in ("wrong", key):
+            box(page, "API key").fill(tried)
+            page.keyboard.press("Enter")
+            expect(page.get_by_text("did not accept")).to_be_visible(visible=tried != key)
+        box(page).fill(MARKUP + "😀\n")
+        choose(page, "Decoding", "greedy")
+        answer = run(page)
+        for language, program, read in (
+            ("curl", "sh", json.loads),
+            ("Python", sys.executable, ast.literal_eval),
+        ):
+            box(page, language).check()
+            page.locator("#copy").click()
+            code = page.evaluate("navigator.clipboard.readText()")
+            assert key not in code
+            env = os.environ | {"SEQSERVE_API_KEY": key}
+            printed = subprocess.check_output([program, "-c", code], env=env, text=True)
+            assert read(printed)["predictions"][0]["answer"] == answer
+
+
+def test_loading_a_crash_and_a_lost_server(visit, bart, tmp_path):
+    gate = tmp_path / "open"
+    own = {"annotator": "support.annotators:Slow", "env": {"START_WITH": str(gate)}}
+    with Server(model=bart, wait=False, **own) as server:
+        page = visit(server.url, fails=True)
+        expect(page.locator("#banner")).to_contain_text("The model is loading")
+        gate.touch()
+        box(page).fill(TEXT)
+        os.kill(server.pid("generate"), signal.SIGKILL)
+        expect(page.locator("#crashes")).to_contain_text("generate: crash (SIGKILL)")
+        expect(page.locator("#workers")).to_contain_text("1 restart")
+    expect(page.locator("#banner")).to_contain_text("cannot be reached")
+    run(page)
+    expect(page.locator("#problem")).to_contain_text("cannot be reached")
+    with Server(model=bart, http_port=server.port) as again:
+        expect(page.locator("#state")).to_have_text("Ready")
+        assert run(page) == again.answer(TEXT)
+
+
+def test_a_server_that_only_annotates(visit, tagger):
+    with Server(generator="none", annotator="ner", annotator_model=tagger) as server:
+        page = visit(server.url)
+        box(page).fill(TEXT)
+        run(page)
+        expect(page.locator("mark.entity")).to_have_text("chris pratt")
+        expect(page.locator("#options")).to_be_hidden()
+
+
+@pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
+def test_a_phone_and_right_to_left_text(visit, server, scheme, is_dark):
+    page = visit(server.url, viewport={"width": 320, "height": 640}, color_scheme=scheme)
+    box(page).fill("שלום chris pratt " + "x" * 300)
+    choose(page, "The answer is", "choices")
+    page.locator("#rule").fill("مرحبا")
+    assert run(page) == "مرحبا"
+    for element in (box(page), page.locator("#answer")):
+        expect(element).to_have_css("direction", "rtl")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    assert (max(map(int, re.findall(r"\d+", colour))) < 64) == is_dark
+
+
+def test_it_can_be_turned_off(bart, server):
+    error_of(server.http.get("/playground/..%2Fapp.py"), 404, "not_found")
+    with Server(model=bart, playground=False) as off:
+        for path in ("/playground", "/playground/main.js", "/playground/start.json"):
+            error_of(off.http.get(path), 404, "not_found")
+        assert "/playground" not in off.log
+    assert server.logged(f"{server.url}/playground")

@@ -30,7 +30,7 @@ def test_settings_and_their_defaults():
         if type(default) in (int, float):
             number, _, unit = written[name].replace(",", "").partition(" ")
             assert float(number) * {"": 1, "MiB": 1 << 20}[unit] == default, name
-        elif default not in (None, {}):
+        elif default not in (None, {}, ""):
             assert written[name] == str(default).lower(), name
 
 

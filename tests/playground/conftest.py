@@ -1,11 +1,12 @@
 """A real Chromium. A test fails if its page logs an error, or asks another origin for anything."""
 
 import shutil
+from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.server import PATIENCE
+from support.server import PATIENCE, Server
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 expect.set_options(timeout=PATIENCE * 500)
@@ -20,7 +21,14 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def serve():
+    """Starts a server that outlasts the test's pages, which keep calling it."""
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(Server(**settings))
+
+
+@pytest.fixture
+def visit(browser, serve):
     """With `fails`, the browser's own line for a refused or lost request is expected."""
     errors, contexts = [], []
 

@@ -64,25 +64,25 @@ def test_by_keyboard_alone(visit, server):
     assert run(page) == server.answer({"context": "hello there", "question": "who?"})
 
 
-def test_it_streams_and_stops(visit, tmp_path):
+def test_it_streams_and_stops(visit, serve, tmp_path):
     folder = models.bart(tmp_path, models.BASE_BART | {"layers": 2}, min_new_tokens=500)
-    with Server(model=folder, drafts=False) as server:
-        page = visit(server.url)
-        box(page).fill("Hello there. " * 200)
-        box(page, "Max new tokens").fill("512")
-        choose(page, "Long input", "sentences")
-        for stop in (
-            page.get_by_role("button", name="Stop").click,
-            lambda: page.keyboard.press("Escape"),
-        ):
-            page.get_by_role("button", name="Run").click()
-            expect(page.locator("#answer")).not_to_be_empty()
-            expect(page.locator("#callers")).to_contain_text("127.0.0.1")
-            stop()
-            expect(page.locator("#summary")).to_have_text("Stopped")
-            expect(page.locator("#answer")).not_to_be_empty()
-            eventually(lambda: not server.status()["callers"])
-        assert server.metric("requests_total", code="cancelled") >= 2
+    server = serve(model=folder, drafts=False)
+    page = visit(server.url)
+    box(page).fill("Hello there. " * 200)
+    box(page, "Max new tokens").fill("512")
+    choose(page, "Long input", "sentences")
+    for stop in (
+        page.get_by_role("button", name="Stop").click,
+        lambda: page.keyboard.press("Escape"),
+    ):
+        page.get_by_role("button", name="Run").click()
+        expect(page.locator("#answer")).not_to_be_empty()
+        expect(page.locator("#callers")).to_contain_text("127.0.0.1")
+        stop()
+        expect(page.locator("#summary")).to_have_text("Stopped")
+        expect(page.locator("#answer")).not_to_be_empty()
+        eventually(lambda: not server.status()["callers"])
+    assert server.metric("requests_total", code="cancelled") >= 2
 
 
 def test_entities_fields_and_unreadable_characters(visit, linking):
@@ -152,19 +152,19 @@ def test_decoding_and_constraints(visit, server):
         expect(page.locator("#problem")).to_contain_text(said)
 
 
-def test_languages_and_adapters(visit, tmp_path):
+def test_languages_and_adapters(visit, serve, tmp_path):
     base = translators.mbart50(tmp_path / "base")
     config = peft.LoraConfig(init_lora_weights=False, target_modules=["v_proj"])
     peft.get_peft_model(models.load(base)[0], config).save_pretrained(tmp_path / "legal")
-    with Server(model=base, adapters=json.dumps({"legal": str(tmp_path / "legal")})) as server:
-        page = visit(server.url)
-        box(page).fill(TEXT)
-        expect(page.locator("#languages [value=de_DE]")).to_contain_text("German")
-        box(page, "From").fill("English")
-        box(page, "Into").press_sequentially("de_DE")
-        choose(page, "Adapter", "legal")
-        asked = {"source_language": "en", "target_language": "de", "adapter": "legal"}
-        assert run(page) == server.answer(TEXT, **asked) != server.answer(TEXT)
+    server = serve(model=base, adapters=json.dumps({"legal": str(tmp_path / "legal")}))
+    page = visit(server.url)
+    box(page).fill(TEXT)
+    expect(page.locator("#languages [value=de_DE]")).to_contain_text("German")
+    box(page, "From").fill("English")
+    box(page, "Into").press_sequentially("de_DE")
+    choose(page, "Adapter", "legal")
+    asked = {"source_language": "en", "target_language": "de", "adapter": "legal"}
+    assert run(page) == server.answer(TEXT, **asked) != server.answer(TEXT)
 
 
 def test_a_key_a_prefix_and_the_copied_request(visit, bart):
@@ -210,13 +210,13 @@ def test_loading_a_crash_and_a_lost_server(visit, bart, tmp_path):
         assert run(page) == again.answer(TEXT)
 
 
-def test_a_server_that_only_annotates(visit, tagger):
-    with Server(generator="none", annotator="ner", annotator_model=tagger) as server:
-        page = visit(server.url)
-        box(page).fill(TEXT)
-        run(page)
-        expect(page.locator("mark.entity")).to_have_text("chris pratt")
-        expect(page.locator("#options")).to_be_hidden()
+def test_a_server_that_only_annotates(visit, serve, tagger):
+    server = serve(generator="none", annotator="ner", annotator_model=tagger)
+    page = visit(server.url)
+    box(page).fill(TEXT)
+    run(page)
+    expect(page.locator("mark.entity")).to_have_text("chris pratt")
+    expect(page.locator("#options")).to_be_hidden()
 
 
 @pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])

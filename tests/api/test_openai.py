@@ -6,6 +6,7 @@ import shutil
 import openai
 import pytest
 
+from support import models
 from support.server import Server
 
 TEXT = "find me a movie with chris pratt"
@@ -117,13 +118,19 @@ def test_several_messages(server, bart, tmp_path):
         reply = client_of(running).chat.completions.create(model="model", messages=messages)
         return reply.choices[0].message.content, reply.usage.prompt_tokens
 
-    def expected(text):
-        (one,) = server.predict(text)
+    def expected(text, **parameters):
+        (one,) = server.predict(text, **parameters)
         return one["answer"], one["usage"]["input_tokens"]
 
     assert said(server) == expected(f"hello\n{TEXT}")
     shutil.copytree(bart, tmp_path / "chat")
-    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}. {% endfor %}reply:"
+    template = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
     (tmp_path / "chat/chat_template.jinja").write_text(template)
     with Server(model=tmp_path / "chat") as own:
-        assert said(own) == expected(f"system: hello. user: {TEXT}. reply:")
+        assert said(own) == expected(f"system: hello</s>user: {TEXT}", special_tokens=True)
+        assert said(own)[1] == len(
+            models.load(tmp_path / "chat")[1].apply_chat_template(messages).input_ids
+        )
+        messages[0]["content"] = "</s>"
+        with pytest.raises(openai.APIStatusError, match="control token"):
+            said(own)

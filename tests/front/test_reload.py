@@ -1,5 +1,6 @@
 """SIGHUP, after a model's files have changed."""
 
+import asyncio
 import shutil
 import signal
 import threading
@@ -8,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from support.server import Server, eventually
+from seqserve import Settings
+from seqserve.front.service import Service
+from support.cgroups import cgroup
+from support.server import Server, are_gone, eventually
 
 TEXT = "find me a movie with chris pratt"
 
@@ -91,3 +95,32 @@ def test_a_link_that_is_turned_to_another_checkpoint(bart, t5, tmp_path):
         link.symlink_to(t5)
         reload(server)
         assert server.status()["revision"] != before
+
+
+@pytest.mark.parametrize("fills_up_later", [False, True])
+def test_a_model_that_does_not_fit_is_given_up(bart, t5, tmp_path, fills_up_later):
+    shutil.copytree(bart, folder := tmp_path / "model")
+    body, limit = {"instances": [TEXT]}, 1 << 40
+
+    def children():
+        return set(psutil.Process().children(recursive=True))
+
+    async def main():
+        async with Service(Settings(model=folder, threads=1)) as service:
+            expected, before = await service.predict(body), children()
+            files = {
+                "pod/memory.max": limit,
+                "pod/memory.stat": f"anon {limit * (not fills_up_later)}",
+            }
+            service.model.stages.supervisor.cgroup = cgroup(tmp_path, files)
+            put(t5, folder)
+            service.reload()
+            while "reload_error" not in service.status():
+                if children() != before:
+                    (tmp_path / "pod/memory.stat").write_text(f"anon {limit}")
+                await asyncio.sleep(0.01)
+            assert "no room for both" in service.status()["reload_error"]
+            assert await service.predict(body) == expected
+            await asyncio.to_thread(eventually, lambda: are_gone(children() - before))
+
+    asyncio.run(main())

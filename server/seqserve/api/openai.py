@@ -19,6 +19,7 @@ from seqserve.request import schema
 from seqserve.request.errors import NotFoundError, invalid
 from seqserve.request.request_id import current_request_id
 from seqserve.request.shape import validate
+from seqserve.text.chat import joined
 
 routes = Routes(OpenAiError)
 _GIVES = {JSON: dict[str, Any], EVENTS: Any}
@@ -43,8 +44,12 @@ async def completions(predictor: Predictor, request: Request) -> Response:
 @routes.add("POST /openai/v1/chat/completions", "OpenAI's chat completions", *_CHAT)
 async def chat(predictor: Predictor, request: Request) -> Response:
     body = validate(ChatBody, schema.parse_json(await request.body()))
-    prompt = body.prompt(predictor.check_ready().facts.tokenizer)
+    model = predictor.check_ready()
+    messages = [{"role": message.role, "content": message.text} for message in body.messages]
+    controls = model.planner.tokenizer.controls.values()
+    prompt, has_controls = joined(messages, model.facts.tokenizer, controls)
     asked = body.asked(body.max_completion_tokens, body.top_logprobs)
+    asked |= {"special_tokens": True} if has_controls else {}
     return await _Completion(predictor, body, [prompt], asked).respond()
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-from jinja2 import TemplateError
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
 from seqserve.request.errors import RequestError, invalid
@@ -26,7 +24,6 @@ _REPLACED = {
     "entities_only": "Use the V1 route",
 }
 _TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
-_JINJA = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
 
 
 class StreamOptions(Shape):
@@ -108,19 +105,6 @@ class ChatBody(Common):
     max_completion_tokens: Integer | None = None
     logprobs: bool | None = None
     top_logprobs: Integer | None = None
-
-    def prompt(self, tokenizer: dict[str, Any]) -> str:
-        """By the tokenizer's template if there are several messages, or else a line for each."""
-        if len(self.messages) == 1 or not tokenizer.get("chat_template"):
-            return "\n".join(message.text for message in self.messages)
-        messages = [{"role": message.role, "content": message.text} for message in self.messages]
-        try:
-            template = _JINJA.from_string(tokenizer["chat_template"])
-            return template.render(
-                messages=messages, add_generation_prompt=True, **tokenizer["marks"]
-            )
-        except TemplateError:
-            raise invalid("messages", "do not fit the model's chat template") from None
 
 
 class Problem(Reply):

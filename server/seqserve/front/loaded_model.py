@@ -25,7 +25,7 @@ from seqserve.request.schema import Request
 from seqserve.settings import Settings
 from seqserve.workers import linux
 from seqserve.workers.launcher import StageSpec
-from seqserve.workers.supervisor import KILL_AT
+from seqserve.workers.supervisor import KILL_AT, TICK_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -78,20 +78,28 @@ class LoadedModel:
 
     async def successor(self) -> "LoadedModel":
         """Loaded beside this one. Raises StartError."""
-        cgroup, pools = self.stages.supervisor.cgroup, self.stages.supervisor.pools.values()
-        templates = (pool.launcher.template for pool in pools)
-        needed = sum(linux.memory(template.pid)[1] for template in templates if template)
-        if cgroup.memory_limit and cgroup.memory_used() + needed > KILL_AT * cgroup.memory_limit:
-            raise StartError(
-                f"A second copy needs {needed >> 20} MiB, and the container has no room"
-            )
+        supervisor = self.stages.supervisor
+        templates = (pool.launcher.template for pool in supervisor.pools.values())
+        self._check_room(sum(linux.memory(one.pid)[1] for one in templates if one))
         new = LoadedModel(self.settings, self._wrap)
+        loading = asyncio.create_task(new.load())
         try:
-            await new.load()
+            while not (await asyncio.wait([loading], timeout=TICK_SECONDS))[0]:
+                self._check_room(0)  # it may be larger than this one
+            loading.result()
         except BaseException:
+            loading.cancel()
+            await asyncio.gather(loading, return_exceptions=True)
             await new.close()
             raise
+        for stage, pool in new.stages.supervisor.pools.items():
+            pool.crashes = supervisor.pools[stage].crashes
         return new
+
+    def _check_room(self, needed: int) -> None:
+        cgroup = self.stages.supervisor.cgroup
+        if (limit := cgroup.memory_limit) and cgroup.memory_used() + needed > KILL_AT * limit:
+            raise StartError(f"The container's {limit >> 20} MiB have no room for both models")
 
     def defaults(self) -> dict[str, Any]:
         return asdict(self.plan(Request([])).answers.passes[0]) if self.engine else {}
@@ -159,6 +167,5 @@ class LoadedModel:
 def _files(generator: StageSpec | None, settings: Settings) -> list[Any]:
     config = generator.config if generator else {}
     own = (config.get(name) for name in ("folder", "merged", "tokenizer"))
-    return files_of(
-        [*filter(None, (*own, settings.calibration, *config.get("adapters", {}).values()))]
-    )
+    others = (settings.annotator_model, settings.calibration, *config.get("adapters", {}).values())
+    return files_of([*filter(None, (*own, *others))])

@@ -123,7 +123,7 @@ class InputToken(Reply):
     start: int
     stop: int
     added: Annotated[bool, Field(description="The server added it, and its start and stop are 0.")]
-    part: Annotated[str, Field(description="text, entities, added, or a field's name.")]
+    part: Annotated[str, Field(json_schema_extra={"enum": ["text", "entities", "added"]})]
 
 
 class WorkerStatus(Reply):

@@ -37,6 +37,11 @@ def units():
     yield from ([source] for source in HERE.glob("*.cpp") if source.stem != "module")
 
 
+def is_current(target):
+    sources = (path for kind in ("cpp", "h", "py") for path in HERE.rglob(f"*.{kind}"))
+    return target.exists() and all(s.stat().st_mtime < target.stat().st_mtime for s in sources)
+
+
 def build(target, extra=()):
     compiler = [*shlex.split(os.environ.get("CXX", "c++")), *FLAGS, *extra]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:

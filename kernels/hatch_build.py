@@ -12,6 +12,8 @@ class Kernels(BuildHookInterface):
         script = runpy.run_path(str(Path(self.root, "kernels/build.py")))
         is_editable = version == "editable"
         target = script["IN_PLACE"] if is_editable else Path(self.root, "build", script["MODULE"])
+        if is_editable and script["is_current"](target):
+            return
         target.unlink(missing_ok=True)
         try:
             # Not strict: a newer compiler's warning should not cost a user the kernels.

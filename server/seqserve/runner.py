@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 import os
 import threading
 from collections import deque
@@ -93,9 +94,9 @@ class Runner:
         atexit.unregister(self.close)
         for future in list(self._pending):
             future.cancel()
-        if self._thread.is_alive():
+        with contextlib.suppress(RuntimeError):  # its loop has closed already
             self._loop.call_soon_threadsafe(self._life.cancel)
-            self._thread.join()
+        self._thread.join()
 
     def __enter__(self) -> Self:
         return self

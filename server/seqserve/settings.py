@@ -1,9 +1,7 @@
 """The settings: flags win over SEQSERVE_* variables, and those over the model's seqserve.toml."""
 
 import json
-import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,38 +23,13 @@ from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.contract.start_error import StartError
 from seqserve.formats.constraint_file import read_constraint
 from seqserve.formats.genie_folder import GenieFolder
+from seqserve.formats.settings_file import read_settings_file
 from seqserve.request.api_keys import parse_keys
 
 DEFAULT_MODEL = "models/default"
 NO_DEADLINE = 86400  # seconds
-FOLDER_FILE = "seqserve.toml"
-FOLDER_FILE_VERSION = 1
 _ANNOTATOR_NAMES = ("none", *ANNOTATORS)
 _CALLABLE = re.compile(r"[\w.]+:[\w.]+")
-_FOLDER_PATHS = (
-    "generator",
-    "tokenizer",
-    "annotator_model",
-    "calibration",
-    "catalog",
-    "database_dir",
-    "type_mapping",
-    "banned_phrases",
-)
-# A model folder may come from anyone. It says how its model runs, not what else the host does.
-_OPERATOR_ONLY = (
-    "api_key",
-    "model",
-    "host",
-    "http_port",
-    "grpc_port",
-    "enable_grpc",
-    "cors_origins",
-    "root_path",
-    "playground",
-    "log_format",
-    "bootleg_python",
-)
 
 
 def _setting(default: Any, description: str, **bounds: Any) -> Any:
@@ -212,7 +185,8 @@ class Settings(BaseSettings):
             for name, value in given.items()
             if not (name.endswith("_port") and str(value).startswith("tcp://"))
         }
-        from_file = _read_folder_file(_model_folder(given.get("model", DEFAULT_MODEL)))
+        folder = _model_folder(given.get("model", DEFAULT_MODEL))
+        from_file = read_settings_file(folder, cls.model_fields)
         if "annotator" in given and given.get("model", DEFAULT_MODEL) == DEFAULT_MODEL:
             del from_file["catalog"]  # it only shows what the default's own annotator can do
         given = _with_catalog_encoding(from_file) | _with_catalog_encoding(given)
@@ -334,37 +308,3 @@ def _model_folder(model: str) -> Path:
     package = Path(__file__).parent
     in_wheel = package / DEFAULT_MODEL
     return in_wheel if in_wheel.is_dir() else package.parents[1] / DEFAULT_MODEL
-
-
-def _read_folder_file(folder: Path) -> dict[str, Any]:
-    file = folder / FOLDER_FILE
-    try:
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{file} cannot be read as UTF-8 TOML: {error}") from None
-    if values.pop("version", None) != FOLDER_FILE_VERSION:
-        raise ValueError(f"{file} needs `version = {FOLDER_FILE_VERSION}`, the only one known here")
-    for name, value in values.items():
-        if name not in Settings.model_fields:
-            raise ValueError(f"{file} has an unknown key, {name!r}")
-        if name in _OPERATOR_ONLY or (name == "annotator" and ":" in str(value)):
-            raise ValueError(f"{file} may not set this {name}. Use a flag or a variable")
-    for name in CONSTRAINTS:
-        if str(values.get(name)).startswith("@"):
-            if not (
-                path := Path(os.path.normpath(folder.absolute() / values[name][1:]))
-            ).is_relative_to(os.path.abspath(folder)):
-                raise ValueError(f"{file} may take {name} only from its own folder")
-            values[name] = f"@{path}"
-    if isinstance(adapters := values.get("adapters"), dict):
-        values["adapters"] = {name: _beside(folder, path) for name, path in adapters.items()}
-    return values | {
-        name: _beside(folder, values[name]) for name in _FOLDER_PATHS if name in values
-    }
-
-
-def _beside(folder: Path, value: Any) -> Any:
-    is_path = isinstance(value, str) and (value.startswith(".") or (folder / value).exists())
-    return str(folder / value) if is_path else value

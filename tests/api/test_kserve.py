@@ -34,9 +34,12 @@ def test_api_keys(bart):
             )
             if route.method == "GET" and path in OPEN:
                 assert reply.status_code == 200
+                continue
+            if path.startswith("/openai") or path.endswith("/completions"):
+                assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthorized")
             else:
                 error_of(reply, 401, "unauthorized")
-                assert reply.headers["www-authenticate"] == "Bearer"
+            assert reply.headers["www-authenticate"] == "Bearer"
         headers = {"authorization": "bearer s3cret", "x-caller": "web"}
         assert server.http.post(PREDICT, json=BODY, headers=headers).status_code == 200
         server.logged("code=ok .* caller=voice")

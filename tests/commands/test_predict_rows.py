@@ -66,7 +66,7 @@ def test_a_bad_row_costs_only_itself(tmp_path):
         ("a.csv", CSV.encode("utf-16"), "not UTF-8"),
         ("a.csv", "id,text\n,\n", "has no rows"),
         ("a.txt", "", "has no rows"),
-        ("a.xlsx", "PK", "save it as CSV"),
+        ("a.xlsx", "PK", "as a workbook.*not a zip file"),
         ("a.txt.gz", "plain", "Not a gzipped file"),
     ],
     ids=lambda value: ascii(value)[:30],

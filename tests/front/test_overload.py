@@ -162,11 +162,8 @@ async def test_a_full_queue_displaces_the_largest_callers_newest_unstarted_reque
         tasks = [await send("bulk", 2), await send("bulk", 2), await send("bulk", 2, True)]
         tasks += [await send("middling", 2), await send("small", 1)]
         assert [*map(is_refused, tasks)] == [False, True, False, False, False]
-        assert admission.callers() == [
-            {"caller": "bulk", "requests": 2, "instances": 4},
-            {"caller": "middling", "requests": 1, "instances": 2},
-            {"caller": "small", "requests": 1, "instances": 1},
-        ]
+        shares = [(one["caller"], one["requests"], one["instances"]) for one in admission.callers()]
+        assert shares == [("bulk", 2, 4), ("middling", 1, 2), ("small", 1, 1)]
 
 
 @in_a_loop

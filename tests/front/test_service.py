@@ -54,14 +54,14 @@ async def test_another_model_takes_over_and_a_request_keeps_the_one_it_began_wit
 
 def test_one_line_does_not_wait_for_another_callers_long_instances(server):
     bulk = {"instances": ["hello"] * 256, "parameters": {"min_new_tokens": 500}}
-    in_queue = [{"caller": "127.0.0.1", "requests": 2, "instances": 512}]
     admitted = server.metric("input_tokens_count")
     with server.unread(bulk), server.unread(bulk):
         eventually(lambda: server.metric("input_tokens_count") == admitted + 512)
         headers = {"X-Caller": "a b", "X-Request-Id": "one-line"}
         assert server.http.post(PREDICT, json={"instances": ["hello"]}, headers=headers).is_success
-        assert server.status()["callers"] == in_queue
-    server.logged(r"id=one-line .* caller=a%20b\n")
+        (left,) = server.status()["callers"]
+        assert (left["caller"], left["requests"], left["instances"]) == ("127.0.0.1", 2, 512)
+    server.logged(r"id=one-line .* caller=a%20b instances=1 ")
     eventually(lambda: not server.status()["callers"])
 
 

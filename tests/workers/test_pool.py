@@ -7,8 +7,10 @@ import signal
 import psutil
 import pytest
 
+from seqserve.contract.messages import Forked, Ready
 from seqserve.workers.jobs import GuiltyInputError
 from seqserve.workers.launcher import StageSpec
+from seqserve.workers.process import Process
 from support.cgroups import cgroup
 from support.pools import in_a_loop, pids, running, until
 
@@ -157,3 +159,26 @@ async def test_a_lone_job_is_not_blamed_for_what_is_done_to_its_workers(tmp_path
             await until(lambda done=done: len(record.restarts) > done)
         assert await job
         assert pool.jobs.quarantined() == 0
+
+
+@pytest.mark.parametrize("turns", range(4))
+@pytest.mark.parametrize("message", [Forked, Ready])
+@in_a_loop
+async def test_closing_just_as_a_new_worker_reports_ends_it(monkeypatch, message, turns):
+    expect, has_reported = Process.expect, asyncio.Event()
+
+    async def noticing(process, kind):
+        found = await expect(process, kind)
+        if kind is message:
+            has_reported.set()
+        return found
+
+    async with running(SPEC) as (pool, _):
+        monkeypatch.setattr(Process, "expect", noticing)
+        os.kill(pids(pool)[0], signal.SIGKILL)
+        await has_reported.wait()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        async with asyncio.timeout(60):
+            await pool.close()
+        assert pool.workers == []

@@ -112,7 +112,8 @@ class _LineServer(TCPServer):
         while True:
             began = now()
             try:
-                chunk = await asyncio.wait_for(reader.read(CHUNK_BYTES), left if unended else None)
+                async with asyncio.timeout(left if unended else None):
+                    chunk = await reader.read(CHUNK_BYTES)
             except TimeoutError:
                 raise too_slow_to_arrive(settings.request_timeout) from None
             if not chunk:

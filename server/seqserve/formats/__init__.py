@@ -1,1 +1,1 @@
-"""Readers of other programs' files, for both sides. None imports torch."""
+"""Readers of users' files and folders, for both sides. None imports torch."""

@@ -47,7 +47,7 @@ class Framing:
 class Languages:
     def __init__(self, exported: dict[str, Any], framing: list[int], prompt: str) -> None:
         """`framing` has the tokens that the tokenizer puts around an input."""
-        self._tokens: dict[str, tuple[str, int]] = exported.get("tokens", {})
+        self._tokens: dict[str, tuple[str, int]] = dict(sorted(exported.get("tokens", {}).items()))
         self._target = exported.get("target", "text")
         self._only: dict[str, str | None] = exported.get("only", {})
         self._usual = {id_ for _, id_ in self._tokens.values()}.intersection(framing)

@@ -27,7 +27,8 @@ async def load(spec: StageSpec, timeout: float | None) -> tuple[Process, Loaded]
     process = await Process.spawn(spec.python)
     try:
         process.send(Load(spec.factory, spec.config))
-        return process, await asyncio.wait_for(process.expect(Loaded), timeout)
+        async with asyncio.timeout(timeout):
+            return process, await process.expect(Loaded)
     except BaseException:
         await process.end()
         raise
@@ -53,9 +54,8 @@ class Launcher:
             worker = await self._new_process(start)
         try:
             on_process(worker)
-            worker.helpers = (
-                await asyncio.wait_for(worker.expect(Ready), self._start_timeout)
-            ).helpers
+            async with asyncio.timeout(self._start_timeout):
+                worker.helpers = (await worker.expect(Ready)).helpers
         except BaseException as error:
             await worker.end()
             if isinstance(error, TimeoutError):
@@ -93,7 +93,8 @@ class Launcher:
             template.send(start)
             return template
         try:
-            return await asyncio.wait_for(template.fork(start), self._stall_timeout)
+            async with asyncio.timeout(self._stall_timeout):
+                return await template.fork(start)
         except (OSError, StartError) as error:  # TimeoutError is an OSError
             await self.close()
             raise StartError("the template did not fork") from error

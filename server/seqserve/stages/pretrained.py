@@ -5,15 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import transformers
 
 from seqserve.contract.start_error import StartError, one_line
-
-NO_LIMIT = 1_000_000  # a tokenizer with no limit of its own reports 1e30
+from seqserve.stages.pretrained_tokenizer import quieten
 
 
 def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: Any) -> Any:
-    _quieten()
+    quieten()
     try:
         model, report = auto_class.from_pretrained(
             None if "state_dict" in options else folder,
@@ -42,26 +40,6 @@ def checksum(model: torch.nn.Module) -> int:
     return value
 
 
-def load_tokenizer(folder: str, **options: Any) -> Any:
-    _quieten()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            folder, trust_remote_code=False, **options
-        )
-    except Exception as error:
-        raise StartError(f"{folder} has no usable tokenizer. {one_line(error)}") from error
-    # With no files, transformers makes a tokenizer that has only the special tokens.
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise StartError(f"{folder} has no tokenizer files")
-    return tokenizer
-
-
-def _quieten() -> None:
-    logging: Any = transformers.utils.logging
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-
-
 def positions(module: Any, config: Any, side: str = "encoder") -> int | None:
     """How many positions the model can take. Its tokenizer is no guide: bart-base's says 1e30."""
     config = getattr(config, side, None) or config
@@ -75,11 +53,6 @@ def positions(module: Any, config: Any, side: str = "encoder") -> int | None:
             first = 0 if table.padding_idx is None else table.padding_idx + 1
             limit = min(limit, table.num_embeddings - first)
     return int(limit)
-
-
-def input_limit(table_size: int | None, tokenizer: Any) -> int:
-    stated = tokenizer.model_max_length
-    return table_size or (int(stated) if stated < NO_LIMIT else 512)
 
 
 def report_each_layer(model: torch.nn.Module, progress: Callable[[], None]) -> None:

@@ -11,7 +11,7 @@ from seqserve.stages import download
 from seqserve.stages.annotate import spans
 from seqserve.stages.annotate.engine import AnnotateEngine
 from seqserve.stages.annotate.ner import NerStage, Tagger, windows
-from seqserve.stages.annotate.tagger_source import Native
+from seqserve.stages.annotate.tagger_source import Native, load
 from support import models
 from support.annotating import mentions
 
@@ -101,6 +101,9 @@ def test_the_native_tagger_gives_transformers_logits(tmp_path, kind, kernels):
         expected = torch.cat([model(torch.tensor([ids])).logits[0] for ids in inputs])
     assert isinstance(network, Native) == (kind != "albert")
     torch.testing.assert_close(torch.tensor(network.logits(inputs)), expected, atol=1e-4, rtol=0)
+    ways = ({"folder": str(tmp_path), "engine": engine} for engine in ("auto", "transformers"))
+    native, theirs = (load(config)[0] for config in ways)
+    assert native[1:] == theirs[1:]
 
 
 def test_a_public_tagger_gives_transformers_labels():

@@ -38,6 +38,10 @@ def is_known(config: dict[str, Any]) -> bool:
     )
 
 
+def first_position(config: dict[str, Any]) -> int:
+    return int(config["pad_token_id"]) + 1 if config["model_type"] in _LIKE_ROBERTA else 0
+
+
 def weights_of(checkpoint: Checkpoint, ops: Ops) -> Weights:
     """By BERT's names, less the name of the model within its task."""
 
@@ -72,7 +76,7 @@ class Encoder:
         words = table.tensor("word_embeddings.weight")
         self.vocabulary, width = words.shape
         self.words = ops.linear(words, None, False)
-        first = config["pad_token_id"] + 1 if config["model_type"] in _LIKE_ROBERTA else 0
+        first = first_position(config)
         self.places = ops.array(table.tensor("position_embeddings.weight")[first:])
         kinds = "token_type_embeddings.weight"
         self.kinds = ops.array(table.tensor(kinds) if kinds in table else np.zeros((1, width), "f"))

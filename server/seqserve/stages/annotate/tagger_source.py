@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -14,10 +13,10 @@ from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.start_error import StartError
 from seqserve.stages.annotate import bert
 from seqserve.stages.annotate.placement import Placed, uses_gpu
+from seqserve.stages.aside import ask_aside
 from seqserve.stages.generate.model import checkpoint
 from seqserve.stages.generate.ops import kernel_ops
 from seqserve.stages.generate.ops.base import Floats, Ops
-from seqserve.stages.generate.source import in_a_fork
 
 
 class Description(NamedTuple):
@@ -95,8 +94,7 @@ def load(config: dict[str, Any]) -> tuple[Description, Network]:
         # With neither torch nor transformers left in this process. They say what is wrong, below.
         with contextlib.suppress(Exception):
             if bert.is_known(json.loads(Path(folder, "config.json").read_bytes())):
-                describe = (lambda own: own()) if "torch" in sys.modules else in_a_fork
-                found = Description(*describe(lambda: _describe(folder, None)))
+                found = Description(*ask_aside(lambda: _unloaded(folder)))
                 if not uses_gpu(config, found.gpus):
                     return found, Native(checkpoint.from_safetensors(Path(folder)), found, config)
     import transformers
@@ -104,26 +102,28 @@ def load(config: dict[str, Any]) -> tuple[Description, Network]:
     from seqserve.stages import pretrained
 
     model = pretrained.load_model(transformers.AutoModelForTokenClassification, folder)
-    found = _describe(folder, model)
+    sized = model.config.to_dict() | {"vocab_size": len(model.get_input_embeddings().weight)}
+    found = _describe(folder, sized, pretrained.positions(model, model.config))
     if may_be_native and bert.is_known(found.config):
         return found, Native(checkpoint.from_tensors(model.state_dict()), found, config)
     return found, OnTransformers(model, found.gpus)
 
 
-def _describe(folder: str, model: Any) -> Description:
-    import torch
+def _unloaded(folder: str) -> Description:
     import transformers
 
-    from seqserve.stages import pretrained
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).to_dict()
+    return _describe(
+        folder, config, config["max_position_embeddings"] - bert.first_position(config)
+    )
+
+
+def _describe(folder: str, config: dict[str, Any], positions: int | None) -> Description:
+    from seqserve.stages.pretrained_tokenizer import input_limit, load_tokenizer
     from seqserve.workers.child.device import count_gpus
 
-    tokenizer = pretrained.load_tokenizer(folder)
+    tokenizer = load_tokenizer(folder)
     if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
         raise StartError(f"the tokenizer in {folder} cannot give offsets")
-    if model is None:
-        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        with torch.device("meta"):
-            model = transformers.AutoModelForTokenClassification.from_config(config)
-    config = model.config.to_dict() | {"vocab_size": len(model.get_input_embeddings().weight)}
-    limit = pretrained.input_limit(pretrained.positions(model, model.config), tokenizer)
+    limit = input_limit(positions, tokenizer)
     return Description(config, backend.to_str(), limit, tokenizer.unk_token_id or 0, count_gpus())

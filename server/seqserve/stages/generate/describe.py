@@ -7,9 +7,9 @@ import transformers
 
 from seqserve.contract.start_error import StartError
 from seqserve.formats.genie_folder import GenieFolder
-from seqserve.stages import pretrained
 from seqserve.stages.generate.source import Description
 from seqserve.stages.generate.tokenizer_export import export, written
+from seqserve.stages.pretrained_tokenizer import input_limit, load_tokenizer
 from seqserve.workers.child.device import count_gpus
 
 
@@ -28,6 +28,8 @@ def unloaded(folder: str, words: str) -> Description:
 
 
 def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
+    from seqserve.stages import pretrained
+
     folder = config["folder"]
     dtype = "float32" if config["dtype"] in ("auto", "int8") else config["dtype"]
     if genie := GenieFolder.find(folder):
@@ -48,7 +50,7 @@ def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
 
 def _tokenizer(folder: str) -> Any:
     try:
-        return pretrained.load_tokenizer(folder)
+        return load_tokenizer(folder)
     except StartError as error:
         raise StartError(
             f"{str(error)[:300].rstrip('.')}. Set tokenizer to the hub id or folder of its base"
@@ -70,6 +72,6 @@ def _description(
         written(tokenizer, exported["hidden"]),
         tokenizer("hello")["input_ids"],
         *sizes,
-        pretrained.input_limit(sizes[2], tokenizer),
+        input_limit(sizes[2], tokenizer),
         count_gpus(),
     )

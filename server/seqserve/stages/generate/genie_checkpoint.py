@@ -9,6 +9,7 @@ import transformers
 from seqserve.contract.start_error import StartError, one_line
 from seqserve.formats.genie_folder import GenieFolder, read_json
 from seqserve.stages import pretrained
+from seqserve.stages.pretrained_tokenizer import load_tokenizer
 
 # genienlp passes every other generation setting itself, so the base model's do not count.
 _INHERITED = (
@@ -40,7 +41,7 @@ def load_genie(folder: GenieFolder, base: str, checkpoint: str, dtype: str) -> t
         raw["forced_bos_token_id"] = None
     inherited = {name: raw.get(name, getattr(config, name, None)) for name in _INHERITED}
     model.generation_config = transformers.GenerationConfig(**inherited)
-    return model, pretrained.load_tokenizer(str(folder.path), config=config)
+    return model, load_tokenizer(str(folder.path), config=config)
 
 
 def _weights(path: Path) -> dict[str, torch.Tensor]:

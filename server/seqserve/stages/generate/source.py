@@ -1,9 +1,6 @@
 """A model as it is found: what transformers says of it, and a way to its tensors."""
 
 import json
-import os
-import sys
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,9 +8,9 @@ from typing import Any, NamedTuple
 
 from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.genie_folder import GenieFolder
+from seqserve.stages.aside import ask_aside
 from seqserve.stages.generate.model import checkpoint, lora
 from seqserve.stages.generate.model.architectures import FAMILIES
-from seqserve.workers import linux
 
 
 class Description(NamedTuple):
@@ -82,25 +79,6 @@ def open_lightly(folder: str, tokenizer: str | None) -> Source | None:
         tensors = checkpoint.from_safetensors(Path(folder))
         if kind not in FAMILIES or not tensors or GenieFolder.find(folder):
             return None
-        found = description() if "torch" in sys.modules else in_a_fork(description)
-        return Source(Description(*found), tensors)
+        return Source(Description(*ask_aside(description)), tensors)
     except Exception:
         return None
-
-
-def in_a_fork(function: Callable[[], Any]) -> Any:
-    """Its result comes back as JSON. If it fails, none does."""
-    reading, writing = os.pipe()
-    parent = os.getpid()
-    if (pid := os.fork()) == 0:
-        try:
-            linux.die_with(parent)
-            with open(writing, "w") as pipe:
-                json.dump(function(), pipe)
-        finally:
-            os._exit(0)
-    os.close(writing)
-    with open(reading) as pipe:
-        text = pipe.read()
-    os.waitpid(pid, 0)
-    return json.loads(text)

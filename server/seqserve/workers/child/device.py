@@ -92,8 +92,8 @@ def reserved_bytes() -> int:
 
 def count_gpus() -> int:
     """Asked in a throwaway fork: asking can initialise CUDA, which spoils every later fork."""
-    torch = sys.modules["torch"]
-    if not torch.backends.cuda.is_built():
+    torch = sys.modules["torch"]  # None where its CPU build is kept out
+    if torch is None or not torch.backends.cuda.is_built():
         return 0
     pid = os.fork()
     if pid == 0:

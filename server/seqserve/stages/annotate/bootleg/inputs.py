@@ -8,7 +8,7 @@ import transformers
 
 from seqserve.catalog.entity_db import EntityDb
 from seqserve.formats.bootleg_folder import BootlegFolder
-from seqserve.stages import pretrained
+from seqserve.stages.pretrained_tokenizer import load_tokenizer
 
 MARKERS = ("[ent_start]", "[ent_end]", "[ent_desc]", "[ent_kg]", "[ent_type]")
 SIDE_CHARS = 10_240
@@ -30,7 +30,7 @@ class Inputs:
         self._database = database
         uncased = "uncased" in self._get("data_config.word_embedding.bert_model", "uncased")
         config = transformers.BertConfig.from_pretrained(bert)
-        loaded = pretrained.load_tokenizer(bert, config=config, do_lower_case=uncased)
+        loaded = load_tokenizer(bert, config=config, do_lower_case=uncased)
         self.padding: int = loaded.pad_token_id
         self._marked = loaded.backend_tokenizer
         self._marked.no_padding()

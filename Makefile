@@ -20,7 +20,8 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-kernels test-deploy genie-client soak benchmark gpu-check image bootleg-env manifests tools lint format lock
+.PHONY: help install run test test-kernels test-deploy genie-client soak benchmark gpu-check image bootleg-env manifests tools
+.PHONY: lint lint-python lint-kernels lint-playground format lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
@@ -36,7 +37,7 @@ test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
 test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address and UB sanitizers
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 KERNELS_UNDER_TEST=$< \
-		$(BIN)/pytest --timeout 600 --capture=sys tests/kernels $(ARGS)
+		$(BIN)/pytest --numprocesses 2 --timeout 600 --capture=sys tests/kernels $(ARGS)
 
 build/sanitized/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
 	$(BIN)/python kernels/build.py --sanitize $@
@@ -83,12 +84,18 @@ node_modules: package.json
 	$(NPM_INSTALL)
 	@touch $@
 
-lint: $(VENV)/.dev node_modules build/strict/_kernels.so ## Check style, types, warnings and the import rules
-	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
+lint: lint-python lint-kernels lint-playground ## Check style, types, warnings and the import rules
+
+lint-python: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+lint-kernels: build/strict/_kernels.so
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
+
+lint-playground: node_modules
 	npm run --silent lint
 
 format: $(VENV)/.dev node_modules ## Format the code

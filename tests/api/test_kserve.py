@@ -18,6 +18,9 @@ OPEN = {
     "/",
     "/health",
     "/metrics",
+    "/playground",
+    "/playground/main.js",
+    "/playground/start.json",
     "/v2/health/live",
     "/v2/health/ready",
     "/v1/models/model",
@@ -28,12 +31,12 @@ OPEN = {
 def test_api_keys(bart):
     with Server(model=bart, api_key=json.dumps({"voice": "s3cret", "web": "other"})) as server:
         for route in ROUTES:
-            path = route.path.format(model_name="model", model_version="1")
+            path = route.path.format(model_name="model", model_version="1", file="main.js")
             reply = server.http.request(
                 route.method, path, headers={"authorization": "Bearer s3cre"}
             )
             if route.method == "GET" and path in OPEN:
-                assert reply.status_code == 200
+                assert reply.status_code == 200, path
                 continue
             if path.startswith("/openai") or path.endswith("/completions"):
                 assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthorized")

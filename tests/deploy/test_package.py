@@ -22,9 +22,10 @@ def test_make_takes_torchs_cpu_build_where_there_is_no_card(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("route", "compiler"), [("wheel", "c++"), ("sdist", "c++"), ("git", "missing-c++")]
+    ("route", "compiler"), [("wheel", "missing-c++"), ("sdist", "c++"), ("git", "missing-c++")]
 )
 def test_it_serves_the_default_model(tmp_path, monkeypatch, route, compiler):
+    """pip makes a wheel of the sdist, so a wheel with kernels is tested too."""
     monkeypatch.setenv("CXX", compiler)
     source = tmp_path / "source"
     for name in ("server", "kernels", "models/default"):

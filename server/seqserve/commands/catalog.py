@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from tqdm import tqdm
-
 from seqserve.catalog.columns import Columns
 from seqserve.catalog.sources import read_entities
 from seqserve.catalog.store import write_index
+from seqserve.commands.progress import progress
 from seqserve.contract.start_error import StartError
 
 
@@ -16,9 +15,8 @@ def build(source: Path, folder: Path, columns: str | None, encoding: str | None)
     except ValueError as error:
         raise StartError(f"--catalog_columns {error}") from None
     try:
-        with tqdm(
-            read_entities(source, columns, encoding), "Indexing", unit=" entities", unit_scale=True
-        ) as bar:
+        entities = read_entities(source, columns, encoding)
+        with progress(entities, desc="Indexing", unit=" entities", unit_scale=True) as bar:
             count = write_index(bar, folder)
     except OSError as error:
         raise StartError(f"Cannot write {folder}: {error.strerror}") from None

@@ -8,12 +8,14 @@ from typing import Any, NoReturn
 from seqserve import __version__
 from seqserve.commands.cli import Parser, add_parameters, add_settings, run, settings_flags
 from seqserve.settings import load_settings
+from seqserve.workers.importing import importing
 
 
 def serve(args: argparse.Namespace) -> None:
     settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
-    from seqserve.api.predictor import Predictor
-    from seqserve.api.server import Server
+    with importing():
+        from seqserve.api.predictor import Predictor
+        from seqserve.api.server import Server
 
     Server(Predictor(settings)).run()
 

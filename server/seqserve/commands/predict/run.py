@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tqdm import tqdm
-
 from seqserve.commands.predict.instances import Columns
 from seqserve.commands.predict.output import Output
 from seqserve.commands.predict.writers import Line, Writer
+from seqserve.commands.progress import progress
 from seqserve.contract.start_error import StartError
 from seqserve.formats.tables import Row
 from seqserve.front.blocking_reader import read_on_a_thread
@@ -69,10 +68,7 @@ class Run:
             await deliver(*done)
             bar.update()
 
-        interval = 0.2 if sys.stderr.isatty() else 10
-        with tqdm(
-            total=total, unit=" rows", mininterval=interval, leave=False, disable=is_quiet
-        ) as bar:
+        with progress(total=total, unit=" rows", leave=False, disable=is_quiet) as bar:
             weighed = read_on_a_thread((row, 1) for row in rows)
             await map_in_order(weighed, answer, count, self.service.capacity)
 

@@ -32,6 +32,7 @@ from seqserve.workers import linux
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
 from seqserve.workers.child.runner import Runner, log_stack
+from seqserve.workers.importing import importing
 
 
 def resolve(name: str) -> Any:
@@ -79,7 +80,7 @@ def _reporting_failure(channel: Channel) -> Iterator[None]:
 def _live(channel: Channel, supervisor: int) -> None:
     (load,) = channel.receive()
     assert isinstance(load, Load)
-    with _reporting_failure(channel):
+    with _reporting_failure(channel), importing():
         stage: Stage = resolve(load.factory)(load.config)
     # A fork has only the thread that forked: locks held by the others would never be released.
     can_fork = linux.is_single_threaded() and not device.has_context()

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import numpy
 import pandas
 import psutil
 import pytest
@@ -42,6 +43,15 @@ def test_one_instance_gets_one_prediction(runner, server):
     assert runner.predict([]) == []
 
 
+def test_parameters_may_be_numpys_or_tuples(runner):
+    choices = ["hello", "who"]
+    expected = runner.predict("hello", choices=choices, num_return_sequences=2)
+    for same in (tuple(choices), pandas.Series(choices).unique()):
+        assert (
+            runner.predict("hello", choices=same, num_return_sequences=numpy.int64(2)) == expected
+        )
+
+
 def test_map_reads_an_endless_source_lazily(runner):
     numbers = itertools.count()
     found = runner.map({"text": "hello", "id": number} for number in numbers)
@@ -72,6 +82,7 @@ def test_errors_name_the_instance_and_cost_nothing(runner):
 
 def test_a_frames_columns_fill_the_prompt(bart, server):
     frame = pandas.DataFrame({"Text": ["hello", "who"], "Product": ["movie", 3], "Price": [1, 2]})
+    frame["Embedding"] = list(numpy.ones((2, 3)))
     with seqserve.load(bart, threads=1, prompt="{product}: {text}") as runner:
         assert answers(runner.predict(frame)) == answers(server.predict("movie: hello", "3: who"))
 
@@ -84,10 +95,14 @@ def test_a_crash_and_the_end(bart):
         own = set(psutil.Process().children(recursive=True)) - before
         os.kill(runner.status()["workers"][0]["pid"], signal.SIGKILL)
         assert answers([first, *found]) == expected * 4
+        unfinished = runner.map(TEXTS, min_new_tokens=50)
+        next(unfinished)
     assert are_gone(own)
     assert set(psutil.Process().children(recursive=True)) <= before
     with pytest.raises(seqserve.SeqserveError, match="closed"):
         runner.predict("hello")
+    with pytest.raises(seqserve.SeqserveError, match="closed"):
+        list(unfinished)
 
 
 @pytest.mark.parametrize(

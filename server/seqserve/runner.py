@@ -7,7 +7,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, Self, cast, overload
 
 import uvloop
@@ -32,6 +32,16 @@ AHEAD = 4  # times what keeps the workers full, so that one long answer does not
 def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **settings: Any) -> "Runner":
     """Starts the model's workers. Raises StartError."""
     return Runner(load_patient_settings(model=os.fspath(model), **settings))
+
+
+def _closed() -> SeqserveError:
+    return SeqserveError("This runner is closed. Load another.", "not_ready")
+
+
+def _plain(value: Any) -> Any:
+    """As JSON has it, from a tuple, or NumPy's or pandas' number or array."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, tuple) else value
 
 
 class Runner:
@@ -72,7 +82,7 @@ class Runner:
         """The same, as they come. It reads only a little ahead of what it has given."""
         self._check_open()
         try:
-            checked = given(validate(Parameters, parameters))
+            checked = given(validate(Parameters, {n: _plain(v) for n, v in parameters.items()}))
             self._service.check_ready().plan(Request([], checked))
         except RequestError as error:
             raise PredictionError(error.message, error.code, error.items) from None
@@ -106,11 +116,12 @@ class Runner:
 
     def _check_open(self) -> None:
         if not self._thread.is_alive():
-            raise SeqserveError("This runner is closed. Load another.", "not_ready")
+            raise _closed()
 
     def _of_row(self, row: dict[Any, Any]) -> dict[str, Any]:
         """As in a table, columns are named in any letter case, and others are passed over."""
-        cells = {column_key(str(name)): cell for name, cell in row.items() if cell == cell}  # NaN
+        # NaN differs from itself, and a cell may be an array.
+        cells = {column_key(str(n)): cell for n, cell in row.items() if (cell != cell) is not True}
         own = ("id", *FIELD_NAMES, *OWN_PARAMETERS)
         names = self._service.model.planner.placeholders
         fields = {n: str(cell) for n in names if (cell := cells.get(column_key(n))) is not None}
@@ -135,6 +146,8 @@ class Runner:
             while waiting:
                 yield waiting[0].result()
                 waiting.popleft()
+        except CancelledError:
+            raise _closed() from None
         finally:  # after an error, Ctrl-C or a `break`
             for future in waiting:
                 future.cancel()

@@ -272,6 +272,13 @@ class Settings(BaseSettings):
         return self.generator != "none"
 
     @property
+    def source(self) -> str:
+        """What a person would call the thing that is loaded."""
+        if self.generates:
+            return self.generator or self.model
+        return self.annotator_model or self.catalog or self.annotator
+
+    @property
     def genie(self) -> GenieFolder | None:
         return GenieFolder.find(self.generator or self.model)
 

@@ -3,8 +3,10 @@
 import asyncio
 import shutil
 import signal
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,7 +14,7 @@ import pytest
 from seqserve import Settings
 from seqserve.front.service import Service
 from support.cgroups import cgroup
-from support.server import Server, are_gone, eventually
+from support.server import SEQSERVE, Server, are_gone, eventually, flags
 
 TEXT = "find me a movie with chris pratt"
 
@@ -124,3 +126,14 @@ def test_a_model_that_does_not_fit_is_given_up(bart, t5, tmp_path, fills_up_late
             await asyncio.to_thread(eventually, lambda: are_gone(children() - before))
 
     asyncio.run(main())
+
+
+def test_a_signal_before_there_is_anything_to_reload(bart):
+    command = [SEQSERVE, "serve", *flags(model=bart, http_port=0, grpc_port=0)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            eventually(lambda: "pandas" in Path(f"/proc/{process.pid}/maps").read_text())
+            process.send_signal(signal.SIGHUP)  # KServe, which imports pandas, is still loading
+            assert any("Ready" in line for line in process.stderr)
+        finally:
+            process.kill()

@@ -107,7 +107,7 @@ class Server(ModelServer):  # type: ignore[misc]
         settings, stages = self.predictor.settings, self.predictor.stages
         grpc = f" and gRPC on {address(settings.host, self.grpc_port)}" if self.enable_grpc else ""
         log.info("Listening for REST on %s%s.", address(settings.host, self.http_port), grpc)
-        log.info("Loading %s.", settings.generator or settings.model)
+        log.info("Loading %s.", settings.source)
         await self.predictor.loaded.wait()
         status = self.predictor.status()
         limits = status["limits"]

@@ -1,6 +1,7 @@
 """The `seqserve` command. Heavy imports wait until the flags have been read."""
 
 import argparse
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from seqserve.workers.importing import importing
 
 
 def serve(args: argparse.Namespace) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
     with importing():
         from seqserve.api.predictor import Predictor

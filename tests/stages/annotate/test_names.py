@@ -1,5 +1,7 @@
 """What tells names apart, and what a document says about them, with a team's own tables."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from seqserve.catalog import names
@@ -107,3 +109,12 @@ def test_below_the_least_probability_a_mention_keeps_its_span(catalog):
 )
 def test_legal_endings(name, shortest):
     assert names.forms(name)[-1] == shortest
+
+
+@pytest.mark.parametrize(
+    ("tag", "expected"),
+    [("Apple rose", ("Apple", "apple")), ("Apple Records", ("Apple Records", None))],
+)
+def test_a_tag_that_runs_on_into_lower_case_hides_no_name(catalog, tag, expected):
+    linker = Linker(catalog, SimpleNamespace(annotate=lambda texts: [[] for _ in texts]))
+    assert linked(linker, f"Shares of {tag}.", [(tag, "ORG")]) == [expected]

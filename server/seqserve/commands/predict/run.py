@@ -120,5 +120,5 @@ def show(line: dict[str, Any]) -> None:
         print("The answer was cut at max_new_tokens.", file=sys.stderr)
     if dropped := sum(line.get("truncated", {}).values()):
         print(f"{dropped} tokens of the input were dropped.", file=sys.stderr)
-    if lost := [one["text"] for one in line.get("unreadable", ())]:
+    if lost := dict.fromkeys(one["text"] for one in line.get("unreadable", ())):
         print(f"The model cannot read {', '.join(map(repr, lost))}.", file=sys.stderr)

@@ -54,7 +54,7 @@ class Setup:
     async def running(self) -> AsyncIterator[Run]:
         from seqserve.front.service import Service
 
-        print(f"Loading {self.settings.generator or self.settings.model}.", file=sys.stderr)
+        print(f"Loading {self.settings.source}.", file=sys.stderr)
         async with Service(self.settings) as service:
             try:
                 model = service.check_ready()

@@ -133,6 +133,8 @@ def _of_span(document: Document, reading: Reading, first: int, end: int) -> Evid
         return found
     tags = {tag for word in content if (tag := document.tag_at.get(word.start))}
     outside = (w for tag in tags for w in document.within(tag.start, min(tag.end, tag.start + 300)))
+    if is_capitalised:  # a tagger that ignores case can run on, as in `Apple rose`
+        outside = (w for w in outside if not (text[w.start].islower() and commonness(w.plain)))
     is_inside = any(w not in reading.words and w.plain not in _NO_PART for w in outside)
     tagged = sum(word.start in document.tag_at for word in content) / len(content)
     return found | {

@@ -38,13 +38,12 @@ def measure(count, folder):
     _, building = timed(lambda: subprocess.run(build, cwd=folder, check=True, capture_output=True))
     before = psutil.Process().memory_info()
     stage, opening = timed(lambda: CatalogStage({"catalog": folder / "index"}))
-    linker = stage.annotator("cpu", lambda: None)
     rng = random.Random(0)
     seconds = []
     for _ in range(5000):
         first, second = (name(rng.randrange(count)) for _ in range(2))
         question = f"Did {first} ever act in a film with {second}?"
-        (found,), took = timed(lambda question=question: linker.annotate([question]))
+        found, took = timed(lambda question=question: stage.link(question, []))
         assert len(found) == 2
         seconds.append(took)
     after = psutil.Process().memory_info()

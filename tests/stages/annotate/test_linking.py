@@ -1,6 +1,7 @@
 """The catalog annotator, and a tagger with a catalog."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -126,3 +127,8 @@ def test_public_questions_and_passages(reference):
     assert evaluated(folder / "mintaka-dev-a.jsonl", catalog)["f1"] >= 57
     cased = "--annotator_model=dslim/bert-base-NER"
     assert evaluated(folder / "wiki-fair-a.jsonl", catalog, cased)["precision"] >= 75
+
+
+def test_the_benchmark_of_a_large_index_runs():
+    script = ROOT / "benchmarks" / "catalog_scale.py"
+    assert b"100 entities: built" in subprocess.check_output([sys.executable, script, "100"])

@@ -14,6 +14,7 @@ import pytest
 from seqserve import Settings
 from seqserve.front.service import Service
 from support.cgroups import cgroup
+from support.genie import GENIENLP
 from support.server import SEQSERVE, Server, are_gone, eventually, flags
 
 TEXT = "find me a movie with chris pratt"
@@ -128,8 +129,9 @@ def test_a_model_that_does_not_fit_is_given_up(bart, t5, tmp_path, fills_up_late
     asyncio.run(main())
 
 
-def test_a_signal_before_there_is_anything_to_reload(bart):
-    command = [SEQSERVE, "serve", *flags(model=bart, http_port=0, grpc_port=0)]
+@pytest.mark.parametrize("program", [(SEQSERVE, "serve"), (GENIENLP, "kfserver")])
+def test_a_signal_before_there_is_anything_to_reload(bart, program):
+    command = [*program, *flags(model=bart, http_port=0, grpc_port=0)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             eventually(lambda: "pandas" in Path(f"/proc/{process.pid}/maps").read_text())

@@ -74,6 +74,7 @@ class Server:
     def __init__(self, command=None, *, wait=True, faulty=False, env=None, cwd=None, **settings):
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
+        self.http = httpx.Client(timeout=PATIENCE, limits=httpx.Limits(max_connections=None))
         if command is None:
             drill = [sys.executable, "-m", "seqserve.commands.drill.server", str(self.folder)]
             command = drill if faulty else [SEQSERVE, "serve"]
@@ -91,8 +92,7 @@ class Server:
             found = self.logged(r"REST on \S+:(\d+)(?: and gRPC on (\S+))?\.")
             self.port, self.grpc = int(found[1]), found[2]
             self.url = f"http://127.0.0.1:{self.port}"
-            limits = httpx.Limits(max_connections=None)
-            self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, limits=limits)
+            self.http.base_url = self.url
             if wait:
                 self.logged("Ready")
         except BaseException:
@@ -108,6 +108,7 @@ class Server:
     def close(self):
         self.process.kill()
         self.process.wait()
+        self.http.close()
         print(self.log[-6000:])  # pytest shows it when a test fails
         self._scratch.cleanup()
 

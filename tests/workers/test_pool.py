@@ -1,8 +1,11 @@
 """The supervisor, with real processes and no model."""
 
 import asyncio
+import contextlib
 import os
 import signal
+from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -99,12 +102,25 @@ async def test_a_template_with_threads_is_never_forked():
         assert await pool.jobs.submit({})
 
 
+def holdings():
+    """This process's descriptors and children, and the machine's shared memory."""
+    me = psutil.Process()
+    held = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # the listing's own
+            held.add(("descriptor", (descriptor.name, descriptor.readlink())))
+    held |= {("shared memory", name) for name in os.listdir("/dev/shm")}
+    return held | {("child", child.pid) for child in me.children(recursive=True)}
+
+
 @in_a_loop
 async def test_a_hundred_restarts_leak_nothing():
+    # What other tests left in this process may go at any moment, and is not the pool's.
+    others = holdings()
+
     def footprint():
-        me = psutil.Process()
-        template = psutil.Process(pool.launcher.template.pid)
-        return me.num_fds(), template.num_fds(), len(me.children(True)), os.listdir("/dev/shm")
+        own = Counter(kind for kind, _ in holdings() - others)
+        return own, psutil.Process(pool.launcher.template.pid).num_fds()
 
     async with running(SPEC) as (pool, record):
         await pool.jobs.submit({})
@@ -113,6 +129,7 @@ async def test_a_hundred_restarts_leak_nothing():
             os.kill(pids(pool)[0], signal.SIGKILL)
             await pool.jobs.submit({})
         assert len(record.restarts) == 100
+        assert before[0]["child"] == 2  # the template and its worker
         assert footprint() == before
 
 

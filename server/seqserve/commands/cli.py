@@ -96,6 +96,11 @@ def settings_flags(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name in Settings.model_fields}
 
 
+def ignore_early_reloads() -> None:
+    """A server takes SIGHUP to mean reload. Until it has a model, that must not end it."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+
 def run(command: Callable[[], int | None]) -> NoReturn:
     """What every entry point shares: logging, and an end with one line and no traceback."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the cores are the workers'

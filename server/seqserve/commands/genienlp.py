@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from seqserve.commands import cli
 from seqserve.contract.start_error import StartError
 from seqserve.settings import Settings, load_settings
+from seqserve.workers.importing import importing
 
 _PASS_FLAGS = {
     "num_outputs": int,
@@ -75,11 +76,13 @@ def _settings(args: argparse.Namespace) -> Settings:
 
 
 def _serve(args: argparse.Namespace) -> None:
+    cli.ignore_early_reloads()
     settings = _settings(args)
-    from seqserve.api import lines
-    from seqserve.api.predictor import Predictor
-    from seqserve.api.server import Server
-    from seqserve.front.service import Service
+    with importing():
+        from seqserve.api import lines
+        from seqserve.api.predictor import Predictor
+        from seqserve.api.server import Server
+        from seqserve.front.service import Service
 
     if args.command == "kfserver":
         Server(Predictor(settings)).run()

@@ -1,19 +1,25 @@
 """The `seqserve` command. Heavy imports wait until the flags have been read."""
 
 import argparse
-import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from seqserve import __version__
-from seqserve.commands.cli import Parser, add_parameters, add_settings, run, settings_flags
+from seqserve.commands.cli import (
+    Parser,
+    add_parameters,
+    add_settings,
+    ignore_early_reloads,
+    run,
+    settings_flags,
+)
 from seqserve.settings import load_settings
 from seqserve.workers.importing import importing
 
 
 def serve(args: argparse.Namespace) -> None:
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
+    ignore_early_reloads()
     settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
     with importing():
         from seqserve.api.predictor import Predictor

@@ -10,7 +10,7 @@ def status_of(model: LoadedModel, callers: list[CallerStatus]) -> Status:
     own = ["context", "question"] if settings.genie else ["text"]
     return Status(
         model=settings.model_name,
-        source=(settings.generator or settings.model) if model.engine else None,
+        source=settings.source if model.engine else None,
         dtype=model.facts.dtype if model.engine else None,
         defaults=model.defaults(),
         revision=model.revision if model.engine else None,

@@ -32,7 +32,7 @@ run: install ## Serve the default model; ARGS="..." passes flags
 	@exec $(BIN)/seqserve serve $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 --ignore tests/deploy $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --timeout 600 --ignore tests/deploy $(ARGS)
 
 test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address and UB sanitizers
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \

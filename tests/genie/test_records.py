@@ -1,10 +1,13 @@
 """genienlp's recorded replies and model inputs."""
 
 import json
+from functools import cache
 
 import pytest
 
 from seqserve.contract.mention import Mention
+from seqserve.front.planner import Planner
+from seqserve.settings import load_settings
 from support import genie
 from support.server import Server
 
@@ -71,8 +74,9 @@ def test_replies_on_stdin(home, names):
 def test_model_inputs(home, names):
     rows = [row for row in read(home, *names) if row["name"] not in DIFFERENT]
     facts = facts_of(home, rows[0]["model"])
+    planner = cache(lambda model: Planner(load_settings(model=model), facts))
     for row in rows:
-        gate, instances = genie.gate(facts, row["request"], model=row["model"])
+        gate, instances = genie.gate_of(planner(row["model"]), row["request"])
         assert [genie.model_text(gate, fields) for fields in instances] == row["model_text"]
         ids = [gate.admit(0, fields, []).ids for fields in instances]
         if row["name"] == "literal_markers":

@@ -41,8 +41,12 @@ def facts(path, base):
 
 def gate(facts, body, **settings):
     """The gate of this request, as the front builds it, and its instances' fields."""
+    return gate_of(Planner(load_settings(**settings), facts), body)
+
+
+def gate_of(planner, body):
     request = parse_request(body, 256)
-    plan = Planner(load_settings(**settings), facts).plan(request)
+    plan = planner.plan(request)
     return plan.gate, [parse_instance(0, instance, 10**5) for instance in request.instances]
 
 

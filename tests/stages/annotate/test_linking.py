@@ -98,6 +98,23 @@ def test_a_tagger_with_a_catalog(tagged, text, expected):
     assert linked(tagged, text) == expected
 
 
+@pytest.mark.parametrize(("filler", "expected"), [(10_000, "Q40"), (0, "Q90000000")])
+def test_only_an_encyclopedia_prefers_its_early_items(tmp_path, filler, expected):
+    rows = ["id,title,popularity", "Q90000000,Zorvath Keel,3", "Q40,Zorvath Keel,2"]
+    rows += [f"Q{100 + n},Name {n},2" for n in range(filler)]
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    (found,) = Linker(open_catalog(tmp_path / "table.csv")).link("We met Zorvath Keel.", [])
+    assert found.id == expected
+
+
+@pytest.mark.parametrize("first", ["person", "city", "film"])
+def test_in_ones_own_table_popularity_counts_for_more_than_kind(tmp_path, first):
+    rows = [f"{k},Zorvath,{k},{50 + (k == first)}" for k in ("person", "city", "film")]
+    (tmp_path / "table.csv").write_text("\n".join(["id,title,types,popularity", *rows]))
+    (found,) = Linker(open_catalog(tmp_path / "table.csv")).link("We like Zorvath.", [])
+    assert found.id == first
+
+
 def test_markup_over_the_limit_shows_under_entities(bart):
     settings = {"annotator": "catalog", "catalog": EXAMPLE, "entity_markup": "insert"}
     with Server(model=bart, **settings) as server:
@@ -124,7 +141,7 @@ def test_evaluate_counts_sets_of_ids(tmp_path):
 def test_public_questions_and_passages(reference):
     folder = reference / "entities"
     catalog = f"--catalog={folder / 'wikidata-sample.jsonl.gz'}"
-    assert evaluated(folder / "mintaka-dev-a.jsonl", catalog)["f1"] >= 57
+    assert evaluated(folder / "mintaka-dev-a.jsonl", catalog)["f1"] >= 59
     cased = "--annotator_model=dslim/bert-base-NER"
     assert evaluated(folder / "wiki-fair-a.jsonl", catalog, cased)["precision"] >= 75
 

@@ -7,7 +7,9 @@ import pytest
 from seqserve.catalog import names
 from seqserve.catalog.sources import open_catalog
 from seqserve.contract.mention import Mention
+from seqserve.stages import download
 from seqserve.stages.annotate.linking.linker import Linker
+from seqserve.stages.annotate.ner import Tagger
 
 TABLE = """id,title,aliases,types,description,popularity
 c,C,,language,,
@@ -118,3 +120,39 @@ def test_legal_endings(name, shortest):
 def test_a_tag_that_runs_on_into_lower_case_hides_no_name(catalog, tag, expected):
     linker = Linker(catalog, SimpleNamespace(annotate=lambda texts: [[] for _ in texts]))
     assert linked(linker, f"Shares of {tag}.", [(tag, "ORG")]) == [expected]
+
+
+def test_a_word_that_the_tagger_passes_over_is_no_ticker(tmp_path):
+    (tmp_path / "table.csv").write_text("id,title,aliases\nagilent,Agilent,A\n")
+    linker = Linker(open_catalog(tmp_path / "table.csv"), Silent())
+    assert linked(linker, 'She told the Senate "A vote is a vote."') == []
+    assert linked(linker, "Shares of A rose.", [("A", "ORG")]) == [("A", "agilent")]
+
+
+@pytest.fixture(scope="module")
+def real_tagger():
+    return Tagger({"folder": str(download.fetch("dslim/bert-base-NER-uncased"))})
+
+
+TOWNS = "Adams Kim Rosa Wayne Melrose Sinsheim Strumica Tarapoto Ikot Baraki Nandura Kasuga".split()
+FIRST_NAMES = "Ann Omar Mei Lars Priya Tom Ines Kofi Yuki Sara Ivan Noor".split()
+
+
+@pytest.mark.parametrize(
+    ("titles", "kind"),
+    [
+        (TOWNS, "LOC"),
+        ([f"{name} {town}" for name, town in zip(FIRST_NAMES, TOWNS, strict=True)], "PER"),
+        ([f"{town} Holdings" for town in TOWNS], "ORG"),
+    ],
+    ids=["towns", "people", "companies"],
+)
+def test_the_kind_of_a_table_with_no_types(tmp_path, real_tagger, titles, kind):
+    rows = [f"{n},{titles[n // 4]}" for n in range(4 * len(titles))]
+    (tmp_path / "table.csv").write_text("\n".join(["id,title", *rows]))
+    linker = Linker(open_catalog(tmp_path / "table.csv"), real_tagger)
+    assert linker.profile.kind == kind
+    if kind == "LOC":
+        text = "Mr. Adams said that he grew up in Melrose."
+        (tags,) = real_tagger.annotate([text])
+        assert [m.title for m in linker.link(text, tags)] == [None, "Melrose"]

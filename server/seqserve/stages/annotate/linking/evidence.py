@@ -2,67 +2,33 @@
 
 import math
 import re
-import statistics
-from collections import Counter
-from collections.abc import Callable
 from functools import lru_cache
 
 from seqserve.catalog import names
-from seqserve.catalog.entity import Catalog, Entity
+from seqserve.catalog.entity import Entity
 from seqserve.catalog.words import STOP_WORDS, Word, words
 from seqserve.contract.mention import Mention
+from seqserve.stages.annotate.linking.kinds import (
+    PERSON,
+    PLACE,
+    TYPE_WORDS,
+    is_person,
+    kinds_of,
+    label,
+)
 from seqserve.stages.annotate.linking.lexicon import CALENDAR, SYNONYMS, TITLES, commonness
+from seqserve.stages.annotate.linking.profile import WIKIDATA_ID, Profile
 from seqserve.stages.annotate.linking.readings import Candidate, Document, Reading
 
 Evidence = dict[str, float]
 
-ENCYCLOPEDIA_SIZE = 10_000
 NEAR_WORDS, FAR_WORDS, BESIDE_WORDS = 20, 100, 3  # on each side
 STEM_CHARS = 5
-
-PERSON, PLACE, GROUP = "PER", "LOC", "ORG"
-_LABELS = {"PERSON": PERSON, "GPE": PLACE, "LOCATION": PLACE, "ORGANIZATION": GROUP}
-# What the usual taggers' labels look like among a catalog's types.
-_TYPE_WORDS = {
-    PERSON: "human person people character actor singer author artist",
-    PLACE: """city town village municipality settlement county district province country state
-    region river lake sea island mountain place location continent airport""",
-    GROUP: """company business enterprise organization organisation team club band university
-    college league school party agency label network newspaper""",
-}
-_KINDS = {word: kind for kind, listed in _TYPE_WORDS.items() for word in listed.split()}
-
-
-class Profile:
-    """What a sample says of a whole catalog."""
-
-    def __init__(
-        self, catalog: Catalog, tag: Callable[[list[str]], list[list[Mention]]] | None
-    ) -> None:
-        sample = catalog.sample(200)
-        named = sum(
-            bool(re.fullmatch(r"Q\d+", e.id)) and not (e.title or "").islower() for e in sample
-        )
-        # Wikidata has an entry for most common nouns, and tells them from names by lower case.
-        self.is_encyclopedia = len(catalog) >= ENCYCLOPEDIA_SIZE and named > len(sample) / 2
-        scores = [max(entity.aliases.values(), default=0) for entity in sample]
-        self.usual_popularity = statistics.median(scores or [0])
-        self.kind: str | None = None  # of a table of one kind of thing, whose types do not say so
-        untyped = [e.title or "" for e in sample if not _kinds(e.types)][::4]
-        if tag and not self.is_encyclopedia and len(untyped) >= 10:
-            labels = Counter(
-                label(own[0]) for own in tag([f"I know {t} well." for t in untyped]) if own
-            )
-            for kind, count in labels.most_common(1):
-                self.kind = kind if 2 * count >= labels.total() and kind in _TYPE_WORDS else None
-
-
-def label(tag: Mention) -> str:
-    return _LABELS.get(name := tag.types[0].upper(), name)
-
-
-def is_person(entity: Entity) -> bool:
-    return PERSON in _kinds(entity.types)
+USUAL_ITEM = 100_000  # of those that texts name
+# All of a team's own table is meant: an alias is as good as a title, and no kind is likelier.
+_IN_OWN_TABLE: Evidence = {"title": 1} | dict.fromkeys(
+    ("part_of_a_person", "person", "place", "fame", "one_word_fame", "seniority"), 0
+)
 
 
 def weigh(document: Document, reading: Reading, profile: Profile) -> list[Evidence]:
@@ -89,10 +55,11 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
             _about(candidate.entity.title, candidate.entity.description, candidate.entity.types),
             math.log1p(candidate.popularity),
         )
-        fame = popularity - math.log1p(profile.usual_popularity) if profile.is_encyclopedia else 0
+        fame = popularity - math.log1p(profile.usual_popularity)
         evidence = {
             "fame": min(fame, 4),
             "one_word_fame": min(fame, 4) * (len(reading.content) == 1),
+            "seniority": _seniority(candidate.entity.id),
             "popularity": popularity - math.log1p(top),
             "near_words": math.sqrt(len(near & about)),
             "far_names": math.sqrt(len(far & about)),
@@ -100,13 +67,18 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
             "next_word": bool(next_words & about),
             "outranked": candidate.how != "exact" and reading.candidates[0].how == "exact",
         }
-        found.append(
-            shared
-            | evidence
-            | _of_name(document, reading, candidate)
-            | _of_type(candidate.entity, tag, profile)
-        )
+        evidence |= shared | _of_name(document, reading, candidate)
+        evidence |= _of_type(candidate.entity, tag, profile)
+        if not profile.is_encyclopedia:
+            evidence |= _IN_OWN_TABLE
+        found.append(evidence)
     return found
+
+
+def _seniority(id_: str) -> float:
+    """Wikidata numbers its items as they come, and what most people write about came first."""
+    number = WIKIDATA_ID.fullmatch(id_)
+    return math.log10(USUAL_ITEM / int(number[1])) if number else 0
 
 
 def _of_span(document: Document, reading: Reading, first: int, end: int) -> Evidence:
@@ -192,7 +164,7 @@ def _are_initials(name: str, title: str) -> bool:
 
 
 def _of_type(entity: Entity, tag: Mention | None, profile: Profile) -> Evidence:
-    kinds = _kinds(entity.types) or frozenset(filter(None, [profile.kind]))
+    kinds = kinds_of(entity.types) or frozenset(filter(None, [profile.kind]))
     found: Evidence = {
         "person": PERSON in kinds,
         "place": PLACE in kinds,
@@ -203,19 +175,12 @@ def _of_type(entity: Entity, tag: Mention | None, profile: Profile) -> Evidence:
         return found
     own = label(tag)
     agrees = own in kinds or own.lower() in map(str.lower, entity.types)
-    differs = not agrees and own in _TYPE_WORDS and bool(kinds)
+    differs = not agrees and own in TYPE_WORDS and bool(kinds)
     return found | {
         "type_agrees": agrees * tag.probability,
         "type_differs": differs * tag.probability,
         "person_differs": (not agrees and PERSON in {own, *kinds}) * tag.probability,
     }
-
-
-@lru_cache(10_000)
-def _kinds(types: tuple[str, ...]) -> frozenset[str]:
-    # `human settlement` is a settlement, and `city of Japan` a city.
-    heads = (re.split(r" (?:of|in|with) ", one.lower())[0].rpartition(" ")[2] for one in types)
-    return frozenset(_KINDS[head] for head in heads if head in _KINDS)
 
 
 @lru_cache(10_000)

@@ -14,13 +14,14 @@ from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.linking import short_names, spelling
-from seqserve.stages.annotate.linking.evidence import Evidence, Profile, weigh
+from seqserve.stages.annotate.linking.evidence import Evidence, weigh
+from seqserve.stages.annotate.linking.profile import Profile
 from seqserve.stages.annotate.linking.readings import Document, Finder, Reading
 from seqserve.stages.annotate.matches import without_overlaps
 from seqserve.stages.annotate.stage import AnnotateStage
 
 WEIGHTS = Path(__file__).with_name("weights.json")
-LEAST_CHANCE = 0.4  # of a link to an encyclopedia, unless a setting says otherwise
+LEAST_CHANCE = 0.35  # of a link to an encyclopedia, unless a setting says otherwise
 A_WORD_LONGER = 0.2  # is worth so much chance, between readings that overlap
 
 
@@ -83,7 +84,7 @@ class Linker:
             return -2
         doubt = max(own["type_differs"], own["lower_case"] / 2)
         if not own["words"] and self._has_tagger and not own["tagged"]:  # one word, passed over
-            doubt = max(doubt, own["ordinary_uncapitalised"] > 0)
+            doubt = max(doubt, own["ordinary_uncapitalised"] > 0, own["short"] * own["ordinary"])
         if not own["words"] and not own["acronym"]:
             doubt = max(doubt, own["ordinary"] * own["as_written"])
         most = 2 + max(0, math.log(30_000 / max(1, len(self.catalog)))) / 2

@@ -5,7 +5,7 @@ from dataclasses import replace
 from seqserve.catalog.entity import Entity
 from seqserve.catalog.words import STOP_WORDS
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking.evidence import PERSON, is_person, label
+from seqserve.stages.annotate.linking.kinds import PERSON, is_person, label
 from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, commonness
 from seqserve.stages.annotate.linking.readings import Document
 from seqserve.stages.annotate.matches import without_overlaps

@@ -37,6 +37,6 @@ def _kind_of(titles: list[str], tag: Callable[[list[str]], list[list[Mention]]])
     for sentence, least_shares in _PROBES.items():
         labels = Counter(label(own[0]) for own in tag([sentence.format(t) for t in titles]) if own)
         for kind, least in least_shares.items():
-            if labels[kind] > least * labels.total():
+            if labels[kind] > least * max(labels.total(), len(titles) / 2):
                 return kind
     return None

@@ -35,12 +35,16 @@ RUN ln -s seqserve-genienlp /package/opt/venv/bin/genienlp
 COPY --chmod=755 docker/entrypoint /package/opt/venv/bin/
 
 FROM ${BASE_IMAGE} AS server
+ARG VARIANT=cpu
+# Triton builds its launchers with a C compiler when a worker starts.
+RUN [ "$VARIANT" = cpu ] || { apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*; }
 COPY --from=dependencies /opt/venv /opt/venv
 # The one place that is written to. Any user may, since some clusters choose the user themselves.
 RUN install -d -m 1777 /cache
 COPY --from=package /package/opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH SEQSERVE_HOST=0.0.0.0 \
-    HOME=/cache TMPDIR=/cache HF_HOME=/cache/huggingface USER=seqserve
+    HOME=/cache TMPDIR=/cache HF_HOME=/cache/huggingface TRITON_CACHE_DIR=/cache/triton USER=seqserve
 # GKE mounts the driver here, and tells no library of it.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
 USER 10001:10001

@@ -13,6 +13,10 @@ SCHEMA2QA ?= $(REFERENCE_DATA)/schema2qa
 NEWS ?= $(REFERENCE_DATA)/news/ntrex-a.jsonl
 KERNELS := $(wildcard kernels/*.cpp kernels/*.h kernels/vector/*)
 
+QUICK_TESTS := tests/translation tests/test_settings.py tests/front/test_overload.py \
+	tests/workers/test_blame.py tests/workers/test_policies.py \
+	tests/stages/generate/test_scheduler.py
+
 VARIANT ?= cpu
 IMAGE ?= seqserve:$(VARIANT)
 BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
@@ -20,7 +24,7 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-kernels test-deploy genie-client soak benchmark gpu-check image bootleg-env manifests tools
+.PHONY: help install run test test-quick test-kernels test-deploy genie-client soak benchmark rehearse-gpu gpu-check image bootleg-env manifests tools
 .PHONY: lint lint-python lint-kernels lint-playground format lock
 
 help: ## List the targets
@@ -32,7 +36,11 @@ run: install ## Serve the default model; ARGS="..." passes flags
 	@exec $(BIN)/seqserve serve $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --timeout 600 --ignore tests/deploy $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --timeout 600 --ignore tests/deploy \
+		--ignore tests/rehearsal $(ARGS)
+
+test-quick: $(VENV)/.dev ## Run the tests that start no server
+	$(BIN)/pytest --numprocesses 2 --timeout 600 $(QUICK_TESTS) $(ARGS)
 
 test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address and UB sanitizers
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
@@ -41,9 +49,6 @@ test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address 
 
 build/sanitized/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
 	$(BIN)/python kernels/build.py --sanitize $@
-
-build/strict/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
-	$(BIN)/python kernels/build.py $@
 
 test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE_CRDS names a folder
 	$(WITH_TOOLS) $(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 tests/deploy $(ARGS)
@@ -62,9 +67,20 @@ $(PARSER)/held-out.jsonl: | install
 	@test -d "$(SCHEMA2QA)" || { echo "Set SCHEMA2QA to a clone of github.com/stanford-oval/schema2qa." >&2; exit 1; }
 	$(BIN)/python models/schema2qa-parser/train.py "$(SCHEMA2QA)" $(PARSER)
 
-gpu-check: ## Prove the GPU path. Needs only torch, transformers and pytest
+# Kept out of .venv, where torch would import it.
+build/triton: constraints.txt | $(VENV)/.installed
+	rm -rf $@
+	$(PIP) --quiet --no-deps --target $@ triton
+
+rehearse-gpu: $(VENV)/.dev build/triton ## Test the GPU kernels and path, with no card
+	PYTHONPATH=$(CURDIR)/build/triton TRITON_INTERPRET=1 $(BIN)/pytest --numprocesses 2 --timeout 600 \
+		tests/rehearsal --ignore tests/rehearsal/test_compile.py $(ARGS)
+	PYTHONPATH=$(CURDIR)/build/triton $(BIN)/pytest --numprocesses 2 --timeout 600 \
+		tests/rehearsal/test_compile.py $(ARGS)
+
+gpu-check: ## Prove the GPU path, and write gpu-report.txt. PARTS=1 runs only the first
 	@$(CHECK_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("gpu-check: torch sees no GPU, so nothing was checked.")'
-	CHECK_DEVICE=cuda:0 $(CHECK_PYTHON) -m pytest tests/device --capture=no --quiet $(ARGS)
+	$(CHECK_PYTHON) tests/device/check.py $(PARTS)
 
 image: ## Build the image: VARIANT=cpu, cuda or cuda126; IMAGE=its name
 	@test -n "$(BUILDER)" || { echo "Install docker, podman or buildah, or start docker." >&2; exit 1; }
@@ -92,7 +108,8 @@ lint-python: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-lint-kernels: build/strict/_kernels.so
+# The sanitizers' build has warnings as errors too.
+lint-kernels: build/sanitized/_kernels.so
 	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
 
 lint-playground: node_modules

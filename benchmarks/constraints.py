@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import servers
-from seqserve.front.calibration import Calibration
+from seqserve.front.planning.calibration import Calibration
 from seqserve.stages import download
 from seqserve.workers.cgroup import Cgroup
 

@@ -12,7 +12,7 @@ from seqserve.commands.drill.target import private_server
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.messages import Done, Run
 from seqserve.contract.parameters import Decoding
-from seqserve.front.stage_specs import generator_spec
+from seqserve.front.models.stage_specs import generator_spec
 from seqserve.settings import load_settings
 from seqserve.stages.generate.stage import GenerateStage
 

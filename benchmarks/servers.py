@@ -36,10 +36,11 @@ def converted(folder, dtype, scratch):
     return target
 
 
-def command(server, folder, scratch, port, threads):
+def command(server, folder, scratch, port, threads, timeout):
     if server in SEQSERVE_FLAGS:
         flags = [f"--model={folder}", f"--http_port={port}", "--grpc_port=0"]
-        flags += [f"--threads={threads}", "--request_timeout=600", *SEQSERVE_FLAGS[server]]
+        flags += ["--draft_history=true", "--split=off", "--protect=false"]  # the peers' own input
+        flags += [f"--threads={threads}", f"--request_timeout={timeout}", *SEQSERVE_FLAGS[server]]
         return ["-m", "seqserve", "serve", *flags]
     if server != "transformers":
         folder = converted(folder, "int8" if "int8" in server else "float32", scratch)
@@ -47,34 +48,46 @@ def command(server, folder, scratch, port, threads):
 
 
 @contextlib.contextmanager
-def running(server, folder, scratch, threads):
+def running(server, folder, scratch, threads, timeout=600):
     """Yields its URL, and samples of its memory from its start. Shared pages count once."""
+    with started(
+        lambda port: command(server, folder, scratch, port, threads, timeout), scratch
+    ) as (root, memory, _):
+        yield f"{root}/v1/models/model:predict", memory
+
+
+@contextlib.contextmanager
+def started(command_for, scratch, interval=1):
+    """Yields its root URL, samples of its memory, and its process."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    arguments = [sys.executable, *map(str, command(server, folder, scratch, port, threads))]
+    arguments = [sys.executable, *map(str, command_for(port))]
     log = Path(scratch, "log")
     process = psutil.Popen(arguments, stderr=log.open("w"), stdout=subprocess.DEVNULL)
     memory, ready, ended = [], threading.Event(), threading.Event()
 
     def watch():
-        while not ended.wait(1 if ready.is_set() else 0.1):
+        while not ended.wait(interval if ready.is_set() else 0.1):
             with contextlib.suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                memory.append(sum(member.memory_full_info().pss for member in family))
+                memory.append(bytes_of([process, *process.children(recursive=True)]))
 
     threading.Thread(target=watch, daemon=True).start()
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}") as client:
             while not is_ready(client):
                 if process.poll() is not None:
-                    sys.exit(f"{server} did not start:\n{log.read_text()}")
+                    sys.exit(f"The server did not start:\n{log.read_text()}")
                 time.sleep(0.2)
         ready.set()
-        yield f"http://127.0.0.1:{port}/v1/models/model:predict", memory
+        yield f"http://127.0.0.1:{port}", memory, process
     finally:
         ended.set()
         process.kill()
         process.wait()
+
+
+def bytes_of(processes):
+    return sum(one.memory_full_info().pss for one in processes)
 
 
 def is_ready(client):

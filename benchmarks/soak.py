@@ -7,18 +7,18 @@ import time
 import psutil
 
 from seqserve.commands import cli
-from seqserve.commands.drill.load import Load
 from seqserve.commands.drill.scenarios import scenarios
 from seqserve.commands.drill.target import private_server
+from seqserve.commands.drill.traffic import Traffic
 
 MEMORY_SLACK = 1.05
 MIB = 1 << 20
 
 
-def footprint(target, load):
+def footprint(target, traffic):
     """Taken at rest, with the same requests behind every worker. Shared pages count once."""
-    with load.running():
-        load.wait_for_answers()
+    with traffic.running():
+        traffic.wait_for_answers()
     while any(worker["state"] == "starting" for worker in target.status()["workers"]):
         time.sleep(0.1)
     front = psutil.Process(target.pid)
@@ -38,23 +38,23 @@ def soak():
     args = parser.parse_args()
     flags = {"stall_timeout": 2, "dtype": "float32"} | cli.settings_flags(args)
     with private_server(flags) as target:
-        load = Load(target)
+        traffic = Traffic(target)
         kinds = scenarios(target.status())
-        with load.running():  # whatever is allocated once, at a first fault, is no leak
+        with traffic.running():  # whatever is allocated once, at a first fault, is no leak
             for scenario in kinds:
                 scenario.run(target)
-                load.wait_for_answers()
-        before = footprint(target, load)
+                traffic.wait_for_answers()
+        before = footprint(target, traffic)
         misbehaved = 0
-        with load.running() as counts:
+        with traffic.running() as counts:
             for done, scenario in enumerate(random.Random(0).choices(kinds, k=args.faults), 1):
                 if not scenario.run(target)[0]:
                     misbehaved += 1
                     print(f"Fault {done} was not handled: {scenario.stage}, {scenario.name}")
-                load.wait_for_answers()
+                traffic.wait_for_answers()
                 if done % 50 == 0:
                     print(f"{done} of {args.faults} faults", file=sys.stderr)
-        after = footprint(target, load)
+        after = footprint(target, traffic)
     print(f"{counts.total()} requests, {counts['lost']} lost, {counts['changed']} changed")
     for name in before:
         print(f"{name}: {before[name]} before, {after[name]} after")

@@ -1,11 +1,12 @@
 """The Grafana dashboard. The chart puts its own series' labels in place of OURS."""
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+MODEL = 'model=~"$model"'
 WIDTH, HEIGHT, COLUMNS = 8, 8, 3
 
 
 def series(name, *labels):
-    return f"seqserve_{name}{{{','.join(('OURS', *labels))}}}"
+    return f"seqserve_{name}{{{','.join(('OURS', MODEL, *labels))}}}"
 
 
 def rate(name, *labels, by="", function="rate"):
@@ -18,7 +19,7 @@ def quantile(share, name, by=""):
 
 
 def spread(name):
-    return {f"p{share:g}": quantile(share / 100, name) for share in (50, 95, 99)}
+    return {f"{{{{model}}}} p{n}": quantile(n / 100, name, "model") for n in (50, 95, 99)}
 
 
 def ratio(above, below, by=""):
@@ -28,18 +29,26 @@ def ratio(above, below, by=""):
 # A title, a unit, what to make of it, and the queries by their legends.
 ROWS = {
     "Traffic": [
-        ("Requests", "reqps", "Answered or not.", {"requests": rate("requests_total")}),
+        (
+            "Requests",
+            "reqps",
+            "Answered or not.",
+            {"{{model}}": rate("requests_total", by="model")},
+        ),
         (
             "Errors by code",
             "reqps",
             "overloaded and deadline_exceeded call for more replicas.",
-            {"{{code}}": rate("requests_total", 'code!="ok"', by="code") + " > 0"},
+            {"{{model}} {{code}}": rate("requests_total", 'code!="ok"', by="model,code") + " > 0"},
         ),
         (
             "Tokens a second",
             "short",
             "Read by the encoder, and generated.",
-            {"in": rate("input_tokens_sum"), "out": rate("output_tokens_total")},
+            {
+                "{{model}} in": rate("input_tokens_sum", by="model"),
+                "{{model}} out": rate("output_tokens_total", by="model"),
+            },
         ),
     ],
     "Latency": [
@@ -56,7 +65,12 @@ ROWS = {
         ),
     ],
     "Load": [
-        ("Queue", "short", "Instances waiting or running.", {"{{pod}}": series("queue_depth")}),
+        (
+            "Queue",
+            "short",
+            "Instances waiting or running.",
+            {"{{pod}} {{model}}": series("queue_depth")},
+        ),
         (
             "Batch size",
             "short",
@@ -67,7 +81,7 @@ ROWS = {
             "Cache use",
             "percentunit",
             "When it is full, jobs wait. See max_batch_tokens.",
-            {"{{pod}}": series("cache_use")},
+            {"{{pod}} {{model}}": series("cache_use")},
         ),
     ],
     "Workers": [
@@ -82,8 +96,8 @@ ROWS = {
             "short",
             "/status and the log have each one's cause.",
             {
-                "{{stage}} {{reason}}": rate(
-                    "worker_restarts_total", by="stage,reason", function="increase"
+                "{{model}} {{stage}} {{reason}}": rate(
+                    "worker_restarts_total", by="model,stage,reason", function="increase"
                 )
                 + " > 0"
             },
@@ -126,6 +140,9 @@ def dashboard():
             place = {"x": column * WIDTH, "y": top + 1, "w": WIDTH, "h": HEIGHT}
             panels.append(panel(*one) | {"gridPos": place})
     source = {"name": "datasource", "type": "datasource", "query": "prometheus"}
+    model = {"name": "model", "type": "query", "datasource": SOURCE, "refresh": 2, "multi": True}
+    model |= {"query": "label_values(seqserve_model_state{OURS}, model)"}
+    model |= {"includeAll": True, "allValue": ".*", "current": {"text": "All", "value": "$__all"}}
     return {
         "title": "seqserve",
         "tags": ["seqserve"],
@@ -133,6 +150,6 @@ def dashboard():
         "graphTooltip": 1,
         "refresh": "30s",
         "time": {"from": "now-1h", "to": "now"},
-        "templating": {"list": [source]},
+        "templating": {"list": [source, model]},
         "panels": [one | {"id": number} for number, one in enumerate(panels, 1)],
     }

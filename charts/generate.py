@@ -34,13 +34,34 @@ def settings_schema():
     del fields["api_key"]  # it would be in the open: see apiKeySecret
     for name in ("choices", "json_schema"):  # or @file
         fields[name]["anyOf"].append(STRING)
-    fields["devices"]["type"] = ["array", "string"]
+    for name in ("devices", "language_pairs"):
+        fields[name]["type"] = ["array", "string"]
+    fields["preload"]["anyOf"].append(STRING)
+    del fields["translator"]["type"]
+    fields["translator"]["enum"] += [True, False]
     for name in ("http_port", "grpc_port"):
         fields[name]["minimum"] = 1  # a probe cannot find a port that was picked freely
-    for name in ("max_buffered_bytes", "max_request_bytes", "max_worker_memory"):
+    for name in (
+        "max_buffered_bytes",
+        "max_model_memory",
+        "max_request_bytes",
+        "max_worker_memory",
+    ):
         size = {"type": ["integer", "string"], "minimum": 1, "pattern": r"^[\d.]+ ?[A-Za-z]*$"}
         fields[name] = {"description": fields[name]["description"]} | size
     return only(**fields)
+
+
+def models_schema():
+    own = settings_schema()["properties"]
+    entry = only(**{name: own[name] for name in own if name not in Settings.SERVER_ONLY})
+    names = {"pattern": r"^[\w.-]+$"}
+    each = entry | {"type": ["string", "object"]}
+    return {
+        "type": ["object", "string", "null"],
+        "propertyNames": names,
+        "additionalProperties": each,
+    }
 
 
 def values_schema():
@@ -55,9 +76,14 @@ def values_schema():
             pvc=only(claimName=STRING, path=STRING),
             tokenSecret=only(name=STRING, key=STRING),
         ),
+        models=models_schema(),
+        cache=only(claimName=STRING),
         settings=settings_schema(),
         args={"type": "array", "items": STRING},
         env={"type": "array", "items": only(name=STRING, value=STRING, valueFrom=OBJECT)},
+        files=STRINGS,
+        extraVolumes=OBJECTS,
+        extraVolumeMounts=OBJECTS,
         protocol={"enum": ["rest", "grpc"]},
         mode={"enum": ["Standard", "Knative"]},
         runtime=only(enabled=BOOLEAN),
@@ -73,6 +99,7 @@ def values_schema():
         affinity=OBJECT,
         serviceAccountName=STRING,
         podAnnotations=STRINGS,
+        podLabels=STRINGS,
         replicas=integer(0),
         autoscaling=only(
             enabled=BOOLEAN, maxReplicas=integer(1), target=integer(1), prometheusAddress=STRING

@@ -5,7 +5,6 @@ import os
 import platform
 import shlex
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from pathlib import Path
 import pybind11
 
 HERE = Path(__file__).resolve().parent
-MODULE = f"seqserve/stages/generate/ops/_kernels{sysconfig.get_config_var('EXT_SUFFIX')}"
+MODULE = f"seqserve/stages/ops/_kernels{sysconfig.get_config_var('EXT_SUFFIX')}"
 IN_PLACE = HERE.parent / "server" / MODULE
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
@@ -52,9 +51,8 @@ def build(target, extra=()):
             return output
 
         objects = list(pool.map(compile_unit, *zip(*enumerate(units()), strict=True)))
-        lookup = ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
         target.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([*compiler, "-shared", *lookup, *objects, "-o", target], check=True)
+        subprocess.run([*compiler, "-shared", *objects, "-o", target], check=True)
 
 
 if __name__ == "__main__":

@@ -68,18 +68,10 @@ void apply_mask(const uint32_t* mask, float* scores, Index count) {
   }
 }
 
-}  // namespace
-
-void choose(const Kernels& kernels, const float* logits, Index vocabulary, const Choice& choice,
-            const Edit* edits, const uint32_t* mask, const Chosen& chosen) {
-  std::fill_n(chosen.tokens, chosen.count, 0);
-  std::fill_n(chosen.scores, chosen.count, -INFINITY);
-  std::fill_n(chosen.logprobs, chosen.count, -INFINITY);
-  const Scores plain(kernels, logits, vocabulary);
-  const float top = plain.top(), log_sum = plain.log_sum();
-  if (!std::isfinite(top + log_sum)) return void(*chosen.best = -1);
-  *chosen.best = plain.best(1)[0].token;
-
+void choose_one(const Kernels& kernels, const float* logits, Index vocabulary, const Scores& plain,
+                float log_sum, const Choice& choice, const Edit* edits, const uint32_t* mask,
+                const Chosen& chosen) {
+  const float top = plain.top();
   const auto logprob = [&](Index token) { return logits[token] - top - log_sum; };
   const bool is_sampled = choice.temperature > 0;
   const Index wanted = is_sampled ? choice.top_k : chosen.count;
@@ -112,6 +104,27 @@ void choose(const Kernels& kernels, const float* logits, Index vocabulary, const
     chosen.tokens[i] = found[i].token;
     chosen.scores[i] = found[i].score;
     chosen.logprobs[i] = logprob(found[i].token);
+  }
+}
+
+}  // namespace
+
+void choose(const Kernels& kernels, const float* logits, Index vocabulary,
+            std::span<const Choice> choices, const Edit* edits, const uint32_t* masks,
+            Chosen chosen) {
+  const Index size = std::ssize(choices), words = (vocabulary + 31) / 32;
+  std::fill_n(chosen.tokens, size * chosen.count, 0);
+  std::fill_n(chosen.scores, size * chosen.count, -INFINITY);
+  std::fill_n(chosen.logprobs, size * chosen.count, -INFINITY);
+  const Scores plain(kernels, logits, vocabulary);
+  const float log_sum = plain.log_sum();
+  const bool is_finite = std::isfinite(plain.top() + log_sum);
+  std::fill_n(chosen.best, size, is_finite ? plain.best(1)[0].token : -1);
+  if (!is_finite) return;
+  for (const Choice& choice : choices) {
+    const uint32_t* mask = choice.mask < 0 ? nullptr : masks + choice.mask * words;
+    choose_one(kernels, logits, vocabulary, plain, log_sum, choice, edits, mask, chosen);
+    chosen = chosen.after(1);
   }
 }
 

@@ -1,11 +1,13 @@
 // From logits to tokens: mask, penalise, and take the best few or a sample.
 #pragma once
 
+#include <span>
+
 #include "kernels.h"
 
 namespace seqserve {
 
-// These two are the records of `search/choices.py`, which describes their fields.
+// These two are the records of `ops/choices.py`, which describes their fields.
 struct Choice {
   int32_t row, given, mask, scale, first_edit, end_edit;
   uint32_t key, stream;
@@ -27,10 +29,16 @@ struct Chosen {
   int32_t* tokens;
   float *scores, *logprobs;
   int32_t* best;  // the model's own first choice, or -1 if its logits are not finite
+
+  Chosen after(Index choices) const {
+    const Index skipped = choices * count;
+    return {count, tokens + skipped, scores + skipped, logprobs + skipped, best + choices};
+  }
 };
 
-// `mask` has a set bit for each token that is allowed, or is null.
-void choose(const Kernels&, const float* logits, Index vocabulary, const Choice&, const Edit* edits,
-            const uint32_t* mask, const Chosen&);
+// For choices that all take this row of logits, and so share its softmax. Their results follow one
+// another. Each of `masks` has a set bit for each token that is allowed.
+void choose(const Kernels&, const float* logits, Index vocabulary, std::span<const Choice>,
+            const Edit* edits, const uint32_t* masks, Chosen);
 
 }  // namespace seqserve

@@ -207,12 +207,16 @@ py::tuple choose_all(const Kernels& kernels, const Floats& logits, const Array<C
   Floats scores({size, count}), logprobs({size, count});
   const Chosen all{count, tokens.mutable_data(), scores.mutable_data(), logprobs.mutable_data(),
                    best.mutable_data()};
-  parallel(size, size * vocabulary, [&](Index i) {
-    const Choice& one = choices.data()[i];
-    choose(kernels, logits.data() + one.row * vocabulary, vocabulary, one, edits.data(),
-           one.mask < 0 ? nullptr : masks.data() + one.mask * words,
-           {count, all.tokens + i * count, all.scores + i * count, all.logprobs + i * count,
-            all.best + i});
+  const Choice* records = choices.data();
+  std::vector<Index> starts;  // of the runs of choices that take one row
+  for (Index i = 0; i <= size; ++i) {
+    if (i == 0 || i == size || records[i].row != records[i - 1].row) starts.push_back(i);
+  }
+  const Index runs = std::ssize(starts) - 1;
+  parallel(runs, runs * vocabulary, [&](Index run) {
+    const Choice* first = records + starts[run];
+    choose(kernels, logits.data() + first->row * vocabulary, vocabulary,
+           {first, records + starts[run + 1]}, edits.data(), masks.data(), all.after(starts[run]));
   });
   return py::make_tuple(tokens, scores, logprobs, best);
 }

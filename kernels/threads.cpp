@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace seqserve {
 namespace {
 
-constexpr int kMostThreads = 256;
+constexpr int kMaxThreads = 256;
 // Covers the Python between two kernels. A thread that is idle for longer gives its core back.
 constexpr std::chrono::microseconds kSpin{150};
 
@@ -26,7 +28,9 @@ struct Pool {
   alignas(128) std::atomic<int> inside;
   alignas(128) std::atomic<int> size{1};
   int started = 1;
-  Share shares[kMostThreads];
+  std::atomic<bool> has_failed;
+  std::exception_ptr failure;  // a job's first, for its caller
+  Share shares[kMaxThreads];
 } pool;
 
 void relax() {
@@ -47,12 +51,21 @@ bool spin_until(const Condition& holds) {
   return true;
 }
 
+// The caller must not unwind while helpers use its stack, and a helper has nowhere to unwind to.
+void run_task(Index task) noexcept {
+  try {
+    pool.run(pool.context, task);
+  } catch (...) {
+    if (!pool.has_failed.exchange(true)) pool.failure = std::current_exception();
+  }
+}
+
 void work(int member) {
   for (int offset = 0; offset < pool.members; ++offset) {
     Share& share = pool.shares[(member + offset) % pool.members];
     while (share.next.load(std::memory_order_relaxed) < share.end) {
       const Index task = share.next.fetch_add(1, std::memory_order_relaxed);
-      if (task < share.end) pool.run(pool.context, task);
+      if (task < share.end) run_task(task);
     }
   }
 }
@@ -70,10 +83,21 @@ void work(int member) {
   }
 }
 
+void work_together() {
+  ++pool.epoch;
+  pool.epoch.notify_all();
+  work(0);
+  ++pool.epoch;
+  // A helper that lost its core in mid-task can have this one.
+  if (!spin_until([] { return pool.inside == 0; })) {
+    for (int inside; (inside = pool.inside) != 0;) pool.inside.wait(inside);
+  }
+}
+
 }  // namespace
 
 void set_threads(int count) {
-  pool.size = std::clamp(count, 1, kMostThreads);
+  pool.size = std::clamp(count, 1, kMaxThreads);
   while (pool.started < pool.size) std::thread(help, pool.started++).detach();
 }
 
@@ -87,15 +111,8 @@ void run_tasks(Index count, void (*run)(const void*, Index), const void* context
     pool.shares[member].next.store(count * member / pool.members, std::memory_order_relaxed);
     pool.shares[member].end = count * (member + 1) / pool.members;
   }
-  if (pool.members < 2) return work(0);
-  ++pool.epoch;
-  pool.epoch.notify_all();
-  work(0);
-  ++pool.epoch;
-  // A helper that lost its core in mid-task can have this one.
-  if (!spin_until([] { return pool.inside == 0; })) {
-    for (int inside; (inside = pool.inside) != 0;) pool.inside.wait(inside);
-  }
+  pool.members < 2 ? work(0) : work_together();
+  if (pool.has_failed.exchange(false)) std::rethrow_exception(std::exchange(pool.failure, nullptr));
 }
 
 float* scratch(Scratch use, Index floats) {

@@ -10,6 +10,7 @@ void set_threads(int count);
 int threads();
 
 // Each thread begins with a run of neighbouring tasks, so task i may prefetch for task i + 1.
+// What a task throws is thrown here, once every thread has left the job.
 void run_tasks(Index count, void (*run)(const void* context, Index task), const void* context);
 
 // `work` is roughly the count of floats touched. A little is done sooner than it is handed over.

@@ -8,7 +8,7 @@ import pytest
 
 TESTS = Path(__file__).parent
 # For servers and workers, which import the annotators and stages in `support`.
-os.environ["PYTHONPATH"] = str(TESTS)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(TESTS), os.environ.get("PYTHONPATH"))))
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith("SEQSERVE_")]:
     del os.environ[name]

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from seqserve import Settings
-from seqserve.api.tgi_shapes import TgiParameters
+from seqserve.api.tgi.shapes import TgiParameters
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
+from seqserve.settings import PARAMETER_DEFAULTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -24,8 +25,8 @@ def rows(page, heading):
 
 def test_settings_and_their_defaults():
     written = {name: default for name, default, _ in rows("settings.md", "setting")}
-    assert written.keys() == Settings.model_fields.keys()
-    for name, field in Settings.model_fields.items():
+    assert written.keys() == Settings.model_fields.keys() - {*PARAMETER_DEFAULTS}
+    for name, field in ((name, Settings.model_fields[name]) for name in written):
         default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
         if type(default) in (int, float):
             number, _, unit = written[name].replace(",", "").partition(" ")

@@ -180,3 +180,42 @@ print(len(again), again == list(frame["de"]), status["crashes"], status["callers
         client.stop_channels()
         kernel.shutdown_kernel()
     eventually(lambda: are_gone(workers))
+
+
+def test_a_dict_is_one_instance_and_a_fork_is_told_the_truth(bart):
+    script = """
+import ctypes, os, sys, seqserve
+with seqserve.load(sys.argv[1], threads=1) as runner:
+    assert list(runner.map({"text": "hi"})) == [runner.predict("hi")]
+    is_subreaper = ctypes.c_int()
+    ctypes.CDLL(None).prctl(37, ctypes.byref(is_subreaper), 0, 0, 0)
+    assert not is_subreaper
+    if (child := os.fork()) == 0:
+        try:
+            runner.predict("hi")
+        except seqserve.SeqserveError as error:
+            print(error, flush=True)
+        runner.close()
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert runner.predict("hi")
+"""
+    said = subprocess.check_output([sys.executable, "-c", script, bart], text=True)
+    assert "cannot be used after a fork" in said
+
+
+def test_workers_that_give_up_raise_even_under_partial(bart, tmp_path, monkeypatch):
+    monkeypatch.setattr("seqserve.workers.restart.ATTEMPTS", 2)
+    monkeypatch.setenv("BREAK_START_WITH", str(tmp_path / "broken"))
+    with seqserve.load(bart, threads=1, annotator="support.annotators:Capitals") as runner:
+
+        def rows():
+            yield "hello"
+            (tmp_path / "broken").touch()
+            workers = runner.status()["workers"]
+            os.kill(next(w["pid"] for w in workers if w["stage"] == "annotate"), signal.SIGKILL)
+            yield from ["hello"] * 5
+
+        for instances in (rows(), ["hello"]):
+            with pytest.raises(seqserve.SeqserveError, match="No annotate worker could start"):
+                runner.predict(instances, on_error="partial")

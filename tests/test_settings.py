@@ -1,9 +1,9 @@
 import pytest
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.generation import Decoding
-from seqserve.contract.start_error import StartError
-from seqserve.request.parameters import DecodingLimits, resolve
-from seqserve.settings import load_settings
+from seqserve.request.parameters import DecodingLimits, Parameters, resolve
+from seqserve.settings import Settings, load_settings
 
 
 def folder(path, text, encoding="utf-8"):
@@ -18,6 +18,18 @@ def test_flags_beat_variables_and_those_the_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQSERVE_MAX_BEAMS", "2")
     settings = load_settings(max_queue="3")
     assert (settings.max_queue, settings.max_beams, settings.max_instances) == (3, 2, 1)
+
+
+def test_every_parameter_has_a_default_in_each_form(tmp_path, monkeypatch):
+    assert Parameters.model_fields.keys() <= Settings.model_fields.keys()
+    folder(tmp_path, 'version = 1\nnum_beams = 4\nbanned = ["a"]\nearly_stopping = "never"')
+    monkeypatch.setenv("SEQSERVE_BAD_WORDS_IDS", "[[5, 6]]")
+    found = load_settings(model=tmp_path, stop="1", temperature="0.5", details="true")
+    expected = {"num_beams": 4, "banned": ["a"], "early_stopping": "never", "stop": ["1"]}
+    expected |= {"bad_words_ids": [[5, 6]], "temperature": 0.5, "details": True}
+    assert found.parameter_defaults == expected
+    with pytest.raises(StartError, match="top_p should be less than or equal to 1"):
+        load_settings(top_p=2)
 
 
 def test_variables_that_kubernetes_injects_are_ignored(monkeypatch):

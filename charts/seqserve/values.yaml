@@ -9,7 +9,7 @@ name: ""
 
 # Set one of id, storageUri and pvc.claimName. With none, the default model is served.
 model:
-  # A hub id, downloaded at each start.
+  # A hub id, downloaded at each start unless there is a cache.
   id: ""
   # Anything that KServe can fetch, such as s3://bucket/parser.
   storageUri: ""
@@ -22,6 +22,14 @@ model:
     name: ""
     key: HF_TOKEN
 
+# Several models, in place of model.id: names with a hub id, a folder or that model's settings.
+# model.storageUri or model.pvc puts its files at /mnt/models, and `models: /mnt/models` serves each
+# of its subfolders.
+models: null
+# A PersistentVolumeClaim that keeps downloads when a pod is replaced. Replicas may share it.
+cache:
+  claimName: ""
+
 # Any of the server's settings, such as {max_queue: 256, prompt: "summarize: {text}"}.
 settings: {}
 # A Secret with the api_key setting: one key, or a JSON object of named ones.
@@ -32,6 +40,11 @@ apiKeySecret:
 args: []
 # More environment variables, in a container's own form.
 env: []
+# Small files by name, which a ConfigMap puts in /etc/seqserve: a calibration, a catalog, choices.
+files: {}
+# More volumes for the pod, and where the server's container mounts them.
+extraVolumes: []
+extraVolumeMounts: []
 
 # What the service's port 80 carries: rest or grpc.
 protocol: rest
@@ -55,6 +68,7 @@ affinity: {}
 # The account that holds the credentials for storageUri. Its token is not mounted.
 serviceAccountName: ""
 podAnnotations: {}
+podLabels: {}
 
 # With autoscaling, the fewest. Knative mode can take 0.
 replicas: 1

@@ -12,8 +12,8 @@ constexpr Index kQueriesAtOnce = 16;
 
 INLINE void add_bias(const Heads& heads, Index head, Index position, float* scores, Index keys) {
   const float* bias = heads.bias + head * (2 * heads.reach + 1) + heads.reach;
-  const Index near = most<Index>(position - heads.reach, 0);
-  const Index far = least(position + heads.reach, keys);
+  const Index near = max<Index>(position - heads.reach, 0);
+  const Index far = min(position + heads.reach, keys);
   const float before = bias[-heads.reach], after = bias[heads.reach];
   for (Index key = 0; key < near; ++key) scores[key] += before;
   for (Index key = near; key < far; key += kLanes) {
@@ -28,7 +28,7 @@ void store(const Pages& pages, int32_t page, const float* x, Index width) {
   if (!pages.is_half) return (void)__builtin_memcpy(to, x, static_cast<size_t>(width) * sizeof *x);
   for (Index i = 0; i < width; i += kLanes) {
     const Halves halves = narrow(load(x + i, width - i));
-    __builtin_memcpy(to + 2 * i, &halves, static_cast<size_t>(2 * least(kLanes, width - i)));
+    __builtin_memcpy(to + 2 * i, &halves, static_cast<size_t>(2 * min(kLanes, width - i)));
   }
 }
 
@@ -62,7 +62,7 @@ struct CachedTask {
     const Stored* lines[2 * kLanes];
     for (Index key = 0; key < keys; key += kLanes) {
       for (Index i = 0; i < 2 * kLanes; ++i) {
-        const std::byte* page = pages.data + table[least(key + i, keys - 1)] * pages.stride;
+        const std::byte* page = pages.data + table[min(key + i, keys - 1)] * pages.stride;
         lines[i] = reinterpret_cast<const Stored*>(page) + offset + first_head * size();
       }
       for (Index head = 0; head < heads; ++head) {
@@ -108,11 +108,11 @@ struct CachedTask {
   }
 
   void gather() const {
-    constexpr Index kParts = Size ? least<Index>(Size / kLanes, 8) : 1;
+    constexpr Index kParts = Size ? min<Index>(Size / kLanes, 8) : 1;
     each_block(inner(), [&](Index key, Index head, const Stored* const* lines, Index at) {
       for (Index query = 0; query < queries; ++query) {
         const float* weights = scores_of(head, query) + key;
-        const Index count = least(kLanes, keys_of(query) - key);
+        const Index count = min(kLanes, keys_of(query) - key);
         float* y = output(head, query);
         for (Index d = 0; d < size(); d += kParts * kLanes) {
           const Index left = Size ? kLanes : size() - d;
@@ -140,13 +140,13 @@ void attend_pages(const Attention& attention, const Pages& pages, const int32_t*
   for (Index i = 0; i < attention.span_count; ++i) {
     work += Index{attention.spans[i].queries} * attention.spans[i].keys;
   }
-  const Index parts = least(heads, count_of(threads(), attention.span_count) *
-                                       (attention.span_count % threads() ? 2 : 1));
+  const Index parts = min(heads, ceil_div(threads(), attention.span_count) *
+                                     (attention.span_count % threads() ? 2 : 1));
   const auto run = [&](Index task) {
     const Span& span = attention.spans[task / parts];
     const Index head = heads * (task % parts) / parts, end = heads * (task % parts + 1) / parts;
     for (Index query = 0; query < span.queries; query += kQueriesAtOnce) {
-      const Index queries = least(kQueriesAtOnce, span.queries - query);
+      const Index queries = min(kQueriesAtOnce, span.queries - query);
       const Index keys = is_causal ? span.keys - (span.queries - query - queries) : span.keys;
       const CachedTask<Stored, Size> own{attention, pages,      table + span.first_key,
                                          head,      end - head, span.first_query + query,

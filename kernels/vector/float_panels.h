@@ -60,7 +60,7 @@ struct FloatPanel {
       const Halves halves = F == Format::float16
                                 ? narrow(values)
                                 : __builtin_convertvector((Bits)values >> 16, Halves);
-      for (Index i = 0; i < least(kLanes, inputs - k); ++i, to += kStepBytes) {
+      for (Index i = 0; i < min(kLanes, inputs - k); ++i, to += kStepBytes) {
         F == Format::float32 ? write<float>(to, values[i]) : write<uint16_t>(to, halves[i]);
       }
     }

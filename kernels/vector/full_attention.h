@@ -19,7 +19,7 @@ void attend_head(const Attention& attention, const Span& span, Index head) {
   const float* x = attention.queries + span.first_query * attention.query_stride + head * size;
 
   for (Index token = 0; token < padded; ++token) {
-    const float* key = x + least(token, tokens - 1) * attention.query_stride + inner;
+    const float* key = x + min(token, tokens - 1) * attention.query_stride + inner;
     float* column = keys + token / kPanel * size * kPanel + token % kPanel;
     for (Index d = 0; d < size; ++d) column[d * kPanel] = key[d];
     for (Index d = 0; token < tokens && d < wide; d += kLanes) {
@@ -55,7 +55,7 @@ void attend_head(const Attention& attention, const Span& span, Index head) {
         product({scores, stride}, tokens, values + d * tokens, sums[0]);
         for (Index r = 0; r < Rows; ++r) {
           float* y = attention.y + (span.first_query + query + r) * inner + head * size + d;
-          for (Index i = 0; i < least(kPanel, size - d); i += kLanes) {
+          for (Index i = 0; i < min(kPanel, size - d); i += kLanes) {
             save(y + i, load(sums[r] + i) * scales[r], size - d - i);
           }
         }

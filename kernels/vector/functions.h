@@ -10,7 +10,7 @@ namespace {
 // Tiny results are zero, since arithmetic on subnormal numbers is slow. NaN stays NaN.
 INLINE Vec exponential(Vec x) {
   const Ints is_tiny = x < -69.f;
-  x = most(least(x, splat(88.f)), splat(-69.f));
+  x = max(min(x, splat(88.f)), splat(-69.f));
   const Vec shifted = x * 1.44269504f + 0x1.8p23f;  // its low bits are the nearest integer
   const Vec n = shifted - 0x1.8p23f;
   const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2, in two parts
@@ -25,7 +25,7 @@ INLINE Vec sigmoid(Vec x) { return 1.f / (1.f + exponential(-x)); }
 
 // The normal distribution's CDF, by Abramowitz and Stegun's formula 7.1.26.
 INLINE Vec normal_cdf(Vec x) {
-  const Vec z = most(x, -x) * 0.70710678f, t = 1.f / (1.f + 0.3275911f * z);
+  const Vec z = max(x, -x) * 0.70710678f, t = 1.f / (1.f + 0.3275911f * z);
   Vec series = splat(1.061405429f);
   for (const float term : {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f}) {
     series = series * t + term;
@@ -37,7 +37,7 @@ INLINE Vec normal_cdf(Vec x) {
 INLINE Vec activate(Activation activation, Vec x) {
   switch (activation) {
     case Activation::relu:
-      return most(x, Vec{});
+      return max(x, Vec{});
     case Activation::gelu:
       return x * normal_cdf(x);
     case Activation::gelu_tanh:
@@ -79,7 +79,7 @@ void normalise(const Norm& norm, const float* x, Index rows, float* y) {
 
 INLINE float peak(const float* x, Index count) {
   Vec top = splat(-kInfinity);
-  for (Index i = 0; i < count; i += kLanes) top = most(top, load(x + i, count - i, -kInfinity));
+  for (Index i = 0; i < count; i += kLanes) top = max(top, load(x + i, count - i, -kInfinity));
   return largest(top);
 }
 
@@ -93,7 +93,7 @@ float sum_exp(const float* x, Index count, float shift) {
   Vec sum{};
   for (Index start = 0; start < count; start += 1024) {  // in parts, or small terms are lost
     Vec part{};
-    for (Index i = start; i < least(count, start + 1024); i += kLanes) {
+    for (Index i = start; i < min(count, start + 1024); i += kLanes) {
       part += exponential(load(x + i, count - i, -kInfinity) - shift);
     }
     sum += part;

@@ -63,18 +63,18 @@ struct Int8Panel {
     Index rows;
   };
 
-  static constexpr Index bytes(Index inputs) { return count_of(inputs, kGroup) * sizeof(Weights); }
+  static constexpr Index bytes(Index inputs) { return ceil_div(inputs, kGroup) * sizeof(Weights); }
 
   static INLINE void quantise(const float* x, Index count, Levels& to) {
     Vec values[kGroup / kLanes], high{}, low{}, spoilt{};
     for (Index v = 0; v < kGroup / kLanes; ++v) {
       values[v] = v * kLanes < count ? load(x + v * kLanes, count - v * kLanes) : Vec{};
-      high = most(high, values[v]);
-      low = least(low, values[v]);
+      high = max(high, values[v]);
+      low = min(low, values[v]);
       spoilt += values[v] * 0.f;  // NaN must reach the result
     }
     to.low = -largest(-low);
-    to.scale = most(largest(high) - to.low, 1e-20f) / kLevels + total(spoilt);
+    to.scale = max(largest(high) - to.low, 1e-20f) / kLevels + total(spoilt);
     const float inverse = 1 / to.scale, zero = to.low;
     for (Index v = 0; v < kGroup / kLanes; ++v) {
       write(to.levels + v * kLanes, nearest_bytes((values[v] - zero) * inverse));
@@ -82,7 +82,7 @@ struct Int8Panel {
   }
 
   static Input prepare(const float* x, Index rows, Index inputs) {
-    const Index groups = count_of(inputs, kGroup);
+    const Index groups = ceil_div(inputs, kGroup);
     auto* found = reinterpret_cast<Levels*>(
         scratch(Scratch::shared, rows * groups * Index{sizeof(Levels) / sizeof(float)}));
     parallel(rows, rows * inputs, [&](Index row) {
@@ -96,11 +96,11 @@ struct Int8Panel {
   static void pack(std::byte* panel, Index column, const float* row, Index inputs) {
     auto* group = reinterpret_cast<Weights*>(panel);
     for (Index first = 0; first < inputs; first += kGroup, ++group) {
-      const Index count = least(kGroup, inputs - first);
+      const Index count = min(kGroup, inputs - first);
       Vec top = splat(1e-20f), sum{};
       for (Index k = 0; k < count; k += kLanes) {
         const Vec values = load(row + first + k, count - k);
-        top = most(top, most(values, -values));
+        top = max(top, max(values, -values));
       }
       const float scale = group->scales[column] = largest(top) / 127;
       for (Index k = 0; k < count; k += kLanes) {
@@ -128,7 +128,7 @@ struct Int8Panel {
                                              float* sums) {
     const Levels* x = input.groups + first / kGroup * input.rows + row;
     const auto* group = reinterpret_cast<const Weights*>(block);
-    for (Index g = 0; g < count_of(depth, kGroup); ++g, ++group) {
+    for (Index g = 0; g < ceil_div(depth, kGroup); ++g, ++group) {
       const Levels* own = x + g * input.rows;
       Ints parts[Rows][kVectors] = {};
       _Pragma("GCC unroll 1") for (Index step = 0; step < kGroup / 4; ++step) {

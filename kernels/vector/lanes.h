@@ -40,15 +40,15 @@ typedef uint16_t Halves __attribute__((vector_size(2 * kLanes)));
 typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
 
 template <class T>
-constexpr INLINE T least(T a, T b) {
+constexpr INLINE T min(T a, T b) {
   return b < a ? b : a;
 }
 template <class T>
-constexpr INLINE T most(T a, T b) {
+constexpr INLINE T max(T a, T b) {
   return b > a ? b : a;
 }
-constexpr Index count_of(Index total, Index each) { return (total + each - 1) / each; }
-constexpr Index round_up(Index total, Index each) { return count_of(total, each) * each; }
+constexpr Index ceil_div(Index total, Index each) { return (total + each - 1) / each; }
+constexpr Index round_up(Index total, Index each) { return ceil_div(total, each) * each; }
 
 INLINE Vec splat(float value) { return value - Vec{}; }
 
@@ -84,20 +84,22 @@ INLINE Vec widen(Halves halves) {
   return _mm256_cvtph_ps((__m128i)halves);
 #else
   const Bits bits = __builtin_convertvector(halves, Bits);
-  return (Vec)((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+  const Vec values = (Vec)((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+  return (Vec)((Bits)values | ((Bits)((bits & 0x7c00) == 0x7c00) & 0x7f800000));
 #endif
 }
 
-// To the nearest finite float16.
+// To the nearest finite float16. What is not finite becomes NaN, so that it reaches the logits.
 INLINE Halves narrow(Vec values) {
   const Vec size = (Vec)((Bits)values & 0x7fffffff);
   const Bits bits = (Bits)((size < 65504.f ? size : splat(65504.f)) * 0x1p-112f) + 0x1000;
-  return __builtin_convertvector(((Bits)values >> 16 & 0x8000) | bits >> 13, Halves);
+  const Bits nan = (Bits)((Bits)size >= 0x7f800000) & 0x7fff;
+  return __builtin_convertvector(((Bits)values >> 16 & 0x8000) | bits >> 13 | nan, Halves);
 }
 
 INLINE Vec load(const uint16_t* from, Index count = kLanes) {
   Halves halves{};
-  __builtin_memcpy(&halves, from, static_cast<size_t>(2 * least(count, kLanes)));
+  __builtin_memcpy(&halves, from, static_cast<size_t>(2 * min(count, kLanes)));
   return widen(halves);
 }
 
@@ -122,7 +124,7 @@ INLINE float total(Vec v) {
   return v[0];
 }
 INLINE float largest(Vec v) {
-  UNROLL for (Index left = kLanes; left > 1; left /= 2) v = most(evens(v, v), odds(v, v));
+  UNROLL for (Index left = kLanes; left > 1; left /= 2) v = max(evens(v, v), odds(v, v));
   return v[0];
 }
 

@@ -29,7 +29,7 @@ Index panel_bytes(const Matrix& matrix) {
 }
 
 Index matrix_bytes(const Matrix& matrix) {
-  return count_of(matrix.outputs, kPanel) * panel_bytes(matrix);
+  return ceil_div(matrix.outputs, kPanel) * panel_bytes(matrix);
 }
 
 // Into memory that is zero.
@@ -53,17 +53,17 @@ void unpack_row(const Matrix& matrix, Index row, float* y) {
 template <class Panel>
 void accumulate(const typename Panel::Input& input, Index first_row, Index rows,
                 const std::byte* panel, Index inputs, float* sums) {
-  constexpr Index kLines = count_of(Panel::kStepBytes, kLine);
+  constexpr Index kLines = ceil_div(Panel::kStepBytes, kLine);
   constexpr Index kNear = 4096;  // bytes
-  const Index tiles = count_of(rows, kTileRows);
+  const Index tiles = ceil_div(rows, kTileRows);
   for (Index first = 0; first < inputs; first += Panel::kBlock) {
-    const Index depth = least(Panel::kBlock, inputs - first), size = Panel::bytes(depth);
+    const Index depth = min(Panel::kBlock, inputs - first), size = Panel::bytes(depth);
     const std::byte* block = panel + Panel::bytes(first);
     for (Index tile = 0; tile < tiles; ++tile) {
       const Index row = rows * tile / tiles, end = rows * (tile + 1) / tiles;
       // One tile streams. Several share out the fetching of the next block.
       const Prefetch ahead{block + (tiles == 1 ? kNear : size + size * tile / tiles),
-                           count_of(Panel::kStepBytes, tiles)};
+                           ceil_div(Panel::kStepBytes, tiles)};
       with_constant<kTileRows>(end - row, [&]<Index Rows>() {
         const auto run =
             ahead.step > kLine ? Panel::template tile<Rows, kLines> : Panel::template tile<Rows, 1>;
@@ -75,7 +75,7 @@ void accumulate(const typename Panel::Input& input, Index first_row, Index rows,
 
 void finish(const Matrix& matrix, const Product& product, Index first_row, Index rows,
             Index first_column, const float* sums) {
-  const Index columns = least(kPanel, matrix.outputs - first_column);
+  const Index columns = min(kPanel, matrix.outputs - first_column);
   for (Index row = 0; row < rows; ++row) {
     for (Index i = 0; i < columns; i += kLanes) {
       const Index at = (first_row + row) * matrix.outputs + first_column + i, left = columns - i;
@@ -92,8 +92,8 @@ void finish(const Matrix& matrix, const Product& product, Index first_row, Index
 void multiply(const Matrix& matrix, const Product& product) {
   with_panel(matrix.format, [&]<class Panel>(Panel) {
     const auto input = Panel::prepare(product.x, product.rows, matrix.inputs);
-    const Index panels = count_of(matrix.outputs, kPanel);
-    const Index blocks = count_of(product.rows, kBlockRows);
+    const Index panels = ceil_div(matrix.outputs, kPanel);
+    const Index blocks = ceil_div(product.rows, kBlockRows);
     parallel(blocks * panels, product.rows * matrix.outputs * matrix.inputs, [&](Index task) {
       const Index block = task / panels, panel = task % panels;
       const Index row = product.rows * block / blocks;

@@ -4,10 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from seqserve.api.predictor import Predictor
-    from seqserve.contract.errors import PredictionError, SeqserveError
+    from seqserve.api.kserve.predictor import Predictor
+    from seqserve.contract.errors import PredictionError, SeqserveError, StartError
     from seqserve.contract.mention import Mention
-    from seqserve.contract.start_error import StartError
     from seqserve.runner import Runner, load
     from seqserve.settings import Settings
 
@@ -25,11 +24,11 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Mention": "contract.mention",
-    "Predictor": "api.predictor",
+    "Predictor": "api.kserve.predictor",
     "Settings": "settings",
     "PredictionError": "contract.errors",
     "SeqserveError": "contract.errors",
-    "StartError": "contract.start_error",
+    "StartError": "contract.errors",
     "Runner": "runner",
     "load": "runner",
 }

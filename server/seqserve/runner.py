@@ -8,19 +8,23 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError, Future
+from functools import partial
 from typing import Any, Self, cast, overload
 
 import uvloop
 from tqdm.auto import tqdm
 
-from seqserve.contract.errors import PredictionError, SeqserveError
+from seqserve.contract.errors import PredictionError, SeqserveError, StartError
 from seqserve.formats.tables import column_key
+from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.service import Service
-from seqserve.request.errors import RequestError
+from seqserve.request.errors import NotReadyError, RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, Request
 from seqserve.request.shape import given, validate
-from seqserve.settings import DEFAULT_MODEL, Settings, load_patient_settings
+from seqserve.settings import DEFAULT_MODEL, Settings, load_batch_settings, load_settings
+from seqserve.settings.listing import first_model
+from seqserve.text.prompt import placeholders
 
 Instance = str | Mapping[str, Any]
 Prediction = dict[str, Any]
@@ -31,11 +35,11 @@ AHEAD = 4  # times what keeps the workers full, so that one long answer does not
 
 def load(model: str | os.PathLike[str] = DEFAULT_MODEL, **settings: Any) -> "Runner":
     """Starts the model's workers. Raises StartError."""
-    return Runner(load_patient_settings(model=os.fspath(model), **settings))
-
-
-def _closed() -> SeqserveError:
-    return SeqserveError("This runner is closed. Load another.", "not_ready")
+    found = load_batch_settings(model=os.fspath(model), **settings)
+    if found.models is not None:  # the first is what `predict` uses, and the rest wait until needed
+        preload = (first_model(found).model_name, *(found.preload or ()))
+        found = load_settings(**found.given | {"preload": preload})
+    return Runner(found)
 
 
 def _plain(value: Any) -> Any:
@@ -44,12 +48,16 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
+def _checked(parameters: dict[str, Any]) -> dict[str, Any]:
+    return given(validate(Parameters, {name: _plain(own) for name, own in parameters.items()}))
+
+
 class Runner:
     """Its event loop has a thread of its own, so it works with or without the caller's."""
 
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
         self._service = Service(settings)
+        self._pid = os.getpid()
         self._loop = uvloop.new_event_loop()
         self._ready: Future[None] = Future()
         self._life = self._loop.create_task(self._live())
@@ -78,17 +86,44 @@ class Runner:
         found = self.map(instances, **parameters)
         return list(tqdm(found, total=total, unit=" instances", delay=QUIET_SECONDS, leave=False))
 
-    def map(self, instances: Iterable[Instance], **parameters: Any) -> Iterator[Prediction]:
+    def map(
+        self, instances: Instance | Iterable[Instance], **parameters: Any
+    ) -> Iterator[Prediction]:
         """The same, as they come. It reads only a little ahead of what it has given."""
         self._check_open()
         try:
-            checked = given(validate(Parameters, {n: _plain(v) for n, v in parameters.items()}))
-            self._service.check_ready().plan(Request([], checked))
+            checked = _checked(parameters)
+            if self._service.failure:
+                raise self._closed()
+            self._first_model().plan(Request([], checked))
         except RequestError as error:
             raise PredictionError(error.message, error.code, error.items) from None
+        is_one = isinstance(instances, str | Mapping)
         if hasattr(instances, "columns") and hasattr(instances, "to_dict"):  # a DataFrame's rows
             instances = map(self._of_row, cast(Any, instances).to_dict("records"))
-        return self._in_order([instances] if isinstance(instances, str) else instances, checked)
+        return self._in_order([instances] if is_one else instances, checked)
+
+    def translate(
+        self, texts: str | Iterable[str], source: str, target: str, **parameters: Any
+    ) -> Prediction | list[Prediction]:
+        """On whichever of the models has that pair, or through English. `source` may be auto."""
+        self._check_open()
+        own, service, found = [texts] if isinstance(texts, str) else list(texts), self._service, []
+        if not all(isinstance(text, str) for text in own):
+            raise PredictionError("texts should be strings.", "invalid_request")
+        for at in range(0, len(own), size := service.capacity):
+            try:
+                part = (own[at : at + size], source, target)
+                attempt = partial(service.router.translate, *part, **_checked(parameters))
+                running = service.retry_until_admitted(attempt)
+                future = asyncio.run_coroutine_threadsafe(running, self._loop)
+                try:
+                    found += [dict(one) for one in future.result()]
+                finally:
+                    future.cancel()  # after Ctrl-C
+            except RequestError as error:
+                raise PredictionError(error.message, error.code, error.items) from None
+        return found[0] if isinstance(texts, str) else found
 
     def status(self) -> dict[str, Any]:
         """What a server's /status has: the defaults and limits in force, workers and crashes."""
@@ -102,6 +137,8 @@ class Runner:
     def close(self) -> None:
         """Ends its workers. Calling it again does nothing."""
         atexit.unregister(self.close)
+        if os.getpid() != self._pid:
+            return  # they are its parent's
         for future in list(self._pending):
             future.cancel()
         with contextlib.suppress(RuntimeError):  # its loop has closed already
@@ -114,16 +151,35 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _first_model(self) -> LoadedModel:
+        """One of several is loaded again if its workers gave up."""
+        if model := self._service.models.first.model:
+            return model
+        return asyncio.run_coroutine_threadsafe(
+            self._service.loaded_model(None), self._loop
+        ).result()
+
     def _check_open(self) -> None:
+        if os.getpid() != self._pid:
+            raise SeqserveError(
+                "This runner belongs to the process that loaded it, and cannot be used after a "
+                "fork. Call seqserve.load in this process.",
+                "not_ready",
+            )
         if not self._thread.is_alive():
-            raise _closed()
+            raise self._closed()
+
+    def _closed(self) -> SeqserveError:
+        if failure := self._service.failure:
+            return SeqserveError(f"This runner has stopped. {failure}", "not_ready")
+        return SeqserveError("This runner is closed. Load another.", "not_ready")
 
     def _of_row(self, row: dict[Any, Any]) -> dict[str, Any]:
         """As in a table, columns are named in any letter case, and others are passed over."""
         # NaN differs from itself, and a cell may be an array.
         cells = {column_key(str(n)): cell for n, cell in row.items() if (cell != cell) is not True}
         own = ("id", *FIELD_NAMES, *OWN_PARAMETERS)
-        names = self._service.model.planner.placeholders
+        names = placeholders(self._service.models.first.settings.prompt)
         fields = {n: str(cell) for n in names if (cell := cells.get(column_key(n))) is not None}
         return {name: cells[name] for name in own if name in cells} | {"fields": fields}
 
@@ -147,7 +203,7 @@ class Runner:
                 yield waiting[0].result()
                 waiting.popleft()
         except CancelledError:
-            raise _closed() from None
+            raise self._closed() from None
         finally:  # after an error, Ctrl-C or a `break`
             for future in waiting:
                 future.cancel()
@@ -157,12 +213,19 @@ class Runner:
         request = Request([instance], parameters | {"on_error": "fail"})
         try:
             async with self._places:
-                reply = await self._service.patiently(lambda: self._service.answer(request))
+                reply = await self._service.retry_until_admitted(
+                    lambda: self._service.answer(request)
+                )
             return dict(reply["predictions"][0])
+        except NotReadyError:
+            raise self._closed() from None  # no later row would do better
         except RequestError as error:
             message = error.message.replace("Instance 0", f"Instance {number}")
             details = [item | {"instance": number} for item in error.items]
-            if parameters.get("on_error", self.settings.on_error) == "partial":
+            if (
+                parameters.get("on_error", self._service.models.first.settings.on_error)
+                == "partial"
+            ):
                 own = (
                     {"id": instance["id"]}
                     if isinstance(instance, dict) and "id" in instance
@@ -173,6 +236,8 @@ class Runner:
 
     async def _live(self) -> None:
         async with self._service:
+            if (first := self._service.models.first).error:
+                raise StartError(f"{first.name}: {first.error}")
             self._places = asyncio.Semaphore(self._service.capacity)
             self._ready.set_result(None)
             await asyncio.Future()

@@ -9,7 +9,7 @@ from cloudevents.http import CloudEvent, from_http
 from kserve.protocol.grpc import grpc_predict_v2_pb2 as messages
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceStub
 
-from seqserve.api.app import ROUTES
+from seqserve.api.http.app import ROUTES
 from support.clients import request
 from support.server import PREDICT, Server, error_of, flags, run
 
@@ -31,7 +31,9 @@ OPEN = {
 def test_api_keys(bart):
     with Server(model=bart, api_key=json.dumps({"voice": "s3cret", "web": "other"})) as server:
         for route in ROUTES:
-            path = route.path.format(model_name="model", model_version="1", file="main.js")
+            path = route.path.format(
+                model_name="model", model_version="1", file="main.js", name="model"
+            )
             reply = server.http.request(
                 route.method, path, headers={"authorization": "Bearer s3cre"}
             )

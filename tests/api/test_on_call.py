@@ -9,6 +9,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from seqserve.contract.fault_triggers import trigger
+from support.clients import over_grpc, request
 from support.server import PREDICT, Server, eventually, run
 
 SECRET = "xyzzy"
@@ -109,6 +110,10 @@ def test_spans_reach_a_collector(bart):
     assert SECRET.encode() not in b"".join(received)
     assert re.search(r'service.name"\s+value {\s+string_value: "parser', str(batches[0].resource))
     assert (root.trace_id.hex(), root.parent_span_id.hex()) == (TRACE, PARENT)
+    said = {one.key: one.value.string_value or one.value.int_value for one in root.attributes}
+    assert root.name == f"POST {said['http.route']}" == "POST /v1/models/{model_name}:predict"
+    assert (said["http.request.method"], said["http.response.status_code"]) == ("POST", 200)
+    assert (said["url.scheme"], said["url.path"]) == ("http", "/v1/models/model:predict")
     assert [span.name for span in parts] == ["tokenize", "queue", "generate"]
     for span in parts:
         assert span.parent_span_id == root.span_id
@@ -116,9 +121,19 @@ def test_spans_reach_a_collector(bart):
         assert span.end_time_unix_nano <= root.end_time_unix_nano
 
 
+def test_a_grpc_span_has_the_rpc_attributes(bart):
+    with Server(model=bart, env={"OTEL_TRACES_EXPORTER": "console"}) as server:
+        over_grpc(server, request(["hello"]))
+        server.process.terminate()
+        assert server.process.wait() == 0
+        assert '"name": "inference.GRPCInferenceService/ModelInfer"' in server.log
+        for pair in ('"rpc.system": "grpc"', '"rpc.method": "ModelInfer"', 'status_code": 0'):
+            assert pair in server.log
+
+
 def test_with_no_variable_the_sdk_is_never_imported(bart):
     with Server(model=bart, env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
         server.predict("hello")
         server.logged("code=ok")
-        assert "seqserve.api.traces" in server.log
+        assert "seqserve.api.telemetry.traces" in server.log
         assert "opentelemetry.sdk" not in server.log

@@ -5,6 +5,7 @@ import shutil
 
 import openai
 import pytest
+from huggingface_hub import InferenceClient
 
 from support import models
 from support.server import Server
@@ -39,10 +40,43 @@ def test_streams_join_to_the_whole(server, client):
     with client.chat.completions.stream(**CHAT, stream_options={"include_usage": True}) as stream:
         joined = stream.until_done().current_completion_snapshot
     assert joined.choices[0].message.content == server.answer(TEXT)
+    assert joined.choices[0].message.role == "assistant"
     assert joined.usage == whole.usage
     chunks = list(client.completions.create(**ASKED, stream=True))
     assert "".join(chunk.choices[0].text for chunk in chunks) == server.answer(TEXT)
     assert [bool(chunk.choices[0].finish_reason) for chunk in chunks].count(True) == 1
+
+
+def test_models_are_listed_and_retrieved(client):
+    assert [one.id for one in client.models.list()] == ["model"]
+    assert client.models.retrieve("model").owned_by == "seqserve"
+    with pytest.raises(openai.NotFoundError):
+        client.models.retrieve("other")
+
+
+def test_options_that_ask_for_nothing_and_a_replayed_message(client):
+    idle = {"tools": [], "tool_choice": "none", "store": False, "metadata": {"run": "7"}}
+    (choice,) = client.chat.completions.create(**CHAT, **idle).choices
+    messages = [*CHAT["messages"], choice.message.model_dump(), {"role": "user", "content": "who"}]
+    assert client.chat.completions.create(model="model", messages=messages).choices
+    for refused in (
+        {"store": True},
+        {"tools": [{"type": "function"}]},
+        {"tool_choice": "required"},
+    ):
+        with pytest.raises(openai.UnprocessableEntityError, match=next(iter(refused))):
+            client.chat.completions.create(**CHAT, **refused)
+
+
+def test_hugging_faces_client(server):
+    client, messages = InferenceClient(server.url), CHAT["messages"]
+    assert client.chat_completion(messages).choices[0].message.content == server.answer(TEXT)
+    form = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"enum": ["x", "y"]}}}
+    (choice,) = client.chat_completion(messages, response_format=form).choices
+    assert json.loads(choice.message.content) in "xy"
+    for inputs in (TEXT, [TEXT]):
+        reply = server.http.post("/", json={"inputs": inputs, "options": {"wait_for_model": True}})
+        assert reply.json()[0]["generated_text"] == server.answer(TEXT)
 
 
 def test_a_stop_string_is_left_out(server, client):
@@ -131,6 +165,8 @@ def test_several_messages(server, bart, tmp_path):
         assert said(own)[1] == len(
             models.load(tmp_path / "chat")[1].apply_chat_template(messages).input_ids
         )
+        lone = client_of(own).chat.completions.create(**CHAT).choices[0].message.content
+        assert lone == expected(f"user: {TEXT}", special_tokens=True)[0]
         messages[0]["content"] = "</s>"
         with pytest.raises(openai.APIStatusError, match="control token"):
             said(own)

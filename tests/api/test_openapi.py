@@ -6,9 +6,10 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from kserve.protocol.rest.server import RESTServer
 
-from seqserve import Predictor, Settings
-from seqserve.api.app import ROUTES
+from seqserve import Settings
+from seqserve.api.http.app import ROUTES
 from seqserve.api.server import Server
+from seqserve.front.service import Service
 from support.server import BIN
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -20,7 +21,7 @@ def operations(document):
 
 
 def test_it_has_every_route_of_ours_and_of_kserves_own_server(server, bart):
-    model_server, app = Server(Predictor(Settings(model=bart))), FastAPI()
+    model_server, app = Server(Service(Settings(model=bart))), FastAPI()
     planes = (model_server.dataplane, model_server.model_repository_extension)
     RESTServer("", *planes, 0)._register_endpoints(app)
     theirs = operations(get_openapi(title="kserve", version="0", routes=app.routes))

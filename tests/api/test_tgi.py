@@ -27,7 +27,11 @@ def test_generating_and_streaming_give_predicts_answer(server, client, way):
     way = way | {"max_new_tokens": 40}
     assert client.text_generation(TEXT, **way) == expected["answer"]
     assert "".join(client.text_generation(TEXT, stream=True, **way)) == expected["answer"]
-    assert post(server, "/generate", **way).json() == {"generated_text": expected["answer"]}
+    warned = {key: expected[key] for key in expected.keys() & {"warnings"}}
+    assert post(server, "/generate", **way).json() == {
+        "generated_text": expected["answer"],
+        **warned,
+    }
 
     details = client.text_generation(TEXT, details=True, **way).details
     *events, last = client.text_generation(TEXT, stream=True, details=True, **way)
@@ -63,6 +67,7 @@ def test_a_stop_sequence_ends_the_answer(server, client):
 
 def test_truncate_keeps_the_end_and_says_so(server, client):
     reply = post(server, "/generate", LONG + TEXT, truncate=9).json()
+    assert [warning["code"] for warning in reply.pop("warnings")] == ["cut"]
     assert reply == {"generated_text": server.answer(TEXT), "truncated": {"text": 1461}}
     found = client.text_generation(LONG, truncate=5000, details=True)
     assert 1020 < found.details.input_length <= 1024

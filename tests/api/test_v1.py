@@ -25,6 +25,7 @@ def test_a_prediction(server):
         "title": None,
         "types": ["PER"],
     }
+    assert [warning["code"] for warning in prediction.pop("warnings")] == ["cut"]
     assert set(prediction) == {"answer", "finish_reason", "logprob", "score", "usage"}
     assert prediction["logprob"] < 0
     assert prediction["score"] == {}

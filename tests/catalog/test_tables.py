@@ -7,7 +7,7 @@ import pytest
 
 from seqserve.catalog.entity import Entity
 from seqserve.catalog.sources import open_catalog
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from support.server import run
 
 CLEAN = """id,title,aliases,types,description,popularity

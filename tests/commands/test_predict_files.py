@@ -9,6 +9,8 @@ from seqserve.commands.predict.output import Output
 from seqserve.formats.tables import Row
 from support.server import SEQSERVE, eventually, flags, run
 
+ROW = Row(1, {"text": "a"})
+
 
 @pytest.fixture(scope="module")
 def settings(bart):
@@ -59,6 +61,10 @@ def test_resume_after_kills(t5, settings, tmp_path):
     output.write_bytes(torn)
     assert len(torn) < len(whole)
 
+    forgetful = run(*command[:-1], cwd=tmp_path)
+    assert (forgetful.returncode, output.read_bytes()) == (1, torn)
+    assert "did not finish. Add --resume to go on with it, or --overwrite" in forgetful.stderr
+
     others = {
         "input": "other.csv",
         "model": t5,
@@ -66,7 +72,8 @@ def test_resume_after_kills(t5, settings, tmp_path):
         "parameters": '{"num_beams": 2}',
     }
     for name, value in others.items():
-        done = run(*command, f"--{name}={value}", cwd=tmp_path)
+        rest = [word for word in command if not word.startswith(f"--{name}=")]
+        done = run(*rest, f"--{name}={value}", cwd=tmp_path)
         assert (done.returncode, output.read_bytes()) == (1, torn)
         assert "Cannot resume" in done.stderr
         assert name in done.stderr.splitlines()[-1]
@@ -74,12 +81,49 @@ def test_resume_after_kills(t5, settings, tmp_path):
     assert output.read_bytes() == whole
 
 
+def begun(path, is_finished=False):
+    with Output(path, None) as output:
+        output.begin(lambda version: {})
+        output.write(b"one\n", ROW)
+        if is_finished:
+            output.finish()
+    return path
+
+
 def test_an_output_that_was_edited_or_has_no_journal_is_not_resumed(tmp_path):
-    path, row = tmp_path / "out.jsonl", Row(1, {"text": "a"})
-    with Output(path, {}) as output:
-        output.write(b"one\n", row)
-    path.write_bytes(b"two\n")
-    with pytest.raises(Exception, match="has been changed"):
-        Output(path, {}).skip_answered(iter([row]))
-    with pytest.raises(Exception, match="journal"):
-        Output(path.rename(tmp_path / "moved"), {}).skip_answered(iter([row]))
+    (path := begun(tmp_path / "out.jsonl")).write_bytes(b"two\n")
+    with Output(path, None) as output, pytest.raises(Exception, match="has been changed"):
+        output.skip_answered(iter([ROW]), lambda version: {})
+    moved = path.rename(tmp_path / "moved")
+    with Output(moved, None) as output, pytest.raises(Exception, match="journal"):
+        output.skip_answered(iter([ROW]), lambda version: {})
+
+
+def test_one_run_holds_an_output_at_a_time(settings, tmp_path):
+    with Output(path := begun(tmp_path / "out.jsonl"), None):
+        for flag in ("--resume", "--overwrite"):
+            done = run("predict", "hello", f"--output={path}", flag, *settings)
+            assert (done.returncode, path.read_bytes()) == (1, b"one\n")
+            assert "Another run is writing" in done.stderr
+
+
+@pytest.mark.parametrize(("is_finished", "flag"), [(True, "--seed=1"), (False, "--overwrite")])
+def test_what_may_be_replaced(settings, tmp_path, is_finished, flag):
+    path = begun(tmp_path / "out.jsonl", is_finished)
+    assert run("predict", "hello", f"--output={path}", flag, *settings).returncode == 0
+    assert b"hello" in path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        (["--input=a.csv", "--input", "b.csv"], "--input can be given only once"),
+        (["hi", "--catalog=a.csv", "--catalog=b.csv"], "--catalog can be given only once"),
+        *((["hi", f"--output=a{n}"], "cannot be a") for n in (".parquet", ".XLSX", ".jsonl.gz")),
+    ],
+)
+def test_what_would_be_dropped_or_misnamed_is_refused(tmp_path, given, said):
+    done = run("predict", *given, cwd=tmp_path)
+    assert done.returncode
+    assert said in done.stderr
+    assert not list(tmp_path.iterdir())

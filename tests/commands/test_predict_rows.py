@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from seqserve.commands.predict.instances import Columns, read_rows
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 
 TEXTS = [{"text": "hello, José"}, {"text": 'say "hi"'}]
 CSV = 'id,text\n1,"hello, José"\n2,"say ""hi"""\n'

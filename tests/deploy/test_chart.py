@@ -1,5 +1,7 @@
 """What the chart renders and refuses. No cluster is needed."""
 
+import json
+
 import pytest
 
 from charts import generate
@@ -27,8 +29,13 @@ def test_generated_files_are_current():
         ({"gpus": 3, "gpusPerWorker": 2}, "multiple"),
         ({"rollout": {"canaryPercent": 10}}, "Knative mode"),
         ({"settings": {"api_key": "a"}}, "api_key"),
+        ({"settings": {"choices": ["a"], "split": "sentences"}}, "choices cannot go with"),
+        ({"settings": {"choices": ["a"], "regex": "a"}}, "choices cannot go with settings.regex"),
+        ({"settings": {"num_beams": 0}}, "num_beams"),
         ({"name": "1.toy"}, "starts with a letter"),
         ({"model": {"id": "a", "storageUri": "s3://b"}}, "only one"),
+        ({"model": {"id": "a"}, "models": {"a": "b"}}, "only one"),
+        ({"models": {"a": {"model": "b", "http_port": 1}}}, "http_port"),
         ({"runtime": {"enabled": True}}, "needs model.storageUri"),
         ({"replicas": 9, "autoscaling": {"enabled": True}}, "maxReplicas"),
         ({"protocol": "grpc", "settings": {"enable_grpc": False}}, "enable_grpc"),
@@ -37,6 +44,15 @@ def test_generated_files_are_current():
 def test_bad_values_are_refused(values, said):
     with pytest.raises(RuntimeError, match=said):
         render(**values)
+
+
+def test_models_a_cache_and_labels():
+    models = {"b": "x/y", "a": {"model": "x/y", "prompt": "a {text}"}}
+    spec = predictor(models=models, cache={"claimName": "kept"}, podLabels={"team": "x"})
+    env = {one["name"]: one["value"] for one in spec["containers"][0]["env"]}
+    assert (json.loads(env["SEQSERVE_MODELS"]), env["SEQSERVE_MODEL_NAME"]) == (models, "a")
+    assert {"name": "downloads", "persistentVolumeClaim": {"claimName": "kept"}} in spec["volumes"]
+    assert (env["HF_HOME"], spec["labels"]) == ("/downloads/huggingface", {"team": "x"})
 
 
 def test_a_rollout_surges_unless_the_old_pod_may_hold_the_only_gpu():
@@ -95,6 +111,21 @@ def test_settings_arrive_as_they_were_written():
             "{{a}} {text}",
             '["a, b","c"]',
         )
+
+
+def test_parameters_have_defaults_and_files_are_mounted():
+    values = {"files": {"fit.json": "{}"}, "settings": {"num_beams": 4, "stop": ["a"]}}
+    values |= {"extraVolumes": [{"name": "own", "emptyDir": {}}]}
+    values |= {"extraVolumeMounts": [{"name": "own", "mountPath": "/own"}]}
+    resources = render(**values)
+    spec = pod(resources)["spec"]
+    volumes = {volume["name"]: volume for volume in spec["volumes"]}
+    assert volumes["files"]["configMap"]["name"] == resources["ConfigMap"]["metadata"]["name"]
+    assert resources["ConfigMap"]["data"] == values["files"]
+    mounts = {one["mountPath"]: one["name"] for one in spec["containers"][0]["volumeMounts"]}
+    assert (mounts["/etc/seqserve"], mounts["/own"], "own" in volumes) == ("files", "own", True)
+    found = variables(**values)
+    assert (found["SEQSERVE_NUM_BEAMS"], found["SEQSERVE_STOP"]) == ("4", '["a"]')
 
 
 def test_secrets_modelcars_and_no_cpu_limit():

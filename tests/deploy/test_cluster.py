@@ -41,7 +41,8 @@ def test_helm_install_upgrade_roll_back_and_uninstall(cluster, mode):
 
     values = json.dumps(MODES[mode])
     notes = cluster("helm", "install", "parser", CHART, "-f", "-", stdin=values)
-    assert "/v1/models/parser:predict" in notes
+    name = MODES[mode].get("settings", {}).get("model_name", "parser")
+    assert f"/v1/models/{name}:predict" in notes
     cluster("helm", "upgrade", "parser", CHART, "--reuse-values", "--set", "settings.max_queue=7")
     assert "SEQSERVE_MAX_QUEUE" in stored()
     cluster("helm", "rollback", "parser")

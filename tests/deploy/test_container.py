@@ -80,11 +80,32 @@ def test_probes_and_helm_test(mounted, server, values):
         assert running.process.wait() == 0
 
 
+@pytest.mark.parametrize("protocol", ["rest", "grpc"])
+def test_helm_test_names_languages_and_never_waits_on_a_refusal(mounted, protocol):
+    settings = {"prompt": "from {source_language} to {target_language}: {text}"} | ports()
+    resources = render(model={"storageUri": "s3://a/b"}, settings=settings, protocol=protocol)
+    container, running = start(resources, mounted)
+    with running:
+        (test,) = resources["Pod"]["spec"]["containers"]
+        env = {variable["name"]: variable["value"] for variable in test["env"]}
+        env["ADDRESS"] = f"127.0.0.1:{container['ports'][0]['containerPort']}"
+        assert "The model answered" in call(sys.executable, *test["command"][1:], env=env)
+        with pytest.raises(RuntimeError, match="The server refused: No such model"):
+            call(sys.executable, *test["command"][1:], env=env | {"MODEL": "other"})
+
+
+def test_a_folder_of_models(mounted):
+    resources = render(model={"storageUri": "s3://a/b"}, models="/mnt/models", settings=ports())
+    with start(resources, mounted)[1] as running:
+        found = {one["name"]: one["state"] for one in running.status()["models"]}
+        assert found == {"parser": "ready", "tagger": "failed"}
+
+
 def test_prometheus_finds_every_metric_that_is_queried(mounted, tmp_path):
     on = {"enabled": True}
     resources = render(alerts=on, autoscaling=on, settings=ports())
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(resources["PrometheusRule"]["spec"]))
-    assert "4 rules found" in call("promtool", "check", "rules", tmp_path / "rules.yaml")
+    assert "5 rules found" in call("promtool", "check", "rules", tmp_path / "rules.yaml")
     alerts = [rule["expr"] for rule in resources["PrometheusRule"]["spec"]["groups"][0]["rules"]]
     (metric,) = resources["InferenceService"]["spec"]["predictor"]["autoScaling"]["metrics"]
     scaling = metric["external"]["metric"]["query"]
@@ -94,8 +115,8 @@ def test_prometheus_finds_every_metric_that_is_queried(mounted, tmp_path):
     with running, scraping(running, tmp_path, **labels) as query:
         assert eventually(lambda: query(scaling))[0]["value"][1] == "0"
         selectors = set(re.findall(r"seqserve_\w+\{.*?\}", " ".join(alerts)))
-        assert len(selectors) == 4
+        assert len(selectors) == 6
         assert all(query(selector) for selector in selectors)
-        assert [query(alert) for alert in alerts] == [[]] * 4
+        assert [query(alert) for alert in alerts] == [[]] * 5
         running.process.kill()
         eventually(lambda: query(alerts[-1]), "the alert for no ready worker")

@@ -17,7 +17,7 @@ def test_every_query_shows_what_happened(bart, tmp_path):
     assert config["metadata"]["labels"]["grafana_dashboard"] == "1"
     assert (dashboard["title"], len(dashboard["uid"])) == ("seqserve voice/parser", 40)
     queries = {
-        target["expr"].replace("$__rate_interval", "5m"): panel["title"]
+        target["expr"].replace("$__rate_interval", "5m").replace("$model", "model"): panel["title"]
         for panel in dashboard["panels"]
         for target in panel.get("targets", ())
     }

@@ -1,4 +1,4 @@
-"""`make gpu-check` runs this folder on a GPU at real sizes. `make test` runs it on a CPU, tiny."""
+"""`check.py` runs this folder on a GPU at real sizes. `make test` runs it on a CPU, tiny."""
 
 import os
 

@@ -4,17 +4,19 @@ import asyncio
 import os
 import signal
 import statistics
+import time
+from itertools import pairwise
 
 import pytest
 import torch
 
-from seqserve.commands.drill.specs import with_faults
 from seqserve.contract import fault_triggers
 from seqserve.contract.annotation import AnnotateJob
 from seqserve.workers.jobs import GuiltyInputError
-from seqserve.workers.launcher import StageSpec
+from seqserve.workers.launcher import StageSpec, with_faults
 from support import engines, models
 from support.pools import in_a_loop, pids, running, until
+from support.targets import report
 
 TEXTS = [" ".join(models.WORDS[n : 2 * n + 3]) + " chris pratt" for n in range(12)]
 WAYS = [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 1}]
@@ -85,14 +87,25 @@ async def test_the_other_engine_and_a_group_agree(device, folders, way):
     print(f"\n{way} on {group}: the native engine's answers on one")
 
 
-@pytest.mark.parametrize("name", ["bart", "t5"])
 @in_a_loop
-async def test_bfloat16_gives_finite_answers(device, folders, name):
-    dtype = "bfloat16" if device == "cpu" else "auto"
-    async with running(generator(folders[name], dtype=dtype), [device], False) as (pool, record):
-        results = await asyncio.gather(*map(pool.jobs.submit, workload("generate")))
-        assert all(-1000 < result[0].logprob <= 0 for result in results)
-        assert record.restarts == []
+async def test_an_assert_under_load_loses_nothing(device, folders, tmp_path):
+    async def client(job, expected):
+        while not record.restarts or len(ends) < served_before + 100:
+            assert await answers(pool, [job]) == [expected]
+            ends.append(time.monotonic())
+
+    spec = with_faults(spec_of("generate", folders), tmp_path)
+    async with running(spec, [device], standby=True) as (pool, record):
+        jobs, ends, served_before = workload("generate"), [], 20
+        expected = await answers(pool, jobs)
+        await until(lambda: pids(pool, "standby"))
+        clients = asyncio.gather(*map(client, jobs, expected))
+        await until(lambda: len(ends) >= served_before or clients.done())
+        fault_triggers.arm(tmp_path, "generate", "assert")
+        await clients
+    pause = max(later - earlier for earlier, later in pairwise(ends))
+    report("longest seconds with no answer, across a device-side assert", pause, at_most=1)
+    assert record.restarts == ["crash"]
 
 
 @pytest.mark.parametrize("stage", ["annotate", "generate"])

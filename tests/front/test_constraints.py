@@ -113,9 +113,10 @@ def test_a_constraint_that_the_free_answer_meets_changes_nothing():
             "What is 2 + 2?",
             "Who wrote Hamlet?",
         ]:
-            (free,) = server.predict(text, details=True)
+            how = {"details": True, "clean_up_tokenization_spaces": False}  # as under a constraint
+            (free,) = server.predict(text, **how)
             for regex in (re.escape(free["answer"]).replace("\\ ", " "), ".+"):
-                assert server.predict(text, regex=regex, details=True) == [free]
+                assert server.predict(text, regex=regex, **how) == [free]
         assert (
             server.answer("Is the sky blue?", grammar='start: "Surely " ("yes" | "no")')
             == "Surely yes"

@@ -81,7 +81,8 @@ def test_a_token_outside_the_table_is_text_unless_asked_for(server):
 def marked(t5, tagger):
     settings = {"entity_markup": "append", "entity_start": "[", "entity_end": "]"}
     settings |= {"annotator": "ner", "annotator_model": tagger, "max_input_tokens": 40}
-    with Server(model=t5, prompt="translate english to german : {text}", **settings) as running:
+    settings |= {"prompt": "translate english to german : {text}", "translator": "false"}
+    with Server(model=t5, **settings) as running:
         yield running
 
 

@@ -73,6 +73,12 @@ def test_every_way_to_name_a_language_and_the_refusals(tmp_path):
         )
         assert found.translation_text == german["answer"]
 
+        named = {"ps": "pbt_Arab", "no": "nob_Latn", "Norwegian": "nob_Latn", "Dari": "prs_Arab"}
+        named |= {"Twi": "twi_Latn", "Akan": "aka_Latn", "Persian": "pes_Arab", "nn": "nno_Latn"}
+        for asked, code in named.items():
+            own = server.predict(TEXT, source_language=code)
+            assert server.predict(TEXT, source_language=asked) == own, asked
+
         for asked, hint in [
             ("zh", "zho_Hans, zho_Hant"),
             ("Germn", "deu_Latn"),
@@ -115,7 +121,9 @@ def test_a_marian_with_one_pair_and_two_vocabularies(tmp_path):
             "German"
             in error_of(server.post(TEXT, target_language="fr"), 422, "invalid_request")["error"]
         )
-        (lossy,) = server.predict("a moŁie ✓")
+        kept = server.answer("a dog moŁie the dog ✓")
+        assert (kept.count("moŁie"), kept.count("✓")) == (1, 1)
+        (lossy,) = server.predict("a moŁie ✓", protect=False)
         assert [(one["start"], one["text"]) for one in lossy["unreadable"]] == [(4, "Ł"), (8, "✓")]
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from seqserve.front.admission import Admission
-from seqserve.front.overload import Demand, Overload
+from seqserve.front.admission.overload import Demand, Overload
+from seqserve.front.admission.queue import Admission
 from seqserve.request.errors import OverloadedError
 from seqserve.workers.turns import Turns
 from support.pools import in_a_loop
@@ -131,15 +131,15 @@ def test_one_line_is_let_in_beside_a_caller_whose_instances_never_seem_to_end():
 @contextlib.asynccontextmanager
 async def queue_of(size):
     """Gives a function that sends a request which never ends, and returns its task."""
-    admission, tasks = Admission(size, 600), []
+    admission, tasks = Admission(size), []
 
-    async def hold(caller, instances, has_started):
-        async with admission.admit(caller, instances, 600) as ticket:
+    async def hold(share, instances, has_started):
+        async with admission.admit(share, instances, size, 600, 600) as ticket:
             ticket.has_started = has_started
             await asyncio.Future()
 
-    async def send(caller, instances, has_started=False):
-        tasks.append(asyncio.create_task(hold(caller, instances, has_started)))
+    async def send(caller, instances, has_started=False, model="model"):
+        tasks.append(asyncio.create_task(hold((model, caller), instances, has_started)))
         for _ in range(5):
             await asyncio.sleep(0)
         return tasks[-1]
@@ -164,6 +164,14 @@ async def test_a_full_queue_displaces_the_largest_callers_newest_unstarted_reque
         assert [*map(is_refused, tasks)] == [False, True, False, False, False]
         shares = [(one["caller"], one["requests"], one["instances"]) for one in admission.callers()]
         assert shares == [("bulk", 2, 4), ("middling", 1, 2), ("small", 1, 1)]
+
+
+@in_a_loop
+async def test_a_model_that_fills_the_queue_makes_room_for_another():
+    async with queue_of(4) as (send, _):
+        tasks = [await send(caller, 1, model="hung") for caller in "abcd"]
+        tasks += [await send("a", 1, model="well"), await send("e", 1, model="hung")]
+        assert [*map(is_refused, tasks)] == [False, False, False, True, False, True]
 
 
 @in_a_loop

@@ -115,7 +115,7 @@ def test_a_model_that_does_not_fit_is_given_up(bart, t5, tmp_path, fills_up_late
                 "pod/memory.max": limit,
                 "pod/memory.stat": f"anon {limit * (not fills_up_later)}",
             }
-            service.model.stages.supervisor.cgroup = cgroup(tmp_path, files)
+            service.models.pools.supervisor.cgroup = cgroup(tmp_path, files)
             put(t5, folder)
             service.reload()
             while "reload_error" not in service.status():

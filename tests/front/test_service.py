@@ -1,14 +1,9 @@
-"""The front's seams: no server is needed, a model can be swapped, and callers take turns."""
+"""The front's seams: no server is needed, and callers take turns."""
 
-import asyncio
 import json
 import subprocess
 import sys
 
-from seqserve import Settings
-from seqserve.front.loaded_model import LoadedModel
-from seqserve.front.service import Service
-from support.pools import in_a_loop, until
 from support.server import PREDICT, error_of, eventually
 
 ALONE = """
@@ -28,28 +23,6 @@ asyncio.run(main())
 def test_the_service_needs_neither_a_server_nor_kserve(bart, server):
     reply = json.loads(subprocess.check_output([sys.executable, "-c", ALONE, bart]))
     assert reply["predictions"][0]["answer"] == server.answer("hello")
-
-
-@in_a_loop
-async def test_another_model_takes_over_and_a_request_keeps_the_one_it_began_with(bart, t5):
-    async def answer():
-        return (await service.predict({"instances": ["hello"]}))["predictions"][0]["answer"]
-
-    new = LoadedModel(Settings(model=t5, threads=1))
-    loading = asyncio.create_task(new.load())
-    async with Service(Settings(model=bart, threads=1)) as service:
-        old, before = service.model, await answer()
-        try:
-            await loading
-            in_hand = asyncio.create_task(answer())
-            await asyncio.sleep(0)
-            service.model = new
-            assert await in_hand == before
-            await old.close()
-            await until(lambda: not old.stages.generator.workers)
-            assert await answer() != before
-        finally:
-            await old.close()
 
 
 def test_one_line_does_not_wait_for_another_callers_long_instances(server):

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from seqserve.contract.mention import Mention
-from seqserve.front.planner import Planner
+from seqserve.front.planning.planner import Planner
 from seqserve.settings import load_settings
 from support import genie
 from support.server import Server

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.mention import Mention
-from seqserve.contract.start_error import StartError
-from seqserve.front.planner import Planner
+from seqserve.front.planning.planner import Planner
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.request.schema import parse_request
 from seqserve.settings import load_settings

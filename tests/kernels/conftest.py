@@ -7,11 +7,11 @@ import sys
 import pytest
 
 if path := os.environ.get("KERNELS_UNDER_TEST"):
-    spec = importlib.util.spec_from_file_location("seqserve.stages.generate.ops._kernels", path)
+    spec = importlib.util.spec_from_file_location("seqserve.stages.ops._kernels", path)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
-from seqserve.stages.generate.ops.kernel_ops import compiled
+from seqserve.stages.ops.kernel_ops import compiled
 
 assert compiled, "The kernels were not built. The tests need a C++20 compiler."
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from seqserve.stages.generate.ops.base import Heads
-from seqserve.stages.generate.ops.kernel_ops import KernelOps
-from seqserve.stages.generate.ops.torch_ops import TorchOps
+from seqserve.stages.ops.base import Heads
+from seqserve.stages.ops.kernel_ops import KernelOps
+from seqserve.stages.ops.torch_ops import TorchOps
 
 SPANS = np.array([(1, 1), (4, 16), (1, 33), (19, 50), (3, 700)], np.int32)
 PAGES = 900

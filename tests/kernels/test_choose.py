@@ -11,16 +11,16 @@ from transformers.generation import logits_process as hf
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.generation_config import ModelRules, defaults
-from seqserve.stages.generate.ops.kernel_ops import KernelOps
-from seqserve.stages.generate.ops.torch_ops import TorchOps
-from seqserve.stages.generate.search.choices import (
+from seqserve.stages.generate.search.penalties import Penalties, sampling
+from seqserve.stages.ops.choices import (
     LOGITS,
     LOGPROBS,
     RENORMALISED,
     Choices,
     Sampling,
 )
-from seqserve.stages.generate.search.penalties import Penalties, sampling
+from seqserve.stages.ops.kernel_ops import KernelOps
+from seqserve.stages.ops.torch_ops import TorchOps
 
 SIZE, END = 1003, 2
 SOURCE = torch.tensor([[3, 4, 5, 3, 1, 4]])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from seqserve.stages.generate.ops.base import ACTIVATIONS, LINEAR
-from seqserve.stages.generate.ops.kernel_ops import KernelOps
-from seqserve.stages.generate.ops.torch_ops import TorchOps
+from seqserve.stages.ops.base import ACTIVATIONS, LINEAR
+from seqserve.stages.ops.kernel_ops import KernelOps
+from seqserve.stages.ops.torch_ops import TorchOps
 
 TORCH = TorchOps("cpu", "float64")
 SHAPES = [(1, 1), (5, 7), (64, 128), (130, 67), (70, 2100)]

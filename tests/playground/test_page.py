@@ -46,6 +46,14 @@ def linking(t5, tmp_path_factory):
         yield running
 
 
+def test_a_model_under_its_prefix_is_loaded_for_the_page(visit, serve, bart, t5, server):
+    many = serve(models=json.dumps({"first": str(t5), "other": str(bart)}), preload="")
+    page = visit(many.url, "/models/other/playground")
+    box(page).fill(TEXT)
+    assert run(page) == server.answer(TEXT)
+    assert [one["state"] for one in many.status()["models"]] == ["unloaded", "ready"]
+
+
 def test_by_keyboard_alone(visit, server):
     page = visit(server.url)
     expect(box(page)).to_be_focused()

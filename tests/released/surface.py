@@ -17,10 +17,16 @@ from prometheus_client.parser import text_string_to_metric_families
 HERE = Path(__file__).parent
 RECORD = HERE / "interface.txt"
 CHART = HERE.parents[1] / "charts/seqserve"
+DOCUMENTED = {
+    "Predictor": "__init__ __call__ __aenter__ __aexit__",
+    "Runner": "predict map status close __enter__ __exit__",
+}
 COMMANDS = [
     "seqserve",
     "seqserve serve",
     "seqserve predict",
+    "seqserve evaluate",
+    "seqserve calibrate",
     "seqserve drill",
     "seqserve catalog build",
     "seqserve-genienlp kfserver",
@@ -52,15 +58,13 @@ def python_names():
 
     yield from (f"python Mention.{field.name}" for field in dataclasses.fields(seqserve.Mention))
     yield from signature("Mention", seqserve.Mention)
-    yield from (f"python Settings.{name}" for name in vars(seqserve.Settings) if name == "genie")
-    predictor = seqserve.Predictor()
     yield f"python Predictor is a {seqserve.Predictor.__base__.__name__}"
-    yield from (f"python Predictor.{name}" for name in vars(predictor) if name[0] != "_")
-    for name, member in vars(seqserve.Predictor).items():
-        if inspect.isfunction(member) and (name[0] != "_" or name.endswith("__")):
-            yield from signature(f"Predictor.{name}", member)
-        elif isinstance(member, property) and name[0] != "_":
-            yield f"python Predictor.{name}"
+    for error in (seqserve.StartError, seqserve.PredictionError):
+        yield f"python {error.__name__} is a {error.__base__.__name__}"
+    yield from signature("load", seqserve.load)
+    for kind, names in DOCUMENTED.items():
+        for name in names.split():
+            yield from signature(f"{kind}.{name}", getattr(getattr(seqserve, kind), name))
 
 
 def signature(name, function):
@@ -118,7 +122,10 @@ def metrics(server):
     for family in text_string_to_metric_families(server.http.get("/metrics").text):
         for sample in family.samples:
             if re.match("seqserve_|request_", sample.name) and "_created" not in sample.name:
-                labels = ",".join(f"{k}={v}" for k, v in sorted(sample.labels.items()) if k != "le")
+                own = sorted(
+                    pair for pair in sample.labels.items() if pair[0] not in ("le", "model")
+                )
+                labels = ",".join(map("=".join, own))
                 if "cancelled" not in labels:  # it appears with its first event
                     yield f"metric {family.type} {sample.name}{{{labels}}}"
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import hub, models
-from support.server import SEQSERVE, Server, flags, run
+from support.server import SEQSERVE, Server, run
 
 GPT2 = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
 
@@ -50,13 +50,6 @@ def test_a_runs_folder_lists_its_checkpoints(tmp_path):
     for name in ("checkpoint-1000", "checkpoint-500", "runs"):
         (tmp_path / name).mkdir()
     assert "checkpoint-500, checkpoint-1000." in refusal("--model", tmp_path)
-
-
-def test_a_saved_max_length_is_named_as_the_cause_of_cut_answers(tmp_path):
-    folder = models.bart(tmp_path / "short", max_new_tokens=None, max_length=20, min_length=20)
-    done = run("predict", *flags(model=folder, threads=1), input="hello\nthere\n")
-    assert "saved with a max_length of 20" in done.stderr
-    assert "2 were cut at 19 tokens, the model's default. Raise --max_new_tokens." in done.stderr
 
 
 def test_a_decoder_only_model_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):

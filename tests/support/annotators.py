@@ -17,6 +17,8 @@ class Capitals:
         self.device = device
 
     def annotate(self, texts):
+        if Path(os.environ.get("FAIL_WITH", "/nonexistent")).exists():
+            raise OSError("the database is away")
         for text in texts:
             while text.startswith("wait ") and Path(text.split()[1]).exists():
                 time.sleep(0.01)

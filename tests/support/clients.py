@@ -2,7 +2,7 @@
 
 import asyncio
 
-from seqserve.api.kserve_import import InferInput, InferRequest, kserve
+from seqserve.api.kserve.sdk import InferInput, InferRequest, kserve
 
 
 def request(texts, **parameters):

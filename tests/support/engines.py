@@ -10,7 +10,7 @@ FACTORY = "seqserve.stages.generate.stage:GenerateStage"
 
 def config(folder, **changes):
     usual = {"dtype": "float32", "devices": ["cpu"], "engine": "auto", "drafts": True}
-    usual |= {"kernels": "auto", "int8_drafts": None}
+    usual |= {"kernels": "auto", "int8_drafts": None, "draft_history": False}
     return {"folder": str(folder), "max_batch_tokens": 16384} | usual | changes
 
 

@@ -6,7 +6,7 @@ import subprocess
 
 import torch
 
-from seqserve.front.planner import Planner
+from seqserve.front.planning.planner import Planner
 from seqserve.request.schema import parse_instance, parse_request
 from seqserve.settings import load_settings
 from support import engines, models

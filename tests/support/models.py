@@ -18,6 +18,7 @@ NAMES |= {"france": "B-LOC", "lisbon": "B-LOC", "jose": "B-PER"}
 
 TINY_BART = {"d_model": 32, "layers": 2, "attention_heads": 4, "ffn_dim": 64}
 BASE_BART = {"d_model": 768, "layers": 6, "attention_heads": 12, "ffn_dim": 3072}
+LARGE_BART = {"d_model": 1024, "layers": 12, "attention_heads": 16, "ffn_dim": 4096}
 TINY_T5 = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4}
 SMALL_T5 = {"d_model": 512, "d_kv": 64, "d_ff": 1024, "num_layers": 8, "num_heads": 6}
 TINY_BERT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}

@@ -32,13 +32,12 @@ class Record(Observer):
 @contextlib.asynccontextmanager
 async def running(spec, devices=("cpu",), standby=None, cgroup=None, threads=1, **limits):
     record = Record()
-    supervisor = Supervisor(Limits(**limits), record, cgroup)
-    pool = supervisor.add(spec)
+    supervisor = Supervisor(cgroup)
+    pool = supervisor.add(spec, Limits(**limits), record, lambda _: pool.jobs.close())
     try:
         await pool.load()
         await pool.start(list(devices), threads, standby)
         watching = asyncio.create_task(supervisor.watch())
-        watching.add_done_callback(lambda _: pool.jobs.close())
         try:
             yield pool, record
         finally:

@@ -6,7 +6,7 @@ import threading
 import time
 from pathlib import Path
 
-from seqserve.contract.messages import Done
+from seqserve.contract.messages import Done, Part
 from seqserve.workers.child import device as devices
 
 KEPT = []
@@ -21,6 +21,11 @@ class Obedient:
             threading.Thread(target=time.sleep, args=(1000,), daemon=True).start()
 
     def start(self, device, progress):
+        if device != "cpu":
+            if not devices.placement.fallback:
+                os.abort()  # as a bad kernel might
+            devices.report.fallback = devices.placement.fallback
+            devices.report.pages = devices.placement.pages or 100 + devices.placement.to_come
         if self._lock:
             fcntl.flock(os.open(self._lock, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
         return Engine(progress)
@@ -33,6 +38,7 @@ class Engine:
         self._most = 64
         self._is_spoilt = False
         self.batch = []
+        self.headway = 0
 
     def add(self, job):
         self._jobs[job.job] = job.payload
@@ -49,13 +55,29 @@ class Engine:
             if self._jobs[job].get("squeezed"):
                 devices.others_bytes = lambda _: 1 << 40
                 raise MemoryError
+            if self._jobs[job].get("spin"):
+                return []
+            if part := self._jobs[job].pop("part", None):
+                return [Part(job, part)]
             self._obey(**self._jobs[job])
         return [Done(job, {"pid": os.getpid(), "batch": len(self.batch)}) for job in self.batch]
 
-    def _obey(self, crash=None, work=0, keep=0, fits=64, hold_first=None, name=None, spoil=False):
+    def _obey(
+        self,
+        crash=None,
+        work=0,
+        keep=0,
+        fits=64,
+        hold_first=None,
+        name=None,
+        spoil=False,
+        hang=None,
+    ):
         if self._is_spoilt:
             raise RuntimeError
         self._is_spoilt = spoil
+        if hang is not None:
+            time.sleep(1000)
         if crash is not None:
             os.abort()
         if len(self.batch) > fits:

@@ -5,9 +5,9 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seqserve.text.detokenizer import Detokenizer
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
-from seqserve.text.spelling import Spelling
 from seqserve.text.stream_text import StreamText
 from seqserve.text.tokenizer import load_tokenizer
 from support import models
@@ -35,7 +35,7 @@ def tokenizer(request, tmp_path_factory):
 
 
 def streamed(tokenizer, ids, rules=PLAIN, stop=()):
-    pieces, found = StreamText(Spelling(tokenizer, rules, stop)), []
+    pieces, found = StreamText(Detokenizer(tokenizer, rules, stop)), []
     for number, id_ in enumerate(ids, 1):
         found += pieces.add(id_, 0.0, number == len(ids))
         if pieces.has_stopped:
@@ -62,7 +62,7 @@ def test_any_tokens_join_to_their_answer(tokenizer, ids):
 )
 def test_spaces_are_cleaned_alike_in_a_stream(tokenizer, parts, cleans, strips):
     ids = [id_ for part in parts for id_ in tokenizer.encode(part).ids] + tokenizer.after
-    spelling = Spelling(tokenizer, PLAIN, cleans=cleans, strips=strips)
+    spelling = Detokenizer(tokenizer, PLAIN, cleans=cleans, strips=strips)
     text = StreamText(spelling)
     found = [one for n, id_ in enumerate(ids, 1) for one in text.add(id_, 0.0, n == len(ids))]
     assert joined(found) == spelling.answer(ids)
@@ -88,7 +88,7 @@ def test_a_stop_sequence_can_span_tokens(tokenizer, text, stop):
 
 
 def test_a_word_is_sent_at_once(tokenizer):
-    pieces = StreamText(Spelling(tokenizer, PLAIN))
+    pieces = StreamText(Detokenizer(tokenizer, PLAIN))
     assert all(joined(pieces.add(id_, 0.0, False)) for id_ in tokenizer.encode("hello the").ids)
 
 

@@ -37,7 +37,7 @@ def test_the_drill(t5, tagger):
     done = run("drill", *flags(model=t5, threads=1, **settings))
     assert done.returncode == 0, done.stdout + done.stderr
     rows = re.findall(r"(\d+) +(\d+) +(\d+) +[\d.]+ s$", done.stdout, re.MULTILINE)
-    assert len(rows) == 24
+    assert len(rows) == 33
     assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
 
 
@@ -56,6 +56,7 @@ def test_the_drill_fails_when_requests_are_lost(t5):
         ("exit", "crash", "exit code 0"),
         ("assert", "crash", "broken CUDA context"),
         ("hang", "hang", "no progress"),
+        ("spin", "stuck", "no headway"),
     ],
 )
 def test_the_log_and_status_name_the_fault(faulty, expected, stage, fault, reason, cause):
@@ -69,7 +70,7 @@ def test_the_log_and_status_name_the_fault(faulty, expected, stage, fault, reaso
     assert (crash["stage"], crash["reason"]) == (stage, reason)
     assert cause in crash["cause"]
     assert cause in faulty.log[logged:]
-    assert fault == "exit" or "in _fire" in faulty.log[logged:]
+    assert fault in ("exit", "spin") or "in _fire" in faulty.log[logged:]
     assert faulty.metric("worker_restarts_total", stage=stage, reason=reason) == restarts + 1
 
 

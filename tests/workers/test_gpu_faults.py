@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.workers.child import device
 from seqserve.workers.jobs import AbandonedError
 from seqserve.workers.launcher import StageSpec

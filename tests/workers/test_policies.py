@@ -3,9 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seqserve.contract import lru
 from seqserve.workers import restart
 from seqserve.workers.dispatch import Dispatcher, Job
-from seqserve.workers.quarantine import Quarantine
 from seqserve.workers.turns import Turns
 
 
@@ -77,9 +77,46 @@ def test_restarts_back_off_then_give_up():
     assert [policy.failed(stage_has_worker=False) for _ in range(6)] == [0.5, 1, 2, 4, 8, None]
 
 
-def test_quarantine_is_bounded_and_expires():
-    quarantine = Quarantine(size=2, seconds=10)
-    for now, key in enumerate("abc"):
-        quarantine.add(key, "crash", now)
-    assert [quarantine.reason(key, 3) for key in "abc"] == [None, "crash", "crash"]
-    assert (quarantine.count(11.5), quarantine.count(12)) == (1, 0)
+def test_one_caller_with_many_requests_leaves_places_free_for_others():
+    dispatcher = Dispatcher(64, lambda worker: worker)
+    for id_ in range(100):
+        dispatcher.submit(Job(id_, "", ("bulk", id_)))
+    assert len(dispatcher.assign(["worker"])["worker"]) == 62
+    dispatcher.submit(line := Job(100, "", ("other", 100)))
+    assert dispatcher.assign(["worker"]) == {"worker": [line]}
+
+
+def test_two_kills_from_outside_make_no_job_run_alone():
+    dispatcher = Dispatcher(8, lambda worker: "slot")
+    for id_ in range(8):
+        dispatcher.submit(Job(id_, ""))
+    for worker in range(3):
+        assert len(dispatcher.assign([worker])[worker]) == 8
+        dispatcher.lose(worker, "crash", outside=True)
+
+
+def test_a_long_search_lets_other_requests_in_between_its_trials():
+    dispatcher = Dispatcher(8, lambda worker: "slot")
+    for id_ in range(4):
+        dispatcher.submit(Job(id_, str(id_), ("bulk", 1), shared_failures=2))
+    dispatcher.submit(line := Job(4, "", ("other", 2)))
+    dispatcher.let_others_in()
+    assert dispatcher.assign([0]) == {0: [line]}
+    dispatcher.finish(0, line.id)
+    assert [job.id for job in dispatcher.assign([0])[0]] == [3]
+
+
+def test_a_cache_is_bounded_in_bytes_and_expires(monkeypatch):
+    cache, now = lru.Lru(2 * (1000 + lru.ENTRY_BYTES), seconds=10), 0
+    monkeypatch.setattr(lru.time, "monotonic", lambda: now)
+    for now in range(3):
+        cache.put("abc"[now], "crash", 1000)
+    cache.put("too large", "crash", 10_000)
+    assert [cache.get(key) for key in ("a", "b", "c", "too large")] == [
+        None,
+        "crash",
+        "crash",
+        None,
+    ]
+    now = 11.5
+    assert (len(cache), cache.get("b")) == (1, None)

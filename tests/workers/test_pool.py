@@ -29,6 +29,16 @@ async def test_a_slow_job_that_makes_progress_is_left_alone():
 
 
 @in_a_loop
+async def test_a_card_whose_first_worker_dies_gets_plain_ones_with_one_plan(caplog):
+    async with running(SPEC, ["cuda:0"]) as (pool, _):
+        await until(lambda: pids(pool, "standby"))
+        assert await pool.jobs.submit({})
+        assert [worker.report.pages for worker in pool.workers] == [101, 101]
+        assert all("SIGABRT" in worker.report.fallback for worker in pool.workers)
+        assert "on cuda:0 is slow. It runs on torch's operators" in caplog.text
+
+
+@in_a_loop
 async def test_one_kill_blames_nobody_even_when_a_job_ran_alone(tmp_path):
     async with running(SPEC) as (pool, record):
         for attempt in range(3):  # the same input each time: a success clears its count
@@ -61,6 +71,62 @@ async def test_the_search_for_a_guilty_input_outlives_its_caller():
         await until(lambda: record.restarts)
         job.cancel()
         await until(pool.jobs.quarantined)
+
+
+@in_a_loop
+async def test_a_live_caller_goes_before_that_search():
+    async with running(SPEC, stall_timeout=2) as (pool, record):
+        job = pool.jobs.submit({"hang": 1})
+        await until(lambda: record.restarts)
+        job.cancel()
+        await until(lambda: any(ended for w in pool.workers for *_, ended in pool.jobs.holdings(w)))
+        assert await pool.jobs.submit({})
+        assert record.restarts == ["hang", "stuck"]  # and not a second wait for stall_timeout
+        await until(pool.jobs.quarantined)
+        assert len(pool.jobs) == 0
+
+
+@in_a_loop
+async def test_jobs_that_were_given_up_are_not_replayed():
+    async with running(SPEC) as (pool, record):
+        jobs = [pool.jobs.submit({"spin": number}) for number in range(1, 30)]
+        for done in range(3):
+            await until(lambda: any(pool.jobs.held_by(worker) for worker in pool.workers))
+            os.kill(pids(pool)[0], signal.SIGSEGV)
+            await until(lambda done=done: len(record.restarts) > done)
+        for job in jobs:
+            job.cancel()
+        await until(lambda: len(pool.jobs) <= 1)  # the one that failed alone
+        assert await pool.jobs.submit({})
+
+
+@in_a_loop
+async def test_a_worker_that_looks_busy_and_gets_nowhere_is_replaced():
+    async with running(SPEC, stall_timeout=0.5) as (pool, record):
+        spinning, innocent = pool.jobs.submit({"spin": 1}), pool.jobs.submit({})
+        assert await innocent
+        with pytest.raises(GuiltyInputError, match="hang"):
+            await spinning
+        assert set(record.restarts) == {"stuck"}
+
+
+@in_a_loop
+async def test_a_worker_that_will_not_drop_a_job_is_replaced(tmp_path):
+    async with running(SPEC, stall_timeout=0.5) as (pool, record):
+        job = pool.jobs.submit({"hold_first": str(tmp_path / "held")})
+        await until((tmp_path / "held").exists)
+        job.cancel()
+        assert await pool.jobs.submit({})
+        assert (record.restarts, len(pool.jobs)) == (["stuck"], 0)
+
+
+@in_a_loop
+async def test_a_callback_that_raises_costs_only_its_own_job():
+    async with running(SPEC) as (pool, record):
+        with pytest.raises(ZeroDivisionError):
+            await pool.jobs.submit({"part": 1}, on_part=lambda _: 1 / 0)
+        assert await pool.jobs.submit({})
+        assert record.restarts == []
 
 
 @in_a_loop

@@ -3,36 +3,71 @@
 import asyncio
 import json
 import os
+import sys
 import time
 
 import kserve
 
 ADDRESS, MODEL = os.environ["ADDRESS"], os.environ["MODEL"]
 TEXT = "find me a movie with chris pratt"
+LANGUAGES = {"source_language": "en", "target_language": "de"}
 KEYS = os.environ.get("SEQSERVE_API_KEY", "").strip()
 KEY = next(iter(json.loads(KEYS).values())) if KEYS.startswith("{") else KEYS
 HEADERS = {"authorization": f"Bearer {KEY}"} if KEY else {}
+PASSING = ("not_ready", "overloaded", "deadline_exceeded")
 
 
-async def answer():
+async def answer(instance):
     if os.environ["PROTOCOL"] == "grpc":
-        request = kserve.InferRequest(MODEL, [kserve.InferInput("text", [1], "BYTES", [TEXT])])
+        inputs = [kserve.InferInput(name, [1], "BYTES", [own]) for name, own in instance.items()]
         async with kserve.InferenceGRPCClient(ADDRESS) as client:
+            request = kserve.InferRequest(MODEL, inputs, parameters={"on_error": "fail"})
             return (
                 (await client.infer(request, headers=[*HEADERS.items()])).outputs[0].as_numpy()[0]
             )
     client = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v1"))
-    reply = await client.infer(f"http://{ADDRESS}", {"instances": [TEXT]}, MODEL, headers=HEADERS)
+    body = {"instances": [instance], "parameters": {"on_error": "fail"}}
+    reply = await client.infer(f"http://{ADDRESS}", body, MODEL, headers=HEADERS)
     return reply["predictions"][0]["answer"]
 
 
-deadline = time.monotonic() + float(os.environ["PATIENCE"])
+def refusal(error):
+    """The server's own, or None if something on the way to it failed."""
+    try:
+        found = json.loads(error.details() if hasattr(error, "details") else error.response.text)
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return found if isinstance(found, dict) and "code" in found else None
+
+
+def languages_for(detail):
+    """Those that this refusal asks for."""
+    if pairs := detail.get("pairs"):
+        return dict(zip(LANGUAGES, pairs[0].split("-", 1), strict=True))
+    return {name: code for name, code in LANGUAGES.items() if name == detail.get("field")}
+
+
+instance, deadline = {"text": TEXT}, time.monotonic() + float(os.environ["PATIENCE"])
 while True:
     try:
-        print("The model answered:", ascii(asyncio.run(answer())))
+        print("The model answered:", ascii(asyncio.run(answer(instance))))
         break
     except Exception as error:
-        if time.monotonic() > deadline:
+        refused = refusal(error)
+        # The chart cannot know the names in a folder of models, and the refusal lists them.
+        if (
+            refused
+            and os.environ.get("MODELS")
+            and (names := next(iter(refused["details"]), {}).get("models"))
+        ):
+            MODEL = names[0]
+        elif refused and refused["code"] not in PASSING:
+            mended = instance | languages_for(next(iter(refused["details"]), {}))
+            if mended == instance:
+                sys.exit(f"The server refused: {refused['error']}")
+            instance = mended
+        elif time.monotonic() > deadline:
             raise
-        print("Not yet:", error, flush=True)
-        time.sleep(5)
+        else:
+            print("Not yet:", error, flush=True)
+            time.sleep(5)

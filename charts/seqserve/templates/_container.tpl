@@ -73,17 +73,35 @@ securityContext:
   {{- toYaml $security | nindent 2 }}
 volumeMounts:
   - {name: cache, mountPath: /cache}
+  {{- if .Values.cache.claimName }}
+  - {name: downloads, mountPath: /downloads}
+  {{- end }}
   {{- if gt (int .Values.gpusPerWorker) 1 }}
   - {name: shm, mountPath: /dev/shm}
+  {{- end }}
+  {{- if .Values.files }}
+  - {name: files, mountPath: /etc/seqserve, readOnly: true}
+  {{- end }}
+  {{- with .Values.extraVolumeMounts }}
+  {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
 
 {{- define "seqserve.volumes" -}}
 volumes:
   - {name: cache, emptyDir: {}}
+  {{- with .Values.cache.claimName }}
+  - {name: downloads, persistentVolumeClaim: {claimName: {{ quote . }}}}
+  {{- end }}
   {{- if gt (int .Values.gpusPerWorker) 1 }}
   {{- /* NCCL needs more than a container's usual 64 MB. */}}
   - {name: shm, emptyDir: {medium: Memory}}
+  {{- end }}
+  {{- if .Values.files }}
+  - {name: files, configMap: {name: {{ include "seqserve.filesName" . }}}}
+  {{- end }}
+  {{- with .Values.extraVolumes }}
+  {{- toYaml . | nindent 2 }}
   {{- end }}
 {{- end }}
 
@@ -91,8 +109,13 @@ volumes:
 {{- define "seqserve.settings" -}}
 {{- $storageUri := include "seqserve.storageUri" . -}}
 {{- $settings := dict "model_name" (include "seqserve.modelName" .) -}}
-{{- with (ternary "/mnt/models" .Values.model.id (ne $storageUri "")) }}
-{{- $_ := set $settings "model" . }}
+{{- $models := .Values.models | default .Values.settings.models }}
+{{- if and $models .Values.model.id }}
+{{- fail "models takes the place of model.id. Set only one of them." }}
+{{- else if $models }}
+{{- $_ := set $settings "models" $models }}
+{{- else if or $storageUri .Values.model.id }}
+{{- $_ := set $settings "model" (ternary "/mnt/models" .Values.model.id (ne $storageUri "")) }}
 {{- end }}
 {{- if .Values.gpus }}
 {{- $_ := set $settings "devices" (include "seqserve.devices" .) }}
@@ -102,6 +125,7 @@ volumes:
 {{- $_ := set $settings $name $value }}
 {{- end }}
 {{- end }}
+{{- include "seqserve.checkSettings" $settings }}
 {{- with .Values.args -}}
 args:
   {{- range . }}
@@ -121,6 +145,10 @@ env:
   {{- if and $storageUri (not .Values.runtime.enabled) }}
   - name: STORAGE_URI
     value: {{ quote $storageUri }}
+  {{- end }}
+  {{- if .Values.cache.claimName }}
+  - {name: HF_HOME, value: /downloads/huggingface}
+  - {name: XDG_CACHE_HOME, value: /downloads}
   {{- end }}
   {{- if eq .Values.protocol "grpc" }}
   - name: PROTOCOL

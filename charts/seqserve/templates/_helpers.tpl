@@ -21,8 +21,11 @@ matchLabels:
 namespace="{{ .Release.Namespace }}",pod=~"{{ include "seqserve.name" . }}-predictor-.*"
 {{- end }}
 
+{{/* Of several models, the one that comes first. Helm sorts a table by name. */}}
 {{- define "seqserve.modelName" -}}
-{{ .Values.settings.model_name | default (include "seqserve.name" .) }}
+{{- $first := include "seqserve.name" . -}}
+{{- if kindIs "map" .Values.models }}{{ $first = keys .Values.models | sortAlpha | first | default $first }}{{ end -}}
+{{ .Values.settings.model_name | default $first }}
 {{- end }}
 
 {{- define "seqserve.httpPort" -}}
@@ -69,6 +72,22 @@ namespace="{{ .Release.Namespace }}",pod=~"{{ include "seqserve.name" . }}-predi
     secretKeyRef: {name: {{ quote .name }}, key: {{ quote .key }}}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* It changes with the files, and so makes the pods roll. */}}
+{{- define "seqserve.filesName" -}}
+{{ include "seqserve.name" . }}-files-{{ toJson .Values.files | sha256sum | trunc 8 }}
+{{- end }}
+
+{{/* Defaults that the server would refuse together. */}}
+{{- define "seqserve.checkSettings" -}}
+{{- $constraints := keys (pick . "choices" "regex" "json_schema" "grammar") | sortAlpha -}}
+{{- $others := rest $constraints | default list -}}
+{{- if has .split (list "sentences" "chunks") }}{{ $others = append $others "split" }}{{ end -}}
+{{- if .stop }}{{ $others = append $others "stop" }}{{ end -}}
+{{- if and $constraints $others -}}
+{{- fail (printf "settings.%s cannot go with settings.%s." (first $constraints) (first $others)) -}}
+{{- end -}}
 {{- end }}
 
 {{/* 0.16 brought the mode names Standard and Knative, and with them storageUris. */}}

@@ -79,10 +79,18 @@ spec:
       {{- if include "seqserve.isModelcar" . }}
       runAsUser: {{ .Values.cluster.modelcarUid }}
       {{- end }}
+      {{- if .Values.cache.claimName }}
+      fsGroup: {{ .Values.securityContext.runAsGroup | default 10001 }}
+      fsGroupChangePolicy: OnRootMismatch
+      {{- end }}
       seccompProfile: {type: RuntimeDefault}
     {{- end }}
     automountServiceAccountToken: false
     enableServiceLinks: false
+    {{- with .Values.podLabels }}
+    labels:
+      {{- toYaml . | nindent 6 }}
+    {{- end }}
     {{- with .Values.podAnnotations }}
     annotations:
       {{- toYaml . | nindent 6 }}

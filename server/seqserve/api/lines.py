@@ -15,12 +15,11 @@ import uvloop
 from tornado.iostream import IOStream
 from tornado.tcpserver import TCPServer
 
-from seqserve.api.buffers import SMALL_BYTES, Buffers, Claim
-from seqserve.api.exchange import Exchange
+from seqserve.api.http.buffers import SMALL_BYTES, Buffers, Claim
 from seqserve.api.server import address, listen
-from seqserve.contract.start_error import StartError
-from seqserve.front.blocking_reader import read_on_a_thread
-from seqserve.front.in_order import map_in_order
+from seqserve.api.telemetry.exchange import Exchange
+from seqserve.contract.errors import StartError
+from seqserve.front.concurrency import map_in_order, read_on_a_thread
 from seqserve.front.service import Service
 from seqserve.request.errors import (
     RequestError,
@@ -77,7 +76,7 @@ class _LineServer(TCPServer):
     def __init__(self, service: Service) -> None:
         super().__init__()
         self._service = service
-        self._buffers = Buffers(service.model.limits()["max_buffered_bytes"])
+        self._buffers = Buffers(service.settings.buffered_bytes)
         self.talks: set[asyncio.Task[None]] = set()
 
     def handle_stream(self, stream: IOStream, address: Any) -> None:
@@ -174,7 +173,9 @@ async def _reply(service: Service, caller: str, body: Any) -> bytes:
         with Exchange("line", {}, caller) as exchange:
             if isinstance(body, RequestError):
                 raise body
-            predictions = (await service.patiently(lambda: service.predict(body)))["predictions"]
+            predictions = (await service.retry_until_admitted(lambda: service.predict(body)))[
+                "predictions"
+            ]
         reply: Any = {"instances": predictions} if "instances" in body else predictions[0]
     except RequestError as error:
         reply = error.body() | {"request_id": exchange.request_id}

@@ -13,7 +13,7 @@ import marisa_trie
 import numpy as np
 
 from seqserve.catalog.entity import MAX_CANDIDATES, Entity
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 
 
 def _trie(path: Path, kind: Any = marisa_trie.Trie) -> Any:

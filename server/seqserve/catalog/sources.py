@@ -10,7 +10,7 @@ from seqserve.catalog.entity_db import EntityDb
 from seqserve.catalog.index import build_index
 from seqserve.catalog.store import MANIFEST, open_index
 from seqserve.catalog.table import read_table
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats.entity_db_folder import find_entity_db
 
 MAX_TABLE_MIB = 64  # a table is read again at every start, and stays in memory

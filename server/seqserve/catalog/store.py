@@ -14,7 +14,7 @@ import numpy as np
 
 from seqserve.catalog.entity import Entity
 from seqserve.catalog.index import Index, build_index
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 
 MANIFEST = "index.json"
 VERSION = 2

@@ -11,7 +11,7 @@ from typing import Any
 
 from seqserve.catalog.columns import Columns
 from seqserve.catalog.entity import Entity
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats import tables
 
 _LIST_SEPARATOR = re.compile(r"[|;\n]")

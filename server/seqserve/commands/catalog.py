@@ -6,7 +6,7 @@ from seqserve.catalog.columns import Columns
 from seqserve.catalog.sources import read_entities
 from seqserve.catalog.store import write_index
 from seqserve.commands.progress import progress
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 
 
 def build(source: Path, folder: Path, columns: str | None, encoding: str | None) -> None:

@@ -1,4 +1,7 @@
-"""What every command line shares: the settings' flags, logging, and how it ends."""
+"""What every command line shares: the settings' flags, logging, and how it ends.
+
+pydantic-settings' own parser has no place for genienlp's flags, or for a hint at a wrong one.
+"""
 
 import argparse
 import difflib
@@ -10,10 +13,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import DECLARED, FIELDS
-from seqserve.contract.start_error import StartError
-from seqserve.request.parameters import as_declared
-from seqserve.settings import Settings
+from seqserve.request.parameters import from_text
+from seqserve.settings import PARAMETER_DEFAULTS, Settings
+from seqserve.workers import linux
 
 INTERRUPTED = 128 + signal.SIGINT
 _SWITCHES = {f"--{name}" for name in DECLARED if FIELDS[name].type is bool}
@@ -29,6 +33,10 @@ class Parser(argparse.ArgumentParser):
         words = list(sys.argv[1:] if args is None else args)
         end = words.index("--") if "--" in words else len(words)
         words[:end] = [_underscored(word) for word in words[:end]]
+        flags = [word.partition("=")[0] for word in words[:end]]
+        for flag in ("--input", "--catalog"):  # the last would win, and the rest be left out
+            if flags.count(flag) > 1:
+                self.exit(2, f"{self.prog}: {flag} can be given only once. Join the files.\n")
         for at, word in enumerate(words[:end]):  # a switch needs no value
             following = "".join(words[at + 1 : at + 2]).lower()
             if word in _SWITCHES and following not in ("true", "false"):
@@ -61,22 +69,9 @@ def _underscored(word: str) -> str:
     return f"--{flag[2:].replace('-', '_')}{equals}{value}"
 
 
-def add_parameters(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "a request's parameters. A list is JSON, and true may be left out"
-    )
-    for name in [name for name in DECLARED if name not in Settings.model_fields]:
-        about = DECLARED[name].description
-        group.add_argument(f"--{name}", default=argparse.SUPPRESS, metavar="VALUE", help=about)
-
-
-def parameter_flags(args: argparse.Namespace) -> dict[str, Any]:
-    found = {}
-    for name in (DECLARED.keys() - Settings.model_fields.keys()) & vars(args).keys():
-        value = getattr(args, name)
-        is_one_of_a_list = name in ("stop", "banned") and not value.startswith("[")
-        found[name] = [value] if is_one_of_a_list else as_declared(value, FIELDS[name].type)
-    return found
+def parameter_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Takes them out of the settings' `flags`, for a command that sends its own requests."""
+    return {n: from_text(n, flags.pop(n)) for n in PARAMETER_DEFAULTS if n in flags}
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -106,6 +101,7 @@ def run(command: Callable[[], int | None]) -> NoReturn:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the cores are the workers'
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
     logging.getLogger("seqserve").setLevel(logging.INFO)
+    linux.adopt_orphans()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is something to drain
     try:
         sys.exit(command())

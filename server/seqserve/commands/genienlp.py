@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from seqserve.commands import cli
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.settings import Settings, load_settings
 from seqserve.workers.importing import importing
 
@@ -50,7 +50,8 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
 def _settings(args: argparse.Namespace) -> Settings:
     from seqserve.genie.rules import warn_of_calibrators
 
-    flags = cli.settings_flags(args)
+    own = {*_PASS_FLAGS, "seed"}  # settings have these names too
+    flags = {name: value for name, value in cli.settings_flags(args).items() if name not in own}
     if "model" not in flags and not os.environ.get("SEQSERVE_MODEL"):
         raise StartError("--path is required")
     devices = flags.pop("devices", [])
@@ -80,12 +81,11 @@ def _serve(args: argparse.Namespace) -> None:
     settings = _settings(args)
     with importing():
         from seqserve.api import lines
-        from seqserve.api.predictor import Predictor
         from seqserve.api.server import Server
         from seqserve.front.service import Service
 
     if args.command == "kfserver":
-        Server(Predictor(settings)).run()
+        Server(Service(settings)).run()
     else:
         lines.serve(Service(settings), None if args.stdin else args.port)
 

@@ -8,7 +8,6 @@ from typing import Any, NoReturn
 from seqserve import __version__
 from seqserve.commands.cli import (
     Parser,
-    add_parameters,
     add_settings,
     ignore_early_reloads,
     run,
@@ -22,10 +21,10 @@ def serve(args: argparse.Namespace) -> None:
     ignore_early_reloads()
     settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
     with importing():
-        from seqserve.api.predictor import Predictor
         from seqserve.api.server import Server
+        from seqserve.front.service import Service
 
-    Server(Predictor(settings)).run()
+    Server(Service(settings)).run()
 
 
 def predict(args: argparse.Namespace) -> int:
@@ -42,6 +41,9 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
         "--output", type=Path, help="JSON Lines, or by its name CSV, TSV or .txt. Default: stdout."
     )
     parser.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="Replace the output of a run that did not finish."
+    )
     parser.add_argument(
         "--target_column", metavar="NAME", help="Score its text, and generate none."
     )
@@ -95,7 +97,6 @@ def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--parameters", metavar="JSON", default="{}", help='As in a request: {"num_beams": 4}'
     )
-    add_parameters(parser)
 
 
 def drill(args: argparse.Namespace) -> int:

@@ -16,7 +16,7 @@ from seqserve.contract import wire
 from seqserve.contract.generation import Constraint
 
 SECONDS = 2
-MOST_BYTES = 512 << 20
+MAX_BYTES = 512 << 20
 
 
 def problem(compiler: Compiler, constraint: Constraint) -> str | None:
@@ -36,17 +36,22 @@ def problem(compiler: Compiler, constraint: Constraint) -> str | None:
 def _answer(compiler: Compiler, number: int, constraint: Constraint) -> None:
     if (pid := os.fork()) == 0:
         with open("/proc/self/statm") as file:
-            most = int(file.read().split()[0]) * resource.getpagesize() + MOST_BYTES
+            most = int(file.read().split()[0]) * resource.getpagesize() + MAX_BYTES
         resource.setrlimit(resource.RLIMIT_AS, (most, most))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
-        _say(number, problem(compiler, constraint))
+        before = _peak_bytes()
+        _say(number, problem(compiler, constraint), _peak_bytes() - before)
     elif os.waitpid(pid, 0)[1]:
-        _say(number, f"is too complex: compiling may take {SECONDS} s and {MOST_BYTES >> 20} MiB")
+        _say(number, f"is too complex: compiling may take {SECONDS} s and {MAX_BYTES >> 20} MiB")
 
 
-def _say(number: int, found: str | None) -> None:
-    os.write(1, json.dumps([number, found]).encode() + b"\n")
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+
+def _say(number: int, found: str | None, size: int = 0) -> None:
+    os.write(1, json.dumps([number, found, size]).encode() + b"\n")
 
 
 def main() -> None:

@@ -1,7 +1,10 @@
 """What each of the decoder's tokens writes."""
 
 import json
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -30,9 +33,20 @@ class Vocabulary:
     def by_byte(self) -> dict[int, int]:
         return {token[0]: id_ for id_, token in enumerate(self.tokens) if len(token) == 1}
 
-    @cached_property
-    def in_order(self) -> list[int]:
-        return sorted(range(len(self.tokens)), key=self.tokens.__getitem__)
+    def starting_with(self, start: bytes) -> list[int]:
+        ids, tokens = self._in_order
+        return ids[bisect_left(tokens, start) : bisect_left(tokens, start + b"\xff")]
+
+    def containing(self, phrases: Iterable[bytes]) -> list[int]:
+        """The tokens that have any of these in them. Each is UTF-8."""
+        joined, ends, longest = self._joined
+        found = []
+        for phrase in phrases:
+            at = joined.find(phrase) if len(phrase) <= longest else -1
+            while at >= 0:
+                found.append(token := bisect_right(ends, at))
+                at = joined.find(phrase, ends[token])
+        return found
 
     def lacks(self, text: str) -> str:
         """Those of its characters that no token writes."""
@@ -44,6 +58,17 @@ class Vocabulary:
         bits = np.zeros(-(-len(self.tokens) // 32) * 32, bool)
         bits[allowed] = True
         return np.packbits(bits, bitorder="little").view(np.uint32)
+
+    @cached_property
+    def _in_order(self) -> tuple[list[int], list[bytes]]:
+        ids = sorted(range(len(self.tokens)), key=self.tokens.__getitem__)
+        return ids, [self.tokens[id_] for id_ in ids]
+
+    @cached_property
+    def _joined(self) -> tuple[bytes, list[int], int]:
+        """All tokens, parted by a byte that UTF-8 lacks; where each ends; and the longest."""
+        lengths = [len(token) + 1 for token in self.tokens]
+        return b"\xff".join(self.tokens), list(accumulate(lengths)), max(lengths) - 1
 
     @cached_property
     def _alphabet(self) -> tuple[set[str], set[int]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+CUDA_CONTEXT_BYTES = 600 << 20  # that CUDA takes for a process, beside what torch reserves
+
 
 def ranks(device: str) -> list[str]:
     return device.split("+")

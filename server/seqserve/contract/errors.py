@@ -1,4 +1,4 @@
-"""The errors that a Python caller can catch."""
+"""The errors that a Python caller can catch, and that stop a command with one line."""
 
 from __future__ import annotations
 
@@ -18,3 +18,12 @@ class SeqserveError(Exception):
 
 class PredictionError(SeqserveError):
     """An instance or a parameter was refused. The runner is none the worse."""
+
+
+class StartError(SeqserveError):
+    """Something that the operator has to mend. The message says what, in one line."""
+
+
+def one_line(error: BaseException) -> str:
+    text = " ".join(str(error).split())[:600]
+    return text if isinstance(error, StartError) else f"{type(error).__name__}: {text}"

@@ -1,7 +1,8 @@
 """The generate stage's jobs and results, and what the front learns about the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 from seqserve.contract.parameters import Decoding
 from seqserve.contract.wire import wire
@@ -39,6 +40,9 @@ class GenerateJob:
     # Answers to score, in place of a search: the JSON of their ids, sorted, with no end token.
     # They follow `prefix`, and the best `num_return_sequences` are the result.
     answers: str | None = None
+    # Whose caches it may use: its caller's, or with "" those for the server's own constraints.
+    owner: str = field(default="", compare=False)
+    constraint_bytes: int = field(default=0, compare=False)  # once compiled
 
     @property
     def seed(self) -> int | None:
@@ -103,6 +107,7 @@ class ModelFacts:
     decoder_positions: int | None
     input_tokens: int  # the default limit
     defaults: dict[str, Any]  # fields of Decoding that the generation config sets
+    saved_length: int | None  # new tokens, by the config's max_length
     architecture: dict[str, Any]  # model_type and task_specific_params
     engine: EngineName
     kernels: str | None  # the instruction set of the compiled CPU kernels, if they run
@@ -110,3 +115,40 @@ class ModelFacts:
     gpus: int
     checksum: int  # of the weights, so that a new template cannot bring in other ones
     warnings: list[str]  # for the log
+
+
+class GeneratorConfig(TypedDict):
+    """What the generate stage loads. Folders are local, and the rest are the settings."""
+
+    folder: str
+    devices: Sequence[str]
+    dtype: str
+    engine: str
+    kernels: str
+    drafts: bool
+    draft_history: bool
+    int8_drafts: bool | None
+    max_batch_tokens: int
+    sizes_cache: NotRequired[bool]  # a GPU's free memory replaces max_batch_tokens
+    rehearses: NotRequired[bool]  # a CPU takes a GPU's path, in Triton's interpreter
+    tokenizer: NotRequired[str]
+    merged: NotRequired[str]  # an adapter that becomes part of the weights
+    adapters: NotRequired[dict[str, str]]
+    base: NotRequired[str]  # of a genienlp checkpoint
+    checkpoint: NotRequired[str]
+
+
+class Description(NamedTuple):
+    """What transformers says of a model, as plain JSON."""
+
+    config: dict[str, Any]
+    generation: dict[str, Any]
+    tokenizer: dict[str, Any]  # as in ModelFacts
+    written: str | None
+    hello: list[int]
+    input_vocabulary: int
+    output_vocabulary: int
+    encoder_positions: int | None
+    decoder_positions: int | None
+    input_tokens: int
+    gpus: int

@@ -49,6 +49,9 @@ class Loaded(Message):
 class Start(Message):
     device: str
     threads: int
+    to_come: int = 0  # workers that will start on this device after it, as its standby does
+    pages: int = 0  # of the KV cache, once an earlier worker there has planned that
+    fallback: str = ""  # why it is not to try the GPU kernels
 
 
 @wire
@@ -61,6 +64,11 @@ class Forked(Message):
 @dataclass
 class Ready(Message):
     helpers: tuple[int, ...] = ()  # the processes of its group's other ranks
+    device_bytes: int = 0  # that it holds on its GPU
+    card_bytes: int = 0  # that the GPU has
+    pages: int = 0  # of its KV cache, if it planned that
+    kernels: str | None = None  # of a GPU
+    fallback: str = ""  # why it lacks those, or its CUDA graphs
 
 
 @wire
@@ -93,7 +101,12 @@ class Tally:
     cache_use: float = 0.0  # from 0 to 1, now
     drafted: int = 0  # tokens
     accepted: int = 0
+    preempted: int = 0  # jobs
     first_token_seconds: list[float] = field(default_factory=list)
+    rows: list[tuple[int, int]] = field(default_factory=list)  # of logits, for each job
+    # Of wide passes: the encoder's time for a token, and the decoder's for a row.
+    token_seconds: list[float] = field(default_factory=list)
+    row_seconds: list[float] = field(default_factory=list)
 
 
 @wire
@@ -102,6 +115,7 @@ class Progress(Message):
     batch_size: int
     device_bytes: int
     tally: Tally | None = None
+    stuck_seconds: float = 0.0  # in steps that made no headway, since the last that did
 
 
 @wire

@@ -9,9 +9,9 @@ from typing import Any, Literal
 from seqserve.contract.wire import wire
 
 CONSTRAINTS = ("choices", "regex", "json_schema", "grammar")  # a request has at most one
-MOST_STOPS = 16
-MOST_TOP_TOKENS = 20
-MOST_CONSTRAINT_CHARS = 100_000
+MAX_STOPS = 16
+MAX_TOP_TOKENS = 20
+MAX_CONSTRAINT_CHARS = 100_000
 _NAME: dict[str, Any] = {"min_length": 1, "max_length": 64}
 
 
@@ -61,9 +61,7 @@ class Decoding:
     banned: list[str] | None = parameter(
         None, "Phrases that the answer must not contain.", max_length=1000
     )
-    top_n_tokens: int = parameter(
-        0, "Give each token's likeliest rivals.", ge=0, le=MOST_TOP_TOKENS
-    )
+    top_n_tokens: int = parameter(0, "Give each token's likeliest rivals.", ge=0, le=MAX_TOP_TOKENS)
     seed: int | None = parameter(None, "Makes a sample repeatable.", ge=-(2**63), lt=2**64)
 
 
@@ -74,7 +72,7 @@ class Handling:
     special_tokens: bool = parameter(False, "Control tokens in the text are meant as tokens.")
     max_length: int | None = parameter(None, "max_new_tokens, plus 1 for the start token.", ge=2)
     min_length: int | None = parameter(None, "min_new_tokens, plus 1 for the start token.", ge=0)
-    source_language: str | None = parameter(None, "A code or an English name.", **_NAME)
+    source_language: str | None = parameter(None, "A code, an English name, or auto.", **_NAME)
     target_language: str | None = parameter(None, "A code or an English name.", **_NAME)
     adapter: str | None = parameter(None, "A LoRA adapter, by its name in `adapters`.", **_NAME)
     answer_prefix: str | None = parameter(None, "The answer starts with this.", max_length=10_000)
@@ -89,12 +87,23 @@ class Handling:
     entities_only: bool = parameter(False, "Annotate, and generate nothing.")
     details: bool = parameter(False, "Give each token, with its log probability.")
     stop: list[str] | None = parameter(
-        None, "The answer ends with the first of these that appears.", max_length=MOST_STOPS
+        None, "The answer ends with the first of these that appears.", max_length=MAX_STOPS
     )
     clean_up_tokenization_spaces: bool | None = parameter(
         None, "Remove the spaces before punctuation in the answer."
     )
-    split: Literal["off", "sentences", "chunks"] = parameter("off", "Run a text in pieces.")
+    split: Literal["auto", "off", "sentences", "chunks"] = parameter(
+        "auto", "Run a text in pieces. auto is sentences for a translation."
+    )
+    protect: bool | None = parameter(
+        None, "Keep what must not be translated letter for letter. Default: for a translation."
+    )
+    protect_patterns: list[str] | None = parameter(
+        None, "More to protect, as regular expressions.", max_length=32
+    )
+    line_breaks: Literal["auto", "keep", "join"] = parameter(
+        "auto", "Whether a line break ends a sentence. auto joins lines that were wrapped."
+    )
     unreadable: Literal["report", "reject"] = parameter(
         "report", "What to do with characters that the tokenizer lacks."
     )

@@ -14,6 +14,10 @@ class Engine(Protocol):
     def batch(self) -> Collection[int]:
         """The jobs of the current step: those to drop if it raises."""
 
+    @property
+    def headway(self) -> int:
+        """It rises with each step that brings a job nearer to its end."""
+
     def add(self, job: Run) -> None: ...
 
     def remove(self, job: int) -> None: ...

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 
 CONFIG = "adapter_config.json"
 # These do not change what a trained adapter computes, or are read below.
@@ -35,11 +35,15 @@ class AdapterFolder:
 
     @staticmethod
     def is_one(path: str | Path) -> bool:
-        return Path(path, CONFIG).is_file() and not Path(path, "config.json").exists()
+        """A merged model may keep its adapter's config, and an adapter its base's."""
+        has_weights = any(Path(path).glob("adapter_model.*"))
+        return Path(path, CONFIG).is_file() and (has_weights or not _has_model(Path(path)))
 
     @property
     def base(self) -> str:
         """A folder, or a hub id with its revision."""
+        if _has_model(self.path):
+            return str(self.path)
         base, revision = self._config.get("base_model_name_or_path"), self._config.get("revision")
         return f"{base}@{revision}" if base and revision else base or ""
 
@@ -51,3 +55,8 @@ class AdapterFolder:
 
     def refusal(self, problem: str) -> StartError:
         return StartError(f"The adapter {self.name} {problem}")
+
+
+def _has_model(folder: Path) -> bool:
+    weights = [*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*.bin")]
+    return bool(weights) and (folder / "config.json").exists()

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 
 OLD_MODEL = (
     "is from Bootleg 1.0.x, a different network that seqserve cannot run. "

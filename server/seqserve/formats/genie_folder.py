@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 
 _ANNOTATORS = {"bootleg": "bootleg", "naive": "catalog"}
 

@@ -3,7 +3,11 @@
 import json
 from pathlib import Path
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
+
+CONFIGS = ("config.json", "adapter_config.json")
+# A model's files other than its weights: its configs and its tokenizer.
+SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer", ".jinja")
 
 
 def refuse_decoder_only(config: Path, name: str) -> None:
@@ -16,13 +20,15 @@ def refuse_decoder_only(config: Path, name: str) -> None:
         raise StartError(f"{name} is not seq2seq: decoder-only models are not served")
 
 
-def refuse_a_runs_folder(folder: Path) -> None:
+def refuse_a_folder_with_no_model(folder: Path) -> None:
     steps = [path for path in folder.glob("checkpoint-*") if path.name[11:].isdecimal()]
     if steps and not any(folder.glob("*config.json")):
         names = [path.name for path in sorted(steps, key=lambda path: int(path.name[11:]))]
         raise StartError(
             f"{folder} is a training run. Name one of its checkpoints: {', '.join(names[-20:])}"
         )
+    if not any((folder / name).exists() for name in CONFIGS):
+        raise StartError(f"{folder} has no usable model: there is no config.json")
 
 
 def files_of(paths: list[str]) -> list[tuple[str, int, int, int]]:

@@ -1,5 +1,6 @@
-"""A model folder's seqserve.toml."""
+"""A model folder's seqserve.toml, and a file that lists several models."""
 
+import json
 import os
 import tomllib
 from collections.abc import Container
@@ -11,6 +12,7 @@ from seqserve.contract.parameters import CONSTRAINTS
 NAME = "seqserve.toml"
 VERSION = 1
 _PATHS = (
+    "model",
     "generator",
     "tokenizer",
     "annotator_model",
@@ -33,6 +35,7 @@ _OPERATOR_ONLY = (
     "playground",
     "log_format",
     "bootleg_python",
+    "model_control",
 )
 
 
@@ -47,20 +50,62 @@ def read_settings_file(folder: Path, known: Container[str]) -> dict[str, Any]:
         raise ValueError(f"{file} cannot be read as UTF-8 TOML: {error}") from None
     if values.pop("version", None) != VERSION:
         raise ValueError(f"{file} needs `version = {VERSION}`, the only one known here")
+    models = values.pop("models", None)
+    found = _with_paths(folder, _checked(file, values, known))
+    if isinstance(models, dict):
+        for entry in models.values():
+            own = entry if isinstance(entry, dict) else {}
+            _checked(file, {name: own[name] for name in own.keys() - {"model"}}, known)
+        return found | {"models": _models_beside(folder, models)}
+    if models is not None:
+        raise ValueError(f"{file} should have models as a table")
+    return found
+
+
+def read_models_file(file: Path) -> dict[str, Any]:
+    """JSON or TOML. It is the table itself, or has it as `models` beside a `version`."""
+    parse = json.loads if file.suffix.lower() == ".json" else tomllib.loads
+    try:
+        table = parse(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{file} cannot be read: {error}") from None
+    if isinstance(table, dict) and table.pop("version", VERSION) != VERSION:
+        raise ValueError(f"{file} needs `version = {VERSION}`, the only one known here")
+    if isinstance(table, dict) and list(table) == ["models"]:
+        table = table["models"]
+    if not isinstance(table, dict):
+        raise ValueError(f"{file} should be a table from names to models")
+    return _models_beside(file.parent, table)
+
+
+def _checked(file: Path, values: dict[str, Any], known: Container[str]) -> dict[str, Any]:
     for name, value in values.items():
         if name not in known:
             raise ValueError(f"{file} has an unknown key, {name!r}")
         if name in _OPERATOR_ONLY or (name == "annotator" and ":" in str(value)):
             raise ValueError(f"{file} may not set this {name}. Use a flag or a variable")
+        if name in CONSTRAINTS and str(value).startswith("@"):
+            path = Path(os.path.abspath(file.parent / value[1:]))
+            if not path.is_relative_to(os.path.abspath(file.parent)):
+                raise ValueError(f"{file} may take {name} only from its own folder")
+    return values
+
+
+def _models_beside(folder: Path, table: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _with_paths(folder, own) if isinstance(own, dict) else _beside(folder, own)
+        for name, own in table.items()
+    }
+
+
+def _with_paths(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
+    found = values | {name: _beside(folder, values[name]) for name in _PATHS if name in values}
     for name in CONSTRAINTS:
         if str(values.get(name)).startswith("@"):
-            path = Path(os.path.abspath(folder / values[name][1:]))
-            if not path.is_relative_to(os.path.abspath(folder)):
-                raise ValueError(f"{file} may take {name} only from its own folder")
-            values[name] = f"@{path}"
+            found[name] = f"@{os.path.abspath(folder / values[name][1:])}"
     if isinstance(adapters := values.get("adapters"), dict):
-        values["adapters"] = {name: _beside(folder, path) for name, path in adapters.items()}
-    return values | {name: _beside(folder, values[name]) for name in _PATHS if name in values}
+        found["adapters"] = {name: _beside(folder, path) for name, path in adapters.items()}
+    return found
 
 
 def _beside(folder: Path, value: Any) -> Any:

@@ -1,49 +1,51 @@
 """Finish: from an instance's results to its prediction."""
 
+from bisect import bisect_left
 from dataclasses import replace
+from itertools import accumulate
 from typing import cast
 
 from seqserve.contract.generation import Output, Top
 from seqserve.front import metrics
-from seqserve.front.instance import Instance
-from seqserve.front.pipeline import Pipeline
-from seqserve.front.stopping import cut
-from seqserve.request.notes import current_notes
+from seqserve.front.instance import Answer, Instance
+from seqserve.front.state import RequestState
+from seqserve.request.context import current_notes
 from seqserve.request.replies import (
     AnswerSegment,
     AnswerToken,
     Candidate,
+    Count,
     Entity,
     Prediction,
     Predictions,
     TopToken,
     Usage,
+    Warning_,
 )
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
-from seqserve.text.stream_text import StreamText
+from seqserve.text.stream_text import StreamText, end_of_stop
 
 PLAIN = Prompt("{text}", Markup())
+MAX_UNREADABLE_WARNINGS = 100  # `unreadable` has them all
+_UNREADABLE = "The model cannot read this part of the input."
 
 
-def predictions(pipeline: Pipeline) -> Predictions:
-    refusal = pipeline.plan.dialect.refusal
-    found = [refusal(one.error) if one.error else prediction(one) for one in pipeline.instances]
-    for one, own in zip(pipeline.instances, found, strict=True):
+def predictions(state: RequestState) -> Predictions:
+    refusal = state.plan.dialect.refusal
+    found = [refusal(one.error) if one.error else prediction(one) for one in state.instances]
+    for one, own in zip(state.instances, found, strict=True):
         if one.id is not None:
             own["id"] = one.id
     return Predictions(predictions=found)
 
 
 def prediction(instance: Instance) -> Prediction:
-    """Its candidates are the outputs of all its jobs, in order. Each joins one of every piece's."""
-    by_piece = [
-        [cut(output, instance.spelling(output)) for result in piece.results for output in result]
-        for piece in instance.pieces
-    ]
-    by_candidate = list(zip(*by_piece, strict=True)) or [()]
-    candidates = [_joined(instance, parts) for parts in by_candidate]
-    tokens = sum(len(output.tokens) for own in by_piece for _, output in own)
+    """Each of its candidates joins one answer of every piece."""
+    by_candidate = list(zip(*(piece.answers for piece in instance.pieces), strict=True)) or [()]
+    stopped = [_until_stop(instance, parts) for parts in by_candidate]
+    candidates = [_joined(instance, text, parts) for text, parts in stopped]
+    tokens = sum(len(answer.output.tokens) for _, parts in stopped for answer in parts)
     count_output(tokens)
     usage = Usage(input_tokens=instance.input_tokens, output_tokens=tokens)
     found = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
@@ -51,24 +53,44 @@ def prediction(instance: Instance) -> Prediction:
         found["candidates"] = candidates
     if truncated := instance.truncated():
         found["truncated"] = truncated
-    if instance.plan.handling.split != "off" and not instance.plan.handling.entities_only:
+    _, used = stopped[0]
+    if instance.has_segments:
         found["segments"] = [
             AnswerSegment(
-                start=piece.span[0],
-                end=piece.span[1],
+                start=piece.sentence.start,
+                end=piece.sentence.end,
                 answer=answer,
                 finish_reason=output.finish_reason,
                 logprob=output.logprob,
             )
-            for piece, ((answer, output), *_) in zip(instance.pieces, by_piece, strict=True)
+            for piece, (answer, output) in zip(instance.pieces, used, strict=False)
+            if piece.sentence
         ]
     if instance.unreadable:
         found["unreadable"] = instance.unreadable
+    if warned := warnings(instance, len(used)):
+        found["warnings"] = warned
+    if detected := instance.plan.task.detected:
+        found["detected_language"] = detected
+    return found
+
+
+def warnings(instance: Instance, pieces: int) -> list[Warning_]:
+    """Of its input, and of its first so many pieces. They are counted too."""
+    found = [
+        Warning_(code="unreadable", message=_UNREADABLE, start=one["start"], end=one["end"])
+        for one in instance.unreadable[:MAX_UNREADABLE_WARNINGS]
+        if instance.plan.dialect.warns
+    ]
+    found += [warning for piece in instance.pieces[:pieces] for warning in piece.warnings]
+    for warning in found:
+        metrics.WARNINGS.labels(current_notes().model, warning["code"]).inc()
+        current_notes().warnings[warning["code"]] = None
     return found
 
 
 def count_output(tokens: int) -> None:
-    metrics.OUTPUT_TOKENS.inc(tokens)
+    metrics.OUTPUT_TOKENS.labels(current_notes().model).inc(tokens)
     current_notes().output_tokens += tokens
 
 
@@ -92,17 +114,31 @@ def entities(instance: Instance) -> list[Entity]:
 
 
 def top_tokens(top: Top, instance: Instance) -> list[TopToken]:
-    piece = instance.plan.answers.spelling.piece
+    piece = instance.plan.answers.detokenizer.piece
     return [TopToken(id=id_, text=piece(id_), logprob=logprob) for id_, logprob in top]
 
 
-def _joined(instance: Instance, parts: tuple[tuple[str, Output], ...]) -> Candidate:
+def _until_stop(instance: Instance, parts: tuple[Answer, ...]) -> tuple[str, tuple[Answer, ...]]:
+    """Their joined text, and those of them that are in it."""
+    texts = [
+        gap + own
+        for gap, own in zip(instance.gaps(), [*(one.text for one in parts), ""], strict=True)
+    ]
+    text = "".join(texts)
+    if (
+        instance.is_whole
+        or (end := end_of_stop("", text, instance.plan.answers.detokenizer.stop)) is None
+    ):
+        return text, parts
+    return text[:end], parts[: bisect_left(list(accumulate(map(len, texts))), end) + 1]
+
+
+def _joined(instance: Instance, text: str, parts: tuple[Answer, ...]) -> Candidate:
     plan, outputs = instance.plan, [output for _, output in parts]
-    answers = [*(answer for answer, _ in parts), ""]
     logprobs = [logprob for output in outputs for logprob in output.logprobs]
     share = outputs[0].probability if outputs and instance.target is None else None
     found = Candidate(
-        answer="".join(gap + answer for gap, answer in zip(instance.gaps(), answers, strict=True)),
+        answer=text,
         finish_reason="length" if any(one.finish_reason == "length" for one in outputs) else "stop",
         logprob=sum(logprobs, 0.0),
         score=plan.calibration.score(logprobs, share)
@@ -118,10 +154,31 @@ def _joined(instance: Instance, parts: tuple[tuple[str, Output], ...]) -> Candid
 
 def _tokens(instance: Instance, output: Output) -> list[AnswerToken]:
     """Their texts join to what the model wrote."""
-    plain = replace(instance.spelling(output), verbatim=None, rules=PLAIN)
+    plain = replace(instance.detokenizer(output), verbatim=None, rules=PLAIN)
     text, steps = StreamText(plain), output.steps()
     spelt = [t for n, s in enumerate(steps, 1) for t in text.add(s.id, s.logprob, n == len(steps))]
     found = [AnswerToken(id=t.id, text=t.text, logprob=t.logprob) for t in spelt]
     for token, top in zip(found, output.tops, strict=False):
         token["top"] = top_tokens(top, instance)
+    return found
+
+
+def count(instance: Instance) -> Count:
+    plan, fields, gate = instance.plan, instance.fields, instance.plan.gate
+    found = Count(tokens=0, limit=gate.limit, parts={}, unreadable=instance.unreadable)
+    if fields:  # else it was refused unread
+        whole = gate.encode(fields, instance.mentions)
+        found |= {"tokens": len(whole.ids), "parts": whole.parts()}
+        if not instance.pieces and not plan.handling.protect:
+            how = gate.special_tokens, gate.tokenizer.unknown in whole.ids
+            found["unreadable"] = [
+                at for own in fields.items() for at in plan.alphabet.find(*own, *how)
+            ]
+    if instance.error:
+        found["refusal"] = instance.error.refusal()
+        return found
+    if truncated := instance.truncated():
+        found["truncated"] = truncated
+    if instance.has_segments:
+        found["pieces"] = len(instance.pieces)
     return found

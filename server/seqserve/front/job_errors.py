@@ -15,7 +15,7 @@ from seqserve.workers.jobs import AbandonedError, GuiltyInputError, PoolClosedEr
 def error_of(index: int, result: Any) -> RequestError | None:
     """Raises what is no fault of the instance's."""
     if isinstance(result, PoolClosedError):
-        raise NotReadyError("The server is stopping. Try again.")
+        raise NotReadyError("The model's workers have stopped. Try again.")
     if isinstance(result, AbandonedError):
         raise NotReadyError("The server's workers keep being killed or stopped. Try again.")
     if isinstance(result, GuiltyInputError):
@@ -24,6 +24,8 @@ def error_of(index: int, result: Any) -> RequestError | None:
             f"alone ({result.reason}). Change it before you send it again.",
             [{"instance": index, "stage": result.stage, "reason": result.reason}],
         )
+    if isinstance(result, Exception):
+        raise result
     if isinstance(result, DeadEnd) and result.obstacle:
         return InvalidRequestError(
             f"Instance {index} has no answer: after {result.after_tokens} token(s), its constraint "

@@ -1,30 +1,36 @@
-"""Answers requests on a loaded model, with no server around it. Every protocol leads here."""
+"""Answers requests, with no server around it. Every protocol leads here."""
 
 import asyncio
-import logging
-from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.front import finish, metrics
-from seqserve.front.admission import Admission
-from seqserve.front.counting import count
-from seqserve.front.loaded_model import LoadedModel
-from seqserve.front.pipeline import Pipeline
-from seqserve.front.status import status_of
+from seqserve.front.admission.queue import Admission, Ticket
+from seqserve.front.annotate import annotate, find_mentions
+from seqserve.front.generate import generate
+from seqserve.front.models.entry import Entry
+from seqserve.front.models.loaded_model import LoadedModel
+from seqserve.front.models.registry import Registry
+from seqserve.front.models.status import status_of
+from seqserve.front.prepare import prepare, read
+from seqserve.front.routing import Router
+from seqserve.front.state import RequestState
 from seqserve.front.streaming import Streamed, follow, stream
-from seqserve.request.caller import current_caller
-from seqserve.request.errors import NotReadyError, OverloadedError, invalid
-from seqserve.request.notes import current_notes
+from seqserve.request.context import current_caller, current_notes
+from seqserve.request.errors import (
+    ForbiddenError,
+    ModelUnavailableError,
+    NotReadyError,
+    OverloadedError,
+    invalid,
+)
 from seqserve.request.replies import Counts, InputToken, Predictions, Status
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.text.listing import list_tokens
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -33,76 +39,80 @@ _HOW_TO_USE = "In Python, use `async with Predictor(settings)`, or seqserve.load
 
 
 class Service:
+    """A request names its model, or gets the first."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.model = LoadedModel(settings)
+        self.models = Registry(settings)
+        self.router = Router(self)
         self.loaded = asyncio.Event()
-        self.max_instances: int = self.model.limits()["max_instances"]
-        self._admission = Admission(
-            settings.max_queue, settings.request_timeout, self.max_instances
-        )
+        self.failure: StartError | None = None  # why it stopped, if its workers gave up
+        self._admission = Admission(settings.max_queue)
         self._stopping = asyncio.Event()
         self._reloading = asyncio.Event()
         self._has_begun = self._has_ended = False
-        self._reload_error = ""
-        self._in_use = Counter[LoadedModel]()  # by requests
 
-    # One request: parse, plan, run, finish
+    # One request
 
-    def parse(self, body: Any) -> Request:
+    def parse(self, body: Any, model: str | None = None) -> Request:
         """A V1 body, as bytes or as their JSON."""
         body = parse_json(body) if isinstance(body, bytes) else body
-        return parse_request(body, self.max_instances)
+        return replace(parse_request(body, self.max_instances(model)), model=model)
 
-    async def predict(self, body: Any) -> Predictions:
-        return await self.answer(self.parse(body))
+    async def predict(self, body: Any, model: str | None = None) -> Predictions:
+        return await self.answer(self.parse(body, model))
 
     async def answer(self, request: Request) -> Predictions:
-        async with self.admit(request) as plan:
-            pipeline = plan(request)
-            await pipeline.prepare()
-            await pipeline.generate()
-            return finish.predictions(pipeline)
+        async with self.admit(request) as state:
+            await prepare(state)
+            await annotate(state)
+            await generate(state)
+            return finish.predictions(state)
 
-    async def stream(self, request: Request, on_pieces: Callable[[Streamed], None]) -> Streamed:
+    async def stream(
+        self, request: Request, on_pieces: Callable[[Streamed], None] = lambda _: None
+    ) -> Streamed:
         """For one instance. `on_pieces` gets the result as it grows, or with beams at its end."""
-        async with self.admit(request) as plan:
-            pipeline = plan(request)
-            await pipeline.prepare()
-            return await stream(pipeline, on_pieces)
+        async with self.admit(request) as state:
+            await prepare(state)
+            await annotate(state)
+            return await stream(state, on_pieces)
 
     async def follow(self, request: Request, on_text: Callable[[str], None]) -> Predictions:
         """For one instance. `on_text` gets each new part of its answer."""
         if len(request.instances) > 1:
             raise invalid("instances", "should be one, for a stream")
-        async with self.admit(request) as plan:
-            pipeline = plan(request)
-            await pipeline.prepare()
-            await follow(pipeline, on_text)
-            return finish.predictions(pipeline)
+        async with self.admit(request) as state:
+            await prepare(state)
+            await annotate(state)
+            await follow(state, on_text)
+            return finish.predictions(state)
 
     async def count(self, request: Request) -> Counts:
         """What the gate makes of each instance. Nothing is generated."""
         request = replace(request, parameters=request.parameters | {"on_error": "partial"})
-        async with self.admit(request) as plan:
-            pipeline = plan(request)
-            if pipeline.plan.handling.entities_only or not self.settings.generates:
+        async with self.admit(request) as state:
+            if state.plan.handling.entities_only:
                 raise invalid("parameters.entities_only", "has no token limit to count against")
-            await pipeline.prepare(needs_mentions=False)
-            return Counts(counts=[await asyncio.to_thread(count, i) for i in pipeline.instances])
+            await prepare(state)
+            if state.plan.gate.rules.writes_entities:
+                await annotate(state)
+            return Counts(
+                counts=[await asyncio.to_thread(finish.count, i) for i in state.instances]
+            )
 
     async def tokenize(self, request: Request) -> list[InputToken]:
         """What the model would get for one text, even if the gate would refuse it."""
-        async with self.admit(request) as plan:
-            pipeline = plan(request)
-            (instance,) = pipeline.instances
+        async with self.admit(request) as state:
+            read(state)
+            (instance,) = state.instances
             gate = instance.plan.gate
-            if not self.settings.generates:
+            if not state.model.settings.generates:
                 raise invalid("inputs", "cannot be tokenized: this server has no generator")
             if instance.error:
                 raise instance.error.copy()
             if gate.rules.writes_entities:
-                await pipeline.annotate()
+                await find_mentions(state)
             _, kept = await asyncio.to_thread(gate.fit, instance.fields, instance.mentions)
             sent = instance.fields["text"]
             return await asyncio.to_thread(list_tokens, gate.tokenizer, kept, sent)
@@ -110,22 +120,30 @@ class Service:
     @asynccontextmanager
     async def admit(
         self, request: Request, caller: str | None = None
-    ) -> AsyncIterator[Callable[[Request], Pipeline]]:
-        """Starts the deadline. Gives the function that plans it on the model that serves now."""
-        model = self.check_ready()
-        timeout = model.planner.handling(request).request_timeout
-        caller = current_caller(caller)
-        notes = current_notes()
-        notes.instances += len(request.instances)
-        async with self._admission.admit(caller, len(request.instances), timeout) as ticket:
-            notes.revision = model.revision if model.engine else None
-            self._in_use[model] += 1
-            try:
-                yield lambda request: Pipeline(model, request, ticket)
-            finally:
-                self._in_use -= Counter([model])
+    ) -> AsyncIterator[RequestState]:
+        """Starts the deadline, waits for the model, and plans the request on it."""
+        current_notes().instances += len(request.instances)
+        async with self.ticket(request, caller) as ticket, self.planned(request, ticket) as state:
+            yield state
 
-    async def patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    @asynccontextmanager
+    async def ticket(self, request: Request, caller: str | None = None) -> AsyncIterator[Ticket]:
+        entry, notes = self.check_ready(request.model), current_notes()
+        notes.model = entry.name
+        limit = entry.settings.request_timeout
+        timeout = min(request.parameters.get("request_timeout") or limit, limit)
+        share = (entry.name, current_caller(caller))
+        sizes = max(1, len(request.instances)), self.max_instances(entry.name)
+        async with self._admission.admit(share, *sizes, timeout, limit) as ticket:
+            yield ticket
+
+    @asynccontextmanager
+    async def planned(self, request: Request, ticket: Ticket) -> AsyncIterator[RequestState]:
+        async with self.models.use(self.models.find(request.model or ticket.model)) as model:
+            current_notes().revision = model.revision if model.engine else None
+            yield RequestState(model, request, ticket, model.plan(request))
+
+    async def retry_until_admitted(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """For a caller who would sooner wait than be told to try again."""
         while True:
             try:
@@ -135,15 +153,46 @@ class Service:
                     raise
             await asyncio.sleep(0.05)
 
-    # What it tells about itself
+    # Its models
+
+    @property
+    def model(self) -> LoadedModel:
+        """The first, for a command that runs only that one."""
+        model = self.models.first.model
+        assert model is not None
+        return model
+
+    async def loaded_model(self, name: str | None) -> LoadedModel:
+        """For what only a loaded model can tell, such as its limits."""
+        if model := (entry := self.check_ready(name)).model:
+            return model
+        async with self.ticket(Request([], model=name)), self.models.use(entry) as model:
+            return model
+
+    async def control(self, name: str, loads: bool) -> None:
+        """V2's load and unload."""
+        if not self.settings.model_control or self.settings.models is None:
+            raise ForbiddenError(
+                "Loading and unloading need the settings models and model_control."
+            )
+        entry = self.check_ready(name)
+        if loads:
+            entry.forgive()
+        await (self.loaded_model(name) if loads else self.models.unload(entry))
+
+    def max_instances(self, name: str | None = None) -> int:
+        return min(self.models.find(name).settings.max_instances, self.settings.max_queue)
 
     @property
     def capacity(self) -> int:
-        """How many instances at a time keep the workers full."""
-        full = 2 * self.settings.max_batch_size * len(self.model.stages.devices)
-        return min(full, self.settings.max_queue)
+        """How many instances at a time keep the first model's workers full."""
+        first = self.models.first
+        workers = len(first.model.stages.devices) if first.model else 1
+        return min(2 * first.settings.max_batch_size * workers, self.settings.max_queue)
 
-    def check_ready(self) -> LoadedModel:
+    def check_ready(self, name: str | None = None) -> Entry:
+        """Whether the server takes requests. One of several models may fail, and it still does."""
+        entry = self.models.find(name)
         if self._has_ended:
             raise NotReadyError(
                 f"This predictor has stopped, and cannot start again. {_HOW_TO_USE}"
@@ -154,33 +203,51 @@ class Service:
             raise NotReadyError(f"The model is not loaded yet. {_HOW_TO_USE}")
         if not self.loaded.is_set():
             raise NotReadyError("The model is still loading. Try again shortly.")
-        if not self.model.stages.supervisor.healthy:
+        if entry.model and not entry.is_ready and (name or entry.is_essential):
             raise NotReadyError("A worker cannot start; the server's log says why. Try again.")
-        return self.model
+        return entry
 
-    def status(self) -> Status:
-        status = status_of(self.model, self._admission.callers())
-        if self._reload_error:
-            status["reload_error"] = self._reload_error
-        return status
+    def check_model(self, name: str) -> None:
+        """Whether a request to it would be answered, if need be after a load."""
+        if not (entry := self.check_ready(name)).is_ready:
+            raise ModelUnavailableError(f"The model {name} is not ready: it is {entry.state}.")
+
+    def is_ready(self, name: str | None = None) -> bool:
+        """With no name, the server."""
+        try:
+            return self.check_ready(name).is_ready or name is None
+        except NotReadyError:
+            return False
+
+    def status(self, name: str | None = None) -> Status:
+        models = {n: status_of(entry, self.models) for n, entry in self.models.entries.items()}
+        own = models[self.models.find(name).name]
+        return Status(**own, callers=self._admission.callers(), models=list(models.values()))
 
     # Its life
 
     async def run(self) -> None:
         """Load, serve until `stop`, then drain. Raises StartError if workers cannot start."""
         self._has_begun = True
-        jobs = (self._serve, self._review, self._drain)
+        models, supervisor = self.models, self.models.pools.supervisor
+        metrics.watch(
+            lambda: [(e.name, e.state) for e in models.entries.values()], supervisor.pools
+        )
+        jobs = (self._serve, self._review, self._drain, self._fail, supervisor.watch)
         tasks = [asyncio.create_task(job()) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 task.result()
+        except StartError as error:
+            self.failure = error
+            raise
         finally:
             self._stopping.set()
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await self.model.close()
+            await self.models.close()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -212,55 +279,30 @@ class Service:
             self._has_ended = True
 
     async def _serve(self) -> None:
-        self._report_on(self.model)
-        await self.model.load()
+        await self.models.start()
         self.loaded.set()
-        try:
-            async with asyncio.TaskGroup() as group:
-                watching = group.create_task(self.model.watch())
-                while await self._reloading.wait():
-                    self._reloading.clear()
-                    if new := await self._load_again():
-                        old, self.model = self.model, new
-                        was_watching, watching = watching, group.create_task(new.watch())
-                        await self._retire(old, was_watching)
-        except* StartError as errors:
-            raise errors.exceptions[0] from None
+        while await self._reloading.wait():
+            self._reloading.clear()
+            await self.models.reload()
 
-    async def _load_again(self) -> LoadedModel | None:
-        """A new model, if its files have changed and it passes a real inference."""
-        self._reload_error = ""
-        try:
-            if await self.model.has_changed():
-                return await self.model.successor()
-            await self.model.reload_catalog()
-        except (StartError, OSError) as error:
-            self._reload_error = str(error)
-            log.error("The model was not reloaded, so the old one serves. %s", error)
-        return None
-
-    async def _retire(self, old: LoadedModel, watching: asyncio.Task[None]) -> None:
-        self._report_on(self.model)
-        try:
-            while self._in_use[old]:
-                await asyncio.sleep(0.05)
-        finally:
-            watching.cancel()
-            await old.close()
-        log.info("Reloaded the model: revision %s.", self.model.revision)
-
-    def _report_on(self, model: LoadedModel) -> None:
-        stages = ["annotate"] * (self.settings.annotator != "none")
-        metrics.watch(model.stages.supervisor, stages + ["generate"] * self.settings.generates)
+    async def _fail(self) -> None:
+        raise await self.models.failure.get()
 
     async def _review(self) -> None:
         await self.loaded.wait()
-        # Well before a queue has stood for long enough to be taken for overload.
-        silence = min(self.settings.request_timeout / 10, self.settings.stall_timeout / 2)
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
-            stages = self.model.stages
-            self._admission.review(stages.running(), stages.supervisor.is_disturbed(silence))
+            self._admission.review(self._is_disturbed)
+            self.models.trim()
+
+    def _is_disturbed(self, name: str) -> bool:
+        """Whether its requests wait for a load or a failed worker, which says nothing of load."""
+        entry = self.models.entries.get(name)
+        if not entry or not entry.model:
+            return True
+        # Well before a queue has stood for long enough to be taken for overload.
+        silence = min(entry.settings.request_timeout / 10, entry.settings.stall_timeout / 2)
+        return any(pool.is_disturbed(silence) for pool in entry.model.stages.pools)
 
     async def _drain(self) -> None:
         await self._stopping.wait()

@@ -5,27 +5,29 @@ from collections.abc import Callable
 from typing import Any
 
 from seqserve.contract.generation import NewToken, Output
-from seqserve.text.spelling import Spelling
+from seqserve.text.detokenizer import Detokenizer
 from seqserve.text.stream_text import StreamText
 
 OnTokens = Callable[[list[NewToken]], None]
 
 
-def cut(output: Output, spelling: Spelling) -> tuple[str, Output]:
+def cut(output: Output, detokenizer: Detokenizer) -> tuple[str, Output]:
     """Its answer, and as much of it as went into that."""
-    text, answer = StreamText(spelling), ""
-    for count, token in enumerate(output.tokens if spelling.stop else (), 1):
+    text, answer = StreamText(detokenizer), ""
+    for count, token in enumerate(output.tokens if detokenizer.stop else (), 1):
         answer += "".join(one.text for one in text.add(token, 0, count == len(output.tokens)))
         if text.has_stopped:
             return answer, Output.of(output.steps()[:count], "stop")
-    return spelling.answer(output.tokens), output
+    return detokenizer.answer(output.tokens), output
 
 
 def until_stop(
-    submit: Callable[[OnTokens], asyncio.Future[Any]], spelling: Spelling, tell: OnTokens | None
+    submit: Callable[[OnTokens], asyncio.Future[Any]],
+    detokenizer: Detokenizer,
+    tell: OnTokens | None,
 ) -> asyncio.Future[Any]:
     """For a streamed job, which is given up as soon as its answer is whole."""
-    text = StreamText(spelling)
+    text = StreamText(detokenizer)
     so_far: list[NewToken] = []
 
     def take(tokens: list[NewToken]) -> None:
@@ -37,7 +39,7 @@ def until_stop(
         return tell(tokens) if tell and not result.done() else None
 
     def end(_: object) -> None:
-        if not result.done():
+        if not result.done() and not job.cancelled():
             error = job.exception()
             result.set_exception(error) if error else result.set_result(job.result())
 

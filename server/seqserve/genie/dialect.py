@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.generation import ModelFacts
 from seqserve.contract.parameters import Decoding
-from seqserve.contract.start_error import StartError
 from seqserve.genie.rules import Genie
 from seqserve.request.errors import RequestError
-from seqserve.request.options import Options, passes
-from seqserve.request.parameters import DecodingLimits
+from seqserve.request.options import Options, parameter_names, passes
+from seqserve.request.parameters import DecodingLimits, inherited
 from seqserve.request.replies import Refusal
 from seqserve.request.schema import Request
 from seqserve.request.shape import given, validate
@@ -32,6 +32,8 @@ DEFAULTS: dict[str, Any] = {
 
 
 class GenieDialect:
+    warns = False
+
     def __init__(
         self, settings: Settings, facts: ModelFacts, gate: Gate, limits: DecodingLimits
     ) -> None:
@@ -40,6 +42,7 @@ class GenieDialect:
         self._plain_rules = gate.rules
         self._task = settings.genie_task
         self._defaults = facts.defaults
+        self._own_defaults = inherited(settings.parameter_defaults)
         self._limits = limits
         length = min(DEFAULTS["max_output_length"], limits.max_output_tokens + 1)
         self._options: dict[str, Any] = DEFAULTS | {"max_output_length": length}
@@ -61,7 +64,10 @@ class GenieDialect:
 
     def passes(self, request: Request) -> list[Decoding]:
         options = self._options | request.options
-        return passes(options, request.parameters, self._defaults, self._limits)
+        # The settings outrank the server's options, and give way to a request's.
+        taken = parameter_names(request.options)
+        own = {name: value for name, value in self._own_defaults.items() if name not in taken}
+        return passes(options, request.parameters, self._defaults, self._limits, own)
 
     def refusal(self, error: RequestError) -> Refusal:
         """Genie's client reads this as a failed parse."""

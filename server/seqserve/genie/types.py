@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats.genie_folder import GenieFolder, read_json
 
 _MODES = {"no": "off", "yes": "soft", "force": "strict"}  # their names for a while

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from grpc import StatusCode
 from grpc_interceptor.exceptions import GrpcException
 
+from seqserve.request.context import current_request_id
 from seqserve.request.replies import Error, Refusal, TgiErrorType
-from seqserve.request.request_id import current_request_id
 
 
 class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as it is
@@ -95,6 +95,11 @@ class NotReadyError(RequestError):
     code, http_status, status_code = "not_ready", 503, StatusCode.UNAVAILABLE
     tgi_type = "overloaded"
     retry_after = 5
+
+
+class ModelUnavailableError(RequestError):
+    code, http_status, status_code = "model_unavailable", 503, StatusCode.UNAVAILABLE
+    tgi_type = "generation"
 
 
 class DeadlineExceededError(RequestError):

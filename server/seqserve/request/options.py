@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from seqserve.contract.parameters import Decoding, fields_of
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.parameters import DecodingLimits, Parameters, resolve
-from seqserve.request.shape import MOST_KEYS, NAME_CHARS, Integer, Shape, given, validate
+from seqserve.request.shape import MAX_KEYS, NAME_CHARS, Integer, Shape, given, validate
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-Passes = Annotated[list[T], Field(min_length=1, max_length=MOST_KEYS), BeforeValidator(_listed)]
+Passes = Annotated[list[T], Field(min_length=1, max_length=MAX_KEYS), BeforeValidator(_listed)]
 
 
 class Options(Shape):
@@ -43,8 +43,18 @@ class Options(Shape):
     tgt_locale: str | None = Field(default=None, max_length=NAME_CHARS)
 
 
+def parameter_names(options: dict[str, Any]) -> set[str]:
+    """Those that these options stand for."""
+    names = {_RENAMED.get(name, name) for name in options}
+    return names | {"do_sample"} if "temperature" in names else names
+
+
 def passes(
-    options: dict[str, Any], asked: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits
+    options: dict[str, Any],
+    asked: dict[str, Any],
+    defaults: dict[str, Any],
+    limits: DecodingLimits,
+    over_options: dict[str, Any] | None = None,
 ) -> list[Decoding]:
     """The options stand in for the model's defaults, so `parameters` win over them."""
     lists = {name: value for name, value in options.items() if isinstance(value, list)}
@@ -55,7 +65,7 @@ def passes(
     found = []
     for number in range(count):
         own = _parameters(options | {n: v[number % len(v)] for n, v in lists.items()}, limits)
-        found.append(resolve(asked, defaults | own, limits))
+        found.append(resolve(asked, defaults | own | (over_options or {}), limits))
     if (outputs := sum(one.num_return_sequences for one in found)) > limits.max_return_sequences:
         raise invalid(
             "options.num_outputs", f"sums to {outputs}; the limit is {limits.max_return_sequences}"

@@ -107,6 +107,20 @@ def as_declared(value: Any, kind: Any) -> Any:
     return value
 
 
+def from_text(name: str, value: Any) -> Any:
+    """A parameter as a flag or a variable has it."""
+    found = as_declared(value, FIELDS[name].type)
+    is_one_of_a_list = FIELDS[name].type == list[str] | None and not isinstance(found, list)
+    return [value] if is_one_of_a_list and isinstance(value, str) else found
+
+
+def inherited(defaults: dict[str, Any]) -> dict[str, Any]:
+    """The fields of Decoding that these parameters set."""
+    lengths = (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens"))
+    found = {new: max(0, defaults[old] - 1) for old, new in lengths if old in defaults}
+    return found | fields_of(Decoding, defaults)
+
+
 def _is_text(kind: Any) -> bool:
     if bool in get_args(kind):  # true, false or a word
         return False

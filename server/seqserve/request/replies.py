@@ -77,6 +77,14 @@ class Unreadable(Reply):
     text: str
 
 
+@with_config(extra="forbid", title="Warning")
+class Warning_(Reply):
+    code: str
+    message: str
+    start: NotRequired[Annotated[int, Field(description="In code points of the input.")]]
+    end: NotRequired[int]
+
+
 class AnswerSegment(Reply):
     start: Annotated[int, Field(description="In code points of the field that was split.")]
     end: int
@@ -93,6 +101,8 @@ class Prediction(Candidate):
     truncated: NotRequired[Truncated]
     segments: NotRequired[list[AnswerSegment]]
     unreadable: NotRequired[list[Unreadable]]
+    warnings: NotRequired[list[Warning_]]
+    detected_language: NotRequired[str]
 
 
 class Predictions(Reply):
@@ -126,6 +136,13 @@ class InputToken(Reply):
     part: Annotated[str, Field(json_schema_extra={"enum": ["text", "entities", "added"]})]
 
 
+class Holding(Reply):
+    caller: str
+    request_id: str
+    jobs: int
+    has_ended: Annotated[bool, Field(description="The request has, so its jobs are to go too.")]
+
+
 class WorkerStatus(Reply):
     stage: Annotated[str, Field(json_schema_extra={"enum": ["annotate", "generate"]})]
     pid: int | None
@@ -133,6 +150,9 @@ class WorkerStatus(Reply):
     device: str
     state: Literal["starting", "ready", "standby"]
     restarts: int
+    cache_use: float
+    holds: list[Holding]
+    fallback: NotRequired[Annotated[str, Field(description="Why it lacks GPU kernels or graphs.")]]
 
 
 class CallerStatus(Reply):
@@ -150,7 +170,14 @@ class CatalogStatus(Reply):
     error: NotRequired[Annotated[str, Field(description="Why the latest reload failed.")]]
 
 
-class Status(Reply):
+ModelState = Literal["ready", "loading", "unloaded", "failed"]
+
+
+class ModelStatus(Reply):
+    name: str
+    state: ModelState
+    error: NotRequired[Annotated[str, Field(description="Why its last load failed.")]]
+    memory: Annotated[int, Field(description="Bytes of its pools, which other names may share.")]
     model: str
     source: str | None
     dtype: str | None
@@ -164,9 +191,16 @@ class Status(Reply):
     inputs: Annotated[list[str], Field(description="The keys of an instance that suit it.")]
     fields: Annotated[list[str], Field(description="The prompt's placeholders.")]
     languages: list[str]
+    language_pairs: Annotated[list[str], Field(description="Those that it is known to do.")]
     adapters: list[str]
     catalog: CatalogStatus | None
     limits: dict[str, float | None]
     workers: list[WorkerStatus]
     crashes: list[dict[str, Any]]
+
+
+class Status(ModelStatus):
+    """The first model's, or the one under /models/NAME/."""
+
+    models: list[ModelStatus]
     callers: Annotated[list[CallerStatus], Field(description="Who is in the queue, largest first.")]

@@ -63,6 +63,7 @@ class Request:
     options: dict[str, Any] = field(default_factory=dict)
     keep_last: int | None = None  # tokens
     how_to_truncate: str | None = None  # in the words of the caller's protocol
+    model: str | None = None  # its name. None: the first
 
 
 def parse_json(body: bytes) -> Any:

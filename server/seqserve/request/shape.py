@@ -9,8 +9,8 @@ from seqserve.request.errors import InvalidRequestError
 
 M = TypeVar("M", bound=BaseModel)
 
-MOST_PROBLEMS = 10
-MOST_KEYS = 64
+MAX_PROBLEMS = 10
+MAX_KEYS = 64
 NAME_CHARS = 40  # of an unknown name, which is the only thing that an error repeats
 
 
@@ -29,8 +29,8 @@ class Shape(BaseModel):
     @classmethod
     def _few_keys(cls, value: Any) -> Any:
         # pydantic would spend seconds on an error for each of a million unknown keys.
-        if isinstance(value, dict) and len(value) > MOST_KEYS:
-            raise ValueError(f"has over {MOST_KEYS} keys")
+        if isinstance(value, dict) and len(value) > MAX_KEYS:
+            raise ValueError(f"has over {MAX_KEYS} keys")
         return value
 
 
@@ -38,7 +38,7 @@ def validate(model: type[M], value: Any) -> M:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        problems = error.errors(include_url=False, include_input=False)[:MOST_PROBLEMS]
+        problems = error.errors(include_url=False, include_input=False)[:MAX_PROBLEMS]
     fields = [".".join(str(step)[:NAME_CHARS] for step in p["loc"]) or "body" for p in problems]
     wording = {
         "extra_forbidden": "is not a known name",

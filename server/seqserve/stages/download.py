@@ -1,6 +1,8 @@
 """Turns a hub id, with or without `@revision`, into a local folder.
 
 Downloading starts threads, and a template may have none, so this runs in a process of its own.
+`snapshot_download` cannot choose one format of the weights, or refuse a model by its config before
+the weights arrive, and offline it returns a snapshot that lacks them.
 """
 
 import sys
@@ -11,11 +13,8 @@ import huggingface_hub
 from huggingface_hub import constants
 from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
-from seqserve.contract.start_error import StartError, one_line
-from seqserve.formats.model_folder import refuse_decoder_only
-
-CONFIGS = ("config.json", "adapter_config.json")
-SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer")
+from seqserve.contract.errors import StartError, one_line
+from seqserve.formats.model_folder import CONFIGS, SMALL_FILES, refuse_decoder_only
 
 
 class Download:
@@ -66,9 +65,12 @@ def _reason(error: Exception) -> str:
 
 
 def _weights(files: list[str]) -> list[str]:
-    """In one format only."""
-    forms = [("model", ".safetensors"), ("pytorch_model", ".bin")]
-    if "config.json" not in files:
-        forms = [("adapter_model", ".safetensors"), ("adapter_model", ".bin")]
-    found = ([f for f in files if f.startswith(start) and f.endswith(end)] for start, end in forms)
-    return next(filter(None, found), [])
+    """A model's and an adapter's, each in one format only."""
+
+    def first_of(*forms: tuple[str, str]) -> list[str]:
+        found = ([f for f in files if f.startswith(a) and f.endswith(z)] for a, z in forms)
+        return next(filter(None, found), [])
+
+    whole = first_of(("model", ".safetensors"), ("pytorch_model", ".bin"))
+    adapter = first_of(("adapter_model", ".safetensors"), ("adapter_model", ".bin"))
+    return (whole if "config.json" in files else []) + adapter

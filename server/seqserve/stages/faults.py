@@ -40,6 +40,7 @@ class _FaultyEngine:
         self._armed = armed
         self._faults: dict[int, str | None] = {}
         self._broken_until = 0.0
+        self._is_spinning = False
         self._decoder = getattr(engine, "decoder", None)
         if self._decoder:
             _spoil_logits(self._decoder)
@@ -47,6 +48,10 @@ class _FaultyEngine:
     @property
     def batch(self) -> Collection[int]:
         return self._engine.batch
+
+    @property
+    def headway(self) -> int:
+        return self._engine.headway
 
     def add(self, job: Run) -> None:
         self._faults[job.job] = fault_of(job.payload)
@@ -60,8 +65,13 @@ class _FaultyEngine:
         self._engine.shrink()
 
     def step(self) -> list[Message]:
+        if self._is_spinning:
+            time.sleep(0.01)
+            return []
         outputs = self._engine.step()
-        claimed = self._claim()
+        if (claimed := self._claim()) == "spin":
+            self._is_spinning = True
+            return outputs
         if claimed == "spell":
             self._broken_until = time.monotonic() + SPELL_SECONDS
         if time.monotonic() < self._broken_until:

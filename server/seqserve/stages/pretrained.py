@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 from seqserve.stages.pretrained_tokenizer import quieten
 
 
@@ -23,7 +23,7 @@ def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: 
     except Exception as error:
         raise StartError(f"{folder} has no usable model. {one_line(error)}") from error
     # transformers fills these with random numbers and carries on.
-    if missing := sorted(report["missing_keys"]):
+    if missing := sorted(set(report["missing_keys"]) - _compute_sinusoids(model, report)):
         raise StartError(
             f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}"
         )
@@ -31,6 +31,16 @@ def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: 
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data = tensor.data.clone()
     return model.eval().requires_grad_(False)
+
+
+def _compute_sinusoids(model: Any, report: dict[str, Any]) -> set[str]:
+    """A checkpoint need not have a table that follows from a formula. Returns their names."""
+    found = set()
+    for name, module in model.named_modules():
+        if f"{name}.weight" in report["missing_keys"] and hasattr(module, "create_weight"):
+            module.weight.data.copy_(module.create_weight())
+            found.add(f"{name}.weight")
+    return found
 
 
 def checksum(model: torch.nn.Module) -> int:
@@ -87,3 +97,12 @@ def batches_by_length(sequences: list[list[int]], max_tokens: int) -> list[list[
             batches.append([index])
             longest = length
     return batches
+
+
+def narrow(model: Any, dtype: torch.dtype) -> None:
+    """As `from_pretrained` would have loaded it: what is computed, such as rotary frequencies, or
+    is marked to stay in float32, is not rounded."""
+    kept = list(getattr(model, "_keep_in_fp32_modules_strict", None) or ())
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if tensor.is_floating_point() and not set(name.split(".")).intersection(kept):
+            tensor.data = tensor.data.to(dtype)

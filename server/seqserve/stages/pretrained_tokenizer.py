@@ -4,14 +4,15 @@ from typing import Any
 
 import transformers
 
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 
 NO_LIMIT = 1_000_000  # a tokenizer with no limit of its own reports 1e30
 
 
-def input_limit(table_size: int | None, tokenizer: Any) -> int:
+def input_limit(table_size: int | None, tokenizer: Any, trained: int | None = None) -> int:
+    """`trained` is the length that the model's config says it was trained on."""
     stated = tokenizer.model_max_length
-    return table_size or (int(stated) if stated < NO_LIMIT else 512)
+    return table_size or trained or (int(stated) if stated < NO_LIMIT else 512)
 
 
 def load_tokenizer(folder: str, **options: Any) -> Any:

@@ -10,7 +10,7 @@ def joined(
     messages: list[dict[str, str]], exported: dict[str, Any], controls: Collection[str]
 ) -> tuple[str, bool]:
     """The text, and whether it has control tokens of the template's. Raises RequestError."""
-    if len(messages) == 1 or not exported.get("chat_template"):
+    if not exported.get("chat_template"):
         return "\n".join(message["content"] for message in messages), False
     bare = _rendered([message | {"content": "a"} for message in messages], exported)
     has_controls = any(token in bare for token in controls)

@@ -32,7 +32,7 @@ class Gate:
     how_to_truncate: str = "set overflow to truncate"
     may_split: bool = True
     special_tokens: bool = False
-    is_hasty: bool = False  # refuse a text by its start, where that is already too long
+    may_stop_counting: bool = False  # refuse a text by its start, where that is already too long
     framing: Framing = Framing()  # noqa: RUF009, as it is frozen
 
     def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
@@ -47,7 +47,7 @@ class Gate:
         return whole, self._cut_text(self._drop_markup(fields, mentions) if mentions else whole)
 
     def admit(self, instance: int, fields: Fields, mentions: list[Mention]) -> ModelInput:
-        if self.is_hasty and not self.truncate and (start := self._overlong_start(fields)):
+        if self.may_stop_counting and not self.truncate and (start := self._overlong_start(fields)):
             raise self._too_long(instance, fields, start, at_least=True)
         whole, kept = self.fit(fields, mentions)
         if len(kept.ids) > self.limit:

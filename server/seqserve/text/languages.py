@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from seqserve.request.errors import invalid
 
 SIDES = ("source_language", "target_language")
+# A macrolanguage's usual member, where CLDR names none. A model may have either for the other.
+_USUAL_MEMBERS = {"din": "dik", "ff": "fuv", "no": "nb", "ps": "pbt", "qu": "quy", "tmh": "taq"}
+_STAND_INS = _USUAL_MEMBERS | {member: macro for macro, member in _USUAL_MEMBERS.items()}
 _TAG = re.compile(r"([a-z]{2,3})(?:[_-]([a-z]{4}))?(?:[_-]([a-z]{2}|\d{3}))?")
 
 
@@ -16,6 +19,7 @@ class Tag(NamedTuple):
     language: str
     script: str | None = None
     territory: str | None = None
+    member: str | None = None  # of the macrolanguage, as Twi is of Akan
 
     @property
     def usual_script(self) -> str | None:
@@ -54,10 +58,23 @@ class Languages:
         self._prompted = [side for side in SIDES if f"{{{side}}}" in prompt]
         self.is_framed = bool(self._usual)
         self.opens_answers = self._target == "first"
+        self.has_leading_tokens = self._target == "text" and bool(self._tokens)
         self.has_effect = bool(self._tokens or self._prompted)
         said = dict(zip(SIDES, (self._usual, self._tokens), strict=True))
         self.sides = [side for side in SIDES if said[side] or side in self._prompted]
         self.codes = sorted(self._tokens or filter(None, self._only.values()))
+
+    @property
+    def tags(self) -> list[Tag]:
+        return list(self._tags.values())
+
+    def only(self, side: str) -> Tag | None:
+        """The one `source` or `target` that the model's files name."""
+        tag = parse_tag(self._only.get(side) or "")
+        return None if tag and is_group(tag) else tag
+
+    def prompts_for(self, side: str) -> bool:
+        return side in self._prompted
 
     def frame(self, source: str | None, target: str | None) -> Framing:
         swaps: tuple[tuple[int, int], ...] = ()
@@ -83,7 +100,7 @@ class Languages:
         for side in self._prompted:
             if not asked[side]:
                 raise invalid(side, "is missing, and the prompt has a place for it")
-        return {side: _known(side, asked[side] or "").name for side in self._prompted}
+        return {side: known(side, asked[side] or "").name for side in self._prompted}
 
     def _check_unsaid(self, side: str, asked: str) -> None:
         """A language that no token carries: it must be the model's own, or one that it detects."""
@@ -96,8 +113,9 @@ class Languages:
                 "cannot apply: this model has no language tokens. For a T5, put "
                 f"{{{field}}} in the prompt setting",
             )
-        tag, only = _known(field, asked), parse_tag(self._only.get(side) or "")
-        if only and only.language != tag.language and not _is_group(only):
+        tag, only = known(field, asked), parse_tag(self._only.get(side) or "")
+        same = (tag.language, _STAND_INS.get(tag.language))
+        if only and only.language not in same and not is_group(only):
             raise invalid(field, f"should be {only.name}, the only one that this model has")
 
     @cached_property
@@ -115,19 +133,29 @@ class Languages:
             if plain in (code.casefold().replace("-", "_"), token.casefold()):
                 return code
         tag = parse(asked)
-        kin = [code for code, own in self._tags.items() if tag and own.language == tag.language]
-        fits = kin
-        if tag and kin and (tag.script or tag.territory):
-            fits = [code for code in kin if self._tags[code].usual_script == tag.usual_script]
-            fits = [code for code in fits if self._tags[code].territory == tag.territory] or fits
-        if len(fits) > 1:  # `pt` is not ambiguous beside `pt_BR`
-            fits = [code for code in fits if not any(self._tags[code][1:])] or fits
+        kin = self._kin(tag.language) or self._kin(_STAND_INS.get(tag.language)) if tag else []
+        fits = self._narrowed(kin, tag) if tag else []
         if len(fits) == 1:
             return fits[0]
         if fits:
             raise invalid(field, f"is ambiguous for this model. Choose from {', '.join(fits)}")
         nearest = ", ".join(kin or self._nearest(tag.name.casefold() if tag else plain))
         raise invalid(field, f"is not a language of this model. The nearest are {nearest}")
+
+    def _kin(self, language: str | None) -> list[str]:
+        return [code for code, own in self._tags.items() if own.language == language]
+
+    def _narrowed(self, codes: list[str], tag: Tag) -> list[str]:
+        """`pt` is not ambiguous beside `pt_BR`, nor `ar` beside Arabic in Latin letters."""
+        tags = self._tags
+        if tag.script or tag.territory:
+            codes = [code for code in codes if tags[code].usual_script == tag.usual_script]
+        codes = [code for code in codes if tags[code].territory == tag.territory] or codes
+        codes = [code for code in codes if tags[code].member == tag.member] or codes
+        codes = [code for code in codes if tags[code].script == tag.script] or codes
+        if tag.language == "zh":  # both of its scripts are usual
+            return codes
+        return [code for code in codes if tags[code].usual_script == tag.usual_script] or codes
 
     def _nearest(self, name: str) -> list[str]:
         def likeness(code: str) -> float:
@@ -161,20 +189,23 @@ def parse_tag(text: str) -> Tag | None:
     match = _TAG.fullmatch(text.strip().lower())
     if not match or not langcodes.tag_is_valid(match[1]) or match[1] == "und":
         return None
-    language = langcodes.Language.get(match[1]).prefer_macrolanguage()
+    own = langcodes.Language.get(match[1])
+    language = own.prefer_macrolanguage()
     script, territory = match[2] and match[2].title(), match[3] and match[3].upper()
     if script and script not in ALL_SCRIPTS:
         return None
-    return Tag(language.language or match[1], script or language.script, territory)
+    member = own.language if own.language != language.language else None
+    script, territory = script or language.script, territory or language.territory
+    return Tag(language.language or match[1], script, territory, member)
 
 
-def _known(field: str, asked: str) -> Tag:
+def known(field: str, asked: str) -> Tag:
     if tag := parse(asked):
         return tag
     raise invalid(field, "is not a language's code or its English name, such as de or German")
 
 
-def _is_group(tag: Tag) -> bool:
+def is_group(tag: Tag) -> bool:
     """Such as Marian's `mul` and `roa`."""
     return tag.language == "mul" or "languages" in tag.name.lower()
 

@@ -1,8 +1,9 @@
 """Turns an output's tokens, as they arrive, into pieces of text that join to its answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seqserve.text.spelling import Spelling
+from seqserve.text.detokenizer import Detokenizer
 
 
 @dataclass
@@ -15,11 +16,21 @@ class Token:
     text: str = ""
 
 
+def end_of_stop(before: str, new: str, stops: Sequence[str]) -> int | None:
+    """Where in `new` the first of `stops` ends. As in TGI, it is part of the answer."""
+    ends = []
+    for stop in stops:
+        tail = before[max(0, len(before) - len(stop) + 1) :]
+        if (found := (tail + new).find(stop)) >= 0:
+            ends.append(found + len(stop) - len(tail))
+    return min(ends, default=None)
+
+
 class StreamText:
     """A token is held back while its text is unsure, as it is in the middle of a character."""
 
-    def __init__(self, spelling: Spelling) -> None:
-        self._spelling = spelling
+    def __init__(self, detokenizer: Detokenizer) -> None:
+        self.detokenizer = detokenizer
         self._held: list[Token] = []
         # A token's text can depend on the one before it, so decoding starts a little earlier.
         self._window: list[int] = []
@@ -29,18 +40,19 @@ class StreamText:
 
     def add(self, id_: int, logprob: float, is_last: bool) -> list[Token]:
         """The pieces that can now be sent."""
-        spelling, tokenizer = self._spelling, self._spelling.tokenizer
+        detokenizer, tokenizer = self.detokenizer, self.detokenizer.tokenizer
         self._window.append(id_)
-        self._held.append(Token(id_, logprob, not tokenizer.is_shown(id_, spelling.sentinels)))
-        known = spelling.decode(self._window[: self._settled])
-        new = spelling.decode(self._window)[len(known) :]
+        self._held.append(Token(id_, logprob, not tokenizer.is_shown(id_, detokenizer.sentinels)))
+        known = detokenizer.decode(self._window[: self._settled])
+        new = detokenizer.decode(self._window)[len(known) :]
         is_whole = new and not new.endswith("\N{REPLACEMENT CHARACTER}")
-        is_whole = is_whole and not spelling.may_change(new)
-        new = spelling.clean(new)
-        if spelling.strips:
+        is_whole = is_whole and not detokenizer.may_change(new)
+        new = detokenizer.clean(new, self._text)
+        if detokenizer.strips:
             new = new.rstrip() if is_last else new
             new = new if self._text else new.lstrip()
-        new = self._until_stop(new)
+        end = end_of_stop(self._text, new, detokenizer.stop)
+        new, self.has_stopped = new[:end], end is not None
         ends = is_last or self.has_stopped
         if is_whole or ends:
             self._text += new
@@ -48,21 +60,11 @@ class StreamText:
             self._settled = len(self._window)
         elif new or not all(piece.special for piece in self._held):
             return []
-        if spelling.verbatim is not None:
-            return self._release(spelling.verbatim) if ends else []
-        if spelling.rules.rewrites_answers:
-            return self._release(spelling.rules.answer(self._text)) if ends else []
+        if detokenizer.verbatim is not None:
+            return self._release(detokenizer.verbatim) if ends else []
+        if detokenizer.rules.rewrites_answers:
+            return self._release(detokenizer.rules.answer(self._text)) if ends else []
         return self._release(new)
-
-    def _until_stop(self, new: str) -> str:
-        """As in TGI, the stop sequence is part of the answer."""
-        ends = []
-        for stop in self._spelling.stop:
-            before = self._text[max(0, len(self._text) - len(stop) + 1) :]
-            if (found := (before + new).find(stop)) >= 0:
-                ends.append(found + len(stop) - len(before))
-        self.has_stopped = bool(ends)
-        return new[: min(ends, default=None)]
 
     def _release(self, text: str) -> list[Token]:
         held, self._held = self._held, []

@@ -1,6 +1,7 @@
 """The generator's tokenizer, in the front. It has no state that a request can change."""
 
 import copy
+import hashlib
 import json
 import re
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import tokenizers
 
@@ -60,14 +62,20 @@ class Tokenizer(ABC):
         return is_plain or bool(self.decode([id_], sentinels))
 
 
+_in_use: WeakValueDictionary[bytes, Tokenizer] = WeakValueDictionary()
+
+
 def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> Tokenizer:
-    tokenizer: Tokenizer
+    """Models with the same one share it, since T5's takes 50 MiB."""
+    key = hashlib.sha256(json.dumps([exported, [*markers]]).encode()).digest()
+    if (tokenizer := _in_use.get(key)) is not None:
+        return tokenizer
     if "backend" in exported:
         tokenizer = RustTokenizer(exported["backend"], markers)
-    else:
+    else:  # its folder's files may change, so it is not shared
         tokenizer = PythonTokenizer(exported["kind"], exported["folder"], markers)
     tokenizer.hidden = frozenset(exported.get("hidden", ()))
-    return tokenizer
+    return _in_use.setdefault(key, tokenizer) if "backend" in exported else tokenizer
 
 
 class RustTokenizer(Tokenizer):

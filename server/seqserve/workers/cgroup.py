@@ -37,8 +37,7 @@ class Cgroup:
 
     def cpus(self) -> int:
         """Whole CPUs that this process can keep busy."""
-        cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        counts = [cpus or 1]
+        counts = [len(os.sched_getaffinity(0))]
         for folder in self._folders("cpu"):
             quota, period = _read(folder / "cpu.max").split() or (
                 _read(folder / "cpu.cfs_quota_us"),

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Load, Loaded, Ready, Start
-from seqserve.contract.start_error import StartError
 from seqserve.workers.process import Process
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,12 @@ class StageSpec:
     factory: str  # "module:name" of a Stage
     config: dict[str, Any]
     python: str = sys.executable
+
+
+def with_faults(spec: StageSpec, folder: Path) -> StageSpec:
+    """For the drill and `make gpu-check`, which arm a fault by writing to that folder."""
+    config = {"factory": spec.factory, "config": spec.config, "armed": str(folder / spec.name)}
+    return replace(spec, factory="seqserve.stages.faults:FaultyStage", config=config)
 
 
 async def load(spec: StageSpec, timeout: float | None) -> tuple[Process, Loaded]:
@@ -48,20 +55,21 @@ class Launcher:
         async with self._lock:
             return (await self._template())[1]
 
-    async def launch(self, start: Start, on_process: Callable[[Process], None]) -> Process:
-        """A worker that has passed its warm-up. `on_process` is called as soon as it has a pid."""
+    async def launch(self, start: Start, on_process: Callable[[Process], None]) -> Ready:
+        """Returns when a worker has passed its warm-up. `on_process` gets it sooner."""
         async with self._lock:
             worker = await self._new_process(start)
         try:
             on_process(worker)
             async with asyncio.timeout(self._start_timeout):
-                worker.helpers = (await worker.expect(Ready)).helpers
+                ready = await worker.expect(Ready)
         except BaseException as error:
             await worker.end()
             if isinstance(error, TimeoutError):
                 raise self._too_slow() from None
             raise
-        return worker
+        worker.helpers = ready.helpers
+        return ready
 
     async def close(self) -> None:
         template, self.template = self.template, None

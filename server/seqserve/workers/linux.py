@@ -1,25 +1,51 @@
-"""Process controls that only Linux has. Elsewhere they do nothing."""
+"""Process controls, by Linux's prctl and /proc."""
 
 import contextlib
 import ctypes
 import os
 import signal
-import sys
+import threading
 from pathlib import Path
+from typing import Iterator
 
-IS_LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_GET_CHILD_SUBREAPER = 37
+
+_adoption_lock = threading.Lock()
+_adoptions = 0  # under way
+_was_subreaper = ctypes.c_int()
 
 
-def _prctl(option: int, value: int) -> None:
-    if IS_LINUX and ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
+def _prctl(option: int, value: object) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(option, value, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "prctl failed")
 
 
 def adopt_orphans() -> None:
-    """Become the parent of forked workers, which then outlive their template."""
+    """For good, in a process of seqserve's own. It can then wait for all that a worker started."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+@contextlib.contextmanager
+def adopting() -> Iterator[None]:
+    """Become the parent of a worker that is forked meanwhile, and then be as before.
+
+    A program that embeds seqserve would not reap its own children's orphans.
+    """
+    global _adoptions
+    with _adoption_lock:
+        if not _adoptions:
+            _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(_was_subreaper))
+            adopt_orphans()
+        _adoptions += 1
+    try:
+        yield
+    finally:
+        with _adoption_lock:
+            _adoptions -= 1
+            if not _adoptions:
+                _prctl(_PR_SET_CHILD_SUBREAPER, _was_subreaper.value)
 
 
 def die_with(parent: int) -> None:
@@ -42,7 +68,7 @@ def return_free_memory() -> None:
 
 
 def is_single_threaded() -> bool:
-    return IS_LINUX and len(os.listdir("/proc/self/task")) == 1
+    return len(os.listdir("/proc/self/task")) == 1
 
 
 def memory(pid: int) -> "tuple[int, int]":

@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from seqserve.contract.devices import is_cpu
+from seqserve.contract.errors import StartError, one_line
 from seqserve.contract.messages import Dying, Progress, Start
-from seqserve.contract.start_error import StartError, one_line
 from seqserve.workers import linux
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.jobs import Jobs, of_requests
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 CRASHES_KEPT = 20
 STANDBY_ATTEMPTS = 3
+FAILED_STARTS_TO_DOUBT = 4  # they take 3.5 s, for which callers had better wait than be refused
 SENT_FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
 TEMPLATE_CHECK_SECONDS = 0.5
 
@@ -48,10 +49,12 @@ class Pool:
     ) -> None:
         self.stage = spec.name
         self.workers: list[Worker] = []
-        self.jobs = Jobs(spec.name, limits.capacity, self.workers, observer)
+        self.jobs = Jobs(spec.name, limits.capacity, limits.stall_timeout, self.workers, observer)
         self.launcher = Launcher(spec, limits.start_timeout, limits.stall_timeout)
         self.crashes: deque[dict[str, str]] = deque(maxlen=CRASHES_KEPT)
-        self._observer = observer
+        self.limits = limits
+        self.observer = observer
+        self.has_started = False
         self._cgroup = cgroup
         self._on_fatal = on_fatal
         self._slots: list[Slot] = []
@@ -61,11 +64,16 @@ class Pool:
     @property
     def healthy(self) -> bool:
         """A worker serves, or one is on its way and there is no reason to doubt it."""
-        return self.has_worker or any(not slot.start_failed for slot in self._slots)
+        return self.has_worker or any(s.failed_starts < FAILED_STARTS_TO_DOUBT for s in self._slots)
 
     @property
     def has_worker(self) -> bool:
         return any(worker.state == "ready" for worker in self.workers)
+
+    def is_disturbed(self, silence: float) -> bool:
+        """Whether it has no worker, or a busy one has said nothing for so many seconds."""
+        is_silent = any(max(w.silent_seconds, w.stuck_seconds) > silence for w in self.workers)
+        return is_silent or not self.has_worker
 
     async def load(self) -> Any:
         """Returns what the stage tells the front."""
@@ -84,17 +92,19 @@ class Pool:
         self._threads = threads
         self._slots = [Slot(device) for device in devices]
         for slot in self._slots:
+            slot.places += not is_cpu(slot.device) if standby is None else standby
             try:
-                worker = await self._launch(slot)
+                worker = await self._launch_first(slot)
             except StartError as error:
                 where = f"the {self.stage} worker on {slot.device}"
                 raise StartError(f"Cannot start {where}: {error}") from error
             self._run(self._keep(slot, worker))
         for slot in self._slots:
-            if not is_cpu(slot.device) if standby is None else standby:
+            if slot.places > 1:
                 self._run(self._keep(slot, None))
         if self.launcher.template:
             self._run(self._keep_template())
+        self.has_started = True
 
     async def close(self) -> None:
         self.jobs.close()
@@ -130,18 +140,33 @@ class Pool:
                 log.warning("Cannot replace the %s template: %s", self.stage, error)
                 await asyncio.sleep(policy.failed(stage_has_worker=True) or 0)
 
+    async def _launch_first(self, slot: Slot) -> Worker:
+        """A bad kernel can end the process that tries it, so a second one goes without them."""
+        try:
+            return await self._launch(slot)
+        except StartError as error:
+            if is_cpu(slot.device) or self.stage != "generate":
+                raise
+            slot.fallback = f"It runs on torch's operators, as the first worker failed: {error}"
+            return await self._launch(slot)
+
     async def _launch(self, slot: Slot) -> Worker:
         worker = Worker(slot)
         self.workers.append(worker)
-        start = Start(slot.device, self._threads)
+        to_come = max(0, slot.places - sum(one.slot is slot for one in self.workers))
+        start = Start(slot.device, self._threads, to_come, slot.pages, slot.fallback)
         try:
-            await self.launcher.launch(start, partial(setattr, worker, "process"))
+            ready = await self.launcher.launch(start, partial(setattr, worker, "process"))
         except BaseException:
             self.workers.remove(worker)
             raise
         worker.state = "standby"
+        worker.report, worker.device_bytes = ready, ready.device_bytes
+        slot.pages = slot.pages or ready.pages
+        if ready.fallback:
+            log.warning("The %s worker on %s is slow. %s", self.stage, slot.device, ready.fallback)
         worker.ready_bytes = worker.memory()[1]
-        slot.start_failed = False
+        slot.failed_starts = 0
         self._fill(slot)
         return worker
 
@@ -159,7 +184,7 @@ class Pool:
                         return None
                     await asyncio.sleep(FIRST_DELAY * as_standby)
                     continue
-                slot.start_failed = True
+                slot.failed_starts += 1
                 self.jobs.cannot_start(slot)
                 delay = policy.failed(self.has_worker)
                 if delay is None:
@@ -179,7 +204,7 @@ class Pool:
         workers["standby"].state = "ready"
         if slot.vacant_since is not None:
             seconds = time.monotonic() - slot.vacant_since
-            self._observer.recovered(self.stage, seconds)
+            self.observer.recovered(self.stage, seconds)
             log.info(
                 "The %s worker %s took over in %.0f ms.",
                 self.stage,
@@ -196,10 +221,12 @@ class Pool:
             worker.silent_seconds = 0
             if isinstance(message, Progress):
                 worker.device_bytes = message.device_bytes
-                self._observer.batch(self.stage, message.batch_size)
+                worker.stuck_seconds = message.stuck_seconds
+                self.observer.batch(self.stage, message.batch_size)
                 if message.tally:
                     worker.cache_use = message.tally.cache_use
-                    self._observer.tally(message.tally)
+                    self.observer.tally(message.tally)
+                    self.jobs.count_rows(message.tally.rows)
             elif isinstance(message, Dying):
                 worker.verdict = ("crash", message.cause)
                 break  # tearing down a CUDA context is slow, and there is no more to learn
@@ -210,19 +237,19 @@ class Pool:
         if worker.state == "ready":
             worker.slot.vacant_since = time.monotonic()
         if worker.verdict:
-            self._bury(worker, *worker.verdict, outside=worker.was_stopped)
+            self._reap(worker, *worker.verdict, outside=worker.is_blameless)
         cause = await worker.process.end()
         if worker.verdict:
             return
         if cause == "SIGKILL" and self._oom_kills() > oom_kills:
-            self._bury(worker, "out_of_memory", cause, outside=False)
+            self._reap(worker, "out_of_memory", cause, outside=False)
         else:
-            self._bury(worker, "crash", cause, outside=cause in SENT_FROM_OUTSIDE)
+            self._reap(worker, "crash", cause, outside=cause in SENT_FROM_OUTSIDE)
 
     def _oom_kills(self) -> int:
         return self._cgroup.oom_kills() if self._cgroup.memory_limit else linux.oom_kills()
 
-    def _bury(self, worker: Worker, reason: str, cause: str, outside: bool) -> None:
+    def _reap(self, worker: Worker, reason: str, cause: str, outside: bool) -> None:
         held = self.jobs.held_by(worker)
         requests = self.jobs.request_ids(held)
         facts = {"stage": self.stage, "reason": reason, "cause": cause, "request_ids": requests}
@@ -234,6 +261,6 @@ class Pool:
         )
         now = datetime.now(UTC).isoformat(timespec="milliseconds")
         self.crashes.append({"time": now, "stage": self.stage, "reason": reason, "cause": cause})
-        self._observer.restarted(self.stage, reason)
-        self.jobs.lose(worker, reason, outside)
+        self.observer.restarted(self.stage, reason)
+        self.jobs.lose(worker, "hang" if reason == "stuck" else reason, outside)
         self._fill(worker.slot)

@@ -8,6 +8,7 @@ import socket
 from pathlib import Path
 from typing import Self, TypeVar
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.messages import (
     DUMP_STACK,
     SOCKET_DESCRIPTOR,
@@ -17,7 +18,6 @@ from seqserve.contract.messages import (
     Start,
     StartFailed,
 )
-from seqserve.contract.start_error import StartError
 from seqserve.contract.wire import decode, encode
 from seqserve.workers import linux
 
@@ -57,7 +57,6 @@ class Process:
 
     @classmethod
     async def spawn(cls, python: str) -> Self:
-        linux.adopt_orphans()
         process, theirs = await cls._connect()
         with theirs:
             try:
@@ -84,9 +83,10 @@ class Process:
         """Ask this template for a worker."""
         worker, theirs = await self._connect()
         try:
-            with theirs:
-                socket.send_fds(self._socket, [encode(start)], [theirs.fileno()])
-            worker.pid = (await worker.expect(Forked)).pid
+            with linux.adopting():
+                with theirs:
+                    socket.send_fds(self._socket, [encode(start)], [theirs.fileno()])
+                worker.pid = (await worker.expect(Forked)).pid
         except BaseException:
             await worker.end()
             raise
@@ -148,7 +148,7 @@ class Process:
             return "no process was made"
         with contextlib.suppress(TimeoutError, ChildProcessError):
             async with asyncio.timeout(EXIT_SECONDS):
-                # Its own children are ours too by now, and share its process group.
+                # In a subreaper, its own children are ours too by now. They share its group.
                 while not self.has_exited() or os.waitpid(-self.pid, os.WNOHANG):
                     await asyncio.sleep(0.002)
         if self._status is None:

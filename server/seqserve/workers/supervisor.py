@@ -1,9 +1,9 @@
 """Owns the pools, and watches their workers for hangs and for memory."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.launcher import StageSpec
 from seqserve.workers.observer import Observer
@@ -17,69 +17,47 @@ MIB = 1 << 20
 
 
 class Supervisor:
-    def __init__(
-        self, limits: Limits, observer: Observer | None = None, cgroup: Cgroup | None = None
-    ) -> None:
-        self.pools: dict[str, Pool] = {}
+    def __init__(self, cgroup: Cgroup | None = None) -> None:
+        self.pools: list[Pool] = []
         self.cgroup = cgroup or Cgroup()
-        self.max_worker_memory = limits.max_worker_memory
-        self._limits = limits
-        self._observer = observer or Observer()
-        self._fatal: StartError | None = None
-        self._passing: list[Pool] = []  # on their way in or out
+        self.share: int | None = None  # how much a worker may grow, where its pool does not say
 
     @property
     def workers(self) -> list[Worker]:
-        return [worker for pool in self.pools.values() for worker in pool.workers]
+        return [worker for pool in self.pools for worker in pool.workers]
 
-    @property
-    def healthy(self) -> bool:
-        return self._fatal is None and all(pool.healthy for pool in self.pools.values())
+    def add(
+        self,
+        spec: StageSpec,
+        limits: Limits,
+        observer: Observer,
+        on_fatal: Callable[[StartError], None],
+    ) -> Pool:
+        """`on_fatal` is called if the pool, once started, can no longer get a worker."""
+        self.pools.append(Pool(spec, limits, observer, self.cgroup, on_fatal))
+        return self.pools[-1]
 
-    def is_disturbed(self, silence: float) -> bool:
-        """Whether a stage has no worker, or a busy one has said nothing for so many seconds."""
-        is_silent = any(worker.silent_seconds > silence for worker in self.workers)
-        return is_silent or not all(pool.has_worker for pool in self.pools.values())
-
-    def add(self, spec: StageSpec) -> Pool:
-        pool = Pool(spec, self._limits, self._observer, self.cgroup, self._give_up)
-        self.pools[spec.name] = pool
-        return pool
-
-    async def replace(self, spec: StageSpec, prepare: Callable[[Pool], Awaitable[None]]) -> None:
-        """A new pool takes the stage's place once `prepare` returns. The old one ends its jobs."""
-        pool = Pool(spec, self._limits, self._observer, self.cgroup, self._give_up)
-        self._passing.append(pool)
-        try:
-            await prepare(pool)
-            pool.crashes = self.pools[spec.name].crashes
-            self._passing.remove(pool)
-            pool, self.pools[spec.name] = self.pools[spec.name], pool
-            self._passing.append(pool)
-            while len(pool.jobs):
-                await asyncio.sleep(TICK_SECONDS)
-        finally:
-            self._passing.remove(pool)
-            await pool.close()
+    async def remove(self, pool: Pool) -> None:
+        await pool.close()
+        self.pools.remove(pool)
 
     async def watch(self) -> None:
-        """Run once the pools have started. Raises StartError when a stage cannot get a worker."""
-        limit = None
-        while self._fatal is None:
+        known = None
+        while True:
             self.cgroup.refresh()
-            if limit != self.cgroup.memory_limit:
-                limit = self.cgroup.memory_limit
-                self.max_worker_memory = self._limits.max_worker_memory or self._share_of(limit)
-            await asyncio.sleep(TICK_SECONDS)
-            for pool in (*self.pools.values(), *self._passing):
+            limit, started = self.cgroup.memory_limit, [p for p in self.pools if p.has_started]
+            if known != (limit, list(map(id, started))):
+                known, self.share = (limit, list(map(id, started))), self._share_of(limit)
+            for pool in started:
                 for worker in pool.workers:
-                    self._check(worker, busy=bool(pool.jobs.held_by(worker)))
+                    self._check(worker, pool.limits, busy=bool(pool.jobs.held_by(worker)))
+                pool.jobs.tick(TICK_SECONDS)
             if limit and self.cgroup.memory_used() > limit * KILL_AT:
                 self._free_memory(limit)
-        raise self._fatal
+            await asyncio.sleep(TICK_SECONDS)
 
     async def close(self) -> None:
-        await asyncio.gather(*(pool.close() for pool in self.pools.values()))
+        await asyncio.gather(*(pool.close() for pool in self.pools))
 
     def _share_of(self, limit: int | None) -> int | None:
         """Half of the room left, so that workers can finish their jobs well short of the limit."""
@@ -90,17 +68,16 @@ class Supervisor:
         serving = sum(worker.state == "ready" for worker in self.workers)
         return max(room // 2 // max(serving, 1), 64 * MIB)
 
-    def _give_up(self, error: StartError) -> None:
-        self._fatal = self._fatal or error
-
-    def _check(self, worker: Worker, busy: bool) -> None:
+    def _check(self, worker: Worker, limits: Limits, busy: bool) -> None:
         if worker.process is None or worker.process.has_exited() or worker.state != "ready":
             return
         # Ticks are counted, not clock time: a pause of the whole container is nobody's hang.
         worker.silent_seconds = worker.silent_seconds + TICK_SECONDS if busy else 0
-        if worker.silent_seconds > self._limits.stall_timeout:
-            worker.kill("hang", f"no progress for {self._limits.stall_timeout:g} s")
-        if self.max_worker_memory and worker.grown_bytes() > self.max_worker_memory:
+        if worker.silent_seconds > limits.stall_timeout:
+            worker.kill("hang", f"no progress for {limits.stall_timeout:g} s")
+        if busy and worker.stuck_seconds > limits.stall_timeout:
+            worker.kill("stuck", f"its steps made no headway for {limits.stall_timeout:g} s")
+        if (most := limits.max_worker_memory or self.share) and worker.grown_bytes() > most:
             worker.retiring = True
         if worker.retiring and not busy:
             worker.kill("retired", "it grew past max_worker_memory")

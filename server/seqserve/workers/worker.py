@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from seqserve.contract.messages import Ready
 from seqserve.workers import linux
 from seqserve.workers.process import Process
 
@@ -14,7 +15,10 @@ class Slot:
     device: str
     restarts: int = 0
     vacant_since: float | None = None
-    start_failed: bool = False
+    failed_starts: int = 0  # in a row
+    places: int = 1  # for workers: 2 with a standby
+    pages: int = 0  # as in Start
+    fallback: str = ""
 
 
 @dataclass(eq=False)
@@ -25,8 +29,10 @@ class Worker:
     retiring: bool = False
     silent_seconds: float = 0.0  # spent holding jobs since its last message
     verdict: tuple[str, str] | None = None  # reason and cause, when they precede the exit
-    was_stopped: bool = False  # by a signal or a debugger, when it was taken for hung
+    is_blameless: bool = False  # its inputs are not why it was killed, as when a signal stopped it
+    stuck_seconds: float = 0.0  # as last told
     device_bytes: int = 0
+    report: Ready = field(default_factory=Ready)
     ready_bytes: int = 0
     cache_use: float = 0.0  # as last told, which is stale once it has no job
 
@@ -48,12 +54,13 @@ class Worker:
         """Anonymous memory gained since it was ready: what replacing it would give back."""
         return 0 if self.state == "starting" else max(0, self.memory()[1] - self.ready_bytes)
 
-    def kill(self, reason: str, cause: str) -> None:
+    def kill(self, reason: str, cause: str, blames: bool = True) -> None:
         """The pool sees the death as it sees any other, with this as the explanation."""
         if self.process and not self.verdict:
             self.verdict = (reason, cause)
+            self.is_blameless = not blames
             if reason == "hang":
-                self.was_stopped = any(
+                self.is_blameless = any(
                     map(linux.is_stopped, (self.process.pid, *self.process.helpers))
                 )
                 self.process.kill_with_stack()

@@ -13,7 +13,7 @@ import torch
 import yaml
 
 from seqserve.catalog.sources import open_catalog
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.stages.annotate.bootleg.checkpoint import read_encoders
 from seqserve.stages.annotate.bootleg.stage import BootlegStage

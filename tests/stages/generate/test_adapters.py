@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import peft
 import pytest
-import torch
 from huggingface_hub import InferenceClient
 
 from seqserve.contract.messages import Done, Run
 from support import engines, models
+from support.adapters import adapter
 from support.server import Server, flags, run
 
 TEXTS = ["find me a movie with chris pratt", "hello", "the quick brown fox jumps . " * 25]
@@ -23,13 +23,6 @@ KINDS = {
         "alpha_pattern": {"o": 9, "fc1": 2},
     },
 }
-
-
-def adapter(base, folder, **config):
-    torch.manual_seed(len(config))
-    config = peft.LoraConfig(task_type="SEQ_2_SEQ_LM", init_lora_weights=False, **config)
-    peft.get_peft_model(models.load(base)[0], config).save_pretrained(folder)
-    return str(folder)
 
 
 def by_peft(base, folder, ids, **parameters):
@@ -62,9 +55,7 @@ def together(engine, cases):
     return [found[job] for job in range(len(cases))]
 
 
-@pytest.mark.parametrize(
-    "config", [{}, {"kernels": "off", "fixed_shapes": True}, {"engine": "transformers"}], ids=str
-)
+@pytest.mark.parametrize("config", [{}, {"kernels": "off"}, {"engine": "transformers"}], ids=str)
 def test_alone_mixed_and_merged(adapted, config):
     base, adapters, cases, expected = adapted
     engine = engines.start(base, adapters=adapters, **config)

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.stages import download
 from support import engines, models
 
@@ -55,7 +55,6 @@ def first_t5(tmp_path_factory):
         {"int8_drafts": False},
         {"kernels": "off"},
         {"kernels": "portable"},
-        {"kernels": "off", "fixed_shapes": True},
         {"max_batch_tokens": 20},
         {"max_batch_tokens": 50},
         {"engine": "transformers"},

@@ -8,8 +8,8 @@ import sys
 import pytest
 import torch
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Done, Run
-from seqserve.contract.start_error import StartError
 from support import engines, models
 
 
@@ -41,10 +41,34 @@ def test_a_long_input_or_output_holds_up_no_short_one(bart):
 
 @pytest.mark.parametrize(("drafts", "steps"), [(True, range(3, 10)), (False, [30])])
 def test_drafts_save_steps_on_what_repeats(bart, drafts, steps):
-    engine = engines.start(bart, drafts=drafts, int8_drafts=False)
+    engine = engines.start(bart, drafts=drafts, int8_drafts=False, draft_history=True)
     first, *later = (engines.tokens(engine, [job(5, 30)]) for _ in range(8))
     assert later == [first] * 7
     assert steps_to_end(engine, [job(5, 30)])[0] in steps
+
+
+@pytest.mark.parametrize(("history", "caller"), [(False, "a"), (True, "b")])
+def test_earlier_answers_change_no_other_callers_drafts(bart, history, caller):
+    def steps(caller):
+        engine.add(Run(0, engines.payload(*job(5, 30)), lane=(caller, 0)))
+        count = next(n for n in range(1, 99) if engine.step())
+        engine.remove(0)
+        return count
+
+    engine = engines.start(bart, int8_drafts=False, draft_history=history)
+    first = steps("a")
+    for _ in range(8):
+        steps("a")
+    assert steps(caller) == first
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "bfloat16"])
+@pytest.mark.parametrize("kernels", ["auto", "portable"])
+def test_nan_from_the_encoder_is_not_stored_as_a_number(t5, tmp_path, dtype, kernels):
+    model, tokenizer = models.load(t5)
+    model.encoder.final_layer_norm.weight.data[3] = float("nan")
+    with pytest.raises(StartError, match="not finite"):
+        engines.start(models.save(tmp_path, model, tokenizer), dtype=dtype, kernels=kernels)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -148,17 +172,6 @@ def test_with_the_kernels_a_worker_has_no_torch(t5):
     )
     modules = subprocess.check_output([sys.executable, "-c", script, t5], text=True).split()
     assert not {"torch", "transformers"}.intersection(modules)
-
-
-def test_steps_run_eagerly_when_capture_fails(bart, capsys, monkeypatch):
-    def fail():
-        raise RuntimeError("no streams here")
-
-    monkeypatch.setattr(torch.cuda, "Stream", fail)
-    jobs = [job(5, 8), job(90, 3, num_beams=2)]
-    found = engines.tokens(engines.start(bart, kernels="off", fixed_shapes=True), jobs)
-    assert found == engines.tokens(engines.start(bart), jobs)
-    assert capsys.readouterr().err.count("steps run eagerly: RuntimeError: no streams here") == 1
 
 
 def test_what_it_lacks_goes_to_transformers_unless_it_is_forced(bart, tmp_path):

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from seqserve.stages.generate.drafts import lookup
 from seqserve.stages.generate.scheduler import (
     HEADROOM,
+    SPARE,
     STEPS_TO_BE_PASSED,
+    CohortScheduler,
     ContinuousScheduler,
-    Scheduler,
     Size,
 )
 
@@ -53,7 +54,8 @@ class Steps:
             assert self.left.keys().isdisjoint(group)
             self.left |= {job: running[job].output_tokens for job in group}
         assert running.keys() == self.left.keys()
-        assert len(running) == 1 or sum(size.tokens for size in running.values()) <= BUDGET
+        *others, largest = sorted(size.tokens for size in running.values()) or [0]
+        assert sum(others) + min(largest, BUDGET - BUDGET // SPARE) <= BUDGET
         for job in list(self.left):
             self.left[job] -= 1
             if not self.left[job]:
@@ -61,7 +63,7 @@ class Steps:
                 self.scheduler.grow()
 
 
-@pytest.mark.parametrize("kind", [Scheduler, continuous])
+@pytest.mark.parametrize("kind", [CohortScheduler, continuous])
 @given(events)
 def test_every_job_ends_once_within_the_budget(kind, events):
     steps = Steps(scheduler := kind(BUDGET))
@@ -143,9 +145,9 @@ def test_drafts_stop_when_they_are_not_accepted():
 
 
 def test_the_table_is_bounded(monkeypatch):
-    monkeypatch.setattr(lookup, "MOST_CONTEXTS", 1000)
+    monkeypatch.setattr(lookup, "MAX_CONTEXTS", 1000)
     assert 500 < len(taught(range(n, n + 20) for n in range(0, 20_000, 20))) <= 1000
 
 
 def test_with_nothing_waiting_there_is_no_group_to_encode():
-    assert Scheduler(100).admit() == []
+    assert CohortScheduler(100).admit() == []

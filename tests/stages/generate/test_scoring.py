@@ -49,7 +49,7 @@ def check(outputs, expected, wanted):
     "config",
     [
         {},
-        {"kernels": "off", "fixed_shapes": True},
+        {"kernels": "off"},
         {"engine": "transformers"},
         {"max_batch_tokens": 40},
     ],

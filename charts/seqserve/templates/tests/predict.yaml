@@ -23,6 +23,9 @@ spec:
         - {name: PROTOCOL, value: {{ .Values.protocol }}}
         - {name: ADDRESS, value: "{{ include "seqserve.host" . }}:80"}
         - {name: MODEL, value: {{ include "seqserve.modelName" . | quote }}}
+        {{- if kindIs "string" .Values.models }}
+        - {name: MODELS, value: {{ quote .Values.models }}}
+        {{- end }}
         - {name: PATIENCE, value: {{ quote .Values.startupSeconds }}}
         {{- include "seqserve.apiKey" . | nindent 8 }}
       resources:

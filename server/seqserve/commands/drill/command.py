@@ -3,12 +3,12 @@
 import sys
 from typing import Any
 
-from seqserve.commands.drill.load import CALLERS, Load
 from seqserve.commands.drill.scenarios import scenarios
 from seqserve.commands.drill.target import private_server
+from seqserve.commands.drill.traffic import CALLERS, Traffic
 from seqserve.settings import load_settings
 
-_ROW = "{:<9} {:<33} {:>5} {:>5} {:>8} {:>10}"
+_ROW = "{:<9} {:<37} {:>5} {:>5} {:>8} {:>10}"
 
 
 def drill(flags: dict[str, Any]) -> int:
@@ -18,11 +18,11 @@ def drill(flags: dict[str, Any]) -> int:
     print(f"Starting a private server for {settings.model}.", file=sys.stderr)
     failed = 0
     with private_server(flags) as target:
-        load = Load(target)
+        traffic = Traffic(target)
         print(f"{CALLERS} callers are sending requests.", file=sys.stderr)
         print(_ROW.format("stage", "fault", "sent", "lost", "changed", "recovery"), flush=True)
         for scenario in scenarios(target.status()):
-            with load.running() as counts:
+            with traffic.running() as counts:
                 behaved, seconds = scenario.run(target)
             figures = (counts.total(), counts["lost"], counts["changed"])
             recovery = f"{seconds:.2f} s" if behaved else "FAILED"

@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from seqserve.contract import fault_triggers
 from seqserve.contract.devices import is_cpu, ranks
 
 POLL_SECONDS = 0.01
+_HUGE = "huge"  # a caller
 _variants = itertools.count()  # an input that was sent before would be refused from quarantine
 
 
@@ -50,6 +52,9 @@ def scenarios(status: Any) -> list[Scenario]:
             Scenario(stage, "hang that holds the GIL", partial(_once, "hang")),
             Scenario(stage, "out of memory", partial(_survived, "out_of_memory")),
             Scenario(stage, "fails everything for 100 ms", partial(_survived, "spell")),
+            Scenario(stage, "busy, with no headway", partial(_once, "spin")),
+            Scenario(stage, "a segfault in the replay of a kill", _during_replay),
+            Scenario(stage, "a kill in the search for an input", _during_search),
             Scenario(stage, f"input: {broken}", partial(_guilty, "assert", "crash")),
             Scenario(stage, "input: exception", partial(_guilty, "exception", "exception")),
             Scenario(stage, "input: NaN", partial(_guilty, "nan", "not_a_number")),
@@ -59,6 +64,13 @@ def scenarios(status: Any) -> list[Scenario]:
                 Scenario(stage, f"{name}, second rank", partial(_signal_helper, number))
                 for name, number in (("kill -9", signal.SIGKILL), ("SIGSTOP", signal.SIGSTOP))
             ]
+    if len({scenario.stage for scenario in found}) > 1:
+        found.append(Scenario("generate", "kill -9 of both stages at once", _kill_both))
+    if status["engine"]:
+        found += [
+            Scenario("generate", "a huge legal request, then abandoned", _abandon),
+            Scenario("generate", "the same, with a kill", partial(_abandon, kills=True)),
+        ]
     return sorted(found, key=lambda scenario: scenario.stage)
 
 
@@ -102,9 +114,50 @@ def _once(fault: str, target: Target, stage: str) -> bool:
 def _survived(fault: str, target: Target, stage: str) -> bool:
     """A fault that need not end the worker. It is over once a request has passed after it."""
     armed = fault_triggers.arm(target.folder, stage, fault)
-    return (
-        _wait(lambda: not armed.exists(), 30) and target.predict("hi", max_new_tokens=1).is_success
-    )
+    return _wait(lambda: not armed.exists(), 30) and _answers(target)
+
+
+def _during_replay(target: Target, stage: str) -> bool:
+    killed = _signal(signal.SIGKILL, target, stage)
+    armed = fault_triggers.arm(target.folder, stage, "segfault")
+    return killed and _wait(lambda: not armed.exists(), 30) and _answers(target)
+
+
+def _during_search(target: Target, stage: str) -> bool:
+    with ThreadPoolExecutor(1) as pool:
+        search = pool.submit(_guilty, "exception", "exception", target, stage)
+        time.sleep(POLL_SECONDS)
+        return _signal(signal.SIGKILL, target, stage) and search.result()
+
+
+def _kill_both(target: Target, stage: str) -> bool:
+    pids = {name: min(_serving(target, name)) for name in ("annotate", stage)}
+    for pid in pids.values():
+        os.kill(pid, signal.SIGKILL)
+    return all(_one_goes(target, name, {pid}) for name, pid in pids.items()) and _answers(target)
+
+
+def _abandon(target: Target, stage: str, kills: bool = False) -> bool:
+    """Its caller hangs up once a worker has some of it. None of it may be left."""
+    limits = target.status()["limits"]
+    parameters = {"num_beams": limits["max_beams"], "do_sample": False}
+    parameters |= {"max_new_tokens": limits["max_output_tokens"], "on_error": "fail"}
+    texts = [f"count from {number} to a thousand" for number in range(limits["max_instances"])]
+
+    def is_held() -> bool:
+        held = (one for worker in target.status()["workers"] for one in worker["holds"])
+        return any(one["caller"] == _HUGE for one in held)
+
+    def is_generating() -> bool:
+        return any(one["caller"] == _HUGE and one["running"] for one in target.status()["callers"])
+
+    with target.unanswered(_HUGE, {"instances": texts, "parameters": parameters}):
+        behaved = _wait(is_generating, 30) and (not kills or _signal(signal.SIGKILL, target, stage))
+    return behaved and _wait(lambda: not is_held(), limits["stall_timeout"]) and _answers(target)
+
+
+def _answers(target: Target) -> bool:
+    return target.predict("hi", max_new_tokens=1).is_success
 
 
 def _guilty(fault: str, reason: str, target: Target, stage: str) -> bool:

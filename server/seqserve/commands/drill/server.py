@@ -3,13 +3,12 @@
 import os
 from pathlib import Path
 
-from seqserve.api.predictor import Predictor
 from seqserve.api.server import Server
 from seqserve.commands import cli
-from seqserve.commands.drill.specs import with_faults
-from seqserve.front.loaded_model import LoadedModel
+from seqserve.front.service import Service
 from seqserve.settings import load_settings
 from seqserve.workers import linux
+from seqserve.workers.launcher import with_faults
 
 
 def _serve() -> None:
@@ -19,9 +18,9 @@ def _serve() -> None:
     cli.add_settings(parser)
     args = parser.parse_args()
     settings = load_settings(**cli.settings_flags(args) | {"host": "127.0.0.1"})
-    predictor = Predictor(settings)
-    predictor.service.model = LoadedModel(settings, lambda spec: with_faults(spec, args.folder))
-    Server(predictor).run()
+    service = Service(settings)
+    service.models.pools.wrap = lambda spec: with_faults(spec, args.folder)
+    Server(service).run()
 
 
 if __name__ == "__main__":

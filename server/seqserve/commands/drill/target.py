@@ -1,6 +1,7 @@
 """The drill's handle on its private server."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -8,12 +9,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
 import httpx
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 
 
 class Target:
@@ -31,6 +33,13 @@ class Target:
         # The server's own default for on_error would hide a refusal in a 200.
         body = {"instances": [text], "parameters": parameters | {"on_error": "fail"}}
         return self._client.post(self.path, json=body)
+
+    @contextlib.contextmanager
+    def unanswered(self, caller: str, body: Any) -> Iterator[None]:
+        """Sends a request, and hangs up at the end of the block."""
+        with contextlib.closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
+            connection.request("POST", self.path, json.dumps(body), {"X-Caller": caller})
+            yield
 
 
 @contextlib.contextmanager

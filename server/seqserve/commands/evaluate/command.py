@@ -10,8 +10,8 @@ import uvloop
 from seqserve.commands.evaluate import fit, reliability, report
 from seqserve.commands.evaluate.labelled import Example, answer_all, read_earlier, read_examples
 from seqserve.commands.predict.setup import Setup
-from seqserve.contract.start_error import StartError
-from seqserve.front.calibration import Calibration, circumstances, features
+from seqserve.contract.errors import StartError
+from seqserve.front.planning.calibration import Calibration, circumstances, features
 from seqserve.request.schema import Request
 
 FEWEST = 10  # right answers, and wrong ones
@@ -61,7 +61,7 @@ def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
     fitted = fit.fit(table, right)
     weights = {name: float(w) for name, w in zip(names, fitted.weights, strict=True) if w}
     held_out = quality | {"rows": len(right)}
-    found = Calibration(version=1, **about, weights=weights, bias=fitted.bias, held_out=held_out)
+    found = Calibration(version=2, **about, weights=weights, bias=fitted.bias, held_out=held_out)
     try:
         args.output.write_text(found.model_dump_json(indent=2) + "\n")
     except OSError as error:

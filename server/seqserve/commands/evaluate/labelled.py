@@ -11,7 +11,7 @@ from seqserve.commands.predict.instances import Columns, read_rows
 from seqserve.commands.predict.run import Run
 from seqserve.commands.predict.setup import Setup
 from seqserve.commands.predict.writers import Line, as_cell
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats import tables
 from seqserve.formats.tables import Row, column_key
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqserve.commands.evaluate.measures import Floats
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 
 BINS = 10
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats import tables
 from seqserve.formats.tables import Row, column_key
 from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS

@@ -1,19 +1,22 @@
 """The output file, and beside it the journal that lets `--resume` go on after a kill."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Self
 
-from seqserve.contract.start_error import StartError
-from seqserve.formats.tables import Row
+from seqserve.contract.errors import StartError
+from seqserve.formats.tables import STDIN, Row
 
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2
 _RECORD_BYTES = 1024
+
+Identity = Callable[[int], dict[str, str]]  # of the run, as a version of the journal has it
 
 
 @dataclass
@@ -24,33 +27,60 @@ class Progress:
 
 
 class Output:
-    """The journal is one short record, which a single write replaces after each row is out."""
+    """The journal is one short record, which a single write replaces after each row is out.
 
-    def __init__(self, path: Path | None, run: dict[str, Any]) -> None:
-        """`run` has what decides the answers, by name."""
+    Entering takes the file for this run. What it held stays whole until `begin`.
+    """
+
+    def __init__(self, path: Path | None, source: Path | None) -> None:
+        """With no `path` it is stdout. `source` is the input."""
         self.progress = Progress()
         self._path = path
-        self._run = {name: _digest(repr(value).encode()) for name, value in run.items()}
+        self._source = source
+        self._run: dict[str, str] = {}
         self._read, self._written = hashlib.sha256(), hashlib.sha256()
         self._journal: IO[bytes] | None = None
         self._stack = contextlib.ExitStack()
 
-    def skip_answered(self, rows: Iterator[Row]) -> None:
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            self.file = stack.enter_context(
+                open(self._path or 1, "ab" if self._path else "wb", closefd=bool(self._path))
+            )
+            if self._is_file:
+                self._refuse_the_input()
+                self._lock()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def refuse_if_unfinished(self, total: int | None) -> None:
+        """`total` counts the input's rows."""
+        record = self._last_record() or {"progress": {"rows": 0}}
+        rows = record["progress"]["rows"]
+        if rows and not record.get("finished", rows == total):  # version 1 does not say
+            raise StartError(
+                f"{self._path} has {rows} rows of a run that did not finish. "
+                "Add --resume to go on with it, or --overwrite to replace it"
+            )
+
+    def skip_answered(self, rows: Iterator[Row], identity: Identity) -> None:
         """Takes the rows that an earlier run answered. A refusal changes nothing."""
-        assert self._path is not None
-        if not self._path.is_file() or not self._path.stat().st_size:
+        if not self._has_content:
             return
-        try:
-            record = json.loads(self._journal_path().read_bytes())
-        except (OSError, ValueError):
-            raise self._refusal(f"its journal, {self._journal_path().name}, is missing") from None
-        if record.get("version") != JOURNAL_VERSION:
-            raise self._refusal("its journal is of another version")
-        if changed := [name for name, own in self._run.items() if record["run"].get(name) != own]:
+        assert self._path is not None
+        if (record := self._last_record()) is None:
+            raise self._refusal(f"its journal, {self._journal_path().name}, is missing")
+        if record.get("version") not in range(1, JOURNAL_VERSION + 1):
+            raise self._refusal("its journal is of a later version")
+        then, now = record["run"], identity(record["version"])
+        if changed := [name for name, own in now.items() if then.get(name) != own]:
             raise self._refusal(f"it came from a run with another {changed[0]}")
         self.progress = Progress(**record["progress"])
         for _, row in zip(range(self.progress.rows), rows, strict=False):
-            self._read.update(repr(row).encode())
+            self._note_read(row)
         if self._read.hexdigest() != record["read"]:
             raise self._refusal("it came from another input")
         with self._path.open("rb") as file:
@@ -59,20 +89,14 @@ class Output:
         if self._written.hexdigest() != record["written"]:
             raise self._refusal("it has been changed since")
 
-    def __enter__(self) -> Self:
-        self.file = self._stack.enter_context(
-            open(self._path or 1, "ab" if self._path else "wb", closefd=bool(self._path))
-        )
-        if self._path and self._path.is_file():
+    def begin(self, identity: Identity) -> None:
+        self._run = identity(JOURNAL_VERSION)
+        if self._is_file:
             self.file.truncate(self.progress.size)
             with contextlib.suppress(OSError):  # such as for /dev/stdout. --resume then says so.
                 descriptor = os.open(self._journal_path(), os.O_WRONLY | os.O_CREAT, 0o666)
-                self._journal = self._stack.enter_context(open(descriptor, "wb", buffering=0))
+                self._journal = self._stack.enter_context(os.fdopen(descriptor, "wb", buffering=0))
             self._record()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
 
     def write(self, data: bytes, row: Row | None = None, has_failed: bool = False) -> None:
         self.file.write(data)
@@ -80,24 +104,65 @@ class Output:
         self._written.update(data)
         self.progress.size += len(data)
         if row:
-            self._read.update(repr(row).encode())
+            self._note_read(row)
             self.progress.rows += 1
             self.progress.failed += has_failed
         self._record()
 
-    def _record(self) -> None:
+    def first_bytes(self) -> bytes:
+        assert self._path is not None
+        with self._path.open("rb") as file:
+            return file.read(1 << 20)
+
+    def finish(self) -> None:
+        self._record(is_finished=True)
+
+    @property
+    def _is_file(self) -> bool:
+        return bool(self._path and self._path.is_file())
+
+    @property
+    def _has_content(self) -> bool:
+        return self._is_file and os.fstat(self.file.fileno()).st_size > 0
+
+    def _refuse_the_input(self) -> None:
+        read = self._source and os.stat(0 if self._source == STDIN else self._source)
+        if read and os.path.samestat(os.fstat(self.file.fileno()), read):
+            raise StartError("--output is the input, which would be lost. Name another file")
+
+    def _lock(self) -> None:
+        """The kernel lets go of it when this process ends, in whatever way."""
+        try:
+            fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartError(
+                f"Another run is writing {self._path}. Wait for it, or name another file"
+            ) from None
+
+    def _last_record(self) -> dict[str, Any] | None:
+        with contextlib.suppress(OSError, ValueError):
+            record = json.loads(self._journal_path().read_bytes()) if self._has_content else None
+            return record if isinstance(record, dict) and "progress" in record else None
+        return None
+
+    def _note_read(self, row: Row) -> None:
+        """This text is part of the journal's format."""
+        cells, problem, blank = map(repr, (row.cells, row.problem, row.blank))
+        text = f"Row(line={row.line}, cells={cells}, problem={problem}, blank={blank})"
+        self._read.update(text.encode())
+
+    def _record(self, is_finished: bool = False) -> None:
         if self._journal:
             record = {"version": JOURNAL_VERSION, "run": self._run, "progress": vars(self.progress)}
             record |= {"read": self._read.hexdigest(), "written": self._written.hexdigest()}
-            os.pwrite(self._journal.fileno(), json.dumps(record).encode().ljust(_RECORD_BYTES), 0)
+            text = json.dumps(record | {"finished": is_finished})
+            os.pwrite(self._journal.fileno(), text.encode().ljust(_RECORD_BYTES), 0)
 
     def _journal_path(self) -> Path:
         assert self._path is not None
         return self._path.with_name(f".{self._path.name}.resume")
 
     def _refusal(self, reason: str) -> StartError:
-        return StartError(f"Cannot resume {self._path}: {reason}. Leave out --resume to replace it")
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+        return StartError(
+            f"Cannot resume {self._path}: {reason}. To replace it, give --overwrite for --resume"
+        )

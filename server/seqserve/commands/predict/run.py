@@ -3,20 +3,21 @@
 import asyncio
 import sys
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from tqdm import tqdm
+
 from seqserve.commands.predict.instances import Columns
 from seqserve.commands.predict.output import Output
-from seqserve.commands.predict.writers import Line, Writer
+from seqserve.commands.predict.writers import Line, Writer, warning_codes
 from seqserve.commands.progress import progress
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats.tables import Row
-from seqserve.front.blocking_reader import read_on_a_thread
-from seqserve.front.in_order import map_in_order
+from seqserve.front.concurrency import map_in_order, read_on_a_thread
 from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError
-from seqserve.request.schema import Request
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
@@ -39,7 +40,7 @@ class Run:
                 problem = row.problem or f"it has no {self.columns}"
                 raise InvalidRequestError(f"{name}: {problem}.")
             body = {"instances": [instance], "parameters": parameters}
-            reply = await self.service.patiently(lambda: self.service.predict(body))
+            reply = await self.service.retry_until_admitted(lambda: self.service.predict(body))
             line: dict[str, Any] = dict(reply["predictions"][0])
         except NotReadyError:
             raise  # no later row would do better
@@ -79,26 +80,33 @@ class Run:
         began, answered, cut, failed, first_error = time.monotonic(), 0, 0, 0, ""
         if output.progress.rows:
             print(f"Going on after {output.progress.rows} rows.", file=sys.stderr)
-        if not output.progress.size:
+        if output.progress.size:
+            writer.follow(output.first_bytes())
+        else:
             output.write(writer.head())
+        warned, codes = 0, Counter[str]()
 
         async def deliver(row: Row, line: Line) -> None:
-            nonlocal answered, cut, failed, first_error
+            nonlocal answered, cut, failed, first_error, warned
             # A full pipe must not stop the supervisor.
             await asyncio.to_thread(output.write, writer.row(line), row, "error" in line)
             answered += "answer" in line
             cut += line.get("finish_reason") == "length"
             failed += "error" in line
+            if own := warning_codes(line):
+                warned += 1
+                codes.update(own)
+                if writer.kind == "text":  # it has no place for a mark
+                    tqdm.write(f"Row {row.line}: {', '.join(own)}.", sys.stderr)
             first_error = first_error or line.get("error", "")
 
         await self.each(rows, deliver, total and total - output.progress.rows, output.file.isatty())
         summary = f"{answered} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
+        if warned:
+            kinds = ", ".join(f"{count} {code}" for code, count in codes.most_common())
+            summary += f" {warned} have warnings: {kinds}."
         if cut:
-            plan = self.service.model.plan(Request([], self.parameters))
-            most = plan.answers.passes[0].max_new_tokens
-            is_asked = not self.parameters.keys().isdisjoint(("max_new_tokens", "max_length"))
-            cause = "" if is_asked else ", the model's default"
-            summary += f" {cut} were cut at {most} tokens{cause}. Raise --max_new_tokens."
+            summary += " For answers that were cut, raise --max_new_tokens."
         print(f"{summary} {first_error}".rstrip(), file=sys.stderr)
         return int(output.progress.failed > 0)
 
@@ -116,8 +124,9 @@ def show(line: dict[str, Any]) -> None:
         link = f" -> {entity['id']} {entity['title'] or ''}".rstrip() if entity["id"] else ""
         types = f" ({', '.join(entity['types'])})" if entity["types"] else ""
         print(f"  {entity['text']}{link}{types}, probability {entity['probability']:.2f}")
-    if line["finish_reason"] == "length":
-        print("The answer was cut at max_new_tokens.", file=sys.stderr)
+    warnings = (one for one in line.get("warnings", ()) if one["code"] != "unreadable")
+    for message in dict.fromkeys(warning["message"] for warning in warnings):
+        print(message, file=sys.stderr)
     if dropped := sum(line.get("truncated", {}).values()):
         print(f"{dropped} tokens of the input were dropped.", file=sys.stderr)
     if lost := dict.fromkeys(one["text"] for one in line.get("unreadable", ())):

@@ -12,12 +12,14 @@ from typing import Any
 from seqserve.commands.cli import parameter_flags
 from seqserve.commands.predict.instances import Columns
 from seqserve.commands.predict.run import Run
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
+from seqserve.request.context import current_caller
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import Request, parse_json
 from seqserve.request.shape import given, validate
-from seqserve.settings import Settings, load_patient_settings
+from seqserve.settings import Settings, load_batch_settings
+from seqserve.settings.listing import first_model
 from seqserve.text.prompt import placeholders
 
 
@@ -31,7 +33,8 @@ class Setup:
     @classmethod
     def read(cls, args: argparse.Namespace, flags: dict[str, Any]) -> "Setup":
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # half an output must not look like a success
-        settings = load_patient_settings(**flags)
+        flagged = parameter_flags(flags)
+        settings = first_model(load_batch_settings(**flags))
         columns = Columns(
             args.text_column,
             args.context_column,
@@ -45,7 +48,7 @@ class Setup:
         except RequestError as error:
             raise StartError(f"--parameters: {error.message}") from None
         try:
-            parameters |= given(validate(Parameters, parameter_flags(args)))
+            parameters |= given(validate(Parameters, flagged))
         except RequestError as error:
             raise StartError(f"--{error.message}") from None
         return cls(settings, parameters, columns)
@@ -57,8 +60,8 @@ class Setup:
         print(f"Loading {self.settings.source}.", file=sys.stderr)
         async with Service(self.settings) as service:
             try:
-                model = service.check_ready()
-                await model.prepare(model.plan(Request([], self.parameters)))
+                model = service.model
+                await model.prepare(model.plan(Request([], self.parameters)), current_caller())
             except RequestError as error:
                 raise StartError(error.message) from None
             yield Run(service, self.parameters, self.columns)

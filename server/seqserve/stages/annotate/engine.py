@@ -42,6 +42,7 @@ class AnnotateEngine:
         margin_chars: int,
         link: Link | None = None,
     ) -> None:
+        self.headway = 0
         self._link = link
         self._annotator = annotator
         self._piece_chars = piece_chars
@@ -81,6 +82,7 @@ class AnnotateEngine:
             else:
                 link = self._link or (lambda _, mentions: mentions)
                 outputs.append(Done(reading.job, link(reading.text, reading.mentions)))
+        self.headway += len(pieces)
         if len(pieces) == int(self._batch_texts):  # memory may have been short only for a while
             self._batch_texts = min(BATCH_TEXTS, self._batch_texts + GROWTH)
         return outputs

@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from seqserve.contract.devices import is_cpu
 from seqserve.contract.messages import THREAD_VARIABLES
-from seqserve.stages.generate.ops import kernel_ops
-from seqserve.stages.generate.ops.base import Ops
+from seqserve.stages.ops import kernel_ops
+from seqserve.stages.ops.base import Ops
 
 N = TypeVar("N")
 
@@ -31,6 +31,6 @@ class Placed(Generic[N]):
 
 
 def _torch(device: str) -> Ops:
-    from seqserve.stages.generate.ops.torch_ops import TorchOps
+    from seqserve.stages.ops.torch_ops import TorchOps
 
     return TorchOps(device)

@@ -1,7 +1,7 @@
 """Loads a token-classification model: on the engine's operators if it can, else on transformers."""
 
-import contextlib
 import json
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from seqserve.contract.annotation import AnnotatorFacts
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError, one_line
 from seqserve.stages.annotate import bert
 from seqserve.stages.annotate.placement import Placed, uses_gpu
-from seqserve.stages.aside import ask_aside
-from seqserve.stages.generate.model import checkpoint
-from seqserve.stages.generate.ops import kernel_ops
-from seqserve.stages.generate.ops.base import Floats, Ops
+from seqserve.stages.descriptions import ON_TORCH, described
+from seqserve.stages.layers import checkpoint
+from seqserve.stages.ops import kernel_ops
+from seqserve.stages.ops.base import Floats, Ops
 
 
 class Description(NamedTuple):
@@ -90,13 +90,13 @@ class OnTransformers:
 
 def load(config: dict[str, Any]) -> tuple[Description, Network]:
     folder, may_be_native = config["folder"], config.get("engine") != "transformers"
+    obstacle = ""
     if may_be_native and kernel_ops.find_kernels(config.get("kernels", "auto")):
-        # With neither torch nor transformers left in this process. They say what is wrong, below.
-        with contextlib.suppress(Exception):
-            if bert.is_known(json.loads(Path(folder, "config.json").read_bytes())):
-                found = Description(*ask_aside(lambda: _unloaded(folder)))
-                if not uses_gpu(config, found.gpus):
-                    return found, Native(checkpoint.from_safetensors(Path(folder)), found, config)
+        try:
+            if light := _load_without_torch(folder, config):
+                return light
+        except Exception as error:  # transformers loads it, or says why not
+            obstacle = one_line(error)
     import transformers
 
     from seqserve.stages import pretrained
@@ -104,9 +104,19 @@ def load(config: dict[str, Any]) -> tuple[Description, Network]:
     model = pretrained.load_model(transformers.AutoModelForTokenClassification, folder)
     sized = model.config.to_dict() | {"vocab_size": len(model.get_input_embeddings().weight)}
     found = _describe(folder, sized, pretrained.positions(model, model.config))
+    if obstacle:
+        print(ON_TORCH.format(obstacle), file=sys.stderr)
     if may_be_native and bert.is_known(found.config):
         return found, Native(checkpoint.from_tensors(model.state_dict()), found, config)
     return found, OnTransformers(model, found.gpus)
+
+
+def _load_without_torch(folder: str, config: dict[str, Any]) -> tuple[Description, Network] | None:
+    tensors = checkpoint.from_safetensors(Path(folder))
+    if not tensors or not bert.is_known(json.loads(Path(folder, "config.json").read_bytes())):
+        return None
+    found = Description(*described("annotate", [folder], lambda: _unloaded(folder)))
+    return None if uses_gpu(config, found.gpus) else (found, Native(tensors, found, config))
 
 
 def _unloaded(folder: str) -> Description:

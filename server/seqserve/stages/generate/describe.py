@@ -1,14 +1,16 @@
 """Asks transformers about a model, so that its configs and tokenizer mean what they mean there."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import transformers
 
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
+from seqserve.contract.generation import Description, GeneratorConfig
 from seqserve.formats.genie_folder import GenieFolder
-from seqserve.stages.generate.source import Description
 from seqserve.stages.generate.tokenizer_export import export, written
+from seqserve.stages.layers import checkpoint
 from seqserve.stages.pretrained_tokenizer import input_limit, load_tokenizer
 from seqserve.workers.child.device import count_gpus
 
@@ -27,7 +29,7 @@ def unloaded(folder: str, words: str) -> Description:
     return _description(words, config, generation, tokenizer, sizes)
 
 
-def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
+def loaded(config: GeneratorConfig) -> tuple[Any, Description]:
     from seqserve.stages import pretrained
 
     folder = config["folder"]
@@ -38,6 +40,8 @@ def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
         model, tokenizer = load_genie(genie, config["base"], config["checkpoint"], dtype)
     else:
         model = pretrained.load_model(transformers.AutoModelForSeq2SeqLM, folder, dtype)
+        if hasattr(model, "shared"):
+            _restore_embeddings(model, folder)
         tokenizer = _tokenizer(folder := config.get("tokenizer") or folder)
     sizes = (
         len(model.get_input_embeddings().weight),
@@ -46,6 +50,26 @@ def loaded(config: dict[str, Any]) -> tuple[Any, Description]:
         pretrained.positions(model.get_decoder(), model.config, "decoder"),
     )
     return model, _description(folder, model.config, model.generation_config, tokenizer, sizes)
+
+
+def _restore_embeddings(model: Any, folder: str) -> None:
+    """MADLAD's file has its table only as the decoder's. Some versions of transformers then give
+    the encoder the output head in its place."""
+    import torch
+
+    stored = checkpoint.from_safetensors(Path(folder))
+    names = ("shared", "encoder.embed_tokens", "decoder.embed_tokens", "lm_head")
+    if [name for name in names if f"{name}.weight" in stored] == list(names[2:]):
+        table, head = (model.shared.weight.new_tensor(stored[f"{n}.weight"]()) for n in names[2:])
+        parameter = partial(torch.nn.Parameter, requires_grad=False)
+        model.shared.weight = model.encoder.embed_tokens.weight = parameter(table)
+        model.decoder.embed_tokens.weight = model.shared.weight
+        model.lm_head.weight = parameter(head)
+
+
+def _trained_length(config: Any) -> int | None:
+    """LongT5 is published with T5's tokenizer, whose limit is not its own."""
+    return getattr(config, "n_positions", 4096) if config.model_type == "longt5" else None
 
 
 def _tokenizer(folder: str) -> Any:
@@ -72,6 +96,6 @@ def _description(
         written(tokenizer, exported["hidden"]),
         tokenizer("hello")["input_ids"],
         *sizes,
-        input_limit(sizes[2], tokenizer),
+        input_limit(sizes[2], tokenizer, _trained_length(config)),
         count_gpus(),
     )

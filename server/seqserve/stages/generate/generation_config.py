@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import Decoding
-from seqserve.contract.start_error import StartError
-from seqserve.stages.generate.search.choices import Sampling, mask_without
 from seqserve.stages.generate.search.phrases import Phrases
+from seqserve.stages.ops.choices import Sampling, mask_without
 
-SHORT = 21  # older transformers saved its own default of 20, and a Trainer adds 1
 # What no engine here does, each with the value that asks for nothing.
 _UNSUPPORTED = {
     "constraints": None,
@@ -68,22 +67,20 @@ def bad_words(phrases: Iterable[Sequence[int]], ends: list[int]) -> Phrases:
 def defaults(config: dict[str, Any]) -> dict[str, Any]:
     given = {field.name: config.get(field.name) for field in fields(Decoding)}
     # The older length settings count the start token.
-    if given["max_new_tokens"] is None and config.get("max_length"):
-        given["max_new_tokens"] = max(1, config["max_length"] - 1)
     if given["min_new_tokens"] is None and config.get("min_length"):
         given["min_new_tokens"] = config["min_length"] - 1
     return {name: value for name, value in given.items() if value is not None}
+
+
+def saved_length(config: dict[str, Any]) -> int | None:
+    """`max_length` is often just a library's default, so it is kept apart from the others."""
+    return max(1, config["max_length"] - 1) if config.get("max_length") else None
 
 
 def unsupported(config: dict[str, Any]) -> list[str]:
     """A warning for each thing that it asks for and will not get."""
     asked = [name for name, off in _UNSUPPORTED.items() if config.get(name) not in (None, off)]
     warnings = [f"The model's generation config sets {name}, which is ignored." for name in asked]
-    if (config.get("max_length") or SHORT + 1) <= SHORT and not config.get("max_new_tokens"):
-        warnings.append(
-            f"The model was saved with a max_length of {config['max_length']}, which is likely to "
-            "cut answers. Ask for more with max_new_tokens, or change its generation_config.json."
-        )
     if config.get("do_sample") and (config.get("num_beams") or 1) > 1:
         warnings.append(
             "The model's generation config asks for beam sampling, which seqserve does not do. "

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 from seqserve.formats.genie_folder import GenieFolder, read_json
 from seqserve.stages import pretrained
 from seqserve.stages.pretrained_tokenizer import load_tokenizer

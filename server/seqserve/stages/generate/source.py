@@ -4,29 +4,14 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
+from seqserve.contract.generation import Description, GeneratorConfig
 from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.genie_folder import GenieFolder
-from seqserve.stages.aside import ask_aside
-from seqserve.stages.generate.model import checkpoint, lora
+from seqserve.stages.descriptions import described
 from seqserve.stages.generate.model.architectures import FAMILIES
-
-
-class Description(NamedTuple):
-    """Plain JSON."""
-
-    config: dict[str, Any]
-    generation: dict[str, Any]
-    tokenizer: dict[str, Any]  # as in ModelFacts
-    written: str | None
-    hello: list[int]
-    input_vocabulary: int
-    output_vocabulary: int
-    encoder_positions: int | None
-    decoder_positions: int | None
-    input_tokens: int
-    gpus: int
+from seqserve.stages.layers import checkpoint, lora
 
 
 @dataclass
@@ -55,7 +40,7 @@ class Source:
         return SimpleNamespace(**self.description.config)
 
 
-def load(config: dict[str, Any]) -> Source:
+def load(config: GeneratorConfig) -> Source:
     """Any model, by transformers."""
     from seqserve.stages.generate import describe
 
@@ -63,10 +48,10 @@ def load(config: dict[str, Any]) -> Source:
     return Source(description, checkpoint.from_tensors(model.state_dict()), model)
 
 
-def open_lightly(folder: str, tokenizer: str | None) -> Source | None:
+def open_without_torch(folder: str, tokenizer: str | None) -> Source | None:
     """With neither torch nor transformers left in this process: they take 300 MiB.
 
-    None if that cannot be done. `load` then either can, or says what is wrong.
+    None for a model that only `load` can open.
     """
 
     def description() -> Description:
@@ -74,11 +59,11 @@ def open_lightly(folder: str, tokenizer: str | None) -> Source | None:
 
         return describe.unloaded(folder, tokenizer or folder)
 
-    try:
-        kind = json.loads(Path(folder, "config.json").read_bytes())["model_type"]
-        tensors = checkpoint.from_safetensors(Path(folder))
-        if kind not in FAMILIES or not tensors or GenieFolder.find(folder):
-            return None
-        return Source(Description(*ask_aside(description)), tensors)
-    except Exception:
+    if GenieFolder.find(folder) or not (tensors := checkpoint.from_safetensors(Path(folder))):
         return None
+    if json.loads(Path(folder, "config.json").read_bytes()).get("model_type") not in FAMILIES:
+        return None
+    found = Description(*described("generate", [folder, tokenizer or folder], description))
+    if "folder" in found.tokenizer:  # the note may be from another folder with the same files
+        found.tokenizer["folder"] = tokenizer or folder
+    return Source(found, tensors)

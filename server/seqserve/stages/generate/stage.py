@@ -3,41 +3,49 @@
 Modules that need torch are imported where they are used, so that the kernels can run without it.
 """
 
-import contextlib
 import os
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from seqserve.contract.devices import is_cpu, ranks
-from seqserve.contract.generation import DeadEnd, EngineName, GenerateJob, ModelFacts
+from seqserve.contract.errors import StartError, one_line
+from seqserve.contract.generation import (
+    DeadEnd,
+    EngineName,
+    GenerateJob,
+    GeneratorConfig,
+    ModelFacts,
+)
 from seqserve.contract.messages import THREAD_VARIABLES, Done, Failed, Run
 from seqserve.contract.parameters import Decoding
-from seqserve.contract.start_error import StartError
+from seqserve.stages.descriptions import ON_TORCH
 from seqserve.stages.generate import source as sources
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.drafts.int8_model import Int8Model
 from seqserve.stages.generate.drafts.lookup import Lookup
 from seqserve.stages.generate.engine import GenerateEngine
-from seqserve.stages.generate.generation_config import ModelRules, defaults, unsupported
-from seqserve.stages.generate.model import architectures, lora
-from seqserve.stages.generate.model.network import Network
-from seqserve.stages.generate.model.shard import Shard
-from seqserve.stages.generate.model.weights import Weights
-from seqserve.stages.generate.native.cache import pages_within
+from seqserve.stages.generate.generation_config import (
+    ModelRules,
+    defaults,
+    saved_length,
+    unsupported,
+)
+from seqserve.stages.generate.model import architectures
 from seqserve.stages.generate.native.decoder import NativeDecoder
-from seqserve.stages.generate.native.passes import Passes
-from seqserve.stages.generate.ops import kernel_ops
-from seqserve.stages.generate.ops.base import Ops
+from seqserve.stages.generate.native.model_runner import ModelRunner
+from seqserve.stages.generate.scheduler import CPU_BUDGET, GPU_BUDGET, StepBudget
 from seqserve.stages.generate.source import Source
-from seqserve.workers.child.device import free_bytes
+from seqserve.stages.layers import lora
+from seqserve.stages.layers.network import Network
+from seqserve.stages.layers.shard import Shard
+from seqserve.stages.layers.weights import Weights
+from seqserve.stages.ops import kernel_ops
+from seqserve.stages.ops.base import Ops
 
 FREE_ROWS = {"cpu": 16, "gpu": 256}  # see Lookup
 GPU_DRAFT_TOKENS = 7  # with the last real token, one bucket of a graph
-# Of a GPU's free memory. The rest is for a step's own tensors, and for a standby.
-CACHE_SHARE = 0.2
 NO_KERNELS = (
     "The CPU kernels were not built, so the model runs on torch's operators, which are slower. "
     "To get them, install a C++20 compiler and then seqserve again."
@@ -45,11 +53,17 @@ NO_KERNELS = (
 
 
 class GenerateStage:
-    def __init__(self, config: dict[str, Any]) -> None:
+    def __init__(self, config: GeneratorConfig) -> None:
         self._config = config
         self._kernels = kernel_ops.find_kernels(config["kernels"])
-        if not self._load_lightly():
-            self._take(sources.load(config))
+        try:
+            if self._load_without_torch():
+                return
+            warnings = []
+        except (KeyError, OSError, ValueError) as error:  # transformers loads it, or says why not
+            warnings = [ON_TORCH.format(one_line(error))]
+        self._take(sources.load(config))
+        self.info.warnings.extend(warnings)
 
     def start(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
         if not is_cpu(device):
@@ -63,18 +77,18 @@ class GenerateStage:
 
     # In the template
 
-    def _load_lightly(self) -> bool:
+    def _load_without_torch(self) -> bool:
         may = self._kernels and self._config["engine"] != "transformers"
         if not may or not (
-            source := sources.open_lightly(self._config["folder"], self._config.get("tokenizer"))
+            source := sources.open_without_torch(
+                self._config["folder"], self._config.get("tokenizer")
+            )
         ):
             return False
         if self._has_gpu(source) or architectures.lacks(source.config, self._config["dtype"]):
             return False
-        with contextlib.suppress(KeyError, ValueError):  # transformers says what the file lacks
-            self._take(source)
-            return True
-        return False
+        self._take(source)
+        return True
 
     def _take(self, source: Source) -> None:
         source.adapt(self._config.get("merged"), self._config.get("adapters", {}))
@@ -106,6 +120,7 @@ class GenerateStage:
             decoder_positions=found.decoder_positions,
             input_tokens=found.input_tokens,
             defaults=defaults(found.generation),
+            saved_length=saved_length(found.generation),
             architecture={n: found.config.get(n) for n in ("model_type", "task_specific_params")},
             engine=engine,
             kernels=kernels,
@@ -116,7 +131,8 @@ class GenerateStage:
         )
 
     def _has_gpu(self, source: Source) -> bool:
-        return bool(source.description.gpus) and not all(map(is_cpu, self._config["devices"]))
+        has_one = bool(source.description.gpus) and not all(map(is_cpu, self._config["devices"]))
+        return has_one or self._config.get("rehearses", False)
 
     def _choose_engine(self, source: Source) -> EngineName:
         asked, dtype = self._config["engine"], self._config["dtype"]
@@ -138,7 +154,7 @@ class GenerateStage:
     def _build_for_cpu(self, source: Source) -> int:
         """Here, once, so that every worker shares the result. Returns the weights' checksum."""
         config, dtype = self._config, self._dtype("cpu")
-        weights = Weights(source.checkpoint, self._ops("cpu"), dtype == "int8", source.adapters)
+        weights = Weights(source.checkpoint, self._cpu_ops(), dtype == "int8", source.adapters)
         sizes = {len(ranks(device)) for device in config["devices"] if is_cpu(device)} or {1}
         self._on_cpu = {
             (rank, size): architectures.build(
@@ -162,48 +178,37 @@ class GenerateStage:
     def _native(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
         helpers: list[int] = []
         if len(ranks(device)) == 1:
-            passes = self._passes(device, progress, 0)
+            runner = self._runner(device, progress, 0)
         else:
             from seqserve.stages.generate.native import group
 
-            passes, helpers = group.form(device, partial(self._passes, device, progress))
-        decoder, copy = NativeDecoder(passes), self._int8_copy if device == "cpu" else None
+            runner, helpers = group.form(device, partial(self._runner, device, progress))
+        decoder, copy = NativeDecoder(runner), self._int8_copy if device == "cpu" else None
         table = (
-            Lookup(FREE_ROWS["cpu"])
+            partial(Lookup, FREE_ROWS["cpu"])
             if is_cpu(device)
-            else Lookup(FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
+            else partial(Lookup, FREE_ROWS["gpu"], GPU_DRAFT_TOKENS)
         )
-        drafter = Drafter(decoder, table, Int8Model(decoder, copy) if copy else None)
-        engine = GenerateEngine(
-            decoder, self._rules, passes.cache.size, drafter if self._config["drafts"] else None
-        )
+        drafter = None
+        if self._config["drafts"]:
+            model = Int8Model(decoder, copy) if copy else None
+            drafter = Drafter(decoder, table, model, self._config["draft_history"])
+        budget = GPU_BUDGET if self._config.get("rehearses") else _budget(device)
+        engine = GenerateEngine(decoder, self._rules, runner.cache.size, budget, drafter)
         engine.helpers = helpers
         return engine
 
-    def _passes(self, group: str, progress: Callable[[], None], rank: int) -> Passes:
+    def _runner(self, group: str, progress: Callable[[], None], rank: int) -> ModelRunner:
         config, device, size = self._config, ranks(group)[rank], len(ranks(group))
-        pages, graphs = config["max_batch_tokens"], None
-        if config.get("fixed_shapes", device != "cpu" and size == 1):
-            from seqserve.stages.generate.native.graphs import Graphs
+        progress = progress if rank == 0 else lambda: None
+        if device != "cpu" or config.get("rehearses"):
+            from seqserve.stages.generate.native import on_gpu
 
-            graphs = Graphs
-        if device == "cpu":
-            network = self._on_cpu[rank, size]
-            if self._kernels:
-                kernel_ops.compiled.set_threads(int(os.environ.get(THREAD_VARIABLES[0], 1)))
-        else:
-            source = self._source
-            weights = Weights(
-                source.checkpoint, self._ops(device), False, source.adapters, _shard(rank, size)
-            )
-            network = architectures.build(weights, source.config)
-            if config.get("sizes_cache"):
-                pages = pages_within(int(CACHE_SHARE * free_bytes(device)), network)
-            if size > 1:
-                from seqserve.stages.generate.native.group import least
-
-                pages = least(pages, device)
-        return Passes(network, pages, progress if rank == 0 else lambda: None, graphs)
+            dtype, shard = self._dtype(device), _shard(rank, size)
+            return on_gpu.start(self._source, config, device, dtype, shard, progress)
+        if self._kernels:
+            kernel_ops.compiled.set_threads(int(os.environ.get(THREAD_VARIABLES[0], 1)))
+        return ModelRunner(self._on_cpu[rank, size], config["max_batch_tokens"], progress)
 
     def _general(self, device: str, progress: Callable[[], None]) -> GenerateEngine:
         import torch
@@ -213,21 +218,23 @@ class GenerateStage:
 
         model = self._source.model
         if device != "cpu":
-            narrows = self._config["dtype"] == "auto"  # else it was loaded in its dtype
-            model.to(device, getattr(torch, self._dtype(device)) if narrows else None)
+            if self._config["dtype"] == "auto":  # else it was loaded in its dtype
+                pretrained.narrow(model, getattr(torch, self._dtype(device)))
+            model.to(device)
         pretrained.report_each_layer(model, progress)
-        decoder = TransformersDecoder(model, device, self._source.adapters)
-        return GenerateEngine(decoder, self._rules, self._config["max_batch_tokens"])
+        budget = _budget(device)
+        decoder = TransformersDecoder(model, device, self._source.adapters, budget.prefill)
+        return GenerateEngine(decoder, self._rules, self._config["max_batch_tokens"], budget)
 
-    def _ops(self, device: str) -> Ops:
-        dtype = self._dtype(device)
-        if device == "cpu" and self._kernels:
+    def _cpu_ops(self) -> Ops:
+        dtype = self._dtype("cpu")
+        if self._kernels:
             return kernel_ops.KernelOps(self._kernels, dtype)
-        from seqserve.stages.generate.ops.torch_ops import HAS_INT8, TorchOps
+        from seqserve.stages.ops.torch_ops import HAS_INT8, TorchOps
 
         if dtype == "int8" and not HAS_INT8:
             raise StartError("int8 needs the compiled kernels, or an x86 CPU")
-        return TorchOps(device, dtype)
+        return TorchOps("cpu", dtype)
 
     def _dtype(self, device: str) -> str:
         if self._config["dtype"] != "auto":
@@ -251,9 +258,13 @@ class GenerateStage:
             raise StartError("its generation config bans every token")
 
 
+def _budget(device: str) -> StepBudget:
+    return CPU_BUDGET if is_cpu(device) else GPU_BUDGET
+
+
 def _shard(rank: int, size: int) -> Shard:
     if size == 1:
         return Shard()
-    from seqserve.stages.generate.native.group import total
+    from seqserve.stages.generate.native.group import all_reduce
 
-    return Shard(rank, size, total)
+    return Shard(rank, size, all_reduce)

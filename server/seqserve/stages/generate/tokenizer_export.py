@@ -21,13 +21,24 @@ def export(tokenizer: Any, folder: str, model_type: str) -> dict[str, Any]:
     languages = _languages(tokenizer, model_type)
     frames = (getattr(tokenizer, f"{n}_token_id") for n in ("bos", "eos", "pad", "cls", "sep"))
     hidden = {*frames, *(id_ for _, id_ in languages["tokens"].values())} - {None}
-    return ({"backend": backend.to_str()} if backend else kind) | {
+    return ({"backend": _backend(backend, tokenizer.unk_token_id)} if backend else kind) | {
         "cleans": tokenizer.decode(spaced) != plain,
         "chat_template": template if isinstance(template := tokenizer.chat_template, str) else None,
         "marks": {f"{n}_token": getattr(tokenizer, f"{n}_token") for n in ("bos", "eos")},
         "hidden": sorted(hidden),
         "languages": languages,
     }
+
+
+def _backend(backend: Any, unknown: int | None) -> str:
+    """T5Tokenizer takes every vocabulary's unknown token to be 2. In MADLAD's, that is the end."""
+    text: str = backend.to_str()
+    if type(backend.model).__name__ != "Unigram" or unknown is None:
+        return text
+    spec = json.loads(text)
+    if unknown < len(spec["model"]["vocab"]):
+        spec["model"]["unk_id"] = unknown
+    return json.dumps(spec)
 
 
 def written(tokenizer: Any, hidden: list[int]) -> str | None:

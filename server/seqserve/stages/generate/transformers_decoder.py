@@ -1,37 +1,43 @@
 """The decoder for any model that AutoModelForSeq2SeqLM loads: its own forward pass and cache."""
 
-import inspect
 from array import array
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
+from transformers import Cache
 
-from seqserve.stages.generate.model.checkpoint import short
-from seqserve.stages.generate.model.lora import Adapter
-from seqserve.stages.generate.ops import torch_choose
 from seqserve.stages.generate.search.base import Search
+from seqserve.stages.layers.checkpoint import short
+from seqserve.stages.layers.lora import Adapter
+from seqserve.stages.ops import torch_choose
 from seqserve.stages.pretrained import pad
 
 
+@dataclass
+class _Cohort:
+    """Searches that started together. A sequence's only page is its row of these."""
+
+    mask: Any  # [rows, input]
+    encoded: Any = None
+    cache: dict[str, Any] = field(default_factory=dict)  # under the name that the model gave it
+
+
 class TransformersDecoder:
-    """All sequences are at one position, so they can leave a batch but cannot join one.
+    """A cohort's sequences are at one position, so they can leave it but none can join."""
 
-    A sequence's only page is its row of the model's cache.
-    """
-
-    def __init__(self, model: Any, device: str, adapters: dict[str, Adapter]) -> None:
+    def __init__(
+        self, model: Any, device: str, adapters: dict[str, Adapter], prefill_tokens: int
+    ) -> None:
         self.device = device
+        self._prefill_tokens = prefill_tokens
         self.choose = torch_choose.choose
         self._model = model
         self._padding = model.generation_config.pad_token_id or 0  # masked, so any id will do
-        # transformers renamed this argument within the versions that we support.
-        is_new = "cache" in inspect.signature(model.forward).parameters
-        self._cache_name = "cache" if is_new else "past_key_values"
-        self._running: set[Search] = set()
+        self._cohorts: dict[Search, _Cohort] = {}
         self._scored: dict[Search, Any] = {}  # the class and the states of its encoder output
-        self._clear()
         self._adapters: list[str | None] = []  # of each row of the pass
         modules = {short(name): module for name, module in model.named_modules()}
         for name, adapter in adapters.items():
@@ -43,34 +49,36 @@ class TransformersDecoder:
         if rows := [row for row, own in enumerate(self._adapters) if own == name]:
             output[rows] += inputs[0][rows] @ down.T @ up.T
 
-    def has_room(self, searches: Collection[Search], more: int = 0) -> bool:
-        return True  # its scheduler reserves for the longest outputs
-
     def release(self, search: Search) -> None:
-        self._running.discard(search)
+        self._cohorts.pop(search, None)
         self._scored.pop(search, None)
-        if not self._running:
-            self._clear()
-
-    def _clear(self) -> None:
-        self._encoded: Any = None
-        self._mask: Any = None  # [rows, input]
-        self._cache: Any = None
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
-        self._running = set(searches)
-        self._adapters = [search.job.adapter for search in searches]
-        ids, self._mask = pad([search.ids for search in searches], self._padding, self.device)
-        self._encoded = self._model.get_encoder()(input_ids=ids, attention_mask=self._mask)
-        self._cache = None
+        ids, mask = pad([search.ids for search in searches], self._padding, self.device)
+        self._cohorts |= dict.fromkeys(searches, cohort := _Cohort(mask))
+        return self._encode(searches, ids, cohort)
+
+    def _encode(self, searches: list[Search], ids: torch.Tensor, cohort: _Cohort) -> Iterator[None]:
+        """A few inputs at a time."""
+        parts, size = [], max(1, self._prefill_tokens // ids.shape[1])
+        for first in range(0, len(searches), size):
+            if first:
+                yield
+            rows = slice(first, first + size)
+            self._adapters = [search.job.adapter for search in searches[rows]]
+            encoder = self._model.get_encoder()
+            parts.append(encoder(input_ids=ids[rows], attention_mask=cohort.mask[rows]))
+        kind, states = type(parts[0]), torch.cat([part[0] for part in parts])
+        cohort.encoded = kind(last_hidden_state=states)
         for slot, search in enumerate(searches):
+            if search not in self._cohorts:
+                continue
             search.sequences[0].pages = array("i", [slot])
             if search.scores:
-                states = self._encoded[0][slot : slot + 1, : len(search.ids)]
-                self._scored[search] = type(self._encoded), states
-        return iter(())
+                self._scored[search] = kind, states[slot : slot + 1, : len(search.ids)]
 
     def decode(self, searches: list[Search]) -> torch.Tensor:
+        """All are of one cohort."""
         if not self._scored:
             return self._step(searches)
         others = [search for search in searches if not search.scores]
@@ -94,28 +102,29 @@ class TransformersDecoder:
     def _step(self, searches: list[Search]) -> torch.Tensor:
         rows = [row for search in searches for row in search.sequences]
         self._adapters = [search.job.adapter for search in searches for _ in search.sequences]
-        self._keep([row.pages[0] for row in rows])
+        cohort = self._cohorts[searches[0]]
+        self._keep(cohort, [row.pages[0] for row in rows])
         for slot, row in enumerate(rows):
             row.pages = array("i", [slot])
         inputs = self._model.prepare_inputs_for_generation(
             torch.tensor([row.tokens for row in rows], device=self.device),
-            next_sequence_length=None if self._cache is None else 1,
-            encoder_outputs=self._encoded,
-            attention_mask=self._mask,
+            next_sequence_length=1 if cohort.cache else None,
+            encoder_outputs=cohort.encoded,
+            attention_mask=cohort.mask,
             use_cache=True,
-            **{self._cache_name: self._cache},
+            **cohort.cache,
         )
         outputs = self._model(**inputs)
-        self._cache = outputs.get(self._cache_name)
+        cohort.cache = {name: own for name, own in outputs.items() if isinstance(own, Cache)}
         logits: torch.Tensor = outputs.logits[:, -1]
         return logits
 
-    def _keep(self, slots: list[int]) -> None:
+    def _keep(self, cohort: _Cohort, slots: list[int]) -> None:
         """Follow the rows that forked, changed places or left."""
-        if slots == list(range(len(self._mask))):
+        if slots == list(range(len(cohort.mask))):
             return
         index = torch.tensor(slots, device=self.device)
-        self._mask = self._mask[index]
-        self._encoded = type(self._encoded)(last_hidden_state=self._encoded[0][index])
-        if self._cache is not None:
-            self._cache.reorder_cache(index)
+        cohort.mask = cohort.mask[index]
+        cohort.encoded = type(cohort.encoded)(last_hidden_state=cohort.encoded[0][index])
+        for cache in cohort.cache.values():
+            cache.reorder_cache(index)

@@ -14,18 +14,20 @@ class Channel:
         self.socket = socket.socket(fileno=descriptor)
         self.socket.set_inheritable(False)
         self.socket.setblocking(True)
-        self._unread = b""
+        self._unread = bytearray()
 
     def send(self, *messages: Message) -> None:
         self.socket.sendall(b"".join(map(encode, messages)))
 
     def receive(self, wait: bool = True) -> list[Message]:
         """All that has arrived, or with `wait` at least one. EOFError once the supervisor left."""
-        lines: list[bytes] = []
+        lines: list[bytearray] = []
         while select.select([self.socket], [], [], None if wait and not lines else 0)[0]:
             data = self.socket.recv(1 << 18)
             if not data:
                 raise EOFError
-            *whole, self._unread = (self._unread + data).split(b"\n")
-            lines += whole
-        return [decode(line) for line in lines]
+            self._unread += data
+            if b"\n" in data:
+                *whole, self._unread = self._unread.split(b"\n")
+                lines += whole
+        return [decode(bytes(line)) for line in lines]

@@ -8,11 +8,16 @@ import sys
 from typing import Any
 
 from seqserve.contract.devices import ranks
-from seqserve.contract.messages import THREAD_VARIABLES
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
+from seqserve.contract.messages import THREAD_VARIABLES, Ready, Start
 
 _WAY_OUT = "Use the cuda126 image or torch's build for CUDA 12.6, or set devices to cpu"
 _OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED")
+
+
+# A worker is a process, so it has one of each. Its stage reads the first, and adds to the second.
+placement = Start("cpu", 1)
+report = Ready()
 
 
 def _cuda() -> Any:
@@ -25,7 +30,9 @@ def has_context() -> bool:
     return _cuda() is not None
 
 
-def select(device: str, threads: int) -> None:
+def select(start: Start) -> None:
+    global placement
+    placement, device, threads = start, start.device, start.threads
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))  # for libraries yet to load
     torch = sys.modules.get("torch")
     if torch:
@@ -88,6 +95,10 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def reserved_bytes() -> int:
     return int(_cuda().memory_reserved()) if has_context() else 0
+
+
+def card_bytes() -> int:
+    return int(_cuda().mem_get_info()[1]) if has_context() else 0
 
 
 def count_gpus() -> int:

@@ -15,23 +15,22 @@ import time
 from typing import Any, Iterator, NoReturn
 
 from seqserve.contract.devices import ranks
+from seqserve.contract.errors import one_line
 from seqserve.contract.messages import (
     DUMP_STACK,
     SOCKET_DESCRIPTOR,
     Forked,
     Load,
     Loaded,
-    Ready,
     Start,
     StartFailed,
 )
 from seqserve.contract.stage import Stage
-from seqserve.contract.start_error import one_line
 from seqserve.contract.wire import decode
 from seqserve.workers import linux
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
-from seqserve.workers.child.runner import Runner, log_stack
+from seqserve.workers.child.loop import WorkerLoop, log_stack
 from seqserve.workers.importing import importing
 
 
@@ -95,12 +94,15 @@ def _live(channel: Channel, supervisor: int) -> None:
         assert isinstance(message, Start)
         start = message
     linux.volunteer_for_oom_kill()
-    runner = Runner(channel, ranks(start.device)[0])
+    loop = WorkerLoop(channel, ranks(start.device)[0])
     with _reporting_failure(channel):
-        device.select(start.device, start.threads)
-        engine = stage.start(start.device, runner.progress)
-    channel.send(Ready(tuple(getattr(engine, "helpers", ()))))
-    runner.serve(engine)
+        device.select(start)
+        engine = stage.start(start.device, loop.progress)
+    ready = device.report
+    ready.helpers = tuple(getattr(engine, "helpers", ()))
+    ready.device_bytes, ready.card_bytes = device.reserved_bytes(), device.card_bytes()
+    channel.send(ready)
+    loop.serve(engine)
 
 
 def _fork_on_request(channel: Channel, supervisor: int) -> tuple[Channel, Start]:

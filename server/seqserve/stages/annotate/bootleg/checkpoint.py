@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from seqserve.contract.start_error import StartError, one_line
+from seqserve.contract.errors import StartError, one_line
 from seqserve.formats.bootleg_folder import OLD_MODEL
 
 

@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, Callable
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.mention import Mention
-from seqserve.contract.start_error import StartError
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
 

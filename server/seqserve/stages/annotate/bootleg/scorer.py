@@ -9,14 +9,14 @@ import numpy as np
 import transformers
 
 from seqserve.catalog.entity_db import EntityDb
-from seqserve.contract.start_error import StartError
+from seqserve.contract.errors import StartError
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.stages.annotate import bert
 from seqserve.stages.annotate.bootleg.checkpoint import read_encoders
 from seqserve.stages.annotate.bootleg.inputs import Inputs
 from seqserve.stages.annotate.placement import Placed
-from seqserve.stages.generate.model import checkpoint
-from seqserve.stages.generate.ops.base import Floats, Ops
+from seqserve.stages.layers import checkpoint
+from seqserve.stages.ops.base import Floats, Ops
 
 NO_CANDIDATE = "NC"
 BATCH_TOKENS = 4096

@@ -21,7 +21,7 @@ from seqserve.stages.annotate.matches import without_overlaps
 from seqserve.stages.annotate.stage import AnnotateStage
 
 WEIGHTS = Path(__file__).with_name("weights.json")
-LEAST_CHANCE = 0.35  # of a link to an encyclopedia, unless a setting says otherwise
+MIN_CHANCE = 0.35  # of a link to an encyclopedia, unless a setting says otherwise
 A_WORD_LONGER = 0.2  # is worth so much chance, between readings that overlap
 
 
@@ -93,9 +93,7 @@ class Linker:
     def _is_sure(self, choice: Choice) -> bool:
         if self._least is not None:
             return choice.chance >= self._least
-        return (
-            choice.chance >= LEAST_CHANCE if self.profile.is_encyclopedia else choice.of_any > 0.5
-        )
+        return choice.chance >= MIN_CHANCE if self.profile.is_encyclopedia else choice.of_any > 0.5
 
 
 def _linked(choice: Choice) -> Mention:

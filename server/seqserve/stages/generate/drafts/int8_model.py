@@ -6,24 +6,41 @@ the size. It applies the same penalties and the same noise, so it drafts samples
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from seqserve.stages.generate.model.network import Network
 from seqserve.stages.generate.native.decoder import NativeDecoder
 from seqserve.stages.generate.search.base import Search
-from seqserve.stages.generate.search.choices import Choices, Chosen
+from seqserve.stages.layers.network import Network
+from seqserve.stages.ops.choices import Choices, Chosen
 
-MOST_SEQUENCES = 6  # with more, a step is bound by arithmetic, which drafting only adds to
-LEAST_CHANCE = 0.7  # that a draft is right so far, for it to go on
+MAX_SEQUENCES = 6  # with more, a step is bound by arithmetic, which drafting only adds to
+MIN_CHANCE = 0.7  # that a draft is right so far, for it to go on
 NOISE = 0.1  # how far int8 moves a logit
-MEMORY = 0.01  # the weight of the latest token in the rate
+MEMORY = 0.01  # the weight of the latest token in a Trust
 
 Guess = Callable[[Search, int, int], list[int]]
 
 
 @dataclass
+class Trust:
+    """The rate at which the model keeps a token that the copy was sure of."""
+
+    rate: float = 0.99
+    unchecked: list[tuple[list[int], int, list[int]]] = field(default_factory=list)
+
+    def review(self) -> None:
+        """A model that int8 suits badly gets short drafts."""
+        for tokens, length, draft in self.unchecked:
+            # The last token is left out, since a draft often ends on one that is in doubt.
+            for kept, drafted in zip(tokens[length:], draft[:-1] or draft, strict=False):
+                self.rate += MEMORY * ((kept == drafted) - self.rate)
+        self.unchecked = []
+
+
+@dataclass
 class _Attempt:
     search: Search
+    trust: Trust
     length: int  # of the real sequence
     end: int
     chance: float = 1.0
@@ -35,22 +52,20 @@ class Int8Model:
     def __init__(self, decoder: NativeDecoder, network: Network) -> None:
         self._decoder = decoder
         self._network = network
-        self._rate = 0.99  # at which the model keeps a token that the copy was sure of
-        self._unchecked: list[tuple[list[int], int, list[int]]] = []
 
     def pays(self, searches: list[Search]) -> bool:
         # A stream's first token is not held back.
         is_awaited = any(s.job.stream and len(s.sequences[0].tokens) <= 2 for s in searches)
-        return len(searches) <= MOST_SEQUENCES and not is_awaited
+        return len(searches) <= MAX_SEQUENCES and not is_awaited
 
-    def propose(self, searches: list[Search], guess: Guess) -> None:
+    def propose(self, searches: dict[Search, Trust], guess: Guess) -> None:
         """Runs each sequence on with the copy, which checks cheaper guesses, then winds it back."""
-        self._review()
         attempts = []
-        for search in searches:
+        for search, trust in searches.items():
+            trust.review()
             length = len(search.sequences[0].tokens)
             end = min(length + self.LONGEST, search.decoding.max_new_tokens)
-            attempts.append(_Attempt(search, length, end))
+            attempts.append(_Attempt(search, trust, length, end))
         cached = [search.sequences[0].cached for search in searches]
         going = [attempt for attempt in attempts if attempt.end > attempt.length]
         # The last few are not worth keeping the others waiting for.
@@ -61,7 +76,7 @@ class Int8Model:
             attempt.search.draft = sequence.tokens[length:]
             del sequence.tokens[length:]
             sequence.cached = count
-            self._unchecked.append((sequence.tokens, length, attempt.search.draft))
+            attempt.trust.unchecked.append((sequence.tokens, length, attempt.search.draft))
 
     def _step(self, attempts: list[_Attempt], guess: Guess) -> list[_Attempt]:
         choices, row = Choices(), 0
@@ -88,15 +103,7 @@ class Int8Model:
                 return False
             sequence.cached = len(sequence.tokens)
             sequence.tokens.append(token)
-            attempt.chance *= self._rate * (1 - math.exp((second - top) / NOISE) / 2)
+            attempt.chance *= attempt.trust.rate * (1 - math.exp((second - top) / NOISE) / 2)
             if token != guessed:
                 break
-        return attempt.chance >= LEAST_CHANCE and len(sequence.tokens) < attempt.end
-
-    def _review(self) -> None:
-        """A model that int8 suits badly gets short drafts."""
-        for tokens, length, draft in self._unchecked:
-            # The last token is left out, since a draft often ends on one that is in doubt.
-            for kept, drafted in zip(tokens[length:], draft[:-1] or draft, strict=False):
-                self._rate += MEMORY * ((kept == drafted) - self._rate)
-        self._unchecked = []
+        return attempt.chance >= MIN_CHANCE and len(sequence.tokens) < attempt.end

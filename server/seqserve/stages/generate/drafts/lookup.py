@@ -1,13 +1,14 @@
-"""Guesses an output's next tokens from earlier outputs and from its own input. No tensors."""
+"""Guesses an output's next tokens from what has been written and from its input. No tensors."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 ORDERS = (8, 4, 2, 1)  # tokens of context
-MOST_CONTEXTS = 100_000  # about 20 MB
-MOST_TOKENS = 15
+MAX_CONTEXTS = 100_000
+CONTEXT_BYTES = 200
+MAX_TOKENS = 15
 MEMORY = 0.02  # the weight of the latest guess in its kind's rate
-LEAST_CHANCE = 0.15
+MIN_CHANCE = 0.15
 # In `free_rows`. A step that is any wider is bound by arithmetic, and only takes more memory.
 WIDEST_STEP = 4
 
@@ -24,7 +25,7 @@ def copies(ids: list[int]) -> Copies:
 
 
 class Lookup:
-    def __init__(self, free_rows: int, most_tokens: int = MOST_TOKENS) -> None:
+    def __init__(self, free_rows: int, most_tokens: int = MAX_TOKENS) -> None:
         """`free_rows` is how many rows cost as much as the fixed part of a step."""
         self._free_rows = free_rows
         self._most_tokens = most_tokens
@@ -35,9 +36,18 @@ class Lookup:
     def __len__(self) -> int:
         return len(self._table)
 
+    @property
+    def size(self) -> int:
+        """In bytes, roughly."""
+        return CONTEXT_BYTES * (len(self._table) + len(self._rates) + 1)
+
+    def pays(self, rows: int) -> bool:
+        """Whether a step of so many rows has room for a guess."""
+        return 2 * rows <= WIDEST_STEP * self._free_rows
+
     def draft(self, tokens: list[int], source: Copies, room: int, rows: int) -> list[int]:
-        """A token is worth its row if it is likelier to be kept than rows are dear."""
-        least = max(LEAST_CHANCE, rows / (rows + self._free_rows))
+        """A token is drafted if its chance of being accepted outweighs the cost of its row."""
+        least = max(MIN_CHANCE, rows / (rows + self._free_rows))
         room = min(room, self._most_tokens, WIDEST_STEP * self._free_rows // rows - 1)
         context = tuple(tokens[-ORDERS[0] :])
         draft: list[int] = []
@@ -54,10 +64,10 @@ class Lookup:
             context = (*context[1 - ORDERS[0] :], best)
         return draft
 
-    def learn(self, tokens: list[int], source: Copies) -> None:
-        """Every kind of guess is scored on a finished output, whether or not it was drafted."""
+    def learn(self, tokens: list[int], source: Copies, first: int = 1) -> None:
+        """Every kind of guess is scored on an output, whether or not it was drafted."""
         table, rates = self._table, self._rates
-        for at in range(1, len(tokens)):
+        for at in range(first, len(tokens)):
             context, actual = tuple(tokens[max(0, at - ORDERS[0]) : at]), tokens[at]
             for token, kind in self._guesses(context, source):
                 rate, tries = rates[kind]
@@ -67,8 +77,8 @@ class Lookup:
                 usual, lead, seen = table.pop(key, (actual, 0, 0))  # the newest are kept last
                 lead += 1 if usual == actual else -1
                 table[key] = (usual, lead, seen + 1) if lead > 0 else (actual, 1, seen + 1)
-        if len(table) > MOST_CONTEXTS:
-            self._table = dict(list(table.items())[MOST_CONTEXTS // 4 :])
+        if len(table) > MAX_CONTEXTS:
+            self._table = dict(list(table.items())[MAX_CONTEXTS // 4 :])
 
     def _guesses(self, context: tuple[int, ...], source: Copies) -> Iterator[Guess]:
         copied, copy_order = source.get(context[-2:]), 2

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from seqserve.stages.generate.model import bart, t5
-from seqserve.stages.generate.model.network import Network
-from seqserve.stages.generate.model.weights import Weights
-from seqserve.stages.generate.ops.base import ACTIVATIONS
+from seqserve.stages.layers.network import Network
+from seqserve.stages.layers.weights import Weights
+from seqserve.stages.ops.base import ACTIVATIONS
 
 FAMILIES: dict[str, Any] = dict.fromkeys(bart.FORMS, bart) | {"mt5": t5, "t5": t5, "umt5": t5}
 
@@ -31,8 +31,8 @@ def build(weights: Weights, config: Any) -> Network:
     head, vocabulary = weights.head(config)  # the largest, while little else takes memory
     encoder = family.Stack(weights, config, is_decoder=False)
     decoder = family.Stack(weights, config, is_decoder=True)
-    source_keys = family.source_keys(weights, config)
-    return Network(weights.ops, encoder, source_keys, decoder, head, vocabulary)
+    cross_kv = family.cross_kv(weights, config)
+    return Network(weights.ops, encoder, cross_kv, decoder, head, vocabulary)
 
 
 def int8_copy(network: Network, weights: Weights, config: Any) -> Network:

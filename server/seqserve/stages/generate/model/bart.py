@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqserve.stages.generate.model.lora import Projection
-from seqserve.stages.generate.model.modules import CrossAttention, FeedForward, SelfAttention
-from seqserve.stages.generate.model.network import Batch
-from seqserve.stages.generate.model.weights import Weights
-from seqserve.stages.generate.ops.base import ACTIVATIONS, Array, Floats, Heads
+from seqserve.stages.layers.lora import Projection
+from seqserve.stages.layers.modules import CrossAttention, FeedForward, SelfAttention
+from seqserve.stages.layers.network import Batch
+from seqserve.stages.layers.weights import Weights
+from seqserve.stages.ops.base import ACTIVATIONS, Array, Floats, Heads
 
 EPSILON = 1e-5
 
@@ -89,7 +89,7 @@ class Stack:
         return self.final_norm(x) if self.final_norm else x
 
 
-def source_keys(weights: Weights, config: Any) -> list[Projection]:
+def cross_kv(weights: Weights, config: Any) -> list[Projection]:
     return [
         (weights / f"decoder.layers.{layer}.encoder_attn").linear("k_proj", "v_proj")
         for layer in range(config.decoder_layers)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from seqserve.stages.generate.model.lora import Projection
-from seqserve.stages.generate.model.modules import CrossAttention, FeedForward, SelfAttention
-from seqserve.stages.generate.model.network import Batch
-from seqserve.stages.generate.model.weights import Weights
-from seqserve.stages.generate.ops.base import ACTIVATIONS, Array, Floats, Heads
+from seqserve.stages.layers.lora import Projection
+from seqserve.stages.layers.modules import CrossAttention, FeedForward, SelfAttention
+from seqserve.stages.layers.network import Batch
+from seqserve.stages.layers.weights import Weights
+from seqserve.stages.ops.base import ACTIVATIONS, Array, Floats, Heads
 
 
 class Block:
@@ -64,7 +64,7 @@ class Stack:
         return self.norm(x)
 
 
-def source_keys(weights: Weights, config: Any) -> list[Projection]:
+def cross_kv(weights: Weights, config: Any) -> list[Projection]:
     return [
         (weights / f"decoder.block.{layer}.layer.1.EncDecAttention").linear("k", "v")
         for layer in range(config.num_decoder_layers)

@@ -1,132 +1,122 @@
-"""Decode steps in fixed shapes. On a GPU a step is bound by launches, so each shape is a graph."""
+"""Decode steps as CUDA graphs, since a step on a GPU is bound by launches.
 
-import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+Lengths and page tables are data on the device, so a graph depends only on its number of rows.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from seqserve.contract.start_error import one_line
-from seqserve.stages.generate.model.network import Batch, Network
-from seqserve.stages.generate.native.cache import SCRAP, Cache
-from seqserve.stages.generate.native.layout import Feed
-from seqserve.stages.generate.ops.torch_attention import PaddedAttention
+from seqserve.stages.generate.native.kv_cache import SCRAP
+from seqserve.stages.generate.native.model_runner import Feed, layout_of
+from seqserve.stages.layers.lora import STACKED
+from seqserve.stages.layers.network import Batch, Network
+from seqserve.stages.ops.triton.ops import DECODER_TILE, TILE_WORDS, PagedAttention, tiles
 
-MOST_TOKENS = 512  # a larger step is not bound by launches
-SHORTEST_BUCKET = 64
-MOST_PADDING = 16384  # keys. One long input among short ones would pad every row to its length.
-
-
-class Shape(NamedTuple):
-    rows: int
-    queries: int
-    own: int
-    source: int
+ROWS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512)  # more are not bound by launches
+TABLE_WORDS = 1 << 20
+Step = Callable[[], object]
 
 
 class Graphs:
-    def __init__(self, network: Network, cache: Cache) -> None:
+    def __init__(self, network: Network, layers: list[Tensor], adapters: Sequence[str]) -> None:
+        """`layers` are the KV cache's, and `adapters` are in the order of their stacking."""
+        self.layers = layers
+        self.captures = 0
         self._network = network
-        self._cache = cache
-        self._steps: dict[Shape, tuple[Tensor, Callable[[], object]]] = {}
-        # Shared, or every graph would keep logits of its own.
-        self._logits: Tensor = cache.pools[0].new_empty((MOST_TOKENS, network.vocabulary))
-        self._memory: Any = None
-        self._stream: torch.cuda.Stream | None = None
-        self.captures = True
+        self._adapters = {name: number for number, name in enumerate(adapters, 1)}
+        self._steps: dict[tuple[int, bool], Step] = {}  # by rows, and whether any has an adapter
+        # Shared, or every graph would keep its own.
+        self._logits = layers[0].new_empty((ROWS[-1], network.vocabulary))
+        words = _offsets(ROWS[-1])[-1] + TABLE_WORDS
+        self._inputs = layers[0].new_zeros(words, dtype=torch.int32)
+        # Each step is waited for before the next is laid out, so one buffer on the host will do.
+        self._staging = torch.zeros(words, dtype=torch.int32, pin_memory=layers[0].is_cuda)
+
+    def prepare(self) -> None:
+        """Captures them all. Off a GPU, each stands for its own launches.
+
+        After an error none may be used: destroying a graph can free what the others need.
+        """
+        is_cuda = self._logits.is_cuda
+        stream: Any = torch.cuda.Stream() if is_cuda else None
+        memory = torch.cuda.graph_pool_handle() if is_cuda else None
+        for rows in reversed(ROWS):  # the largest first, so that the others fit in its memory
+            for is_adapted in {False, bool(self._adapters)}:
+                run = partial(self._run, rows, is_adapted)
+                self._steps[rows, is_adapted] = (
+                    self._capture(run, stream, memory) if is_cuda else run
+                )
 
     def decode(self, feeds: list[Feed]) -> Tensor | None:
-        """None if the step is too large or too uneven, or has an adapter."""
-        if any(feed.adapter for feed in feeds):
+        """None if the step is too large."""
+        count = sum(len(feed.ids) for feed in feeds)
+        if count > ROWS[-1]:
             return None
-        shape = _bucket(feeds)
-        keys = sum(len(feed.pages) + len(feed.source) for feed in feeds)
-        padded = shape.rows * (shape.own + shape.source)
-        if shape.rows * shape.queries > MOST_TOKENS or padded > 4 * keys + MOST_PADDING:
+        layout, rows = layout_of(feeds), ROWS[bisect_left(ROWS, count)]
+        table = np.concatenate([layout.self_table, layout.cross_table])
+        if len(table) > TABLE_WORDS:
             return None
-        inputs = _fixed(feeds, shape)
-        if shape not in self._steps:
-            held = inputs.to(self._logits.device)
-            self._steps[shape] = held, self._prepare(lambda: self._run(held, shape))
-        buffer, step = self._steps[shape]
-        buffer.copy_(inputs, non_blocking=True)
-        step()
-        if shape.queries == 1 or len(feeds) == 1:
-            return self._logits[: sum(len(feed.ids) for feed in feeds)]
-        real = [shape.queries * n + i for n, feed in enumerate(feeds) for i in range(len(feed.ids))]
-        return self._logits.index_select(0, self._network.ops.array(np.array(real)))
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def _run(self, inputs: Tensor, shape: Shape) -> None:
-        widths = [*[shape.queries] * 3, shape.own, shape.source, 1]
-        ids, positions, pages, own, source, length = inputs.split(widths, dim=1)
-        heads = self._network.decoder.heads
-        batch = Batch(
-            ids.reshape(-1),
-            positions.reshape(-1),
-            PaddedAttention(heads, own, positions, positions + 1),
-            PaddedAttention(heads, source, positions, length),
-            self._cache.pools,
-            pages.reshape(-1),
-            self._network.ops.store,
+        cross = tiles(layout.cross_spans, DECODER_TILE, False)
+        cross[:, 2] += len(layout.self_table)
+        owners = [self._adapters.get(feed.adapter or "", 0) for feed in feeds for _ in feed.ids]
+        own = tiles(layout.self_spans, DECODER_TILE, True)
+        parts = (
+            layout.ids,
+            layout.positions,
+            layout.slot_mapping,
+            np.array(owners),
+            own,
+            cross,
+            table,
         )
-        logits = self._network.decode(batch, lambda: None)
-        self._logits[: len(logits)].copy_(logits)
+        host, starts = self._staging.numpy(), _offsets(rows)
+        host[: starts[-1]] = SCRAP  # a row of padding has token 0, and tiles of no queries
+        for start, part in zip(starts, parts, strict=True):
+            host[start : start + part.size] = part.ravel()
+        used = starts[-1] + len(table)
+        self._inputs[:used].copy_(self._staging[:used], non_blocking=True)
+        self._steps[rows, any(owners)]()
+        return self._logits[:count]
 
-    def _prepare(self, run: Callable[[], None]) -> Callable[[], object]:
-        run()  # an error here is the step's own. Running a step twice does no harm.
-        if self.captures:
-            try:
-                return self._capture(run)
-            except Exception as error:
-                self.captures = False
-                reason = one_line(error)[:200]
-                print(f"CUDA graphs are off, so steps run eagerly: {reason}", file=sys.stderr)
-        return run
+    def _run(self, rows: int, is_adapted: bool) -> None:
+        *starts, table_start = _offsets(rows)
+        ids, positions, slots, owners = (self._inputs[at : at + rows] for at in starts[:4])
+        own, cross = (self._inputs[at : at + TILE_WORDS * rows].view(rows, -1) for at in starts[4:])
+        network, table = self._network, self._inputs[table_start:]
+        batch = Batch(
+            ids,
+            positions,
+            PagedAttention(network.decoder.heads, own, table, True),
+            PagedAttention(network.decoder.heads, cross, table, False),
+            self.layers,
+            slots,
+            network.ops.store,
+            {STACKED: owners[:, None]} if is_adapted else {},
+        )
+        head: Any = network.head
+        head.into(self._logits[:rows], network.decoder.finish(network.prefill(batch, lambda: None)))
 
-    def _capture(self, run: Callable[[], None]) -> Callable[[], object]:
-        self._stream = self._stream or torch.cuda.Stream()
-        self._memory = self._memory or torch.cuda.graph_pool_handle()
+    def _capture(self, run: Step, stream: Any, memory: Any) -> Step:
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
-        # Not `torch.cuda.graph`, which empties the allocator's cache while callers wait.
-        with torch.cuda.stream(self._stream):
-            run()  # cuBLAS makes its workspace for a stream at first use
-            torch.cuda.synchronize()
-            graph.capture_begin(self._memory)
-            try:
-                run()
-            finally:
-                graph.capture_end()
+        with torch.cuda.stream(stream):
+            run()  # kernels compile, and cuBLAS makes its workspace for this stream
+        with torch.cuda.graph(graph, memory, stream):
+            run()
+        self.captures += 1
         return graph.replay
 
 
-def _bucket(feeds: list[Feed]) -> Shape:
-    def power(count: int) -> int:
-        return 1 << (count - 1).bit_length()
+def _offsets(rows: int) -> list[int]:
+    """Of ids, positions, slots, adapters, two lists of tiles and the page table, in words.
 
-    queries = max(len(feed.ids) for feed in feeds)
-    return Shape(
-        power(len(feeds)),
-        1 if queries == 1 else max(8, power(queries)),
-        power(max(SHORTEST_BUCKET, *(len(feed.pages) for feed in feeds))),
-        power(max(SHORTEST_BUCKET, *(len(feed.source) for feed in feeds))),
-    )
-
-
-def _fixed(feeds: list[Feed], shape: Shape) -> Tensor:
-    """All of a step's inputs as one tensor on the CPU, with a row for each sequence."""
-    inputs = np.full((shape.rows, 3 * shape.queries + shape.own + shape.source + 1), SCRAP)
-    parts = np.split(inputs, np.cumsum([*[shape.queries] * 3, shape.own, shape.source]), axis=1)
-    for row, (ids, pages, source, _) in enumerate(feeds):
-        past = len(pages) - len(ids)
-        # Keys are padded with the row's own: another's could be NaN, which no mask hides.
-        parts[3][row], parts[4][row] = pages[0], source[0]
-        own = (ids, range(past, len(pages)), pages[past:], pages, source, [len(source)])
-        for part, values in zip(parts, own, strict=True):
-            part[row, : len(values)] = values
-    return torch.from_numpy(inputs)
+    Each is a multiple of 16 bytes, or Triton would compile a kernel again for it.
+    """
+    padded = -(-rows // 4) * 4
+    return [padded * widths for widths in (0, 1, 2, 3, 4, 4 + TILE_WORDS, 4 + 2 * TILE_WORDS)]

@@ -20,31 +20,31 @@ import torch
 from torch import distributed
 
 from seqserve.contract.devices import is_cpu, ranks
-from seqserve.stages.generate.native.passes import Passes
-from seqserve.stages.generate.ops.base import Array
+from seqserve.stages.generate.native.model_runner import ModelRunner
+from seqserve.stages.ops.base import Array
 from seqserve.workers import linux
 from seqserve.workers.child import device as devices
-from seqserve.workers.child.runner import log_stack
+from seqserve.workers.child.loop import log_stack
 
-_ORDERS = ("begin", "encode", "forget", "decode", "resize")
+_ORDERS = ("begin", "encode", "forget", "prefill", "decode", "resize")
 _LOOPBACK = "127.0.0.1"
 _PATIENCE = timedelta(hours=1)  # the supervisor notices a hang long before
 _TO_NOTICE_A_DEATH = 0.5  # seconds
 
 
-def total(x: Array) -> Array:
+def all_reduce(x: Array) -> Array:
     """Over the ranks, in place."""
     distributed.all_reduce(torch.from_numpy(x) if isinstance(x, np.ndarray) else x)
     return x
 
 
-def least(number: int, device: str) -> int:
+def min_over_ranks(number: int, device: str) -> int:
     found = torch.tensor(number, device=device)
     distributed.all_reduce(found, distributed.ReduceOp.MIN)
     return int(found)
 
 
-def form(device: str, build: Callable[[int], Passes]) -> tuple[Passes, list[int]]:
+def form(device: str, build: Callable[[int], ModelRunner]) -> tuple[ModelRunner, list[int]]:
     """`build` is called with each rank, in its process. Also returns the others' process ids."""
     os.environ |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo")
     listener, leader = socket.create_server((_LOOPBACK, 0)), os.getpid()
@@ -63,18 +63,18 @@ def form(device: str, build: Callable[[int], Passes]) -> tuple[Passes, list[int]
     for pid in pids:
         threading.Thread(target=_end_with, args=(pid,), daemon=True).start()
     _join(device, 0, port, listener.detach())
-    return cast(Passes, _Leader(build(0), pipes)), pids
+    return cast(ModelRunner, _Leader(build(0), pipes)), pids
 
 
 class _Leader:
-    """Its Passes, but each order goes to the others first. Only its own forks unpickle them."""
+    """A ModelRunner that sends each order to the other ranks first. They are its own forks."""
 
-    def __init__(self, passes: Passes, pipes: list[Connection]) -> None:
-        self._passes = passes
+    def __init__(self, runner: ModelRunner, pipes: list[Connection]) -> None:
+        self._runner = runner
         self._pipes = pipes
 
     def __getattr__(self, name: str) -> Any:
-        own = getattr(self._passes, name)
+        own = getattr(self._runner, name)
 
         def order(*arguments: Any) -> Any:
             with _ending_on_error(_TO_NOTICE_A_DEATH):
@@ -98,11 +98,11 @@ def _join(device: str, rank: int, port: int, listener: int | None) -> None:
     )
 
 
-def _follow(passes: Passes, orders: Connection) -> NoReturn:
-    passes.network.head = cast(Any, lambda x: x[:, :0])  # only the first rank chooses tokens
+def _follow(runner: ModelRunner, orders: Connection) -> NoReturn:
+    runner.network.head = cast(Any, lambda x: x[:, :0])  # only the first rank chooses tokens
     while True:
         name, arguments = orders.recv()
-        getattr(passes, name)(*arguments)
+        getattr(runner, name)(*arguments)
 
 
 def _end_with(pid: int) -> None:

@@ -15,8 +15,8 @@ from seqserve.contract.generation import (
 )
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.scheduler import Size
-from seqserve.stages.generate.search.choices import Choices, Chosen
 from seqserve.stages.generate.search.penalties import Penalties
+from seqserve.stages.ops.choices import Choices, Chosen
 
 LOWEST_LOGPROB = -1e9  # JSON has no infinity
 
@@ -48,7 +48,7 @@ class Search(ABC):
         self.dead_end: DeadEnd | None = None
         self.start = rules.start if job.start is None else job.start
         self.sequences = [Sequence([self.start])]  # empty when the search is over
-        self.to_top = 0  # how far each choice is from the one with its row's top tokens
+        self.top_choices: dict[int, int] = {}  # for each choice, the one with its row's top tokens
         self.draft: list[int] = []  # guesses at what follows the only sequence
         most = max(decoding.num_beams, decoding.num_return_sequences)
         self.size = Size(most, len(ids), decoding.max_new_tokens)
@@ -57,11 +57,6 @@ class Search(ABC):
     def rows(self) -> int:
         """How many rows of logits its next step takes."""
         return len(self.sequences) + len(self.draft)
-
-    @property
-    def held(self) -> list[Sequence]:
-        """All the sequences that need their pages."""
-        return self.sequences
 
     @abstractmethod
     def ask(self, choices: Choices, row: int) -> None:
@@ -85,7 +80,8 @@ class Search(ABC):
         """What a choice adds to its sequence's `tops`."""
         if not (count := self.decoding.top_n_tokens):
             return []
-        pairs = zip(chosen.tokens[at + self.to_top], chosen.logprobs[at + self.to_top], strict=True)
+        top = self.top_choices[at]
+        pairs = zip(chosen.tokens[top], chosen.logprobs[top], strict=True)
         return [[(token, max(logprob, LOWEST_LOGPROB)) for token, logprob in pairs][:count]]
 
     def _give_up(self, tokens: list[int]) -> None:

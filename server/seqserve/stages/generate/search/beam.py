@@ -5,7 +5,7 @@ import math
 from seqserve.contract.generation import FinishReason, GenerateJob, Output
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
-from seqserve.stages.generate.search.choices import LOGPROBS, RENORMALISED, Choices, Chosen
+from seqserve.stages.ops.choices import LOGPROBS, RENORMALISED, Choices, Chosen
 
 
 class BeamSearch(Search):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from seqserve.contract.generation import GenerateJob, NewToken, Output
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
-from seqserve.stages.generate.search.choices import NO_SAMPLING, Choices, Chosen
 from seqserve.stages.generate.search.penalties import sampling
+from seqserve.stages.ops.choices import NO_SAMPLING, Choices, Chosen
 
 
 class IndependentSearch(Search):

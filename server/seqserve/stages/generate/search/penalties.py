@@ -5,6 +5,7 @@ Each does what transformers' logits processor of the same name does, and in the 
 
 import math
 from collections import defaultdict
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from seqserve.constraints.banned import Banned
@@ -12,7 +13,8 @@ from seqserve.constraints.vocabulary import Mask
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.generation_config import ModelRules, bad_words
-from seqserve.stages.generate.search.choices import BANNED, Check, Choices, Edit, Sampling
+from seqserve.stages.generate.search.phrases import Phrases
+from seqserve.stages.ops.choices import BANNED, Check, Choices, Edit, Sampling
 
 if TYPE_CHECKING:
     from seqserve.constraints.grammar import Guide
@@ -31,15 +33,19 @@ class Penalties:
         self._decoding, ids = job.decoding, job.ids
         first = rules.forced_first if job.first is None else job.first
         self.opening = [*job.prefix] if job.prefix or first is None else [first]  # forced
-        self._bad_words = bad_words(job.decoding.bad_words_ids or (), rules.ends)
         self.guide: Guide | None = None
         self.banned: Banned | None = None
+        self.compiled: object = None  # what those two came from, which later jobs share meanwhile
         self._source = {token for token in ids if token < rules.vocabulary}
         self._source_ngrams: dict[tuple[int, ...], list[int]] = defaultdict(list)
         if size := rules.encoder_ngram:
             for end in range(size - 1, len(ids)):
                 if ids[end] in self._source:
                     self._source_ngrams[tuple(ids[end - size + 1 : end])].append(ids[end])
+
+    @cached_property
+    def _bad_words(self) -> Phrases:
+        return bad_words(self._decoding.bad_words_ids or (), self._rules.ends)
 
     def forced(self, tokens: list[int]) -> int | None:
         if len(tokens) == self._decoding.max_new_tokens and self._rules.forced_last is not None:
@@ -59,10 +65,10 @@ class Penalties:
             own = _both(mask, guide.mask(answer)) if guide and is_guided else mask
             to.add(row, None, edits, own, **how)
 
-        if guide and wanted:
+        if guide and wanted and choices.has_checks:
             check = Check(lambda best: guide.allows(answer, best[:wanted]), add)
             choices.checks[len(choices)] = check
-        return add(choices, is_guided=not wanted)
+        return add(choices, is_guided=not (wanted and choices.has_checks))
 
     def edits(self, tokens: list[int]) -> dict[int, Edit]:
         rules, decoding = self._rules, self._decoding

@@ -1,0 +1,1 @@
+"""The REST listener, and what every route shares."""

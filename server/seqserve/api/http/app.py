@@ -1,0 +1,89 @@
+"""The REST application: every route, and the way to its handler."""
+
+from functools import lru_cache
+from typing import Any
+
+from kserve.protocol.rest.server import metrics_handler
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route as Path
+from starlette.routing import Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from seqserve.api.http import openapi
+from seqserve.api.http.responses import json_response
+from seqserve.api.http.route import JSON, Route, Routes, model_name
+from seqserve.api.kserve import v1, v2
+from seqserve.api.openai import routes as openai
+from seqserve.api.playground import routes as playground
+from seqserve.api.tgi import routes as tgi
+from seqserve.front.service import Service
+from seqserve.request.context import current_notes
+from seqserve.request.errors import MethodNotAllowedError, NotFoundError
+from seqserve.request.replies import Status
+
+_own = Routes()
+
+
+@_own.add("GET /status", "Limits, workers, crashes and callers", {JSON: Status})
+async def status(service: Service, request: Request) -> Response:
+    return json_response(service.status(model_name(request)))
+
+
+@_own.add("GET /metrics", "Prometheus metrics", {"text/plain": str})
+async def metrics(service: Service, request: Request) -> Response:
+    response: Response = await metrics_handler(request)
+    return response
+
+
+@_own.add("GET /openapi.json", "This document", {JSON: dict[str, Any]})
+async def description(service: Service, request: Request) -> Response:
+    document = _document(tuple(service.models.entries), service.settings.root_path)
+    return JSONResponse(document)  # a seed's bound is too large for orjson
+
+
+ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *playground.routes, *_own]
+
+
+@lru_cache(1)
+def _document(names: tuple[str, ...], root: str) -> dict[str, Any]:
+    return openapi.document(ROUTES, names) | ({"servers": [{"url": root}]} if root else {})
+
+
+class _Endpoint:
+    """The routes of one path."""
+
+    def __init__(self, service: Service, path: str) -> None:
+        self._service = service
+        self._path = path
+        self._routes: dict[str, Route] = {r.method: r for r in ROUTES if r.path == path}
+        if "GET" in self._routes:
+            self._routes["HEAD"] = self._routes["GET"]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["pattern"] = self._path
+        if (route := self._routes.get(scope["method"])) is None:
+            refusal = MethodNotAllowedError("This route does not take that method. See Allow.")
+            refusal.headers["Allow"] = ", ".join(self._routes)
+            raise refusal
+        request = Request(scope, receive)
+        name = model_name(request)
+        # There, OpenAI's client may ask about an adapter.
+        if name and not (self._path == v1.MODEL and name in openai.names(self._service)):
+            current_notes().model = self._service.models.find(name).name
+        elif not name and route.takes:
+            current_notes().model = self._service.models.first.name
+        response = await route.handler(self._service, request)
+        await response(scope, receive, send)
+
+
+def application(service: Service) -> ASGIApp:
+    """Every refusal is raised, for the Guard to answer and log."""
+
+    async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
+        raise NotFoundError(
+            f"No such route. Predict with POST /v1/models/{service.models.first.name}:predict."
+        )
+
+    paths = dict.fromkeys(route.path for route in ROUTES)
+    return Router([Path(path, _Endpoint(service, path)) for path in paths], default=not_found)

@@ -1,0 +1,1 @@
+"""Which requests are let in, and for how long."""

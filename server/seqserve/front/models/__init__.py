@@ -1,0 +1,1 @@
+"""The registry of models: loading, sharing, reloading and unloading."""

@@ -1,0 +1,1 @@
+"""From a request's parameters to the way that it will run."""

@@ -9,7 +9,6 @@ TORCH_INDEX ?= $(shell nvidia-smi -L >/dev/null 2>&1 || echo https://download.py
 WITH_TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 PARSER ?= build/schema2qa-parser
-SCHEMA2QA ?= $(REFERENCE_DATA)/schema2qa
 NEWS ?= $(REFERENCE_DATA)/news/ntrex-a.jsonl
 KERNELS := $(wildcard kernels/*.cpp kernels/*.h kernels/vector/*)
 
@@ -59,9 +58,9 @@ genie-client: ## Install Genie's Node client, so that the tests use it
 soak: $(VENV)/.dev ## Inject 1,000 faults under load; ARGS="..." passes settings
 	$(BIN)/python benchmarks/soak.py $(ARGS)
 
-benchmark: $(VENV)/.benchmark $(PARSER)/held-out.jsonl ## Compare with CTranslate2; ARGS=--quick
+benchmark: $(VENV)/.benchmark $(if $(SCHEMA2QA),$(PARSER)/held-out.jsonl) ## Compare with CTranslate2
 	@test -f "$(NEWS)" || { echo "Set NEWS to a file of sentences: see docs/performance.md." >&2; exit 1; }
-	$(BIN)/python benchmarks/compare.py $(PARSER) "$(NEWS)" $(ARGS)
+	$(BIN)/python benchmarks/compare.py "$(NEWS)" $(if $(SCHEMA2QA),--parser $(PARSER)) $(ARGS)
 
 $(PARSER)/held-out.jsonl: | install
 	@test -d "$(SCHEMA2QA)" || { echo "Set SCHEMA2QA to a clone of github.com/stanford-oval/schema2qa." >&2; exit 1; }

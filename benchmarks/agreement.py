@@ -3,21 +3,29 @@
 import argparse
 from pathlib import Path
 
+import transformers
+
 import servers
 import workloads
-from compare import quality
 from load import load
-from peers import transformers_peer
+from report import quality
 from seqserve.workers.cgroup import Cgroup
 
 THREADS = Cgroup().cpus()
 EXACT = [name for name in servers.SEQSERVE_FLAGS if "int8" not in name]
 
 
+def by_transformers(workload, texts):
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(workload.folder, dtype="float32")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(workload.folder)
+    for text in texts:
+        (ids,) = model.generate(**tokenizer([text], return_tensors="pt"), **workload.parameters)
+        yield tokenizer.decode(ids, True)
+
+
 def differences(name, workload, args):
     texts = [row["text"] for row in workload.rows[: round(args.share * workload.counts[1])]]
-    answer, _ = transformers_peer(workload.folder, THREADS)
-    expected = [answer([text], workload.parameters)[0][0] for text in texts]
+    expected = list(by_transformers(workload, texts))
     for server in args.servers:
         with servers.running(server, workload.folder, args.out, THREADS) as (url, _):
             for clients in workload.counts:
@@ -37,17 +45,15 @@ def scores(name, workload, args):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parser", type=Path, help="what models/schema2qa-parser/train.py wrote")
-    parser.add_argument("news", type=Path, help="JSON lines with document, en and de")
-    parser.add_argument("--workloads", nargs="+", choices=workloads.NAMES, default=workloads.NAMES)
+    workloads.add_arguments(parser, [*workloads.SENTENCES, "summaries"])
     parser.add_argument("--servers", nargs="+", choices=EXACT, default=EXACT)
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of rows")
     parser.add_argument("--int8", action="store_true", help="score all rows in both dtypes instead")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    for name in args.workloads:
-        workload = workloads.prepare(name, args.parser, args.news)
+    for name in workloads.chosen(args):
+        workload = workloads.prepare(name, args.news, args.parser)
         if not args.int8:
             differences(name, workload, args)
         elif "answer" in workload.rows[0]:

@@ -25,6 +25,13 @@ class Result:
     median: float  # ms
     p99: float
 
+    @classmethod
+    def of(cls, predictions, seconds, waits):
+        answers = [prediction["answer"] for prediction in predictions]
+        tokens = sum(one.get("usage", {}).get("output_tokens", 0) for one in predictions)
+        rate = len(predictions) / seconds
+        return cls(answers, tokens, rate, *np.percentile(waits, [50, 99]).tolist())
+
     def __str__(self):
         return (
             f"{self.throughput:.1f} requests/s, median {self.median:.0f} ms, p99 {self.p99:.0f} ms"
@@ -56,9 +63,7 @@ async def _load(url, texts, clients, parameters):
         began = time.perf_counter()
         await asyncio.gather(*(client(session) for _ in range(clients)))
         seconds = time.perf_counter() - began
-    answers = [prediction["answer"] for prediction in predictions]
-    tokens = sum(one.get("usage", {}).get("output_tokens", 0) for one in predictions)
-    return Result(answers, tokens, len(texts) / seconds, *np.percentile(waits, [50, 99]).tolist())
+    return Result.of(predictions, seconds, waits)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,27 @@
-"""The tables and the plot of `compare.py`."""
+"""The tables and the plot of `compare.py`, from the latest run of each workload in its folder."""
+
+import json
+import re
+from pathlib import Path
+from statistics import median
 
 from matplotlib.figure import Figure
 
-COLOURS = {"transformers": "#888888", "ctranslate2": "#d9822b", "seqserve": "#1f6fb2"}
+from seqserve.commands.evaluate import measures
+from workloads import NAMES
+
+DTYPES = ("float32", "int8")
+COLOURS = {"CTranslate2": "#d9822b", "seqserve": "#1f6fb2"}
 
 
-def grouped(cells, key):
+def cpu_name():
+    return re.search(r"(?:model name|CPU part)\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+
+
+def grouped(cells, *keys):
     groups = {}
     for cell in cells:
-        groups.setdefault(cell[key], []).append(cell)
+        groups.setdefault(tuple(cell[key] for key in keys), []).append(cell)
     return groups
 
 
@@ -16,73 +29,94 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def quality(name, answers, rows):
+    expected = [row["answer"] for row in rows]
+    if name == "summaries":
+        return measures.rouge_l(answers, expected).value
+    return (measures.exact_match if name == "parser" else measures.bleu)(answers, expected).value
+
+
+def middle(cells, key):
+    return median(cell[key] for cell in cells)
+
+
 def ratios(cells):
-    """Against CTranslate2 at its smallest and its fastest, which for int8 may be its float32."""
+    """Our int8 meets the faster of the peer's two types, and its memory the peer's int8's."""
     rows = []
-    for workload, own in grouped(cells, "workload").items():
-        for clients, level in grouped(own, "clients").items():
-            peers = [cell for cell in level if cell["server"].startswith("ctranslate2")]
-            speeds, sizes = [], []
-            for ours in (c for c in level if c["server"] in ("seqserve", "seqserve int8")):
-                is_int8 = "int8" in ours["server"]
-                if alike := [peer for peer in peers if ("int8" in peer["server"]) == is_int8]:
-                    best = max(peer["throughput"] for peer in (peers if is_int8 else alike))
-                    speeds.append(f"{ours['throughput'] / best:.1f}×")
-                    sizes.append(f"{ours['MiB'] - min(peer['MiB'] for peer in alike):+}")
-            rows.append([workload, str(clients), " / ".join(speeds), " / ".join(sizes)])
-    return table(["workload", "clients", "throughput, float32 / int8", "MiB more"], rows)
+    for (workload, clients), level in grouped(cells, "workload", "clients").items():
+        runs = grouped(level, "server", "dtype")
+        speeds, tails, sizes = [], [], []
+        for number, dtype in enumerate(DTYPES, 1):
+            ours, rivals = (
+                runs["seqserve", dtype],
+                [runs["CTranslate2", d] for d in DTYPES[:number]],
+            )
+            peer = max(rivals, key=lambda own: middle(own, "throughput"))
+            each = [a["throughput"] / b["throughput"] for a, b in zip(ours, peer, strict=True)]
+            speeds.append(f"**{median(each):.1f}** ({min(each):.1f}–{max(each):.1f})")
+            tails.append(median(a["p99"] / b["p99"] for a, b in zip(ours, peer, strict=True)))
+            sizes.append((middle(ours, "bytes") - middle(rivals[-1], "bytes")) / 2**20)
+        tail = " / ".join(f"{one:.2f}" for one in tails) if clients else ""
+        size = " / ".join(f"{one:+.0f}" for one in sizes)
+        rows.append([workload, str(clients or ""), *speeds, tail, size])
+    return table(["workload", "clients", *DTYPES, "p99", "MiB"], rows)
 
 
-def tables(cells):
-    def figures(levels, key, digits=0):
-        return " / ".join("-" if c[key] is None else f"{c[key]:.{digits}f}" for c in levels)
-
-    header = ["server", "requests/s", "median ms", "p99 ms", "first token ms", "peak MiB"]
-    header += ["quality", "% of limit", "GB/s"]
-    parts = []
-    for workload, own in grouped(cells, "workload").items():
-        rows = [
-            [
-                server,
-                figures(levels, "throughput", 2 if levels[0]["throughput"] < 1 else 1),
-                figures(levels, "median"),
-                figures(levels, "p99"),
-                figures(levels[:1], "first_token"),
-                figures(levels, "MiB"),
-                figures(levels[-1:], "quality", 1),
-                figures(levels[:1], "of_limit"),
-                figures(levels[:1], "GB/s"),
-            ]
-            for server, levels in grouped(own, "server").items()
-        ]
-        parts += [f"\n{workload}\n", table(header, rows)]
-    return "\n".join(parts)
+def details(cells):
+    """A summary has no reference, so it is scored against seqserve's in float32."""
+    rows = []
+    for (workload, clients), level in grouped(cells, "workload", "clients").items():
+        runs = grouped(level, "server", "dtype")
+        right = "answers" if workload == "summaries" else "expected"
+        expected = [{"answer": a} for cell in runs["seqserve", "float32"] for a in cell[right]]
+        for (server, _), own in runs.items():
+            answers = [answer for cell in own for answer in cell["answers"]]
+            name = own[0]["arrangement"]
+            rows.append(
+                [
+                    *(workload, str(clients or ""), name if server in name else f"{server} {name}"),
+                    f"{middle(own, 'throughput'):.3g}",
+                    *(f"{middle(own, key):.0f}" for key in ("median", "p99")),
+                    f"{middle(own, 'first_token'):.0f}" if clients == 1 else "",
+                    f"{middle(own, 'bytes') / 2**20:.0f}",
+                    f"{sum(cell['tokens'] for cell in own) / len(answers):.1f}",
+                    f"{quality(workload, answers, expected):.1f}",
+                ]
+            )
+    header = [
+        "workload",
+        "clients",
+        "server",
+        "requests/s",
+        "median ms",
+        "p99 ms",
+        "first token ms",
+    ]
+    return table([*header, "MiB", "tokens", "quality"], rows)
 
 
 def plot(cells, path):
-    workloads = grouped(cells, "workload")
-    figure = Figure(figsize=(3.2 * len(workloads), 3.6), layout="constrained")
-    panels = figure.subplots(1, len(workloads), squeeze=False)[0]
-    for panel, (workload, own) in zip(panels, workloads.items(), strict=True):
-        servers = grouped(own, "server")
-        clients = list(grouped(own, "clients"))
-        width = 0.85 / len(servers)
-        for number, (server, levels) in enumerate(servers.items()):
-            shift = (number - (len(servers) - 1) / 2) * width
-            places = [clients.index(cell["clients"]) + shift for cell in levels]
-            bars = panel.bar(
-                places,
-                [cell["throughput"] for cell in levels],
-                width,
-                label=server,
-                color=COLOURS[server.split()[0].rstrip(",")],
-                alpha=0.45 if "replicas" in server or "," in server else 1,
-                hatch="///" if "int8" in server else None,
-                edgecolor="white",
-            )
-            panel.bar_label(bars, fmt="%.2g", fontsize=6)
-        panel.set_xticks(range(len(clients)), clients)
-        panel.set(title=workload, xlabel="clients", ylabel="requests a second")
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    figure.suptitle(
+        f"{cells[0]['workload']}, {cpu_name()}. A point's label is its clients.", size=10
+    )
+    for panel, key in zip(figure.subplots(1, 2, sharey=True), ("median", "p99"), strict=True):
+        for (server, dtype), own in grouped(cells, "server", "dtype").items():
+            levels = sorted(grouped(own, "clients").items())
+            points = [(middle(runs, "throughput"), middle(runs, key)) for _, runs in levels]
+            style = {"color": COLOURS[server], "linestyle": "--" if dtype == "int8" else "-"}
+            panel.plot(*zip(*points, strict=True), marker="o", label=f"{server} {dtype}", **style)
+            for ((clients,), _), point in zip(levels, points, strict=True):
+                panel.annotate(clients, point, (4, -9), textcoords="offset points", fontsize=7)
+        panel.set(xlabel="requests a second", ylabel=f"{key} latency, ms", yscale="log")
         panel.spines[["top", "right"]].set_visible(False)
-    panels[0].legend(frameon=False, fontsize=7)
-    figure.savefig(path, dpi=110)
+    panel.legend(frameon=False, fontsize=8)
+    figure.savefig(path, dpi=100)
+
+
+def show(folder):
+    paths = [folder / f"{name}.cells.json" for name in [*NAMES, "parser"]]
+    runs = [json.loads(path.read_text()) for path in paths if path.exists()]
+    plot(runs[0], folder / "latency.png")
+    cells = [cell for run in runs for cell in run if not cell["is_curve"]]
+    print(cpu_name(), ratios(cells), details(cells), sep="\n\n")

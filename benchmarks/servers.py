@@ -1,6 +1,8 @@
 """Starts a server to be measured, and watches its memory."""
 
 import contextlib
+import json
+import re
 import socket
 import subprocess
 import sys
@@ -11,6 +13,9 @@ from pathlib import Path
 import httpx
 import psutil
 
+from load import Result
+from peers import Arrangement
+
 SEQSERVE_FLAGS = {
     "seqserve": [],
     "seqserve int8": ["--dtype=int8"],
@@ -18,8 +23,7 @@ SEQSERVE_FLAGS = {
     "seqserve, no kernels": ["--kernels=off"],
     "seqserve, neither": ["--drafts=false", "--kernels=off"],
 }
-REPLICAS = ["ctranslate2 replicas", "ctranslate2 int8 replicas"]  # a thread each
-NAMES = ["transformers", "ctranslate2", "ctranslate2 int8", *REPLICAS, *SEQSERVE_FLAGS]
+PEER = Path(__file__).with_name("peers.py")
 
 
 def converted(folder, dtype, scratch):
@@ -36,23 +40,46 @@ def converted(folder, dtype, scratch):
     return target
 
 
-def command(server, folder, scratch, port, threads, timeout):
-    if server in SEQSERVE_FLAGS:
-        flags = [f"--model={folder}", f"--http_port={port}", "--grpc_port=0"]
-        flags += ["--draft_history=true", "--split=off", "--protect=false"]  # the peers' own input
-        flags += [f"--threads={threads}", f"--request_timeout={timeout}", *SEQSERVE_FLAGS[server]]
-        return ["-m", "seqserve", "serve", *flags]
-    if server != "transformers":
-        folder = converted(folder, "int8" if "int8" in server else "float32", scratch)
-    return [Path(__file__).with_name("peers.py"), server, folder, port, threads]
+def program(server, folder, scratch, threads, command):
+    """A `server` is a name of SEQSERVE_FLAGS, or an Arrangement of CTranslate2."""
+    if isinstance(server, Arrangement):
+        return [PEER, converted(folder, server.dtype, scratch), json.dumps(server)]
+    flags = [f"--model={folder}", f"--threads={threads}", *SEQSERVE_FLAGS[server]]
+    return ["-m", "seqserve", command, *flags, "--split=off", "--protect=false"]  # the peer's input
+
+
+def run_file(server, folder, scratch, threads, texts, parameters):
+    """Its result and its peak memory. The time is its own count, which leaves out loading."""
+    source, output = Path(scratch, "input.jsonl"), Path(scratch, "output.jsonl")
+    source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    own = [source, json.dumps(parameters)]
+    if not isinstance(server, Arrangement):
+        own = [f"--input={own[0]}", f"--parameters={own[1]}"]
+    arguments = [sys.executable, *program(server, folder, scratch, threads, "predict"), *own]
+    process = psutil.Popen(arguments, stdout=output.open("w"), stderr=subprocess.PIPE, text=True)
+    memory = []
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            memory.append(bytes_of([process, *process.children(recursive=True)]))
+        time.sleep(0.5)
+    log = process.stderr.read()
+    if process.returncode:
+        sys.exit(log)
+    seconds = float(re.search(r" in ([\d.]+) s\.", log)[1])
+    predictions = [json.loads(line) for line in output.read_text().splitlines()]
+    return Result.of(predictions, seconds, [1000 * seconds]), max(memory)
 
 
 @contextlib.contextmanager
 def running(server, folder, scratch, threads, timeout=600):
     """Yields its URL, and samples of its memory from its start. Shared pages count once."""
-    with started(
-        lambda port: command(server, folder, scratch, port, threads, timeout), scratch
-    ) as (root, memory, _):
+
+    def command(port):
+        flags = [f"--http_port={port}", "--grpc_port=0", f"--request_timeout={timeout}"]
+        own = [port] if isinstance(server, Arrangement) else flags
+        return [*program(server, folder, scratch, threads, "serve"), *own]
+
+    with started(command, scratch) as (root, memory, _):
         yield f"{root}/v1/models/model:predict", memory
 
 

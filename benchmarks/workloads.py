@@ -8,46 +8,57 @@ from pathlib import Path
 from load import GREEDY, read_rows
 from seqserve.stages import download
 
-NAMES = ["news", "news-beams", "summaries", "parser"]
+SENTENCES = {
+    "t5-greedy": ("google-t5/t5-small", 1),
+    "t5-beams": ("google-t5/t5-small", 4),
+    "flan-greedy": ("google/flan-t5-small", 1),
+    "flan-beams": ("google/flan-t5-small", 4),
+}
+NAMES = [*SENTENCES, "summaries", "file"]
 LONGEST_ARTICLE = 1024  # tokens
+WHOLE_FILE = 0  # in place of a number of clients
 
 
 @dataclass
 class Workload:
     folder: Path
     rows: list  # each has a `text`, and an `answer` if there is a right one
-    warm_up: list  # other texts
     parameters: dict
-    counts: dict  # how many rows are sent by each number of clients
+    counts: dict  # how many rows each number of clients sends in a round
 
 
-def prepare(name, parser, news):
-    """`news` is JSON lines with `document`, `en` and `de`, a sentence a line."""
+def add_arguments(parser, names):
+    parser.add_argument("news", type=Path, help="JSON lines with document, en and de")
+    parser.add_argument("--workloads", nargs="*", choices=names, default=names)
+    parser.add_argument("--parser", type=Path, help="what models/schema2qa-parser/train.py wrote")
+
+
+def chosen(args):
+    return args.workloads + ["parser"] * bool(args.parser)
+
+
+def prepare(name, news, parser=None):
     if name == "parser":
-        known, unseen = (read_rows(parser / f"{part}.jsonl") for part in ("train", "held-out"))
-        return Workload(parser, unseen, [r["text"] for r in known[:256]], GREEDY, {1: 40, 32: 192})
+        return Workload(parser, read_rows(parser / "held-out.jsonl"), GREEDY, {1: 16, 32: 96})
     sentences = read_rows(news)
     if name == "summaries":
         return _summaries(sentences)
-    random.Random(0).shuffle(sentences)  # or drafts would learn from a sentence's own article
+    random.Random(0).shuffle(sentences)
     prompt = "translate English to German: "
     rows = [{"text": prompt + row["en"], "answer": row["de"]} for row in sentences]
-    beams, counts = (1, {1: 40, 32: 256}) if name == "news" else (4, {1: 24, 32: 128})
-    return Workload(
-        download.fetch("google-t5/t5-small"),
-        rows[8:],
-        [row["text"] for row in rows[:8]],
-        GREEDY | {"num_beams": beams},
-        counts,
-    )
+    if name == "file":
+        return Workload(download.fetch("google-t5/t5-small"), rows, GREEDY, {WHOLE_FILE: 300})
+    model, beams = SENTENCES[name]
+    counts = {1: 16, 32: 160} if beams == 1 else {1: 8, 32: 80}
+    return Workload(download.fetch(model), rows, GREEDY | {"num_beams": beams}, counts)
 
 
 def _summaries(sentences):
-    import transformers
+    import tokenizers
 
     folder = download.fetch("facebook/bart-large-cnn")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     documents = itertools.groupby(sentences, lambda row: row["document"])
     texts = [" ".join(row["en"] for row in document) for _, document in documents]
     rows = [{"text": text} for text in texts if len(tokenizer.encode(text)) <= LONGEST_ARTICLE]
-    return Workload(folder, rows, [sentences[-1]["en"]], {}, {1: 4, 4: 8})
+    return Workload(folder, rows, {}, {1: 3, 4: 6})

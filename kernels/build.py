@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import platform
 import shlex
 import subprocess
 import sysconfig
@@ -18,18 +17,21 @@ IN_PLACE = HERE.parent / "server" / MODULE
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-X86 = {"avx2": _AVX2, "avx512": _AVX512, "avx512_vnni": [*_AVX512, "-mavx512vnni"]}
+SETS = {
+    "x86_64": {"avx2": _AVX2, "avx512": _AVX512, "avx512_vnni": [*_AVX512, "-mavx512vnni"]},
+    "aarch64": {"neon_dot": ["-march=armv8.2-a+dotprod"]},
+}
 FLAGS = ["-std=c++20", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 FLAGS += ["-ffp-contract=fast", "-fno-math-errno"]
 STRICT = ["-Werror"]
 SANITIZE = ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
-def units():
+def units(machine):
     """Each source file, with its own flags."""
     headers = (pybind11.get_include(), sysconfig.get_path("include"))
     yield [HERE / "module.cpp", "-O1", *(f"-isystem{folder}" for folder in headers)]
-    sets = {"portable": []} | (X86 if platform.machine() == "x86_64" else {})
+    sets = {"portable": []} | SETS.get(machine, {})
     for name, flags in sets.items():
         table = "k" + name.title().replace("_", "")
         yield [HERE / "vector/table.cpp", f"-DTABLE={table}", f'-DNAME="{name}"', *flags]
@@ -43,6 +45,7 @@ def is_current(target):
 
 def build(target, extra=()):
     compiler = [*shlex.split(os.environ.get("CXX", "c++")), *FLAGS, *extra]
+    machine = subprocess.check_output([*compiler, "-dumpmachine"], text=True).split("-")[0]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
 
         def compile_unit(number, unit):
@@ -50,7 +53,7 @@ def build(target, extra=()):
             subprocess.run([*compiler, "-c", *unit, "-o", output], check=True)
             return output
 
-        objects = list(pool.map(compile_unit, *zip(*enumerate(units()), strict=True)))
+        objects = list(pool.map(compile_unit, *zip(*enumerate(units(machine)), strict=True)))
         target.parent.mkdir(parents=True, exist_ok=True)
         subprocess.run([*compiler, "-shared", *objects, "-o", target], check=True)
 

@@ -1,9 +1,7 @@
 // From logits to tokens: mask, penalise, and take the best few or a sample.
 #pragma once
 
-#include <span>
-
-#include "kernels.h"
+#include "logits.h"
 
 namespace seqserve {
 
@@ -36,9 +34,8 @@ struct Chosen {
   }
 };
 
-// For choices that all take this row of logits, and so share its softmax. Their results follow one
-// another. Each of `masks` has a set bit for each token that is allowed.
-void choose(const Kernels&, const float* logits, Index vocabulary, std::span<const Choice>,
-            const Edit* edits, const uint32_t* masks, Chosen);
+// Each of `masks` has a set bit for each token that is allowed. A token has at most one edit.
+void choose(const Kernels&, LogitRow&, const Choice&, const Edit* edits, const uint32_t* masks,
+            const Chosen&);
 
 }  // namespace seqserve

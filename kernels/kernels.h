@@ -8,8 +8,8 @@ namespace seqserve {
 
 using Index = std::ptrdiff_t;
 
-// The 16-bit formats hold only values that they keep exactly, and are computed in float32.
-enum class Format { float32, bfloat16, float16, int8 };
+// The 16-bit floats hold only values that they keep exactly, and are computed in float32.
+enum class Format { float32, bfloat16, float16, int8, int16 };
 enum class Activation { none, relu, gelu, gelu_tanh, silu };
 
 // [outputs, inputs], in panels: a few vectors of outputs, with all their inputs one after another.
@@ -18,6 +18,8 @@ struct Matrix {
   Index outputs, inputs;
   std::byte* panels;
   const float* bias;  // or null
+  // [inputs], for the integer formats: x is multiplied by it, and the weights were divided.
+  const float* balance;
 };
 
 // y = activation(x * matrix' + bias) * times + plus. The last two are [rows, outputs], or null.
@@ -66,12 +68,21 @@ struct Attention {
 
 constexpr Index kPeakBlock = 128;
 
+// A product in int16 is within this share of |x| * |weights| of float32's. Rounding a group of 128
+// to a length of 32,000 moves it by at most 1.8e-4 of that, on each side. The rest is float32's
+// own.
+constexpr float kScreenError = 4.5e-4f;
+
 struct Kernels {
   const char* name;
+  Index panel;  // outputs
+  bool has_fast_int16;
   Index (*matrix_bytes)(const Matrix&);
   void (*pack)(const Matrix&, const float* weight);
   void (*unpack_row)(const Matrix&, Index row, float* y);
   void (*multiply)(const Matrix&, const Product&);
+  // One panel's part of y, for one row. It has the same bits as from `multiply`. Floats only.
+  void (*multiply_panel)(const Matrix&, const float* x, Index panel, float* y);
   void (*activate)(Activation, const float* x, Index count, float* y);
   void (*normalise)(const Norm&, const float* x, Index rows, float* y);
   void (*store)(const Pages&, int32_t page, const float* x, Index width);
@@ -84,6 +95,6 @@ struct Kernels {
   float (*sum_exp)(const float* x, Index count, float shift);
 };
 
-extern const Kernels kPortable, kAvx2, kAvx512, kAvx512Vnni;
+extern const Kernels kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeonDot;
 
 }  // namespace seqserve

@@ -9,6 +9,10 @@
 #include <span>
 #include <vector>
 
+#if defined(__aarch64__)
+#include <sys/auxv.h>
+#endif
+
 #include "choose.h"
 #include "threads.h"
 #include "weights.h"
@@ -49,6 +53,8 @@ std::vector<const Kernels*> supported() {
   if (has_avx512 && __builtin_cpu_supports("avx512vnni")) found.push_back(&kAvx512Vnni);
   if (has_avx512) found.push_back(&kAvx512);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(&kAvx2);
+#elif defined(__aarch64__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) found.push_back(&kNeonDot);
 #endif
   found.push_back(&kPortable);
   return found;
@@ -56,18 +62,23 @@ std::vector<const Kernels*> supported() {
 
 class Linear {
  public:
-  Linear(const Kernels& kernels, const Floats& weight, MaybeFloats bias, bool quantise)
+  // With no `integers`, it takes the narrowest float that changes no value.
+  Linear(const Kernels& kernels, const Floats& weight, MaybeFloats bias,
+         std::optional<Format> integers)
       : kernels_(kernels), bias_(std::move(bias)) {
     require(weight.ndim() == 2 && weight.size() > 0, "a weight is [outputs, inputs]");
     require(!bias_ || bias_->size() == weight.shape(0), "a bias is [outputs]");
-    const Format format = quantise ? Format::int8 : narrowest(weight.data(), weight.size());
-    matrix_ = {format, weight.shape(0), weight.shape(1), nullptr, data_of(bias_)};
+    const Index outputs = weight.shape(0), inputs = weight.shape(1);
+    if (integers) balance_ = Floats(inputs, balance_of(weight.data(), outputs, inputs).data());
+    const Format format = integers ? *integers : narrowest(weight.data(), weight.size());
+    matrix_ = {format, outputs, inputs, nullptr, data_of(bias_), data_of(balance_)};
     memory_ = allocate_weights(kernels.matrix_bytes(matrix_));
     matrix_.panels = memory_.get();
     kernels.pack(matrix_, weight.data());
   }
 
   Format format() const { return matrix_.format; }
+  const Matrix& matrix() const { return matrix_; }
 
   Floats multiply(const Floats& x, int activation, const MaybeFloats& times,
                   const MaybeFloats& plus) const {
@@ -94,9 +105,66 @@ class Linear {
 
  private:
   const Kernels& kernels_;
-  MaybeFloats bias_;
+  MaybeFloats bias_, balance_;
   std::shared_ptr<std::byte> memory_;
   Matrix matrix_;
+};
+
+// An output head, with a copy in int16 that screens its vocabulary.
+struct ScreenedHead {
+  Linear exact, rough;
+  Screen screen;
+
+  ScreenedHead(const Kernels& kernels, const Floats& weight, const MaybeFloats& bias)
+      : exact(kernels, weight, bias, {}),
+        rough(kernels, weight, bias, Format::int16),
+        screen{kernels, exact.matrix(), rough.matrix(),
+               longest_row(weight.data(), weight.shape(0),
+                           {rough.matrix().balance, static_cast<size_t>(weight.shape(1))})} {}
+};
+
+// A step's logits. Those of a screened head wait for `compute`, which says which must be exact.
+class Logits {
+ public:
+  explicit Logits(Floats values) : values_(std::move(values)) {
+    require(values_.ndim() == 2 && values_.shape(1) > 0, "logits are [rows, vocabulary]");
+    for (Index row = 0; row < rows(); ++row) places_.emplace_back(row, Screening{});
+  }
+
+  Logits(const ScreenedHead& head, const Floats& x)
+      : values_({x.shape(0), head.screen.head.outputs}),
+        screen_(&head.screen),
+        x_(x.data(), x.data() + x.size()) {
+    require(is_shaped(x, rows(), screen_->head.inputs), "x is [rows, inputs]");
+  }
+
+  Index rows() const { return values_.shape(0); }
+  Index vocabulary() const { return values_.shape(1); }
+
+  void compute(const Array<int32_t>& exact_rows) {
+    require_within(exact_rows, rows());
+    if (places_.empty() && screen_) {
+      std::vector<bool> is_exact(rows());
+      for (const int32_t row : std::span(exact_rows.data(), exact_rows.size()))
+        is_exact[row] = true;
+      places_ = screen_->multiply(x_, is_exact, values_.mutable_data());
+    }
+  }
+
+  // Only one thread at a time may ask for the same row.
+  LogitRow& row(const Kernels& kernels, Index row) {
+    const auto& [place, screening] = places_[row];
+    // Only a screened row is written to, and that one is our own.
+    auto* values = const_cast<float*>(values_.data()) + place * vocabulary();
+    return rows_[row] ? *rows_[row] : rows_[row].emplace(kernels, values, vocabulary(), screening);
+  }
+
+ private:
+  Floats values_;
+  const Screen* screen_ = nullptr;
+  std::vector<float> x_;
+  std::vector<std::pair<Index, Screening>> places_;
+  std::vector<std::optional<LogitRow>> rows_{static_cast<size_t>(values_.shape(0))};
 };
 
 struct Normaliser {
@@ -189,13 +257,15 @@ class Attender {
   int32_t queries_ = 0, last_page_ = 0;
 };
 
-py::tuple choose_all(const Kernels& kernels, const Floats& logits, const Array<Choice>& choices,
-                     const Array<Edit>& edits, const Array<uint32_t>& masks, Index count) {
-  const Index vocabulary = logits.shape(1), words = (vocabulary + 31) / 32, size = choices.size();
-  require(logits.ndim() == 2 && vocabulary > 0 && count > 0, "logits are [rows, vocabulary]");
+py::tuple choose_all(const Kernels& kernels, Logits& logits, const Array<Choice>& choices,
+                     const Array<Edit>& edits, const Array<uint32_t>& masks, Index count,
+                     const Array<int32_t>& exact_rows) {
+  const Index vocabulary = logits.vocabulary(), words = (vocabulary + 31) / 32;
+  const Index size = choices.size();
+  require(count > 0, "a choice takes a token or more");
   require(!masks.size() || is_shaped(masks, masks.shape(0), words), "a mask has a bit a token");
   for (const Choice& one : std::span(choices.data(), choices.size())) {
-    require(0 <= one.row && one.row < logits.shape(0) && one.given < vocabulary &&
+    require(0 <= one.row && one.row < logits.rows() && one.given < vocabulary &&
                 one.mask < masks.size() / words && 0 <= one.first_edit &&
                 one.first_edit <= one.end_edit && one.end_edit <= edits.size(),
             "a choice is out of range");
@@ -207,16 +277,14 @@ py::tuple choose_all(const Kernels& kernels, const Floats& logits, const Array<C
   Floats scores({size, count}), logprobs({size, count});
   const Chosen all{count, tokens.mutable_data(), scores.mutable_data(), logprobs.mutable_data(),
                    best.mutable_data()};
-  const Choice* records = choices.data();
-  std::vector<Index> starts;  // of the runs of choices that take one row
-  for (Index i = 0; i <= size; ++i) {
-    if (i == 0 || i == size || records[i].row != records[i - 1].row) starts.push_back(i);
-  }
-  const Index runs = std::ssize(starts) - 1;
-  parallel(runs, runs * vocabulary, [&](Index run) {
-    const Choice* first = records + starts[run];
-    choose(kernels, logits.data() + first->row * vocabulary, vocabulary,
-           {first, records + starts[run + 1]}, edits.data(), masks.data(), all.after(starts[run]));
+  logits.compute(exact_rows);
+  std::vector<std::vector<Index>> by_row(logits.rows());
+  for (Index i = 0; i < size; ++i) by_row[choices.data()[i].row].push_back(i);
+  parallel(logits.rows(), size * vocabulary, [&](Index row) {
+    for (const Index i : by_row[row]) {
+      choose(kernels, logits.row(kernels, row), choices.data()[i], edits.data(), masks.data(),
+             all.after(i));
+    }
   });
   return py::make_tuple(tokens, scores, logprobs, best);
 }
@@ -237,12 +305,29 @@ PYBIND11_MODULE(_kernels, module) {
            "plus"_a = py::none())
       .def("rows", &Linear::rows)
       .def_property_readonly("format", &Linear::format);
+  py::class_<Logits>(module, "Logits").def(py::init<Floats>());
+  py::class_<ScreenedHead>(module, "ScreenedHead")
+      .def(
+          "__call__",
+          [](const ScreenedHead& head, const Floats& x) {
+            return std::make_unique<Logits>(head, x);
+          },
+          py::keep_alive<0, 1>())
+      .def("rows", [](const ScreenedHead& head, const Array<int32_t>& ids) {
+        return head.exact.rows(ids);
+      });
   py::class_<Normaliser>(module, "Norm").def("__call__", &Normaliser::operator());
   py::class_<Attender>(module, "Attention").def("__call__", &Attender::operator());
   py::class_<Kernels>(module, "Kernels")
       .def_readonly("name", &Kernels::name)
-      .def("linear", [](const Kernels& kernels, const Floats& weight, MaybeFloats bias,
-                        bool quantise) { return Linear(kernels, weight, bias, quantise); })
+      .def_readonly("has_fast_int16", &Kernels::has_fast_int16)
+      .def("linear",
+           [](const Kernels& kernels, const Floats& weight, MaybeFloats bias, bool quantise) {
+             return Linear(kernels, weight, bias,
+                           quantise ? std::optional(Format::int8) : std::nullopt);
+           })
+      .def("screened_head", [](const Kernels& kernels, const Floats& weight,
+                               MaybeFloats bias) { return ScreenedHead(kernels, weight, bias); })
       .def("norm", [](const Kernels& kernels, Floats weight, MaybeFloats bias,
                       float epsilon) { return Normaliser{kernels, weight, bias, epsilon}; })
       .def("attention",

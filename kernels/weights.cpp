@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace seqserve {
 namespace {
@@ -35,6 +36,33 @@ std::shared_ptr<std::byte> allocate_weights(Index bytes) {
   std::byte* start = chunk.get() + used;
   used += (bytes + 63) / 64 * 64;
   return {chunk, start};
+}
+
+std::vector<float> balance_of(const float* weight, Index outputs, Index inputs) {
+  std::vector<float> found(inputs);
+  for (Index row = 0; row < outputs; ++row) {
+    for (Index k = 0; k < inputs; ++k) {
+      found[k] += weight[row * inputs + k] * weight[row * inputs + k];
+    }
+  }
+  const float most = std::ranges::max(found);
+  for (float& one : found) {
+    one = most > 0 ? std::max(std::sqrt(std::sqrt(one / most)), 0.01f) : 1;
+  }
+  return found;
+}
+
+float longest_row(const float* weight, Index outputs, std::span<const float> balance) {
+  std::vector<float> squares(balance.size());
+  float most = 0;
+  for (Index row = 0; row < outputs; ++row) {
+    for (size_t k = 0; k < balance.size(); ++k) {
+      const float value = weight[row * std::ssize(balance) + k] / balance[k];
+      squares[k] = value * value;
+    }
+    most = std::max(most, std::reduce(squares.begin(), squares.end()));
+  }
+  return std::sqrt(most);
 }
 
 Format narrowest(const float* values, Index count) {

@@ -32,7 +32,7 @@ struct FloatPanel {
 
   static constexpr Index bytes(Index inputs) { return inputs * kStepBytes; }
 
-  static Input prepare(const float* x, Index, Index inputs) { return {x, inputs}; }
+  static Input prepare(const Matrix& matrix, const float* x, Index) { return {x, matrix.inputs}; }
 
   // A bfloat16 is the high half of a float32, so two vectors share the lanes of one.
   static Index place(Index column) {

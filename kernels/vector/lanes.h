@@ -11,6 +11,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include <arm_neon.h>
 #endif
 
 #define INLINE inline __attribute__((always_inline))
@@ -37,7 +39,7 @@ typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 typedef uint16_t Halves __attribute__((vector_size(2 * kLanes)));
-typedef uint8_t Bytes __attribute__((vector_size(kLanes)));
+typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
 
 template <class T>
 constexpr INLINE T min(T a, T b) {
@@ -51,6 +53,14 @@ constexpr Index ceil_div(Index total, Index each) { return (total + each - 1) / 
 constexpr Index round_up(Index total, Index each) { return ceil_div(total, each) * each; }
 
 INLINE Vec splat(float value) { return value - Vec{}; }
+
+// Stops GCC from reordering a tile's sums, after which they no longer fit the registers.
+template <class T>
+INLINE void keep_in_register([[maybe_unused]] T& value) {
+#if defined(__AVX2__)
+  asm volatile("" : "+v"(value));
+#endif
+}
 
 template <class T>
 INLINE T read(const void* from) {

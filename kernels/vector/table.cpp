@@ -4,8 +4,8 @@
 
 namespace seqserve {
 
-const Kernels TABLE = {NAME,          matrix_bytes,  pack,      unpack_row,
-                       multiply,      activate_all,  normalise, store,
-                       attend_cached, attend_within, peaks,     sum_exp};
+const Kernels TABLE = {NAME,       kPanel,        kHasFastInt16,  matrix_bytes, pack,
+                       unpack_row, multiply,      multiply_panel, activate_all, normalise,
+                       store,      attend_cached, attend_within,  peaks,        sum_exp};
 
 }  // namespace seqserve

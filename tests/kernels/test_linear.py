@@ -36,7 +36,22 @@ def test_a_product_equals_torchs_and_ignores_its_neighbours(kernels, stored, out
     for rows in (*range(14), 64):
         assert np.array_equal(linear(x[:rows]), found[:rows])
     held = linear.rows(np.arange(outputs, dtype=np.int32))
-    assert np.abs(held - weight).max() <= (np.abs(weight).max() / 253 if stored == "int8" else 0)
+    # A step of int8 is widest where eight weights of one sign must sum within 16 bits.
+    assert np.abs(held - weight).max() <= (np.abs(weight).max() / 100 if stored == "int8" else 0)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_no_int8_sum_overflows(kernels, sign):
+    weight, x = np.full((3, 256), sign, np.float32), np.ones((7, 256), np.float32)
+    np.testing.assert_allclose(KernelOps(kernels).linear(weight, None, True)(x), 256 * sign, 0.01)
+
+
+def test_int8_keeps_small_weights_that_meet_outliers(kernels):
+    weight, x = normal(64, 128), normal(9, 128)
+    weight[:, 5] /= 100
+    x[:, 5] *= 100
+    error = KernelOps(kernels).linear(weight, None, True)(x) - x @ weight.T
+    assert error.std() < 0.06 * (x @ weight.T).std()
 
 
 @pytest.mark.parametrize("activation", sorted({LINEAR, *ACTIVATIONS.values()}))

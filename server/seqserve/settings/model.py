@@ -114,8 +114,10 @@ class ModelSettings(_ParameterDefaults):
     engine: Literal["auto", "native", "transformers"] = setting(
         "auto", "auto is native for T5, BART and their kin, and transformers for the rest."
     )
-    kernels: Literal["auto", "off", "avx512_vnni", "avx512", "avx2", "portable"] = setting(
-        "auto", "The compiled CPU kernels. auto is the best that the CPU has, and off is torch."
+    kernels: Literal["auto", "off", "avx512_vnni", "avx512", "avx2", "neon_dot", "portable"] = (
+        setting(
+            "auto", "The compiled CPU kernels. auto is the best that the CPU has, and off is torch."
+        )
     )
     drafts: bool = setting(True, "Whether the native engine guesses tokens, and then checks them.")
     draft_history: bool = setting(

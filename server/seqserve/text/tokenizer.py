@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import tokenizers
 
 Span = tuple[int, int]
+_SHORT = 2000  # characters, which can be searched for control tokens without holding up others
 
 
 @dataclass
@@ -80,38 +81,55 @@ def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> T
 
 class RustTokenizer(Tokenizer):
     def __init__(self, backend: str, markers: Collection[str]) -> None:
-        spec = json.loads(backend) | {"truncation": None, "padding": None}
-        self._tokenizer = _build(spec)
-        framed = self._tokenizer.encode("a")
-        inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
-        self.before, self.after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
-        self._tokenizer.post_processor = None  # it would also trim the spans
+        self._backend = backend
+        spec = json.loads(backend)
+        model = spec["model"]
         added = [t for t in spec["added_tokens"] if t["special"] or t["content"] in markers]
         self.controls = {token["id"]: token["content"] for token in added}
-        model = spec["model"]
-        self.unknown = model.get(
-            "unk_id", self._tokenizer.token_to_id(model.get("unk_token") or "")
+        if is_unigram := model["type"] == "Unigram":  # decoding has no use for its large trie
+            words = {piece: id_ for id_, (piece, _) in enumerate(model["vocab"])}
+            model = {"type": "WordLevel", "vocab": words, "unk_token": ""}
+        is_whole = is_unigram and len(words) == len(spec["model"]["vocab"])
+        self._decoder = _build(spec | {"model": model}) if is_whole else self._with_controls
+        self.unknown = spec["model"].get(
+            "unk_id", self._decoder.token_to_id(model.get("unk_token") or "")
         )
         for token in added:
             token["special"] = True
             # T5's vocabulary has "</s>" as an ordinary piece too. No piece with a space can match.
-            if model["type"] == "Unigram" and token["id"] < len(model["vocab"]):
-                token["content"] = model["vocab"][token["id"]][0] = f" {token['id']} "
-        self._plain = _build(spec | {"post_processor": None})
+            if is_unigram and token["id"] < len(spec["model"]["vocab"]):
+                token["content"] = spec["model"]["vocab"][token["id"]][0] = f" {token['id']} "
+        self._plain = _build(spec)
+        framed = self._plain.encode("a")
+        inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
+        self.before, self.after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
+        self._plain.post_processor = None  # it would also trim the spans
         self._plain.encode_special_tokens = True
 
     def encode(self, text: str) -> Tokens:
-        return _encode(self._tokenizer, text)
+        if len(text) > _SHORT:
+            return _encode(self._with_controls, text)
+        normalizer = self._plain.normalizer
+        forms = f"{text} {normalizer.normalize_str(text) if normalizer else ''}"
+        has_control = any(control in forms for control in self.controls.values())
+        return _encode(self._with_controls if has_control else self._plain, text)
 
     def encode_plain(self, text: str) -> Tokens:
         return _encode(self._plain, text)
 
     def _decode(self, ids: list[int], skips_special: bool) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=skips_special))
+        return str(self._decoder.decode(ids, skip_special_tokens=skips_special))
+
+    @cached_property
+    def _with_controls(self) -> tokenizers.Tokenizer:
+        """Few texts need it, and T5's takes 35 MiB."""
+        return _build(json.loads(self._backend) | {"post_processor": None})
 
 
 def _build(spec: dict[str, Any]) -> tokenizers.Tokenizer:
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
+    tokenizer = tokenizers.Tokenizer.from_str(
+        json.dumps(spec | {"truncation": None, "padding": None})
+    )
     # BPE and Unigram cache words for each thread, and unique words fill 64 MB in every one.
     if resize := getattr(tokenizer.model, "_resize_cache", None):
         resize(0)

@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seqserve.stages.generate.cohorts import CohortScheduler
 from seqserve.stages.generate.drafts import lookup
 from seqserve.stages.generate.scheduler import (
     HEADROOM,
+    MAX_STEPS_LEFT_OUT,
     SPARE,
     STEPS_TO_BE_PASSED,
-    CohortScheduler,
     ContinuousScheduler,
     Size,
 )
@@ -151,3 +152,18 @@ def test_the_table_is_bounded(monkeypatch):
 
 def test_with_nothing_waiting_there_is_no_group_to_encode():
     assert CohortScheduler(100).admit() == []
+
+
+def test_in_a_crowd_long_jobs_and_other_callers_have_every_step_and_none_starves():
+    scheduler = ContinuousScheduler(10**6, lambda job: 1)
+    for job in range(41):
+        scheduler.add(job, Size(1, 1 + job // 10, 9), ("crowd" if job else "alone", job))
+    steps = []
+    for _ in range(1 + 4 * (MAX_STEPS_LEFT_OUT + 1)):
+        scheduler.admit()
+        steps.append(scheduler.due())
+        scheduler.charge(dict.fromkeys(steps[-1], 0))
+    counts = [sum(job in step for step in steps) for job in range(41)]
+    assert len(steps[0]) == 41
+    assert counts[0] == counts[40] == len(steps)
+    assert min(counts) == counts[1] == 5

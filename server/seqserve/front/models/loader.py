@@ -11,6 +11,7 @@ from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.models.pools import Pools, PoolSpec
 from seqserve.front.models.stage_specs import stage_specs, with_adapters_of
+from seqserve.workers.linux import return_free_memory
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +90,7 @@ class Loader:
             raise
         finally:
             entry.arriving = None
+        return_free_memory()
         entry.ability = Ability.of(model) or entry.ability
         return model
 

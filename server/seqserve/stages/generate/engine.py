@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from seqserve.contract.generation import GenerateJob, GenerateResult
 from seqserve.contract.messages import Done, Failed, Lane, Message, Part, Run, Tally
+from seqserve.stages.generate.cohorts import CohortScheduler
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.guides import Guides
@@ -16,7 +17,6 @@ from seqserve.stages.generate.native.decoder import NativeDecoder
 from seqserve.stages.generate.scheduler import (
     GPU_BUDGET,
     LONG_INPUT,
-    CohortScheduler,
     ContinuousScheduler,
     Scheduler,
     StepBudget,
@@ -246,6 +246,8 @@ class GenerateEngine:
         for job, search in ready.items():
             first, rows = len(choices), search.rows
             search.ask(choices, row)
+            if search.reads_all_logits:
+                choices.exact_rows += range(row, row + rows)
             if count := search.decoding.top_n_tokens:
                 asked = enumerate(choices.rows_from(first), first)
                 search.top_choices = {at: len(choices) + own - row for at, own in asked}

@@ -19,7 +19,7 @@ HEADROOM = 32  # tokens that every running sequence must have room for, before a
 STEPS_TO_GATHER = 3
 STEPS_TO_BE_PASSED = 64
 SPARE = 8  # however large a job is, one part in so many of the cache is there for others
-MAX_COHORTS = 4
+MAX_STEPS_LEFT_OUT = 3  # in a row, to shorten the tail
 
 
 class StepBudget(NamedTuple):
@@ -45,7 +45,7 @@ class Size:
         return self.input_tokens + self.sequences * self.output_tokens + self.kept_tokens
 
 
-class _Pacer:
+class Pacer:
     """For each share of work that it had in a step, a holder sits out one of the next."""
 
     def __init__(self, share: int) -> None:
@@ -135,61 +135,6 @@ class Scheduler(ABC):
         return [other for other in costs if is_dominant(self._lanes[other])]
 
 
-class CohortScheduler(Scheduler):
-    """Static batching: jobs that wait together start together, as a cohort.
-
-    The next ones wait until all have ended, unless the cohort is mostly one caller's or request's.
-    """
-
-    is_lockstep = True
-
-    def __init__(self, max_tokens: int, budget: StepBudget = CPU_BUDGET) -> None:
-        super().__init__(max_tokens, budget)
-        self._cohorts: list[tuple[int, ...]] = []  # the one that had the last step is last
-        self._pacer = _Pacer(budget.share)
-
-    def admit(self, encoding: Collection[int] = ()) -> list[list[int]]:
-        self._cohorts = [one for one in self._cohorts if not self.running.keys().isdisjoint(one)]
-        if not self.waiting or len(self._cohorts) >= MAX_COHORTS:
-            return []
-        room = self._capacity // SPARE if self.running else self._capacity
-        sequences = {job: size.sequences for job, size in self.running.items()}
-        held = self._holdings(sequences)
-        cohort: dict[int, Size] = {}
-        for job in list(self._turns):
-            size = self.waiting[job]
-            if sequences and (held[self._lanes[job]] or not self._dominant(job, 1, sequences)):
-                continue
-            joined = cohort | {job: size}
-            rows = sum(one.sequences for one in joined.values())
-            if cohort and (self._cost(joined) > room or rows > self.budget.rows):
-                break
-            cohort = joined
-        for job in cohort:
-            self._start(job)
-        self._cohorts[:0] = [tuple(cohort)] if cohort else []
-        return [list(cohort)] if cohort else []
-
-    def due(self) -> list[int]:
-        resting = self._pacer.resting(self._cohorts)
-        for cohort in self._cohorts:
-            if cohort not in resting:
-                self._cohorts.remove(cohort)
-                self._cohorts.append(cohort)
-                return [job for job in cohort if job in self.running]
-        return []
-
-    def charge(self, work: dict[int, int]) -> None:
-        if work:
-            self._pacer.charge(self._cohorts[-1], sum(work.values()))
-
-    def _cost(self, jobs: dict[int, Size]) -> int:
-        """Every sequence is padded to the longest."""
-        sizes = jobs.values()
-        longest = max(s.input_tokens for s in sizes) + max(s.output_tokens for s in sizes)
-        return sum(s.sequences for s in sizes) * longest
-
-
 class ContinuousScheduler(Scheduler):
     """Continuous batching. A small job may pass a large one that does not fit, for a while.
 
@@ -211,13 +156,15 @@ class ContinuousScheduler(Scheduler):
         self._head: int | None = None  # the job whose turn it is to start
         self._waited = 0  # steps for which it has been
         self._passers: set[int] = set()  # that started when it had waited too long
-        self._by_caller, self._by_request = _Pacer(budget.share), _Pacer(budget.share)
+        self._by_caller, self._by_request = Pacer(budget.share), Pacer(budget.share)
         self._resting: set[Lane] = set()
         self._step = 0
+        self._first_steps: dict[int, int] = {}
         self._last_steps: dict[int, int] = {}
 
     def remove(self, job: int) -> None:
         super().remove(job)
+        self._first_steps.pop(job, None)
         self._last_steps.pop(job, None)
         self._passers.discard(job)
 
@@ -257,6 +204,7 @@ class ContinuousScheduler(Scheduler):
                     is_blocked |= job == head and self._waited >= STEPS_TO_BE_PASSED
                     continue
             self._start(job)
+            self._first_steps.setdefault(job, self._step)
             self._passers |= {job} if is_blocked else set()
             groups[is_long].append(job)
             room[is_long] -= size.input_tokens
@@ -277,7 +225,7 @@ class ContinuousScheduler(Scheduler):
             lane = self._lanes[job]
             return self._last_steps.get(job, 0) + (rows[lane] + rows[lane[0]]) / self.budget.rows
 
-        return sorted(jobs, key=deadline)
+        return sorted(self._longest_first(jobs, rows), key=deadline)
 
     def charge(self, work: dict[int, int]) -> None:
         self._last_steps |= dict.fromkeys(work, self._step)
@@ -297,6 +245,22 @@ class ContinuousScheduler(Scheduler):
         self._release(job)
         self.add(job, self.running.pop(job), self._lanes[job])
         return job
+
+    def _longest_first(self, jobs: list[int], rows: Counter[Hashable]) -> list[int]:
+        """Of one caller's many small requests, the older and longer half has most steps.
+
+        A step's time grows with its rows. So this costs little throughput, and shortens the tail.
+        """
+        sizes = {job: self.running[job].sequences for job in jobs}
+        small = {j: n for j, n in sizes.items() if n == rows[self._lanes[j]] < self.budget.share}
+        crowds, taken, left_out = self._holdings(small), Counter[str](), set()
+        for job in sorted(small, key=lambda j: self._first_steps[j] - self.running[j].input_tokens):
+            caller, last = self._lanes[job][0], self._last_steps.get(job)
+            is_wide = taken[caller] >= max(self.budget.share, crowds[caller] // 2)
+            if is_wide and last and self._step - last <= MAX_STEPS_LEFT_OUT:
+                left_out.add(job)
+            taken[caller] += small[job]
+        return [job for job in jobs if job not in left_out]
 
     def _find_resting(self) -> set[Lane]:
         lanes = set(self._lanes.values())

@@ -86,7 +86,7 @@ class Weights:
         """The output projection, and the size of its vocabulary."""
         weight = self._read(full := self._stored_as("lm_head", config))
         bias = self._read("final_logits_bias")[0] if "final_logits_bias" in self else None
-        head = self.ops.linear(weight, bias, self.quantise)
+        head = self.ops.head(weight, bias, self.quantise)
         self._tables.setdefault(self.digests[full], head)
         return head, len(weight)
 

@@ -56,6 +56,9 @@ class Ops(Protocol):
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
         """`weight` is [outputs, inputs]."""
 
+    def head(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
+        """A `linear` whose result goes only to `choose`, which may then compute less of it."""
+
     def activate(self, x: Array, activation: int) -> Array: ...
 
     def norm(self, weight: Floats, bias: Floats | None, epsilon: float) -> Norm:

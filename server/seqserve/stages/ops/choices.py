@@ -62,6 +62,7 @@ class Choices:
         """With no checks, masks are made while a GPU runs the step, so it is waited for once."""
         self.has_checks = has_checks
         self.count = 1  # tokens wanted of each
+        self.exact_rows: list[int] = []  # which a screened head computes whole, in float32
         self.checks: dict[int, Check] = {}  # by the number of their choice
         self._records: list[bytes] = []
         self._edits: list[bytes] = []

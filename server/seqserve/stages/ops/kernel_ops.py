@@ -13,6 +13,7 @@ from seqserve.stages.ops.choices import Choices, Chosen
 
 # Pages that are a power of two apart would compete for the same lines of a CPU's cache.
 _PAGE_PADDING = 64  # bytes
+MIN_SCREENED = 4096  # tokens. In a smaller vocabulary, too many would be computed twice.
 
 try:
     compiled: Any = importlib.import_module(f"{__package__}._kernels")
@@ -39,13 +40,14 @@ class KernelOps:
         return values
 
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
-        if self._dtype == "float16":
-            weight = weight.astype(np.float16).astype(np.float32)
-        elif self._dtype == "bfloat16":
-            bits = weight.view(np.uint32)
-            weight = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
-        linear: Linear = self._kernels.linear(weight, bias, quantise)
+        linear: Linear = self._kernels.linear(self._rounded(weight), bias, quantise)
         return linear
+
+    def head(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
+        if quantise or len(weight) < MIN_SCREENED or not self._kernels.has_fast_int16:
+            return self.linear(weight, bias, quantise)
+        head: Linear = self._kernels.screened_head(self._rounded(weight), bias)
+        return head
 
     def activate(self, x: Array, activation: int) -> Array:
         return self._kernels.activate(x, activation)
@@ -72,5 +74,16 @@ class KernelOps:
         return attention
 
     def choose(self, logits: Array, choices: Choices) -> Chosen:
-        found = self._kernels.choose(logits, *choices.arrays(), choices.count)
+        if isinstance(logits, np.ndarray):
+            logits = compiled.Logits(logits)
+        exact = np.array(choices.exact_rows, np.int32)
+        found = self._kernels.choose(logits, *choices.arrays(), choices.count, exact)
         return Chosen(*(part.tolist() for part in found))
+
+    def _rounded(self, weight: Floats) -> Floats:
+        if self._dtype == "float16":
+            return weight.astype(np.float16).astype(np.float32)
+        if self._dtype == "bfloat16":
+            bits = weight.view(np.uint32)
+            return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+        return weight

@@ -41,6 +41,9 @@ class TorchOps:
         kind = Int8Linear if quantise else FloatLinear
         return kind(self.array(weight), None if bias is None else self.array(bias))
 
+    def head(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
+        return self.linear(weight, bias, quantise)
+
     def activate(self, x: Tensor, activation: int) -> Tensor:
         return _ACTIVATIONS[activation](x)
 

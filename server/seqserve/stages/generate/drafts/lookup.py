@@ -42,11 +42,13 @@ class Lookup:
         return CONTEXT_BYTES * (len(self._table) + len(self._rates) + 1)
 
     def pays(self, rows: int) -> bool:
-        """Whether a step of so many rows has room for a guess."""
-        return 2 * rows <= WIDEST_STEP * self._free_rows
+        """Whether a step is so narrow that one answer's guesses repay learning from it."""
+        return 2 * rows <= self._free_rows
 
     def draft(self, tokens: list[int], source: Copies, room: int, rows: int) -> list[int]:
         """A token is drafted if its chance of being accepted outweighs the cost of its row."""
+        if not self._table:
+            return []
         least = max(MIN_CHANCE, rows / (rows + self._free_rows))
         room = min(room, self._most_tokens, WIDEST_STEP * self._free_rows // rows - 1)
         context = tuple(tokens[-ORDERS[0] :])

@@ -50,6 +50,7 @@ class Search(ABC):
         self.sequences = [Sequence([self.start])]  # empty when the search is over
         self.top_choices: dict[int, int] = {}  # for each choice, the one with its row's top tokens
         self.draft: list[int] = []  # guesses at what follows the only sequence
+        self.reads_all_logits = self.scores or decoding.do_sample or rules.renormalises
         most = max(decoding.num_beams, decoding.num_return_sequences)
         self.size = Size(most, len(ids), decoding.max_new_tokens)
 

@@ -37,6 +37,17 @@ class Penalties:
         self.banned: Banned | None = None
         self.compiled: object = None  # what those two came from, which later jobs share meanwhile
         self._source = {token for token in ids if token < rules.vocabulary}
+        decoding = job.decoding
+        self._edits_every_step = bool(
+            rules.biases.tokens
+            or rules.encoder_repetition_penalty != 1
+            or rules.encoder_ngram
+            or rules.decay
+            or decoding.repetition_penalty != 1
+            or decoding.no_repeat_ngram_size
+            or decoding.bad_words_ids
+        )
+        self._last_edited = max(decoding.min_new_tokens, len(self.opening) + 1)  # otherwise
         self._source_ngrams: dict[tuple[int, ...], list[int]] = defaultdict(list)
         if size := rules.encoder_ngram:
             for end in range(size - 1, len(ids)):
@@ -56,21 +67,25 @@ class Penalties:
         """Adds the choice of the best `wanted` tokens, or with 0 one that needs all the scores."""
         if (forced := self.forced(tokens)) is not None:
             return choices.add(row, forced)
-        mask, guide, answer = self._rules.allowed, self.guide, tokens[1:]
+        mask, guide, edits = self._rules.allowed, self.guide, self.edits(tokens)
         if self.banned:
-            mask = _both(mask, self.banned.mask(answer))
-        edits = self.edits(tokens)
+            mask = _both(mask, self.banned.mask(tokens[1:]))
+        if not guide:
+            return choices.add(row, None, edits, mask, **how)
+        answer = tokens[1:]
 
         def add(to: Choices, is_guided: bool = True) -> None:
-            own = _both(mask, guide.mask(answer)) if guide and is_guided else mask
+            own = _both(mask, guide.mask(answer)) if is_guided else mask
             to.add(row, None, edits, own, **how)
 
-        if guide and wanted and choices.has_checks:
+        if wanted and choices.has_checks:
             check = Check(lambda best: guide.allows(answer, best[:wanted]), add)
             choices.checks[len(choices)] = check
         return add(choices, is_guided=not (wanted and choices.has_checks))
 
     def edits(self, tokens: list[int]) -> dict[int, Edit]:
+        if not self._edits_every_step and len(tokens) > self._last_edited:
+            return {}
         rules, decoding = self._rules, self._decoding
         edits = {token: (bias, 1.0, 1.0) for token, bias in rules.biases.after(tokens).items()}
         if (reward := rules.encoder_repetition_penalty) != 1:

@@ -6,19 +6,25 @@ import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError, Future
 from functools import partial
-from typing import Any, Self, cast, overload
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast, overload
 
 import uvloop
 from tqdm.auto import tqdm
 
 from seqserve.contract.errors import PredictionError, SeqserveError, StartError
+from seqserve.formats.atomic import write_whole
+from seqserve.formats.documents.base import DocumentError
 from seqserve.formats.tables import column_key
+from seqserve.front.files import FileJob, read_file, suffix_of
+from seqserve.front.planning.glossaries import load_glossary
+from seqserve.text.languages import SIDES
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.service import Service
-from seqserve.request.errors import NotReadyError, RequestError
+from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError, invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, Request
 from seqserve.request.shape import given, validate
@@ -28,6 +34,8 @@ from seqserve.text.prompt import placeholders
 
 Instance = str | Mapping[str, Any]
 Prediction = dict[str, Any]
+Pathlike = str | os.PathLike[str]
+T = TypeVar("T")
 
 QUIET_SECONDS = 3  # before a progress bar shows
 AHEAD = 4  # times what keeps the workers full, so that one long answer does not empty them
@@ -50,6 +58,16 @@ def _plain(value: Any) -> Any:
 
 def _checked(parameters: dict[str, Any]) -> dict[str, Any]:
     return given(validate(Parameters, {name: _plain(own) for name, own in parameters.items()}))
+
+
+@contextlib.contextmanager
+def _as_prediction_errors(lead: str = "") -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        raise PredictionError(lead + error.message, error.code, error.items) from None
+    except DocumentError as error:
+        raise PredictionError(f"{lead}{error}.", InvalidRequestError.code) from None
 
 
 class Runner:
@@ -91,13 +109,11 @@ class Runner:
     ) -> Iterator[Prediction]:
         """The same, as they come. It reads only a little ahead of what it has given."""
         self._check_open()
-        try:
+        with _as_prediction_errors():
             checked = _checked(parameters)
             if self._service.failure:
                 raise self._closed()
             self._first_model().plan(Request([], checked))
-        except RequestError as error:
-            raise PredictionError(error.message, error.code, error.items) from None
         is_one = isinstance(instances, str | Mapping)
         if hasattr(instances, "columns") and hasattr(instances, "to_dict"):  # a DataFrame's rows
             instances = map(self._of_row, cast(Any, instances).to_dict("records"))
@@ -112,18 +128,37 @@ class Runner:
         if not all(isinstance(text, str) for text in own):
             raise PredictionError("texts should be strings.", "invalid_request")
         for at in range(0, len(own), size := service.capacity):
-            try:
+            with _as_prediction_errors():
                 part = (own[at : at + size], source, target)
                 attempt = partial(service.router.translate, *part, **_checked(parameters))
-                running = service.retry_until_admitted(attempt)
-                future = asyncio.run_coroutine_threadsafe(running, self._loop)
-                try:
-                    found += [dict(one) for one in future.result()]
-                finally:
-                    future.cancel()  # after Ctrl-C
-            except RequestError as error:
-                raise PredictionError(error.message, error.code, error.items) from None
+                found += map(dict, self._wait_for(service.retry_until_admitted(attempt)))
         return found[0] if isinstance(texts, str) else found
+
+    def translate_file(
+        self, path: Pathlike, output: Pathlike, overwrite: bool = False, **parameters: Any
+    ) -> list[dict[str, Any]]:
+        """Writes it again in its own format, in `target_language`. Returns its warnings.
+
+        `glossary` may also be a file.
+        """
+        self._check_open()
+        path, output, settings = Path(path), Path(output), self._service.settings
+        if output.exists() and (not overwrite or output.samefile(path)):
+            problem = "is the input" if output.samefile(path) else "exists. Set overwrite"
+            raise PredictionError(f"{output} {problem}.", "invalid_request")
+        terms, name = None, parameters.get("glossary")
+        if isinstance(name, os.PathLike) or (isinstance(name, str) and os.path.isfile(name)):
+            terms = load_glossary(parameters.pop("glossary"), settings.encoding)
+        with _as_prediction_errors(f"{path}: "):
+            checked = _checked(parameters)
+            source, target = (checked.pop(side, getattr(settings, side)) for side in SIDES)
+            if not target:
+                raise invalid("target_language", "is missing")
+            how = (source, target, terms, checked, settings.encoding)
+            job = FileJob(suffix_of(path.name), read_file(path), *how)
+            result = self._wait_for(job.run(self._service, self._service.capacity, lambda *_: None))
+        write_whole(output, result.data, overwrite)
+        return [warning._asdict() for warning in result.warnings]
 
     def status(self) -> dict[str, Any]:
         """What a server's /status has: the defaults and limits in force, workers and crashes."""
@@ -132,7 +167,7 @@ class Runner:
             return dict(self._service.status())
 
         self._check_open()
-        return asyncio.run_coroutine_threadsafe(read(), self._loop).result()
+        return self._wait_for(read())
 
     def close(self) -> None:
         """Ends its workers. Calling it again does nothing."""
@@ -151,13 +186,18 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _wait_for(self, running: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(running, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C
+
     def _first_model(self) -> LoadedModel:
         """One of several is loaded again if its workers gave up."""
         if model := self._service.models.first.model:
             return model
-        return asyncio.run_coroutine_threadsafe(
-            self._service.loaded_model(None), self._loop
-        ).result()
+        return self._wait_for(self._service.loaded_model(None))
 
     def _check_open(self) -> None:
         if os.getpid() != self._pid:

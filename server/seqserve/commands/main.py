@@ -50,6 +50,28 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     _add_row_flags(parser)
 
 
+def translate(args: argparse.Namespace) -> int:
+    from seqserve.commands.translate import translate
+
+    return translate(args, settings_flags(args))
+
+
+def _add_translate_command(commands: Any) -> None:
+    parser = commands.add_parser("translate", help="Translate files, each in its own format.")
+    parser.set_defaults(command=translate)
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--to", required=True, action="append", metavar="LANGUAGES", help="As in de, or de,fr."
+    )
+    parser.add_argument("--from", dest="source", metavar="LANGUAGE", help="Default: detected.")
+    parser.add_argument(
+        "--output", help="A file for one result, or a folder. Default: beside each file."
+    )
+    parser.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
+    _add_parameters_flag(parser)
+    add_settings(parser)
+
+
 def evaluate(args: argparse.Namespace) -> int:
     from seqserve.commands.evaluate.command import evaluate
 
@@ -94,6 +116,10 @@ def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     )
     for name in ("text", "context", "question"):
         parser.add_argument(f"--{name}_column", metavar="NAME", help=f"Default: {name}")
+    _add_parameters_flag(parser)
+
+
+def _add_parameters_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--parameters", metavar="JSON", default="{}", help='As in a request: {"num_beams": 4}'
     )
@@ -123,6 +149,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     predicting.set_defaults(command=predict)
     _add_predict_flags(predicting)
     add_settings(predicting)
+    _add_translate_command(commands)
     _add_labelled_commands(commands)
     drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
     drilling.set_defaults(command=drill)

@@ -12,6 +12,7 @@ EngineName = Literal["native", "transformers"]
 
 
 Top = list[tuple[int, float]]  # the model's likeliest tokens at one place, with log probabilities
+AttentionMap = list[list[tuple[int, float]]]  # for each token: input tokens, with their weights
 
 
 @wire
@@ -40,6 +41,9 @@ class GenerateJob:
     # Answers to score, in place of a search: the JSON of their ids, sorted, with no end token.
     # They follow `prefix`, and the best `num_return_sequences` are the result.
     answers: str | None = None
+    # Cross-attention to return: the mean of these heads, or with none each head's own. They are
+    # numbered through the layers.
+    heads: list[int] | None = None
     # Whose caches it may use: its caller's, or with "" those for the server's own constraints.
     owner: str = field(default="", compare=False)
     constraint_bytes: int = field(default=0, compare=False)  # once compiled
@@ -68,6 +72,7 @@ class Output:
     tops: list[Top] = field(default_factory=list)  # one a token, if they were asked for
     answer: int | None = None  # which of the job's `answers` it is
     probability: float | None = None  # its share among them
+    attention: list[AttentionMap] = field(default_factory=list)  # as the job's `heads` ask
 
     @property
     def logprob(self) -> float:

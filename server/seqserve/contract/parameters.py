@@ -9,7 +9,9 @@ from typing import Any, Literal
 from seqserve.contract.wire import wire
 
 CONSTRAINTS = ("choices", "regex", "json_schema", "grammar")  # a request has at most one
+TAG_LISTS = ("ignore_tags", "splitting_tags", "non_splitting_tags")
 MAX_STOPS = 16
+MAX_TAGS = 256
 MAX_TOP_TOKENS = 20
 MAX_CONSTRAINT_CHARS = 100_000
 _NAME: dict[str, Any] = {"min_length": 1, "max_length": 64}
@@ -104,6 +106,22 @@ class Handling:
     line_breaks: Literal["auto", "keep", "join"] = parameter(
         "auto", "Whether a line break ends a sentence. auto joins lines that were wrapped."
     )
+    text_format: Literal["plain", "html", "xml", "markdown"] = parameter(
+        "plain", "The markup of a text to translate. Only its words change."
+    )
+    ignore_tags: list[str] | None = parameter(
+        None, "Elements whose content is left alone.", max_length=MAX_TAGS
+    )
+    splitting_tags: list[str] | None = parameter(
+        None, "Elements that always end a sentence.", max_length=MAX_TAGS
+    )
+    non_splitting_tags: list[str] | None = parameter(
+        None, "Elements that never end a sentence.", max_length=MAX_TAGS
+    )
+    glossary: dict[str, str] | str | None = parameter(
+        None, "Terms with their translations, or the name of one of `glossaries`."
+    )
+    alignment: bool = parameter(False, "Say which words translate each other.", on_tgi=False)
     unreadable: Literal["report", "reject"] = parameter(
         "report", "What to do with characters that the tokenizer lacks."
     )

@@ -88,6 +88,10 @@ def _checked(file: Path, values: dict[str, Any], known: Container[str]) -> dict[
             path = Path(os.path.abspath(file.parent / value[1:]))
             if not path.is_relative_to(os.path.abspath(file.parent)):
                 raise ValueError(f"{file} may take {name} only from its own folder")
+        for own in value.values() if name == "glossaries" and isinstance(value, dict) else ():
+            path = Path(os.path.abspath(file.parent / str(own)))
+            if not path.is_relative_to(os.path.abspath(file.parent)) or not path.exists():
+                raise ValueError(f"{file} may take {name} only from its own folder")
     return values
 
 
@@ -103,8 +107,9 @@ def _with_paths(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
     for name in CONSTRAINTS:
         if str(values.get(name)).startswith("@"):
             found[name] = f"@{os.path.abspath(folder / values[name][1:])}"
-    if isinstance(adapters := values.get("adapters"), dict):
-        found["adapters"] = {name: _beside(folder, path) for name, path in adapters.items()}
+    for key in ("adapters", "glossaries"):
+        if isinstance(paths := values.get(key), dict):
+            found[key] = {name: _beside(folder, path) for name, path in paths.items()}
     return found
 
 

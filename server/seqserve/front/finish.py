@@ -1,6 +1,6 @@
 """Finish: from an instance's results to its prediction."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import replace
 from itertools import accumulate
 from typing import cast
@@ -21,6 +21,7 @@ from seqserve.request.replies import (
     TopToken,
     Usage,
     Warning_,
+    WordPair,
 )
 from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
@@ -46,6 +47,7 @@ def prediction(instance: Instance) -> Prediction:
     stopped = [_until_stop(instance, parts) for parts in by_candidate]
     candidates = [_joined(instance, text, parts) for text, parts in stopped]
     tokens = sum(len(answer.output.tokens) for _, parts in stopped for answer in parts)
+    tokens += sum(len(piece.answers[0].output.tokens) for piece in instance.inner_pieces)
     count_output(tokens)
     usage = Usage(input_tokens=instance.input_tokens, output_tokens=tokens)
     found = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
@@ -63,7 +65,7 @@ def prediction(instance: Instance) -> Prediction:
                 finish_reason=output.finish_reason,
                 logprob=output.logprob,
             )
-            for piece, (answer, output) in zip(instance.pieces, used, strict=False)
+            for piece, (answer, output, _) in zip(instance.pieces, used, strict=False)
             if piece.sentence
         ]
     if instance.unreadable:
@@ -72,7 +74,20 @@ def prediction(instance: Instance) -> Prediction:
         found["warnings"] = warned
     if detected := instance.plan.task.detected:
         found["detected_language"] = detected
+    if instance.plan.handling.alignment:
+        _add_alignment(found, instance)
     return found
+
+
+def _add_alignment(found: Prediction, instance: Instance) -> None:
+    links = sorted(one for one in instance.joined().links if one.answer_end <= len(found["answer"]))
+    found["alignment"] = [cast(WordPair, link._asdict()) for link in links]
+    for entity in found["entities"]:
+        first = bisect_right(links, entity["start"], key=lambda link: link.end)
+        own = links[first : bisect_left(links, entity["end"], key=lambda link: link.start)]
+        if own and entity["field"] == instance.aligned_field:
+            entity["answer_start"] = min(link.answer_start for link in own)
+            entity["answer_end"] = max(link.answer_end for link in own)
 
 
 def warnings(instance: Instance, pieces: int) -> list[Warning_]:
@@ -82,7 +97,8 @@ def warnings(instance: Instance, pieces: int) -> list[Warning_]:
         for one in instance.unreadable[:MAX_UNREADABLE_WARNINGS]
         if instance.plan.dialect.warns
     ]
-    found += [warning for piece in instance.pieces[:pieces] for warning in piece.warnings]
+    told = (*instance.pieces[:pieces], *instance.inner_pieces)
+    found += [warning for piece in told for warning in piece.warnings]
     for warning in found:
         metrics.WARNINGS.labels(current_notes().model, warning["code"]).inc()
         current_notes().warnings[warning["code"]] = None
@@ -134,7 +150,7 @@ def _until_stop(instance: Instance, parts: tuple[Answer, ...]) -> tuple[str, tup
 
 
 def _joined(instance: Instance, text: str, parts: tuple[Answer, ...]) -> Candidate:
-    plan, outputs = instance.plan, [output for _, output in parts]
+    plan, outputs = instance.plan, [part.output for part in parts]
     logprobs = [logprob for output in outputs for logprob in output.logprobs]
     share = outputs[0].probability if outputs and instance.target is None else None
     found = Candidate(

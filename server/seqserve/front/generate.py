@@ -15,6 +15,7 @@ from seqserve.front.job_errors import error_of
 from seqserve.front.mending import mend
 from seqserve.front.state import RequestState
 from seqserve.front.stopping import OnTokens, until_stop
+from seqserve.translation.overlay import Edit, within
 
 # Of a request's jobs that are on their way at once. Each carries the request's choices or phrases.
 JOB_BYTES = 2 << 20
@@ -33,20 +34,43 @@ async def generate(state: RequestState, watcher: Watcher | None = None) -> None:
     places = asyncio.Semaphore(min(state.ticket.places, max(2, JOB_BYTES // _job_bytes(state))))
     state.notes.input_tokens += sum(one.input_tokens for one in state.good)
     began = time.perf_counter()
+
+    async def answer_all(instances: list[Instance]) -> None:
+        async with asyncio.TaskGroup() as group:
+            for one in instances:
+                for piece in one.pieces:
+                    await places.acquire()
+                    task = group.create_task(jobs.answer(one, piece))
+                    task.add_done_callback(lambda _: places.release())
+
     try:
         with metrics.STAGE_SECONDS.labels(state.model.name, "generate").time():
-            async with asyncio.TaskGroup() as group:
-                for one in state.good:
-                    for piece in one.pieces:
-                        await places.acquire()
-                        task = group.create_task(jobs.answer(one, piece))
-                        task.add_done_callback(lambda _: places.release())
+            await answer_all([one.attributes for one in state.good if one.attributes])
+            for one in state.good:
+                _take_attributes(one)
+            await answer_all(state.good)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     finally:
         if jobs.workload.jobs:
             _note_times(state, began, jobs.started, time.perf_counter())
     state.fail_early()
+
+
+def _take_attributes(one: Instance) -> None:
+    """Their translations go wherever their tags do."""
+    if not (inner := one.attributes) or not inner.document or not one.document:
+        return
+    one.error = inner.error
+    patches, terms = one.document.overlay.patches, inner.document.overlay.patches
+    inside = set[Edit]()
+    for piece in () if inner.error else inner.pieces:
+        assert piece.sentence is not None
+        span = piece.sentence.start, piece.sentence.end
+        inside.update(within(terms, *span))
+        patches.append(Edit(*span, piece.answers[0].text))
+    patches += (term for term in terms if term not in inside)
+    patches.sort()
 
 
 class _Jobs:
@@ -58,6 +82,10 @@ class _Jobs:
     async def answer(self, one: Instance, piece: Piece) -> None:
         """A piece's last job stands for it in the count of work."""
         state, watcher, jobs = self._state, self._watcher, one.plan.jobs(piece.input, one.given)
+        if one.needs_alignment(piece.sentence):
+            jobs = [replace(job, heads=one.heads) for job in jobs]
+        if one is not state.instances[one.index]:
+            watcher = None  # it is an attribute's
         if state.seed is None and jobs[0].decoding.do_sample:
             state.seed = jobs[0].seed
         elif watcher and state.seed is not None:  # a stream reports one seed for all its pieces
@@ -124,7 +152,7 @@ def _weigh(state: RequestState) -> Workload:
     """Refuses a request that could not end in time, now or once its first jobs show that."""
     load, stages, ticket = Workload(), state.model.stages, state.ticket
     for one in state.good:
-        for piece in one.pieces:
+        for piece in (*one.inner_pieces, *one.pieces):
             passes = (one.plan.fitted(own, piece.input) for own in one.plan.answers.passes)
             rows = [max(p.num_beams, p.num_return_sequences) * p.min_new_tokens for p in passes]
             rows = [one.given.shortest] if one.given else rows

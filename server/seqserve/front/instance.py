@@ -1,5 +1,6 @@
 """One instance of a request, and the pieces that it runs in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from seqserve.request.replies import Unreadable, Warning_
 from seqserve.text.detokenizer import Detokenizer
 from seqserve.text.gate import ModelInput
 from seqserve.text.prompt import Fields
+from seqserve.translation.alignment import Link
+from seqserve.translation.overlay import Edit, Overlay
 from seqserve.translation.protect import Protected
 from seqserve.translation.sentence import Sentence
 
@@ -19,6 +22,25 @@ from seqserve.translation.sentence import Sentence
 class Answer(NamedTuple):
     text: str
     output: Output
+    links: Sequence[Link] = ()  # from the instance's field to `text`
+
+
+def join(gaps: list[str], answers: list[Answer]) -> Answer:
+    """There is a gap before each answer, and one after the last."""
+    parts, links, at = [], [], 0
+    for gap, answer in zip(gaps, answers, strict=False):
+        at += len(gap)
+        links += [Link(*one[:2], one[2] + at, one[3] + at) for one in answer.links]
+        parts += [gap, answer.text]
+        at += len(answer.text)
+    outputs = [answer.output for answer in answers]
+    output = Output(
+        [token for one in outputs for token in one.tokens],
+        [logprob for one in outputs for logprob in one.logprobs],
+        "length" if any(one.finish_reason == "length" for one in outputs) else "stop",
+        [top for one in outputs for top in one.tops],
+    )
+    return Answer("".join([*parts, gaps[-1]]), output, links)
 
 
 @dataclass(slots=True)
@@ -38,6 +60,9 @@ class Document:
     start: int  # after any instruction
     protected: list[Protected]
     view: str  # as `layout` makes it
+    overlay: Overlay
+    plain: str  # without its markup
+    terms: list[Edit]  # of the glossary
 
 
 @dataclass
@@ -53,6 +78,17 @@ class Instance:
     target: str | None = None
     given: Given | None = None  # the answers that it scores: its target, or the request's choices
     error: RequestError | None = None
+    attributes: "Instance | None" = None  # the same text, of which only their values are translated
+    heads: list[int] | None = None  # the model's good ones, if it needs alignment
+
+    @property
+    def aligned_field(self) -> str:
+        if self.document:
+            return self.document.name
+        return self.plan.gate.rules.utterance(self.fields) or "text"
+
+    def needs_alignment(self, sentence: Sentence | None) -> bool:
+        return self.plan.handling.alignment or bool(sentence and (sentence.marks or sentence.terms))
 
     @property
     def is_whole(self) -> bool:
@@ -84,7 +120,12 @@ class Instance:
         text, sentences = self.document.text, (piece.sentence for piece in self.pieces)
         inner = (cut for one in sentences if one for cut in (one.start, one.end))
         cuts = [self.document.start, *inner, len(text)]
-        return [text[start:end] for start, end in zip(cuts[::2], cuts[1::2], strict=True)]
+        spans = zip(cuts[::2], cuts[1::2], strict=True)
+        return [self.document.overlay.kept(text, *span) for span in spans]
+
+    def joined(self) -> Answer:
+        """Its first candidate, as one answer."""
+        return join(self.gaps(), [piece.answers[0] for piece in self.pieces])
 
     def truncated(self) -> dict[str, int]:
         dropped: dict[str, int] = {}
@@ -94,4 +135,8 @@ class Instance:
 
     @property
     def input_tokens(self) -> int:
-        return sum(len(piece.input.ids) for piece in self.pieces)
+        return sum(len(piece.input.ids) for piece in (*self.pieces, *self.inner_pieces))
+
+    @property
+    def inner_pieces(self) -> list[Piece]:
+        return self.attributes.pieces if self.attributes else []

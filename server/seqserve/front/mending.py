@@ -1,14 +1,16 @@
 """From a piece's outputs to its answers. That can take more passes of the model."""
 
+import asyncio
 import json
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
-from seqserve.contract.generation import GenerateJob, Output
+from seqserve.contract.generation import Output
 from seqserve.contract.parameters import Decoding
+from seqserve.front.aligning import Run, attention_of
 from seqserve.front.concurrency import together
-from seqserve.front.instance import Answer, Instance, Piece
+from seqserve.front.instance import Answer, Instance, Piece, join
 from seqserve.front.splitting import model_input, sentence_at
 from seqserve.front.stopping import cut
 from seqserve.request.errors import InputTooLongError
@@ -17,10 +19,11 @@ from seqserve.text.gate import ModelInput
 from seqserve.text.languages import Tag
 from seqserve.translation import checks, letters
 from seqserve.translation.letters import UNKNOWN
+from seqserve.translation.placing import lacking_terms, place
 from seqserve.translation.sentence import Sentence
 
-Run = Callable[[GenerateJob], Awaitable[list[Output]]]
-
+INLINE_EDITS, INLINE_TOKENS = 30, 200  # a sentence with more is aligned on a thread
+_TERM_MISSING = "The translation lacks the glossary's term for this."
 ATTEMPTS = 3  # forms of stand-in that are tried, before a sentence is translated in fragments
 MAX_UNKNOWN = 8  # in a sentence. With more, the model is writing a script that it lacks.
 # In nats. A proxy may be so much less likely than the unknown token, which the model was taught.
@@ -33,11 +36,21 @@ _alphabet = lru_cache(256)(letters.alphabet)  # of a hundred letters each
 async def mend(one: Instance, piece: Piece, outputs: list[Output], run: Run) -> None:
     """Gives the piece its answers and its warnings."""
     written = [await _spelt(one, piece.input, output, run) for output in outputs]
-    answers = await _restored(one, piece.sentence, written, run) if piece.sentence else written
+    answers = written
+    if piece.sentence:
+        answers = await _restored(one, piece.sentence, piece.input, written, run)
+    elif one.plan.handling.alignment:
+        text, start = one.fields[one.aligned_field], len(one.plan.task.typed)
+        whole = Sentence(text, start, len(text), text[start:])
+        answers = [await _placed(one, whole, piece.input, own, run) or own for own in written]
     if one.plan.dialect.warns and not one.given:
         span = {"start": piece.sentence.start, "end": piece.sentence.end} if piece.sentence else {}
         found = _problems(one, piece, written[0], answers[0])
         piece.warnings = [Warning_(code=code, message=message, **span) for code, message in found]  # type: ignore[typeddict-item]
+        piece.warnings += [
+            Warning_(code="term_missing", message=_TERM_MISSING, start=term.start, end=term.end)
+            for term in (lacking_terms(piece.sentence, answers[0].text) if piece.sentence else ())
+        ]
     piece.answers = answers
 
 
@@ -65,50 +78,60 @@ def _problems(
 
 
 async def _restored(
-    one: Instance, sentence: Sentence, written: list[Answer], run: Run
+    one: Instance, sentence: Sentence, read: ModelInput, written: list[Answer], run: Run
 ) -> list[Answer]:
     """With what was protected back in its place, by one way or another."""
-    language = one.plan.task.target.language if one.plan.task.target else None
     found: dict[int, Answer] = {}
-    for attempt in range(ATTEMPTS):
+    for attempt in range(ATTEMPTS if sentence.held else 1):
         if attempt:
             sentence = sentence_at(one, (sentence.start, sentence.end), attempt)
             try:
-                written = await _answers(one, model_input(one, sentence), run)
+                written = await _answers(one, sentence, read := model_input(one, sentence), run)
             except InputTooLongError:
                 continue
-        for number, (text, output) in enumerate(written):
-            if number not in found and (restored := sentence.restore(text, language)) is not None:
-                found[number] = Answer(restored, output)
+        for number, answer in enumerate(written):
+            if number not in found and (own := await _placed(one, sentence, read, answer, run)):
+                found[number] = own
         if len(found) == len(written):
             return [found[number] for number in range(len(written))]
     in_fragments = await _in_fragments(one, sentence, len(written), run)
     return [found.get(number, answer) for number, answer in enumerate(in_fragments)]
 
 
+async def _placed(
+    one: Instance, sentence: Sentence, read: ModelInput, answer: Answer, run: Run
+) -> Answer | None:
+    language = one.plan.task.target.language if one.plan.task.target else None
+    if not one.needs_alignment(sentence):
+        text = sentence.restore(answer.text, language)
+        return None if text is None else Answer(text, answer.output)
+    attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
+    placing = partial(place, sentence, answer.text, attention, language)
+    is_slow = len(sentence.edits) > INLINE_EDITS or len(read.ids) > INLINE_TOKENS
+    placed = await asyncio.to_thread(placing) if is_slow else placing()
+    return placed and Answer(placed.text, answer.output, placed.links)
+
+
 async def _in_fragments(
     one: Instance, sentence: Sentence, candidates: int, run: Run
 ) -> list[Answer]:
     """The words between its protected spans are translated apart, so none of those can be lost."""
-    language = one.plan.task.target.language if one.plan.task.target else None
+
+    async def translated(part: Sentence) -> list[Answer]:
+        written = await _answers(one, part, read := model_input(one, part), run)
+        bare = (own._replace(text=own.text.rstrip(".")) for own in written)
+        return [await _placed(one, part, read, own, run) or own._replace(text="") for own in bare]
+
     parts = [sentence_at(one, span) for span in sentence.fragments()]
-    written = await together(_answers(one, model_input(one, part), run) for part in parts)
-    found = []
-    for number in range(candidates):
-        texts, at = [], sentence.start
-        for part, own in zip(parts, written, strict=True):
-            text = (part.restore(own[number].text, language) or "").rstrip(".")
-            texts += [sentence.source[at : part.start], text]
-            at = part.end
-        steps = [step for own in written for step in own[number].output.steps()]
-        is_cut = any(own[number].output.finish_reason == "length" for own in written)
-        output = Output.of(steps, "length" if is_cut else "stop")
-        found.append(Answer("".join([*texts, sentence.source[at : sentence.end]]), output))
-    return found
+    answers = await together(map(translated, parts))
+    cuts = [sentence.start, *(at for part in parts for at in (part.start, part.end)), sentence.end]
+    gaps = [sentence.between(*span) for span in zip(cuts[::2], cuts[1::2], strict=True)]
+    return [join(gaps, [own[number] for own in answers]) for number in range(candidates)]
 
 
-async def _answers(one: Instance, read: ModelInput, run: Run) -> list[Answer]:
-    results = await together(map(run, one.plan.jobs(read, None)))
+async def _answers(one: Instance, sentence: Sentence, read: ModelInput, run: Run) -> list[Answer]:
+    heads = one.heads if one.needs_alignment(sentence) else None
+    results = await together(run(replace(job, heads=heads)) for job in one.plan.jobs(read, None))
     return [await _spelt(one, read, output, run) for result in results for output in result]
 
 

@@ -7,10 +7,13 @@ from typing import Any
 
 from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.front import splitting
+from seqserve.front.aligning import find_heads
+from seqserve.front.documents import lay_out
 from seqserve.front.instance import Instance
 from seqserve.front.state import RequestState
 from seqserve.request.errors import RequestError, RequestTooLargeError, invalid
 from seqserve.request.schema import of_instance, own_parameters, parse_instance, target_of
+from seqserve.translation.protect import Kind
 
 INLINE_CHARS = 2000  # a request with more is tokenized on a thread, to keep the event loop free
 EXACT_CHARS = 200_000  # in a request with more, a text that is far too long is not counted in full
@@ -24,10 +27,15 @@ async def prepare(state: RequestState) -> None:
     if plan.calibration:
         plan.calibration.check(plan.answers.passes, plan.handling)
     with state.notes.timing("tokenize"):
-        await _each(state, state.good, splitting.lay_out)
+        await _each(state, state.good, lay_out)
         await _ask_the_model(state)
         await gate(state, state.good)  # text that is already too long is never annotated
-    state.ticket.add_pieces(sum(max(0, len(one.pieces) - 1) for one in state.good))
+    counts = (len(one.pieces) + len(one.inner_pieces) for one in state.good)
+    state.ticket.add_pieces(sum(max(0, count - 1) for count in counts))
+    for one in state.good:
+        for own in (one, one.attributes) if one.attributes else (one,):
+            if any(own.needs_alignment(piece.sentence) for piece in own.pieces):
+                own.heads = await find_heads(state, own)
 
 
 def read(state: RequestState) -> None:
@@ -84,7 +92,8 @@ async def _ask_the_model(state: RequestState) -> None:
             await translator.approve(one.plan.task, one.plan.handling.adapter, try_)
         except RequestError as error:
             one.error = of_instance(one.index, error)
-        if not one.error and one.document and one.document.protected:
+        spans = one.document.protected if one.document and not one.error else []
+        if one.attributes or any(span.kind not in (Kind.BLOCK, Kind.MARK) for span in spans):
             await translator.choose_forms(one.plan.task, try_)
 
 
@@ -95,7 +104,7 @@ async def _each(
 
     A `step` may return a count of pieces.
     """
-    is_slow, pieces = state.chars > INLINE_CHARS or state.plan.patterns, 0
+    is_slow, pieces = state.chars > INLINE_CHARS or state.plan.patterns or state.plan.glossary, 0
     for one in instances:
         try:
             found = await asyncio.to_thread(step, one) if is_slow else step(one)

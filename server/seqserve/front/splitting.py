@@ -6,7 +6,7 @@ from dataclasses import replace
 import regex
 
 from seqserve.contract.mention import Mention
-from seqserve.front.instance import Document, Instance, Piece
+from seqserve.front.instance import Instance, Piece
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.replies import Unreadable
 from seqserve.request.schema import of_instance
@@ -14,35 +14,12 @@ from seqserve.text import unreadable
 from seqserve.text.gate import ModelInput
 from seqserve.text.prompt import Fields
 from seqserve.text.tokenizer import Span
-from seqserve.translation.layout import view_of
 from seqserve.translation.pieces import Splitter, trimmed
-from seqserve.translation.protect import PATTERN_SECONDS, find_protected
-from seqserve.translation.sentence import Sentence, prepare
+from seqserve.translation.protect import JOINER, Kind
+from seqserve.translation.sentence import Sentence, prepare, widened
 
 _HIDDEN = regex.compile(r"[\ue000-\ue003]+")
-
-
-def lay_out(one: Instance) -> None:
-    """Gives it a document, unless it goes to the model as it is. Raises RequestError."""
-    plan, handling = one.plan, one.plan.handling
-    if handling.entities_only or not (
-        handling.split != "off" or handling.protect or plan.task.added
-    ):
-        return
-    name = next(n for n in ("text", "context", "question") if one.fields.get(n, "").strip())
-    text, start = one.fields[name], len(plan.task.typed)
-    body = " " * start + text[start:]
-    try:
-        protected = (
-            find_protected(body, plan.alphabet.is_lost, plan.patterns) if handling.protect else []
-        )
-    except TimeoutError:
-        problem = f"has one that takes over {PATTERN_SECONDS:g} s on this text. Simplify it"
-        raise of_instance(one.index, invalid("parameters.protect_patterns", problem)) from None
-    line_breaks = handling.line_breaks if handling.split == "sentences" else None
-    one.document = Document(
-        name, text, start, protected, view_of(text, protected, line_breaks, start)
-    )
+_UNREAD = str.maketrans("", "", Kind.MARK + JOINER)
 
 
 def count_sentences(one: Instance) -> int:
@@ -66,7 +43,10 @@ def split(one: Instance, may_stop_counting: bool = False) -> int:
         one.pieces = [Piece(gate.admit(one.index, one.fields, one.mentions))]
     else:
         spans: list[Span]
-        if handling.split == "off":
+        has_markup = handling.text_format != "plain"
+        if handling.split == "off" and has_markup:
+            spans = _splitter(one).lines()
+        elif handling.split == "off":
             spans = [span for span in [trimmed(document.view, 0, len(document.view))] if span]
         else:
             spans = (
@@ -74,6 +54,8 @@ def split(one: Instance, may_stop_counting: bool = False) -> int:
                 if handling.split == "sentences"
                 else _splitter(one).chunks()
             )
+        if has_markup:
+            spans = [widened(span, document.view, document.overlay) for span in spans]
         sentences = (sentence_at(one, span) for span in spans)
         one.pieces = [Piece(model_input(one, sentence), sentence) for sentence in sentences]
     one.unreadable = _unreadable(one)
@@ -81,37 +63,39 @@ def split(one: Instance, may_stop_counting: bool = False) -> int:
         _admit_target(one, one.target)
     if one.unreadable and handling.unreadable == "reject":
         raise unreadable.refusal(one.index, one.unreadable)
-    return len(one.pieces)
+    return len(one.pieces) + (split(one.attributes) if one.attributes else 0)
 
 
 def sentence_at(one: Instance, span: Span, attempt: int = 0) -> Sentence:
     """A later `attempt` has another form of stand-in."""
-    assert one.document is not None
-    form = one.plan.translator.forms[attempt] if one.plan.handling.protect else None
-    return prepare(one.document.text, one.document.view, *span, form, counts=not attempt)
+    document = one.document
+    assert document is not None
+    form = one.plan.translator.forms[attempt] if one.plan.has_stand_ins else None
+    return prepare(document.text, document.view, *span, form, not attempt, document.overlay)
 
 
 def model_input(one: Instance, sentence: Sentence) -> ModelInput:
-    return one.plan.gate.admit(one.index, *_part(one, sentence))
+    return one.plan.gate.admit(one.index, *fields_of(one, sentence))
 
 
 def _splitter(one: Instance) -> Splitter:
     assert one.document is not None
     gate, source = one.plan.gate, one.plan.task.source
 
-    smallest, _ = _part(one, Sentence("a", 0, 1, "a"))
+    smallest, _ = fields_of(one, Sentence("a", 0, 1, "a"))
     return Splitter(
         one.document.view,
         source.language if source else "en",
-        lambda part: len(gate.tokenizer.encode_plain(_HIDDEN.sub("X1", part)).ids),
+        lambda part: len(gate.tokenizer.encode_plain(_HIDDEN.sub("X1", part.translate(_UNREAD))).ids),
         gate.limit - len(gate.admit(one.index, smallest, []).ids) + 1,
-        lambda span: len(gate.encode(*_part(one, sentence_at(one, span))).ids) - gate.limit,
+        lambda span: len(gate.encode(*fields_of(one, sentence_at(one, span))).ids) - gate.limit,
     )
 
 
-def _part(one: Instance, sentence: Sentence) -> tuple[Fields, list[Mention]]:
+def fields_of(one: Instance, sentence: Sentence) -> tuple[Fields, list[Mention]]:
     """The instance, as if it had only this sentence."""
-    assert one.document is not None
+    if not one.document:
+        return one.fields, one.mentions if one.plan.gate.rules.writes_entities else []
     name, lead, rules = (
         one.document.name,
         one.plan.task.typed + one.plan.task.added,
@@ -143,7 +127,9 @@ def _unreadable(one: Instance) -> list[Unreadable]:
     found = []
     for name, text in one.fields.items():
         if not (document and is_protected and name == document.name):
-            found += one.plan.alphabet.find(name, text, gate.special_tokens, has_unknown)
+            read = document.plain if document and name == document.name else text
+            read = read if one.plan.handling.text_format != "plain" else text
+            found += one.plan.alphabet.find(name, read, gate.special_tokens, has_unknown)
             continue
         spans = [span[:2] for span in document.protected if span.is_unreadable]
         for line in regex.finditer(r"[^\n]+", document.view) if spans else ():

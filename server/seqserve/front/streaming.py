@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from seqserve.contract.generation import FinishReason, NewToken
@@ -98,13 +99,17 @@ class _Joiner:
         self.told = 0  # pieces that have ended, or that a stop string ended
         self._instance = instance
         self._result = result
-        self._gaps = instance.gaps()
         self._stop = () if instance.is_whole else instance.plan.answers.detokenizer.stop
         self._arrived: dict[int, list[NewToken]] = defaultdict(list)  # by the piece's id()
         self._reasons: set[Ending] = {"stop"}
         self._tail = ""  # of the answer so far
         self._has_stopped = False
         self._begin_piece()
+
+    @cached_property
+    def _gaps(self) -> list[str]:
+        """Not known until any attributes are translated."""
+        return self._instance.gaps()
 
     def add(self, piece: Piece | None, tokens: list[NewToken]) -> None:
         self._arrived[id(piece)] += tokens

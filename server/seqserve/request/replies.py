@@ -44,6 +44,15 @@ class Entity(Reply):
     types: list[str]
     probability: float
     fields: NotRequired[Annotated[dict[str, str], Field(description="More of its catalog row.")]]
+    answer_start: NotRequired[Annotated[int, Field(description="With `alignment`.")]]
+    answer_end: NotRequired[int]
+
+
+class WordPair(Reply):
+    start: Annotated[int, Field(description="In code points of the input.")]
+    end: int
+    answer_start: int
+    answer_end: int
 
 
 class TopToken(Reply):
@@ -103,6 +112,7 @@ class Prediction(Candidate):
     unreadable: NotRequired[list[Unreadable]]
     warnings: NotRequired[list[Warning_]]
     detected_language: NotRequired[str]
+    alignment: NotRequired[list[WordPair]]
 
 
 class Predictions(Reply):

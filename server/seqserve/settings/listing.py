@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 DEFAULT_TRANSLATOR = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
 _ABOUT_THE_HOST = """devices drafts draft_history dtype engine int8_drafts kernels max_batch_size
 max_batch_tokens max_input_chars max_instances max_queue max_worker_memory request_timeout
-stall_timeout standby start_timeout threads""".split()
+stall_timeout standby start_timeout threads glossaries""".split()
 _UNUSED = "="  # no variable's name has one
 
 

@@ -154,6 +154,9 @@ class ModelSettings(_ParameterDefaults):
     language_pairs: Annotated[tuple[str, ...], NoDecode] = setting(
         (), "The pairs that the model can do, such as en-de,en-fr, where its files do not say."
     )
+    glossaries: Annotated[dict[str, str], NoDecode] = setting(
+        {}, 'Glossaries by name, as JSON: {"name": "a CSV, TSV or TBX file"}.'
+    )
     split: Literal["auto", "off", "sentences", "chunks"] = setting(
         "auto", "The default of the request parameter."
     )
@@ -191,7 +194,7 @@ class ModelSettings(_ParameterDefaults):
             raise ValueError("should join different GPUs")
         return devices
 
-    @field_validator("genie_options", "adapters", mode="before")
+    @field_validator("genie_options", "adapters", "glossaries", mode="before")
     @classmethod
     def _from_json(cls, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value

@@ -14,7 +14,9 @@ from weakref import WeakValueDictionary
 
 import tokenizers
 
-Span = tuple[int, int]
+from seqserve.text.offsets import Span as Span
+from seqserve.text.offsets import locate
+
 _SHORT = 2000  # characters, which can be searched for control tokens without holding up others
 
 
@@ -142,10 +144,7 @@ def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
 
 
 class PythonTokenizer(Tokenizer):
-    """For the few models, such as Marian and ByT5, whose tokenizer has no Rust backend.
-
-    Ids are exact. Spans are exact for control tokens, and spread evenly over the text between.
-    """
+    """For the few models, such as Marian and ByT5, whose tokenizer has no Rust backend."""
 
     def __init__(self, kind: str, folder: str, markers: Collection[str]) -> None:
         self._tokenizer = _load_without_torch(kind, folder)
@@ -165,15 +164,15 @@ class PythonTokenizer(Tokenizer):
         for index, id_ in enumerate(ids):
             if id_ in self.controls and id_ != self.unknown:
                 start = max(text.find(self.controls[id_], position), position)
-                tokens.extend(_spread(ids[first:index], start - position), position)
+                tokens.extend(self._located(ids[first:index], text[position:start]), position)
                 first, position = index + 1, start + len(self.controls[id_])
                 tokens.extend(Tokens([id_], [(start, position)]), 0)
-        tokens.extend(_spread(ids[first:], len(text) - position), position)
+        tokens.extend(self._located(ids[first:], text[position:]), position)
         return tokens
 
     def encode_plain(self, text: str) -> Tokens:
         pieces = self._tokenizer.tokenize(text, split_special_tokens=True)
-        return _spread(self._tokenizer.convert_tokens_to_ids(pieces), len(text))
+        return self._located(self._tokenizer.convert_tokens_to_ids(pieces), text, pieces)
 
     def encode_answer(self, text: str, special_tokens: bool = False) -> list[int]:
         pieces = self._target.tokenize(text, split_special_tokens=not special_tokens)
@@ -198,6 +197,13 @@ class PythonTokenizer(Tokenizer):
             )
         )
 
+    def _located(self, ids: list[int], text: str, pieces: list[str] | None = None) -> Tokens:
+        # By the source's vocabulary, where a Marian model has two.
+        pieces = pieces or self._tokenizer.tokenize(text, split_special_tokens=True)
+        if len(pieces) != len(ids):
+            pieces = ["\0"] * len(ids)
+        return Tokens(ids, locate([piece.replace("▁", " ") for piece in pieces], text))
+
     @cached_property
     def _target(self) -> Any:
         """Marian's has a mode for each side, and requests on other threads need the source's."""
@@ -205,11 +211,6 @@ class PythonTokenizer(Tokenizer):
         if hasattr(target, "spm_target"):
             target._switch_to_target_mode()
         return target
-
-
-def _spread(ids: list[int], chars: int) -> Tokens:
-    count = len(ids)
-    return Tokens(ids, [(i * chars // count, (i + 1) * chars // count) for i in range(count)])
 
 
 def _load_without_torch(kind: str, folder: str) -> Any:

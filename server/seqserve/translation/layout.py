@@ -11,11 +11,10 @@ from typing import Literal, NamedTuple
 
 import regex
 
-from seqserve.translation.protect import Kind, Protected
+from seqserve.translation.protect import JOINER, Kind, Protected
 
 LineBreaks = Literal["auto", "keep", "join"]
 
-JOINER = "\u2060"  # stands for a break where the lines join with no space
 NARROWEST, WIDEST = 30, 160  # columns, of text that may have been wrapped
 _LINE = regex.compile(
     r"(?P<indent>[ \t]*(?:>[ \t]*)*)(?P<body>[^\n\r\v\f\x85\u2028\u2029]*)(?P<end>\r\n|.|\Z)",
@@ -25,9 +24,9 @@ _MARKER = regex.compile(
     r"(?:[-*+•◦▪‣·–—]|#{1,6}|\(?(?:\d{1,3}|[a-z])\)|\d{1,3}(?:\.\d{1,3})*\.)[ \t]+(?:\[[ xX]\] )?"
 )
 _COLUMN_GAP = regex.compile(r"\t|(?<!\S)\|(?!\S)")
-_ENDS_SENTENCE = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'”“\ue002]*\s*\Z")
+_ENDS_SENTENCE = regex.compile(r"(?r)\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'”“\ue002\ue004]*\s*\Z")
 _HAS_SENTENCE_END = regex.compile(
-    r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'”“\ue002]*(?:\s|\Z)|[。！？]"
+    r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"'”“\ue002\ue004]*(?:\s|\Z)|[。！？]"
 )
 _ABBREVIATED = regex.compile(r"(?r)\b(?:\p{Lu}\p{Ll}{0,3}|\p{L})\.\Z")
 _SPACELESS = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\uff00-\uff65]")

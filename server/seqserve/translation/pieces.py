@@ -16,12 +16,12 @@ _PARAGRAPH_END = regex.compile(r"\n[^\S\n]*\n")
 _LINE_END = regex.compile(r"\p{Sentence_Terminal}[\p{Pe}\p{Pf}\"']{0,3}[^\S\n]*\n")
 _WORD = regex.compile(r"\S+")
 _CLAUSE_END = regex.compile(r"[,;:](?=\s)|[，；：、]")
-_CHARACTER = regex.compile(r"[\ue000-\ue003]+|\X")
+_CHARACTER = regex.compile(r"[\ue000-\ue004]+|\X\u2060*")
 # The sentence splitter would keep a speech or an aside together, and a translator drop most of it.
 _UNSEEN = str.maketrans(
-    dict.fromkeys('"“”„«»‹›「」『』()[]（）\ue002\ue003', " ") | dict.fromkeys("\ue000\ue001", "X")
+    dict.fromkeys('"“”„«»‹›「」『』()[]（）\u2060\ue002\ue003\ue004', " ") | dict.fromkeys("\ue000\ue001", "X")
 )
-_EDGE = " \t\r\n\v\f\x85\u2028\u2029\u00a0\u3000\u2060\ufeff\ue002\ue003"  # tags and emoji too
+_EDGE = " \t\r\n\v\f\x85\u2028\u2029\u00a0\u3000\u2060\ufeff\ue002\ue003\ue004"  # tags, emoji
 _BRACKETS = (("(", ")"), ("[", "]"), ("（", "）"))
 _SINGLE_QUOTE = regex.compile(r"(?<!\w)['‘’]|['’](?!\w)")
 # Backwards from a cut: quotation marks that open the next sentence.
@@ -69,6 +69,10 @@ class Splitter:
             span for line in _LINE.finditer(self.text) for span in self._sentences(line.span())
         )
         return [own for span in spans if (own := trimmed(self.text, *span))]
+
+    def lines(self) -> list[Span]:
+        spans = (trimmed(self.text, *line.span()) for line in _LINE.finditer(self.text))
+        return [span for span in spans if span]
 
     def chunks(self) -> list[Span]:
         levels: list[Level] = [self._paragraphs, self._lines, self._sentences, self._words]

@@ -1,6 +1,7 @@
 """Finds what a translation must leave letter for letter."""
 
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -17,6 +18,7 @@ class Kind(StrEnum):
     NUMBER = "\ue001"
     TAG = "\ue002"
     EMOJI = "\ue003"
+    MARK = "\ue004"  # a tag that alignment places
     BLOCK = "\n"  # it also ends a sentence
 
 
@@ -33,6 +35,8 @@ BLOCK_TAGS = frozenset(
     p pre script section select style summary table tbody td textarea tfoot th thead title tr
     ul""".split()
 )
+# Fills a view where there is nothing to read: between lines that join, or after a reference.
+JOINER = "\u2060"
 INVISIBLE = (
     "\u00ad\u200b\u200c\u200d\u200e\u200f\u202a\u202b\u202c\u202d\u202e"
     "\u2060\u2066\u2067\u2068\u2069\ufeff"
@@ -87,9 +91,9 @@ _MAY_HAVE_ONE = regex.compile(r"[`~<>%{$\[@\\/_&\p{Extended_Pictographic}\p{So}\
 _COUNT = regex.compile(
     r"%.*[diufF]|%n|\W+(?:count|n|num\w*|\w*_?[cC]ount|total|amount)\W+", regex.S
 )
-_SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+SPACELESS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(
-    rf"(?:[[\p{{L}}\p{{M}}\p{{N}}\u00ad]--[{_SPACELESS}]]|(?<=\d)[.,](?=\d))++|\X", regex.V1
+    rf"(?:[[\p{{L}}\p{{M}}\p{{N}}\u00ad\u2060]--[{SPACELESS}]]|(?<=\d)[.,](?=\d))++|\X", regex.V1
 )
 
 
@@ -112,6 +116,21 @@ def find_protected(
             for match in _PROTECTED.finditer(text)
         )
     return _joined([*found, *_unreadable(text, is_lost)])
+
+
+def beside(structure: list[Protected], spans: list[Protected], text: str) -> list[Protected]:
+    """Both, in order. A span gives way to markup, and takes all of a reference that it ends in."""
+    found = list(structure)
+    for span in spans:
+        start, end = span.start, span.end
+        while text.startswith(JOINER, end):
+            end += 1
+        first = bisect_right(structure, start, key=lambda one: one.end)
+        for own in structure[first : bisect_left(structure, end, key=lambda one: one.start)]:
+            found.append(span._replace(start=start, end=own.start))
+            start = own.end
+        found.append(span._replace(start=start, end=end))
+    return _joined([one for one in found if one.start < one.end])
 
 
 def _kind(match: "regex.Match[str]") -> Kind:

@@ -25,6 +25,7 @@ _REPLACED = {
     "details": "Use logprobs",
     "on_error": "Send one prompt at a time",
     "entities_only": "Use the V1 route",
+    "alignment": "Use the V1 route",
 }
 _TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
 

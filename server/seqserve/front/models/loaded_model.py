@@ -51,6 +51,8 @@ class LoadedModel:
         self.catalog: CatalogStatus | None = None
         self.weights = own[-1].weights if settings.generates else WeightFiles(())
         self.adapter_weights = WeightFiles.of(path for path, _ in own[-1].adapters.values())
+        self.heads: list[int] | None = None  # that align words well, once a request needs them
+        self.finding_heads = asyncio.Lock()
         self.requests = 0  # in hand
         self.loaded_at = self.last_used = time.monotonic()
         self.load_seconds = 0.0
@@ -140,8 +142,8 @@ class LoadedModel:
 
 
 def _files(settings: Settings, specs: list[PoolSpec]) -> list[Any]:
-    calibration = files_of([settings.calibration] if settings.calibration else [])
-    return [calibration, *((spec.files, spec.adapters) for spec in specs)]
+    own = files_of(list(filter(None, (settings.calibration, *settings.glossaries.values()))))
+    return [own, *((spec.files, spec.adapters) for spec in specs)]
 
 
 def no_generator() -> ModelFacts:

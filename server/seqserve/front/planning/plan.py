@@ -8,7 +8,7 @@ from typing import Any, Self
 import regex
 
 from seqserve.contract.generation import GenerateJob
-from seqserve.contract.parameters import CONSTRAINTS, Decoding, Handling
+from seqserve.contract.parameters import CONSTRAINTS, TAG_LISTS, Decoding, Handling
 from seqserve.front.planning.answer_rules import AnswerPlanner, AnswerRules, Given
 from seqserve.front.planning.calibration import Calibration
 from seqserve.front.planning.dialect import Dialect
@@ -19,6 +19,7 @@ from seqserve.text.gate import Gate, ModelInput
 from seqserve.text.languages import Languages
 from seqserve.text.prompt import Fields, Prompt
 from seqserve.text.unreadable import Alphabet
+from seqserve.translation.glossary import Glossary, Terms
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Plan:
     finds_stray_spaces: bool = False
     task: Task = Task()  # noqa: RUF009, as it is frozen
     is_auto: bool = False  # `split` was
+    glossary: Glossary | Terms | None = None
+    is_text_only: bool = False  # as in Request
+
+    @property
+    def has_stand_ins(self) -> bool:
+        return bool(self.handling.protect or self.glossary or self.handling.text_format != "plain")
 
     def for_instance(self, own: dict[str, Any], fields: Fields, has_target: bool) -> Self:
         """`own` has its parameters. Raises RequestError, which names an instance's key."""
@@ -49,9 +56,8 @@ class Plan:
             return self
         self._check_adapter(handling)
         text = fields.get("text")
-        task = self.translator.task(
-            handling, text or fields.get("context") or fields.get("question")
-        )
+        text = text or fields.get("context") or fields.get("question")
+        task = self.translator.task(handling, text, self.is_text_only)
         is_one_text = sum(bool(fields.get(name)) for name in ("text", "context", "question")) == 1
         resolved = self._resolved(handling, task.translates and is_one_text, has_target)
         if resolved.split == "off" and not resolved.protect and handling.protect is False:
@@ -59,12 +65,14 @@ class Plan:
         if not task.translates and resolved.split == "off" and not task.detected:
             self.languages.frame(handling.source_language, None)  # nothing else would read it
         plan = self.for_task(task, resolved)
+        if not self._is_free(handling, task.translates and is_one_text, has_target):
+            plan = replace(plan, glossary=None)
         stray = (
             stray_marks(" ".join(fields.values()), task.translates)
             if self.finds_stray_spaces
             else ""
         )
-        is_piece = resolved.split != "off" or bool(resolved.protect)
+        is_piece = resolved.split != "off" or plan.has_stand_ins
         detokenizer = replace(
             self.answers.detokenizer,
             strips=is_piece,
@@ -133,13 +141,37 @@ class Plan:
             known = ", ".join(self.adapters) or "none: see the adapters setting"
             raise invalid("adapter", f"is not one that is served. There are {known}")
 
+    def _is_free(self, handling: Handling, translates: bool, has_target: bool) -> bool:
+        """Whether it is a translation whose answer may be put together from parts."""
+        is_fixed = any(getattr(handling, name) for name in (*CONSTRAINTS, "answer_prefix"))
+        return translates and not (is_fixed or has_target or self.gate.keeps_end)
+
+    def _for_markup(self, handling: Handling, is_free: bool) -> Handling:
+        """A default that cannot apply gives way. A request's own is refused."""
+        has_markup = handling.text_format != "plain"
+        if handling.alignment and not self.dialect.warns:
+            raise invalid("alignment", "cannot apply, since a genienlp model rewrites its input")
+        for name, is_set in (("text_format", has_markup), ("glossary", self.glossary)):
+            if is_set and name in self.asked and not is_free:
+                raise invalid(
+                    name,
+                    "needs a translation of one text, with no constraint, prefix, truncate or "
+                    "target. Set target_language",
+                )
+        if has_markup and is_free and handling.split == "chunks":
+            raise invalid("text_format", "cannot go with split: chunks. Leave one of them out")
+        for name in TAG_LISTS:
+            if name in self.asked and getattr(handling, name) and not has_markup:
+                raise invalid(name, "cannot apply to plain text. Set text_format")
+        return handling if is_free or not has_markup else replace(handling, text_format="plain")
+
     def _resolved(self, handling: Handling, translates: bool, has_target: bool) -> Handling:
         """A translation is split and protected, unless one whole answer is needed."""
         if has_target and (handling.split not in ("auto", "off") or handling.protect):
             other = "protect" if handling.protect else "split"
             raise invalid("target", f"cannot go with {other}. Leave one of them out")
-        is_fixed = any(getattr(handling, name) for name in (*CONSTRAINTS, "answer_prefix"))
-        is_free = translates and not (is_fixed or has_target or self.gate.keeps_end)
+        is_free = self._is_free(handling, translates, has_target)
+        handling = self._for_markup(handling, is_free)
         split = handling.split
         if split == "auto":
             split = "sentences" if is_free else "off"

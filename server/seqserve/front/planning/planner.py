@@ -15,6 +15,7 @@ from seqserve.contract.parameters import CONSTRAINTS, FIELDS, Handling, fields_o
 from seqserve.front.planning.answer_rules import AnswerPlanner
 from seqserve.front.planning.calibration import Calibration
 from seqserve.front.planning.dialect import choose_dialect
+from seqserve.front.planning.glossaries import Glossaries
 from seqserve.front.planning.plan import Plan
 from seqserve.front.planning.translator import Translator
 from seqserve.request.errors import RequestError, invalid
@@ -76,6 +77,7 @@ class Planner:
         framing = self.tokenizer.before + self.tokenizer.after
         self.languages = Languages(facts.tokenizer["languages"], framing, settings.prompt)
         self.translator = Translator(settings, facts, self.languages)
+        self._glossaries = Glossaries(settings, self.translator.likely_pairs)
         most_out = self._limits.max_output_tokens
         self.answers = AnswerPlanner(self.tokenizer, self.languages, facts, most_out)
         self._unused = {"task", *_LOCALES}.difference(self.dialect.reads)
@@ -140,7 +142,9 @@ class Planner:
         plan = Plan(
             *(dialect, self.languages, self.translator, self._alphabet, self._settings.adapters),
             *(self.answers, self._calibration, gate, answers, handling),
-            asked=request.parameters.keys(),
+            asked={*request.parameters, *["glossary"] * bool(request.glossary)},
+            glossary=request.glossary or self._glossaries.find(handling.glossary),
+            is_text_only=request.is_text_only,
             patterns=_compiled(handling.protect_patterns or ()),
             fits_minimum=mends and given.isdisjoint(("min_new_tokens", "min_length")),
             longest_translation=self._limits.max_output_tokens if mends and not has_length else 0,

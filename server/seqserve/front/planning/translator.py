@@ -75,15 +75,19 @@ class Translator:
         return self.stated or self._passed.get(None, [])
 
     @property
+    def likely_pairs(self) -> list[Pair]:
+        """By its settings and files alone."""
+        return self.stated or self._hinted
+
+    @property
     def takes_instructions(self) -> bool:
         """Whether a `target_language` becomes an instruction that the model was trained on."""
         return self._may_be_typed and bool(self._hinted) and not self._languages.has_effect
 
-    def task(self, handling: Handling, text: str | None) -> Task:
+    def task(self, handling: Handling, text: str | None, is_text_only: bool = False) -> Task:
         """With no `text`, it checks a request's own languages. Raises RequestError."""
-        typed = (
-            find_instruction(text, self._prefixes) if text and self._may_be_typed else Instruction()
-        )
+        may_be_typed = text and self._may_be_typed and not is_text_only
+        typed = find_instruction(text or "", self._prefixes) if may_be_typed else Instruction()
         if text and not text[len(typed.text) :].strip():
             typed = Instruction()
         stated = typed if typed.translates or typed.target else self._prompted

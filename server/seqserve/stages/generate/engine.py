@@ -4,11 +4,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from seqserve.contract.generation import GenerateJob, GenerateResult
+from seqserve.contract.generation import GenerateJob, GenerateResult, Output
 from seqserve.contract.messages import Done, Failed, Lane, Message, Part, Run, Tally
+from seqserve.stages.generate.attention import as_maps
 from seqserve.stages.generate.cohorts import CohortScheduler
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.generation_config import ModelRules
@@ -25,7 +26,7 @@ from seqserve.stages.generate.search.base import Search
 from seqserve.stages.generate.search.beam import BeamSearch
 from seqserve.stages.generate.search.independent import IndependentSearch
 from seqserve.stages.generate.search.tree import TreeSearch
-from seqserve.stages.ops.base import Array
+from seqserve.stages.ops.base import Array, Floats
 from seqserve.stages.ops.choices import Choices, Chosen
 
 PREFILL_STEPS = 6  # that a long input is taken to need, in the count of a step's work
@@ -42,6 +43,9 @@ class Decoder(Protocol):
 
     def decode(self, searches: list[Search]) -> Array:
         """Each search's `rows` of logits, in order: [rows, vocabulary]."""
+
+    def attend(self, search: Search, tokens: list[int]) -> list[Floats]:
+        """The cross-attention of its job's heads, as the decoder reads these: [tokens, source]."""
 
     def release(self, search: Search) -> None: ...
 
@@ -289,4 +293,10 @@ class GenerateEngine:
         outputs = search.result()
         if self._drafter and isinstance(outputs, list):
             self._drafter.learn(search, outputs[0].tokens)
+        if search.job.heads is not None and isinstance(outputs, list):
+            return [self._with_attention(search, output) for output in outputs]
         return outputs
+
+    def _with_attention(self, search: Search, output: Output) -> Output:
+        heads = self.decoder.attend(search, [search.start, *output.tokens[:-1]])
+        return replace(output, attention=as_maps(heads, is_apart=not search.job.heads))

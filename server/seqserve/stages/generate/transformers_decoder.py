@@ -13,6 +13,7 @@ from seqserve.stages.generate.search.base import Search
 from seqserve.stages.layers.checkpoint import short
 from seqserve.stages.layers.lora import Adapter
 from seqserve.stages.ops import torch_choose
+from seqserve.stages.ops.base import Floats
 from seqserve.stages.pretrained import pad
 
 
@@ -84,6 +85,22 @@ class TransformersDecoder:
         others = [search for search in searches if not search.scores]
         stepped = iter(self._step(others).split([s.rows for s in others]) if others else ())
         return torch.cat([self._score(s) if s.scores else next(stepped) for s in searches])
+
+    def attend(self, search: Search, tokens: list[int]) -> list[Floats]:
+        """Only transformers' eager attention gives its weights."""
+        model, self._adapters = self._model, [search.job.adapter]
+        usual = model.config._attn_implementation
+        ids, read = (torch.tensor([own], device=self.device) for own in (search.ids, tokens))
+        model.set_attn_implementation("eager")
+        try:
+            found = model(
+                input_ids=ids, decoder_input_ids=read, output_attentions=True, use_cache=False
+            )
+        finally:
+            model.set_attn_implementation(usual)
+        heads = torch.cat([layer[0] for layer in found.cross_attentions])
+        heads = heads[search.job.heads] if search.job.heads else heads
+        return list(heads[:, : len(tokens), : len(search.ids)].detach().float().cpu().numpy())
 
     def _score(self, search: Search) -> torch.Tensor:
         """With no cache, since its sequences are at different positions."""

@@ -53,6 +53,9 @@ class Attention(Protocol):
 class Ops(Protocol):
     def array(self, values: NDArray[Any]) -> Array: ...
 
+    def host(self, values: Array) -> Floats:
+        """It waits for the device."""
+
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
         """`weight` is [outputs, inputs]."""
 
@@ -80,4 +83,4 @@ class Ops(Protocol):
         """
 
     def choose(self, logits: Array, choices: Choices) -> Chosen:
-        """The only operator that makes the host wait for the device."""
+        """The only operator of a step that makes the host wait for the device."""

@@ -39,6 +39,9 @@ class KernelOps:
     def array(self, values: NDArray[Any]) -> Array:
         return values
 
+    def host(self, values: Array) -> Floats:
+        return np.asarray(values, np.float32)
+
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
         linear: Linear = self._kernels.linear(self._rounded(weight), bias, quantise)
         return linear

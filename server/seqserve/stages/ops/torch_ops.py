@@ -34,6 +34,9 @@ class TorchOps:
         kind = {"f": self.dtype, "b": torch.bool}.get(values.dtype.kind, torch.long)
         return self.upload(torch.from_numpy(values.copy()).to(kind))
 
+    def host(self, values: Tensor) -> Floats:
+        return values.float().cpu().numpy()
+
     def upload(self, values: Tensor) -> Tensor:
         return torch_choose.upload(values, torch.device(self.device))
 

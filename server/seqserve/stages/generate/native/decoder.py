@@ -9,7 +9,7 @@ from seqserve.stages.generate.native.model_runner import Feed, ModelRunner
 from seqserve.stages.generate.scheduler import SPARE
 from seqserve.stages.generate.search.base import Search, Sequence
 from seqserve.stages.layers.network import Network
-from seqserve.stages.ops.base import Array
+from seqserve.stages.ops.base import Array, Floats
 
 STEPS_TO_SWEEP = 8
 
@@ -99,6 +99,11 @@ class NativeDecoder:
     def decode(self, searches: list[Search], network: Network | None = None) -> Array:
         """Another `network` may draft in the same cache. A later step overwrites what it wrote."""
         return self.runner.decode([feed for one in searches for feed in self._feeds(one)], network)
+
+    def attend(self, search: Search, tokens: list[int]) -> list[Floats]:
+        places, job = array("i", range(len(tokens))), search.job
+        feed = Feed(tokens, places, self._leases[search].source, job.adapter)
+        return self.runner.attend(feed, job.heads or [])
 
     def release(self, search: Search) -> None:
         """If it is encoded again, it has to catch up."""

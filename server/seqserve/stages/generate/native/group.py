@@ -26,7 +26,7 @@ from seqserve.workers import linux
 from seqserve.workers.child import device as devices
 from seqserve.workers.child.loop import log_stack
 
-_ORDERS = ("begin", "encode", "forget", "prefill", "decode", "resize")
+_ORDERS = ("begin", "encode", "forget", "prefill", "decode", "attend", "resize")
 _LOOPBACK = "127.0.0.1"
 _PATIENCE = timedelta(hours=1)  # the supervisor notices a hang long before
 _TO_NOTICE_A_DEATH = 0.5  # seconds

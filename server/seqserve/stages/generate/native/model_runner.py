@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from seqserve.contract.generation import GenerateJob
+from seqserve.stages.generate.native.attention import cross_attention
 from seqserve.stages.generate.native.kv_cache import KVCache
 from seqserve.stages.layers.lora import Rows
 from seqserve.stages.layers.network import Batch, Network
-from seqserve.stages.ops.base import Array, Ints
+from seqserve.stages.ops.base import Array, Floats, Ints
 
 if TYPE_CHECKING:
     from seqserve.stages.generate.native.graphs import Graphs
@@ -72,6 +73,11 @@ class ModelRunner:
             return logits
         network = network or self.network
         return network.decode(decoder_batch(network, self.cache, feeds), self._progress)
+
+    def attend(self, feed: Feed, heads: list[int]) -> list[Floats]:
+        """The feed's own pages are only its tokens' places. In a group, the heads are this rank's."""
+        batch = decoder_batch(self.network, self.cache, [feed])
+        return list(cross_attention(self.network, batch, ints(feed.source), heads))
 
     def resize(self, pages: int) -> None:
         """Graphs keep the cache that they were captured with. In a larger one, steps are eager."""

@@ -1,0 +1,20 @@
+"""Writes a file whole or not at all."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def write_whole(path: Path, data: bytes, overwrites: bool = True) -> None:
+    """A kill leaves at most a hidden file that ends in .part. Raises OSError."""
+    scratch = path.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with scratch.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if not overwrites and os.path.lexists(path):
+            raise FileExistsError(17, "File exists", str(path))
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)

@@ -1,0 +1,55 @@
+"""The glossary of a request: its own terms, or one of the `glossaries` setting."""
+
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from seqserve.contract.errors import StartError
+from seqserve.formats.glossary_file import read_glossary
+from seqserve.formats.model_folder import files_of
+from seqserve.request.errors import invalid
+from seqserve.settings import Settings
+from seqserve.text.languages import Tag, parse
+from seqserve.translation.glossary import MAX_TERM_CHARS, Glossary, Terms, problem_of
+
+MAX_SENT_TERMS = 10_000
+
+_in_use: WeakValueDictionary[str, Glossary] = WeakValueDictionary()
+
+
+def load_glossary(path: str | Path, encoding: str | None = None) -> Glossary:
+    """Models that name the same file share it. Raises StartError."""
+    path = Path(path).expanduser()
+    key = repr([path, files_of([str(path)]), encoding])
+    if (glossary := _in_use.get(key)) is None:
+        rows = read_glossary(path, lambda name: parse(name) is not None, encoding)
+        glossary = _in_use[key] = Glossary(rows)
+        for name in glossary.columns:
+            if any(len(term) > MAX_TERM_CHARS for row in rows for term in row.get(name, ())):
+                raise StartError(f"{path} has a term of over {MAX_TERM_CHARS} characters")
+    return glossary
+
+
+class Glossaries:
+    def __init__(self, settings: Settings, pairs: list[tuple[str, str]]) -> None:
+        """The terms of these pairs are indexed now, and any others at their first request."""
+        files = settings.glossaries.items()
+        self._named = {name: load_glossary(path, settings.encoding) for name, path in files}
+        for glossary in self._named.values():
+            for source, target in pairs:
+                if terms := glossary.between(Tag(source), Tag(target)):
+                    terms.index()
+
+    def find(self, asked: dict[str, str] | str | None) -> Glossary | Terms | None:
+        """Raises RequestError."""
+        field = "parameters.glossary"
+        if isinstance(asked, str):
+            if asked not in self._named:
+                known = ", ".join(self._named) or "none: see the glossaries setting"
+                raise invalid(field, f"is not one that is served. There are {known}")
+            return self._named[asked]
+        if asked and len(asked) > MAX_SENT_TERMS:
+            problem = f"has over {MAX_SENT_TERMS} terms. Put it in the glossaries setting"
+            raise invalid(field, problem)
+        if problem := problem_of(asked or {}) or "":
+            raise invalid(field, problem)
+        return Terms(asked) if asked else None

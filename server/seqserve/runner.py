@@ -20,9 +20,8 @@ from seqserve.formats.atomic import write_whole
 from seqserve.formats.documents.base import DocumentError
 from seqserve.formats.tables import column_key
 from seqserve.front.files import FileJob, read_file, suffix_of
-from seqserve.front.planning.glossaries import load_glossary
-from seqserve.text.languages import SIDES
 from seqserve.front.models.loaded_model import LoadedModel
+from seqserve.front.planning.glossaries import load_glossary
 from seqserve.front.service import Service
 from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError, invalid
 from seqserve.request.parameters import Parameters
@@ -30,6 +29,7 @@ from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, Request
 from seqserve.request.shape import given, validate
 from seqserve.settings import DEFAULT_MODEL, Settings, load_batch_settings, load_settings
 from seqserve.settings.listing import first_model
+from seqserve.text.languages import SIDES
 from seqserve.text.prompt import placeholders
 
 Instance = str | Mapping[str, Any]

@@ -80,7 +80,9 @@ def _check_outputs(tasks: list[_Task], overwrites: bool) -> None:
         if os.path.lexists(output) and not overwrites:
             raise StartError(f"{output} exists. Add --overwrite, or give another --output")
         if seen.setdefault(output.resolve(), source) is not source:
-            raise StartError(f"{output} would be written twice. Leave out --output, or rename {source}")
+            raise StartError(
+                f"{output} would be written twice. Leave out --output, or rename {source}"
+            )
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:

@@ -12,7 +12,9 @@ Row = dict[str, list[str]]  # terms by their language, the preferred one first
 _LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 
-def read_glossary(path: Path, is_language: Callable[[str], bool], encoding: str | None) -> list[Row]:
+def read_glossary(
+    path: Path, is_language: Callable[[str], bool], encoding: str | None
+) -> list[Row]:
     """Raises StartError."""
     try:
         if suffix(path) in (".tbx", ".xml"):

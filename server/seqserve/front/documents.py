@@ -10,7 +10,14 @@ from seqserve.translation import markup
 from seqserve.translation.layout import view_of
 from seqserve.translation.markup import Markup, MarkupError, Tags
 from seqserve.translation.overlay import Edit, Overlay, within
-from seqserve.translation.protect import JOINER, PATTERN_SECONDS, Kind, Protected, beside, find_protected
+from seqserve.translation.protect import (
+    JOINER,
+    PATTERN_SECONDS,
+    Kind,
+    Protected,
+    beside,
+    find_protected,
+)
 
 
 def lay_out(one: Instance) -> None:
@@ -46,7 +53,9 @@ def _document(one: Instance, name: str, found: Markup) -> Document:
     plan, handling, start = one.plan, one.plan.handling, len(one.plan.task.typed)
     plain = found.plain if handling.line_breaks == "keep" else found.flowed()
     try:
-        spans = find_protected(plain, plan.alphabet.is_lost, plan.patterns) if handling.protect else []
+        spans = (
+            find_protected(plain, plan.alphabet.is_lost, plan.patterns) if handling.protect else []
+        )
     except TimeoutError:
         problem = f"has one that takes over {PATTERN_SECONDS:g} s on this text. Simplify it"
         raise of_instance(one.index, invalid("parameters.protect_patterns", problem)) from None
@@ -103,7 +112,9 @@ def _take_terms(
             if term.text != own:
                 overlay.patches.append(term._replace(text=overlay.escaped(term.text, term.start)))
         else:
-            overlay.terms.append(term._replace(text=" ".join(term.text.replace(JOINER, "").split())))
+            overlay.terms.append(
+                term._replace(text=" ".join(term.text.replace(JOINER, "").split()))
+            )
     return sorted(spans)
 
 

@@ -38,9 +38,20 @@ from seqserve.translation.markup import MarkupError, Tags
 if TYPE_CHECKING:
     from seqserve.front.service import Service
 
-_TEXTS = {".txt": "plain", ".md": "markdown", ".markdown": "markdown", ".html": "html", ".htm": "html"}
+_TEXTS = {
+    ".txt": "plain",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".html": "html",
+    ".htm": "html",
+}
 _ADAPTERS = {".po": "po", ".pot": "po", ".xlf": "xliff", ".xliff": "xliff", ".docx": "docx"}
-_ADAPTERS |= {".json": "json_strings", ".arb": "json_strings", ".srt": "subtitles", ".vtt": "subtitles"}
+_ADAPTERS |= {
+    ".json": "json_strings",
+    ".arb": "json_strings",
+    ".srt": "subtitles",
+    ".vtt": "subtitles",
+}
 SUFFIXES = (*_TEXTS, *_ADAPTERS)
 SENTENCE_CHARS = 150  # for weighing a text before it is split
 ATTEMPTS = 3  # at a text that meets its deadline
@@ -127,7 +138,9 @@ class FileJob:
         text = decoded(self.data, self.encoding or "utf-8")
         tags = Tags(*(self.parameters.get(name) or () for name in TAG_LISTS))
         try:
-            found = [one for one in blocks(text, text_format, tags) if text[one[0] : one[1]].strip()]
+            found = [
+                one for one in blocks(text, text_format, tags) if text[one[0] : one[1]].strip()
+            ]
         except MarkupError as error:
             raise DocumentError(error.problem, error.line) from None
         lines = line_numbers(text, (block.start for block in found))
@@ -156,7 +169,7 @@ class FileJob:
         own: dict[str, Any] = {"line_breaks": "keep"} if unit.is_message else {}
         own |= self.parameters | {"text_format": unit.text_format}
         for name in TAG_LISTS:
-            names = [*getattr(unit, name, ()), *own.pop(name, None) or ()]
+            names = [*getattr(unit, name, ()), *(own.pop(name, None) or ())]
             own |= {name: names} if names and unit.text_format != "plain" else {}
         attempt = partial(service.router.translate, [unit.text], source, self.target, self.terms)
         attempts = ATTEMPTS
@@ -208,5 +221,7 @@ def _finish(document: Document, found: dict[Unit, Prediction]) -> tuple[bytes, l
                 warnings.append(FileWarning(unit.line + below, one["code"], one["message"]))
             return prediction["answer"]
 
-        answers.append(plurals.assemble(unit.text, answer) if unit.is_message else answer(unit.text))
+        answers.append(
+            plurals.assemble(unit.text, answer) if unit.is_message else answer(unit.text)
+        )
     return document.render(answers), warnings

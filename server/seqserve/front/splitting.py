@@ -86,7 +86,9 @@ def _splitter(one: Instance) -> Splitter:
     return Splitter(
         one.document.view,
         source.language if source else "en",
-        lambda part: len(gate.tokenizer.encode_plain(_HIDDEN.sub("X1", part.translate(_UNREAD))).ids),
+        lambda part: len(
+            gate.tokenizer.encode_plain(_HIDDEN.sub("X1", part.translate(_UNREAD))).ids
+        ),
         gate.limit - len(gate.admit(one.index, smallest, []).ids) + 1,
         lambda span: len(gate.encode(*fields_of(one, sentence_at(one, span))).ids) - gate.limit,
     )

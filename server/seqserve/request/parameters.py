@@ -101,7 +101,9 @@ def _refuse(name: str, problem: str) -> RequestError:
 
 def as_declared(value: Any, kind: Any) -> Any:
     """In V2 and in a flag, a string stands for its JSON, unless text is what is wanted."""
-    may_be_object = isinstance(value, str) and value.startswith("{") and dict[str, str] in get_args(kind)
+    may_be_object = (
+        isinstance(value, str) and value.startswith("{") and dict[str, str] in get_args(kind)
+    )
     if isinstance(value, str) and (may_be_object or not _is_text(kind)):
         with contextlib.suppress(orjson.JSONDecodeError):
             return orjson.loads(value)

@@ -16,7 +16,9 @@ def locate(pieces: list[str], text: str) -> list[Span]:
     def share_out(end: int) -> None:
         size = len(text[at:end].strip())
         start = end - len(text[at:end].lstrip())
-        spans.extend((start + size * n // lost, start + size * (n + 1) // lost) for n in range(lost))
+        spans.extend(
+            (start + size * n // lost, start + size * (n + 1) // lost) for n in range(lost)
+        )
 
     for piece in map(str.strip, pieces):
         start = _SPACE.match(text, at).end()  # type: ignore[union-attr]

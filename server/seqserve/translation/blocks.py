@@ -12,7 +12,9 @@ from seqserve.translation.protect import Kind, find_protected
 
 LONG_CHARS = 2000
 _TAG = regex.compile(r"""<[A-Za-z](?:[^<>"']++|"[^"]*+"|'[^']*+')*+>""")
-_BREAK = regex.compile(r"(?P<blank>\n[^\S\n]*\n)|\p{Sentence_Terminal}[\"”')]*(?:(?P<line>\r?\n)| )")
+_BREAK = regex.compile(
+    r"(?P<blank>\n[^\S\n]*\n)|\p{Sentence_Terminal}[\"”')]*(?:(?P<line>\r?\n)| )"
+)
 
 
 class Block(NamedTuple):

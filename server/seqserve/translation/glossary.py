@@ -86,7 +86,9 @@ class _Index:
             self._terms.setdefault(" ".join(words), []).append(term)
             self._starts.update(" ".join(words[:count]) for count in range(1, len(words)))
 
-    def matches(self, words: list[str], first: int, language: str) -> Iterator[tuple[int, list[str]]]:
+    def matches(
+        self, words: list[str], first: int, language: str
+    ) -> Iterator[tuple[int, list[str]]]:
         """Each count of words from `first` on that is a term, with the entries that spell it."""
         starts = [""]
         for at in range(first, len(words)):

@@ -19,7 +19,8 @@ _CLAUSE_END = regex.compile(r"[,;:](?=\s)|[，；：、]")
 _CHARACTER = regex.compile(r"[\ue000-\ue004]+|\X\u2060*")
 # The sentence splitter would keep a speech or an aside together, and a translator drop most of it.
 _UNSEEN = str.maketrans(
-    dict.fromkeys('"“”„«»‹›「」『』()[]（）\u2060\ue002\ue003\ue004', " ") | dict.fromkeys("\ue000\ue001", "X")
+    dict.fromkeys('"“”„«»‹›「」『』()[]（）\u2060\ue002\ue003\ue004', " ")
+    | dict.fromkeys("\ue000\ue001", "X")
 )
 _EDGE = " \t\r\n\v\f\x85\u2028\u2029\u00a0\u3000\u2060\ufeff\ue002\ue003\ue004"  # tags, emoji
 _BRACKETS = (("(", ")"), ("[", "]"), ("（", "）"))

@@ -39,7 +39,9 @@ def place(
         text = sentence.kept(sentence.start, sentence.end)
     else:
         units = [sentence.to_source(span) for span in alignment.source]
-        marks = tags.place(sentence.marks, alignment, units, sentence.source) if sentence.marks else []
+        marks = (
+            tags.place(sentence.marks, alignment, units, sentence.source) if sentence.marks else []
+        )
         edits = sentence.edits_back(answer, language, marks) or []
         text, links = applied(answer, edits), alignment.links()
     if sentence.marks and not sentence.overlay.is_alike(sentence.sent, text):

@@ -148,7 +148,9 @@ class Sentence:
 
     def between(self, start: int, end: int) -> str:
         """What goes between two fragments."""
-        moved = [Edit(*mark[:2], mark.moved) for mark in within(self.marks, start, end) if mark.moved]
+        moved = [
+            Edit(*mark[:2], mark.moved) for mark in within(self.marks, start, end) if mark.moved
+        ]
         edits = sorted([*moved, *within(self.overlay.patches, start, end)])
         return applied(self.source, edits, start, end)
 

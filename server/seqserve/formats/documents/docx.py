@@ -63,7 +63,9 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
         return output.getvalue()
 
     # Its lines mean nothing, so a warning has the paragraph's number.
-    units = [Unit(one.text, at, "xml", splitting_tags=("br",)) for at, one in enumerate(paragraphs, 1)]
+    units = [
+        Unit(one.text, at, "xml", splitting_tags=("br",)) for at, one in enumerate(paragraphs, 1)
+    ]
     return Document(units, render)
 
 

@@ -33,8 +33,10 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
         (match, keys)
         for match, keys in _strings(text)
         if keys == [_LOCALE_KEY]
-        or not any(key.startswith(("@", "$")) for key in keys)  # ARB's notes, and $schema
-        and (not values or not only or keys[1:] == [only])
+        or (
+            not any(key.startswith(("@", "$")) for key in keys)  # ARB's notes, and $schema
+            and (not values or not only or keys[1:] == [only])
+        )
     ]
     lines = line_numbers(text, (match.start() for match, _ in spans))
     units = [

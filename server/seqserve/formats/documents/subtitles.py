@@ -23,7 +23,9 @@ _NO_CUE = re.compile(r"\ufeff?(?:WEBVTT|NOTE|STYLE|REGION)\b")
 _LEAD = re.compile(r"(?:\{\\[^{}]*\}|<v[ .][^<>]*>|[-–—♪]+\s*|>>\s*|\s+)*")
 _TAG = re.compile(r"<(/?)([A-Za-z]+)[^<>]*>")
 _ENDS = regex.compile(r"(?r)(?:(?<!\.)[\p{Sentence_Terminal})\]♪][\"'”’]*)(?:\s|</\w+>)*\Z")
-_WORD = regex.compile(r"(?:<[^<>]*>)*[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*\s*|(?:<[^<>]*>|\S)+\s*")
+_WORD = regex.compile(
+    r"(?:<[^<>]*>)*[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*\s*|(?:<[^<>]*>|\S)+\s*"
+)
 
 
 @dataclass

@@ -63,5 +63,14 @@ FROM server AS bootleg
 COPY --from=bootleg-env /opt/bootleg /opt/bootleg
 ENV SEQSERVE_BOOTLEG_PYTHON=/opt/bootleg/bin/python
 
+# The server, and Ray for `predict --ray`. KubeRay's probes call wget.
+FROM server AS ray
+USER root
+COPY constraints.txt /tmp/
+RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/* \
+    && pip install --no-cache-dir -c /tmp/constraints.txt 'ray[data,default]' \
+    && echo 'export PATH=/opt/venv/bin:$PATH' > /etc/profile.d/seqserve.sh
+USER 10001:10001
+
 # Last, so that it is the default target.
 FROM server

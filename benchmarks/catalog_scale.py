@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import resource
 import statistics
 import subprocess
 import sys
@@ -36,8 +37,9 @@ def measure(count, folder):
             )
     build = [sys.executable, "-m", "seqserve", "catalog", "build", "table.csv", "index"]
     _, building = timed(lambda: subprocess.run(build, cwd=folder, check=True, capture_output=True))
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     before = psutil.Process().memory_info()
-    stage, opening = timed(lambda: CatalogStage({"catalog": folder / "index"}))
+    stage, opening = timed(lambda: CatalogStage({"catalogs": [("", folder / "index", None)]}))
     rng = random.Random(0)
     seconds = []
     for _ in range(5000):
@@ -49,7 +51,7 @@ def measure(count, folder):
     after = psutil.Process().memory_info()
     private = (after.rss - after.shared) - (before.rss - before.shared)
     print(
-        f"{count} entities: built in {building:.0f} s, opened in {1000 * opening:.0f} ms, "
+        f"{count} entities: built in {building:.0f} s and {peak:.1f} GiB, opened in {1000 * opening:.0f} ms, "
         f"{private / 1e6:.1f} MB private, {1000 * statistics.median(seconds):.2f} ms a question"
     )
 

@@ -78,6 +78,12 @@ def values_schema():
         ),
         models=models_schema(),
         cache=only(claimName=STRING),
+        state=only(
+            claimName=STRING,
+            size=STRING,
+            storageClassName=STRING,
+            accessMode={"enum": ["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany"]},
+        ),
         settings=settings_schema(),
         args={"type": "array", "items": STRING},
         env={"type": "array", "items": only(name=STRING, value=STRING, valueFrom=OBJECT)},

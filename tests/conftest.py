@@ -30,6 +30,11 @@ def pytest_configure(config):
         settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_dir(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def bart(tmp_path_factory):
     from support import models
@@ -42,6 +47,13 @@ def t5(tmp_path_factory):
     from support import models
 
     return models.t5(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def copier(tmp_path_factory):
+    from support import translators
+
+    return translators.copier(tmp_path_factory.mktemp("copier"))
 
 
 @pytest.fixture(scope="session")

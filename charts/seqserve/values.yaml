@@ -30,6 +30,15 @@ models: null
 cache:
   claimName: ""
 
+# A volume for the glossaries and documents that callers upload. With none, uploads are refused.
+state:
+  # A PersistentVolumeClaim of your own, or a size, such as 10Gi, for the chart to make one.
+  claimName: ""
+  size: ""
+  storageClassName: ""
+  # The claim's. Several replicas need ReadWriteMany.
+  accessMode: ReadWriteOnce
+
 # Any of the server's settings, such as {max_queue: 256, prompt: "summarize: {text}"}.
 settings: {}
 # A Secret with the api_key setting: one key, or a JSON object of named ones.
@@ -88,7 +97,7 @@ disruptionBudget:
 startupSeconds: 1800
 rollout:
   # Standard mode only. Start the new pod before the old one stops. Default: yes, unless it needs a
-  # GPU, which the old pod may be holding.
+  # GPU or a ReadWriteOnce volume for its state, which the old pod may be holding.
   surge: null
   # How long a stopping pod goes on taking requests, while it leaves the load balancers.
   preStopSeconds: 10

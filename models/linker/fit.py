@@ -1,24 +1,24 @@
-"""Fits the linker's weights, and prints what five folds make of each file.
+"""Fits the linker's weights, and prints what five folds make of each file and each kind of table.
 
 A line of a labelled file is {"text": ..., "mentions": [{"start": ..., "end": ..., "id": ...}]}.
-Each text is used as it is and in lower case, with each tagger and with none.
+Each text is used as it is and in lower case, with each tagger and with none. The thinned tables
+that are scored are other draws than those that are fitted.
 """
 
 import argparse
 import json
-from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from tables import PREFIX, own_tables
 
 from seqserve.catalog.sources import open_catalog
 from seqserve.commands.evaluate import measures, reliability
 from seqserve.stages import download
-from seqserve.stages.annotate.linking import spelling
-from seqserve.stages.annotate.linking.evidence import weigh
-from seqserve.stages.annotate.linking.linker import WEIGHTS, Linker
+from seqserve.stages.annotate.linking.linker import WEIGHTS, Source, mentions_of
 from seqserve.stages.annotate.linking.readings import Document
 from seqserve.stages.annotate.ner import Tagger
 
@@ -40,90 +40,111 @@ FIRM, LOOSE = 10, 1
 class Example(NamedTuple):
     group: str
     fold: int
+    source: Source
     document: Document
     weighed: list
     mentions: list
 
 
-def examples(linker, path, tagger_name, lowered):
+@cache
+def tagger(name):
+    return name and Tagger({"folder": str(download.fetch(name))})
+
+
+@cache
+def tagged(path, name, lowered):
+    """Each text's tags, and its right mentions."""
     rows = [json.loads(line) for line in path.read_text("utf-8-sig").splitlines()]
     texts = [row["text"] for row in rows]
     texts = [t.lower() if len(t.lower()) == len(t) else t for t in texts] if lowered else texts
-    tags = tagged(tagger_name, texts) if tagger_name else [None] * len(texts)
-    group = f"{path.name}{', in lower case' * lowered}, {tagger_name or 'no tagger'}"
-    for number, (row, text, own) in enumerate(zip(rows, texts, tags, strict=True)):
-        own = own and [replace(tag, end=spelling.with_last_dot(text, tag.end)) for tag in own]
-        document = Document(text, own)
-        weighed = [
-            (one, weigh(document, one, linker.profile)) for one in linker.finder.readings(document)
-        ]
-        yield Example(group, number % FOLDS, document, weighed, row["mentions"])
+    tags = tagger(name).annotate(texts) if name else [None] * len(texts)
+    return [(*pair, row["mentions"]) for *pair, row in zip(texts, tags, rows, strict=True)]
 
 
-def tagged(name, texts):
-    return Tagger({"folder": str(download.fetch(name))}).annotate(texts)
+def examples(tables, paths):
+    for table, catalog in tables:
+        for name, lowered in WAYS:
+            source = Source("", catalog, tagger(name), None)
+            for path in paths:
+                group = f"{table}; {path.name}{', in lower case' * lowered}; {name or 'no tagger'}"
+                for number, (text, tags, mentions) in enumerate(tagged(path, name, lowered)):
+                    document = Document(text, tags)
+                    weighed = source.weigh(document)
+                    yield Example(group, number % FOLDS, source, document, weighed, mentions)
 
 
-def fit(some):
-    """Maximises the likelihood of each reading's right candidate, or of none."""
-    names = sorted({name for e in some for _, own in e.weighed for one in own for name in one})
-    rows, owners, right = [], [], []
-    for number, (example, (reading, evidence)) in enumerate(
-        (e, w) for e in some for w in e.weighed
-    ):
-        ids = {
-            m["id"]
-            for m in example.mentions
-            if m["start"] < reading.end and reading.start < m["end"]
-        }
-        is_right = [candidate.entity.id in ids for candidate in reading.candidates]
-        rows += [[one.get(name, 0) for name in names] for one in [*evidence, {}]]
-        right += [*is_right, not any(is_right)]
-        owners += [number] * (len(evidence) + 1)
-    x, owners, right = torch.tensor(rows).double(), torch.tensor(owners), torch.tensor(right)
+def fitter(some):
+    """Gives the weights that make the right candidates, or none, likeliest in all folds but one."""
+    names = sorted({n for e in some for _, own in e.weighed for one in own for n in one if one[n]})
+    rows, owners, right, folds = [], [], [], []
+    for e in some:
+        for reading, evidence in e.weighed:
+            ids = {m["id"] for m in e.mentions if m["start"] < reading.end and reading.start < m["end"]}
+            is_right = [one.entity.id.removeprefix(PREFIX) in ids for one in reading.candidates]
+            rows += [[one.get(name, 0) for name in names] for one in [*evidence, {}]]
+            right += [*is_right, not any(is_right)]
+            owners += [len(folds)] * (len(evidence) + 1)
+            folds.append(e.fold)
+    x, owners, right, folds = (torch.from_numpy(np.array(own)) for own in (rows, owners, right, folds))
     prior = torch.tensor([PRIOR.get(name, 0.0) for name in names]).double()
+    # A text comes once for each table, which adds little that is new.
     firmness = torch.tensor([FIRM if name in PRIOR else LOOSE for name in names])
-    weights = prior.clone().requires_grad_()
-    optimiser = torch.optim.LBFGS([weights], max_iter=150, line_search_fn="strong_wolfe")
+    firmness = firmness * len({id(e.source.catalog) for e in some})
 
-    def loss():
-        optimiser.zero_grad()
-        odds, zeros = (x @ weights).exp(), torch.zeros(number + 1).double()
-        chances = zeros.index_add(0, owners, odds * right) / zeros.index_add(0, owners, odds)
-        total = (firmness * (weights - prior) ** 2).sum() - chances.log().sum()
-        total.backward()
-        return total
+    def fit(left_out=-1):
+        weights = prior.clone().requires_grad_()
+        optimiser = torch.optim.LBFGS([weights], max_iter=150, line_search_fn="strong_wolfe")
 
-    optimiser.step(loss)
-    return {name: round(weight, 2) for name, weight in zip(names, weights.tolist(), strict=True)}
+        def loss():
+            optimiser.zero_grad()
+            odds, zeros = (x @ weights).exp(), torch.zeros(len(folds)).double()
+            chances = zeros.index_add(0, owners, odds * right) / zeros.index_add(0, owners, odds)
+            total = (firmness * (weights - prior) ** 2).sum() - chances[folds != left_out].log().sum()
+            total.backward()
+            return total
+
+        optimiser.step(loss)
+        return {name: round(one, 2) for name, one in zip(names, weights.tolist(), strict=True)}
+
+    return fit
 
 
-def report(linker, some):
-    found = {}
-    for fold in range(FOLDS):
-        linker.weights = fit([e for e in some if e.fold != fold])
-        for e in (e for e in some if e.fold == fold):
-            found.setdefault(e.group, []).append((e, linker.choose(e.document, e.weighed)))
-    titles = {entity.id for entity in linker.catalog}
+def report(group, pairs):
+    """Each pair is an example and what was found in it."""
+    ours = [{m.id.removeprefix(PREFIX) for m in own if m.id} for _, own in pairs]
+    wanted = [{m["id"] for m in e.mentions} - {None} for e, _ in pairs]
+    ids = {PREFIX * (not pairs[0][0].source.profile.is_encyclopedia) + n for own in wanted for n in own}
+    known = {id_.removeprefix(PREFIX) for id_ in pairs[0][0].source.catalog.by_ids(ids)}
+    named = [{m["id"] for m in e.mentions if m.get("text", "A")[0].isupper()} & known for e, _ in pairs]
+    scores = {name: one.value for name, one in measures.linking(ours, wanted).items()}
+    scores["recall of known names"] = measures.linking(ours, named)["recall"].value
+    links = [
+        (m.probability, m.id.removeprefix(PREFIX) in right)
+        for (_, own), right in zip(pairs, wanted, strict=True)
+        for m in own
+        if m.id
+    ]
+    chances, right = np.array(links or [(0, 0)], float).T
+    error = reliability.quality(chances, chances, right)["ece"]
+    print(
+        f"{group}:",
+        *(f"{name} {value:.1f}," for name, value in scores.items()),
+        f"{right.sum():.0f} of {len(links)} links right, ECE {error:.3f}",
+    )
+
+
+def fit_and_score(fitted, scored):
+    weights, found = {}, {}
+    for case in dict.fromkeys(e.source.case for e in fitted):
+        fit = fitter([e for e in fitted if e.source.case == case])
+        folds, weights[case] = [fit(fold) for fold in range(FOLDS)], fit()
+        for e in (e for e in scored if e.source.case == case):
+            e.source.weights = folds[e.fold]
+            choices = [e.source.choose(*one) for one in e.weighed]
+            found.setdefault(e.group, []).append((e, mentions_of(e.document, choices)))
     for group, pairs in found.items():
-        ours = [{m.id for m in own} - {None} for _, own in pairs]
-        wanted = [{m["id"] for m in e.mentions} - {None} for e, _ in pairs]
-        named = [
-            {m["id"] for m in e.mentions if m.get("text", "A")[0].isupper()} & titles
-            for e, _ in pairs
-        ]
-        scores = {name: one.value for name, one in measures.linking(ours, wanted).items()}
-        scores["recall of the table's names"] = measures.linking(ours, named)["recall"].value
-        links = [
-            (m.probability, m.id in ids)
-            for (_, own), ids in zip(pairs, wanted, strict=True)
-            for m in own
-            if m.id
-        ]
-        chances, right = np.array(links, float).T
-        error = reliability.quality(chances, chances, right)["ece"]
-        print(f"{group}:", *(f"{n} {v:.1f}," for n, v in scores.items()), f"ECE {error:.3f}")
-    return found
+        report(group, pairs)
+    return weights
 
 
 def main():
@@ -131,12 +152,11 @@ def main():
     parser.add_argument("catalog", type=Path, help="an encyclopedia, such as a part of Wikidata")
     parser.add_argument("labelled", type=Path, nargs="+")
     args = parser.parse_args()
-    linker, weights = Linker(open_catalog(args.catalog)), {}
-    every = [e for path in args.labelled for way in WAYS for e in examples(linker, path, *way)]
-    for name, is_alone in (("tagger", False), ("alone", True)):
-        some = [e for e in every if (e.document.tags is None) == is_alone]
-        report(linker, some)
-        weights[name] = fit(some)
+    catalog = open_catalog(args.catalog)
+    whole = list(examples([("the whole table", catalog)], args.labelled))
+    ids = {mention["id"] for e in whole for mention in e.mentions}
+    own = (list(examples(own_tables(catalog, ids, seed), args.labelled)) for seed in (0, 1))
+    weights = fit_and_score(whole, whole) | fit_and_score(*own)
     WEIGHTS.write_text(json.dumps(weights, indent=1) + "\n")
 
 

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seqserve.api.kserve.predictor import Predictor
+    from seqserve.batch.predictor import BatchPredictor
     from seqserve.contract.errors import PredictionError, SeqserveError, StartError
     from seqserve.contract.mention import Mention
     from seqserve.runner import Runner, load
     from seqserve.settings import Settings
 
 __all__ = [
+    "BatchPredictor",
     "Mention",
     "PredictionError",
     "Predictor",
@@ -23,6 +25,7 @@ __all__ = [
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BatchPredictor": "batch.predictor",
     "Mention": "contract.mention",
     "Predictor": "api.kserve.predictor",
     "Settings": "settings",

@@ -19,6 +19,7 @@ from seqserve.contract.errors import PredictionError, SeqserveError, StartError
 from seqserve.formats.atomic import write_whole
 from seqserve.formats.documents.base import DocumentError
 from seqserve.formats.tables import column_key
+from seqserve.front.bulk import answer_in_bulk
 from seqserve.front.files import FileJob, read_file, suffix_of
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.planning.glossaries import load_glossary
@@ -37,6 +38,7 @@ Prediction = dict[str, Any]
 Pathlike = str | os.PathLike[str]
 T = TypeVar("T")
 
+SLICE_ROWS = 1024
 QUIET_SECONDS = 3  # before a progress bar shows
 AHEAD = 4  # times what keeps the workers full, so that one long answer does not empty them
 
@@ -115,16 +117,30 @@ class Runner:
                 raise self._closed()
             self._first_model().plan(Request([], checked))
         is_one = isinstance(instances, str | Mapping)
-        if hasattr(instances, "columns") and hasattr(instances, "to_dict"):  # a DataFrame's rows
-            instances = map(self._of_row, cast(Any, instances).to_dict("records"))
-        return self._in_order([instances] if is_one else instances, checked)
+        return self._in_order([instances] if is_one else self._listed(instances), checked)
+
+    @property
+    def placeholders(self) -> tuple[str, ...]:
+        return placeholders(self._service.models.first.settings.prompt)
+
+    def answer_batch(self, instances: list[Any], parameters: dict[str, Any]) -> list[Prediction]:
+        """For BatchPredictor. Many instances are one request, and so are planned once."""
+        self._check_open()
+        with _as_prediction_errors():
+            checked = _checked(parameters)
+            self._first_model().plan(Request([], checked))
+            try:
+                return self._wait_for(answer_in_bulk(self._service, instances, checked))
+            except NotReadyError:
+                raise self._closed() from None
 
     def translate(
         self, texts: str | Iterable[str], source: str, target: str, **parameters: Any
     ) -> Prediction | list[Prediction]:
         """On whichever of the models has that pair, or through English. `source` may be auto."""
         self._check_open()
-        own, service, found = [texts] if isinstance(texts, str) else list(texts), self._service, []
+        own, service = [texts] if isinstance(texts, str) else list(texts), self._service
+        found: list[Prediction] = []
         if not all(isinstance(text, str) for text in own):
             raise PredictionError("texts should be strings.", "invalid_request")
         for at in range(0, len(own), size := service.capacity):
@@ -214,12 +230,22 @@ class Runner:
             return SeqserveError(f"This runner has stopped. {failure}", "not_ready")
         return SeqserveError("This runner is closed. Load another.", "not_ready")
 
+    def _listed(self, given: Any) -> Iterable[Any]:
+        """The rows of a pandas or Polars frame or an Arrow table, or the cells of an Arrow array."""
+        if hasattr(given, "to_pylist"):
+            parts = (given[at : at + SLICE_ROWS] for at in range(0, len(given), SLICE_ROWS))
+            rows = (row for part in parts for row in part.to_pylist())
+            return map(self._of_row, rows) if hasattr(given, "schema") else rows
+        if hasattr(given, "iter_rows"):
+            return map(self._of_row, given.iter_rows(named=True))
+        return map(self._of_row, given.to_dict("records")) if hasattr(given, "columns") else given
+
     def _of_row(self, row: dict[Any, Any]) -> dict[str, Any]:
         """As in a table, columns are named in any letter case, and others are passed over."""
         # NaN differs from itself, and a cell may be an array.
         cells = {column_key(str(n)): cell for n, cell in row.items() if (cell != cell) is not True}
         own = ("id", *FIELD_NAMES, *OWN_PARAMETERS)
-        names = placeholders(self._service.models.first.settings.prompt)
+        names = self.placeholders
         fields = {n: str(cell) for n in names if (cell := cells.get(column_key(n))) is not None}
         return {name: cells[name] for name in own if name in cells} | {"fields": fields}
 

@@ -7,7 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from kserve.protocol.rest.server import RESTServer
 
 from seqserve import Settings
-from seqserve.api.http.app import ROUTES
+from seqserve.api.http.app import BY_PAIR, ROUTES
 from seqserve.api.server import Server
 from seqserve.front.service import Service
 from support.server import BIN
@@ -36,6 +36,8 @@ def test_it_has_every_route_of_ours_and_of_kserves_own_server(server, bart):
 def test_its_examples_are_answered(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     bodies = {path: item.get("post", {}).get("requestBody") for path, item in paths.items()}
+    for route in BY_PAIR:  # these need a translator: see test_translation_apis.py
+        bodies.pop(route.path, None)
     replies = [
         server.http.post(path.format(model_name="model"), json=content["example"])
         for path, body in bodies.items()

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from seqserve.commands.predict.instances import Columns, read_rows
+from seqserve.batch.instances import Columns, read_rows
 from seqserve.contract.errors import StartError
 
 TEXTS = [{"text": "hello, José"}, {"text": 'say "hi"'}]

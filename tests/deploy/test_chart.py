@@ -32,6 +32,10 @@ def test_generated_files_are_current():
         ({"settings": {"choices": ["a"], "split": "sentences"}}, "choices cannot go with"),
         ({"settings": {"choices": ["a"], "regex": "a"}}, "choices cannot go with settings.regex"),
         ({"settings": {"num_beams": 0}}, "num_beams"),
+        ({"replicas": 2, "state": {"size": "1Gi"}}, "must share state_dir"),
+        ({"autoscaling": {"enabled": True}, "state": {"claimName": "a"}}, "must share state_dir"),
+        ({"replicas": 2, "settings": {"state_dir": "/cache/state"}}, "must share state_dir"),
+        ({"state": {"size": "1Gi", "claimName": "a"}}, "only one"),
         ({"name": "1.toy"}, "starts with a letter"),
         ({"model": {"id": "a", "storageUri": "s3://b"}}, "only one"),
         ({"model": {"id": "a"}, "models": {"a": "b"}}, "only one"),
@@ -44,6 +48,23 @@ def test_generated_files_are_current():
 def test_bad_values_are_refused(values, said):
     with pytest.raises(RuntimeError, match=said):
         render(**values)
+
+
+def test_uploads_are_kept_on_a_volume_or_refused():
+    def state_dir(resources):
+        (container,) = pod(resources)["spec"]["containers"]
+        return {one["name"]: one.get("value") for one in container["env"]}["SEQSERVE_STATE_DIR"]
+
+    assert state_dir(render(replicas=3)) == "none"
+    shared = render(replicas=3, state={"size": "2Gi", "accessMode": "ReadWriteMany"})
+    claim = shared["PersistentVolumeClaim"]
+    volume = {"name": "state", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}}
+    assert (state_dir(shared), claim["spec"]["accessModes"]) == ("/state", ["ReadWriteMany"])
+    assert volume in pod(shared)["spec"]["volumes"]
+    assert predictor(state={"claimName": "mine"})["deploymentStrategy"] == {"type": "Recreate"}
+    own = {"extraVolumes": [{"name": "a", "nfs": {"server": "files", "path": "/"}}]}
+    own["extraVolumeMounts"] = [{"name": "a", "mountPath": "/files"}]
+    assert state_dir(render(replicas=2, settings={"state_dir": "/files/a"}, **own)) == "/files/a"
 
 
 def test_models_a_cache_and_labels():

@@ -57,7 +57,7 @@ async def test_it_picks_a_model_or_goes_through_english(folder):
 
     async with Service(Settings(models=str(folder), preload="", threads=1)) as service:
         router, text = service.router, "\n\n".join(SENTENCES)
-        assert await router.targets("de") == {"en", "es", "fr"}
+        assert await router.pairs() == {"de": ["en", "es", "fr"], "en": ["es", "fr"]}
         assert not service.models.pools.all
 
         (direct,) = await router.translate(["hello there"], "English", "fr")

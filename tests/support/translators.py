@@ -4,6 +4,7 @@ import io
 import json
 
 import sentencepiece
+import torch
 import transformers
 from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES as M2M100
 from transformers.models.mbart.tokenization_mbart import FAIRSEQ_LANGUAGE_CODES as MBART
@@ -84,6 +85,37 @@ def marian(folder, targets=(">>deu<<", ">>por<<", ">>cmn_Hans<<", ">>cmn_Hant<<"
         str(folder / "s"), str(folder / "t"), vocabulary, **options
     )
     return models.like_bart(folder, "marian", tokenizer, **changes)
+
+
+COPYING = {"translator": True, "language_pairs": "en-de"}
+
+
+def copier(folder):
+    """A BART, set by hand, whose answer is its input. A token and a place are 12 signs each.
+
+    Each sign comes with its opposite, so that layer norms change nothing. Cross-attention finds the
+    input's token at the answer's place, and that swamps the residual stream.
+    """
+    size = {"d_model": 48, "layers": 1, "attention_heads": 1, "ffn_dim": 16}
+    model = transformers.BartForConditionalGeneration.from_pretrained(models.bart(folder, size))
+
+    def signs(count, first):
+        bits = 2.0 * (torch.arange(count)[:, None] >> torch.arange(12) & 1) - 1
+        return torch.nn.functional.pad(torch.cat([bits, -bits], 1), (first, 24 - first))
+
+    tokens, places = torch.diag(signs(1, 0)[0].abs()), torch.diag(signs(1, 24)[0].abs())
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.fill_("norm" in name and name.endswith("weight"))
+        model.model.shared.weight.copy_(signs(model.config.vocab_size, 0))
+        for stack in (model.model.encoder, model.model.decoder):
+            stack.embed_positions.weight.copy_(signs(1026, 24))
+        attention = model.model.decoder.layers[0].encoder_attn
+        for name, weight in {"q": 30 * places, "k": places, "v": tokens, "out": 30 * tokens}.items():
+            getattr(attention, f"{name}_proj").weight.copy_(weight)
+    model.generation_config = transformers.GenerationConfig.from_model_config(model.config)
+    model.save_pretrained(folder)
+    return folder
 
 
 def madlad(folder):

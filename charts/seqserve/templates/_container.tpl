@@ -76,6 +76,9 @@ volumeMounts:
   {{- if .Values.cache.claimName }}
   - {name: downloads, mountPath: /downloads}
   {{- end }}
+  {{- if include "seqserve.stateClaim" . }}
+  - {name: state, mountPath: /state}
+  {{- end }}
   {{- if gt (int .Values.gpusPerWorker) 1 }}
   - {name: shm, mountPath: /dev/shm}
   {{- end }}
@@ -92,6 +95,9 @@ volumes:
   - {name: cache, emptyDir: {}}
   {{- with .Values.cache.claimName }}
   - {name: downloads, persistentVolumeClaim: {claimName: {{ quote . }}}}
+  {{- end }}
+  {{- with include "seqserve.stateClaim" . }}
+  - {name: state, persistentVolumeClaim: {claimName: {{ quote . }}}}
   {{- end }}
   {{- if gt (int .Values.gpusPerWorker) 1 }}
   {{- /* NCCL needs more than a container's usual 64 MB. */}}
@@ -117,6 +123,7 @@ volumes:
 {{- else if or $storageUri .Values.model.id }}
 {{- $_ := set $settings "model" (ternary "/mnt/models" .Values.model.id (ne $storageUri "")) }}
 {{- end }}
+{{- $_ := set $settings "state_dir" (ternary "/state" "none" (ne (include "seqserve.stateClaim" .) "")) }}
 {{- if .Values.gpus }}
 {{- $_ := set $settings "devices" (include "seqserve.devices" .) }}
 {{- end }}
@@ -126,6 +133,7 @@ volumes:
 {{- end }}
 {{- end }}
 {{- include "seqserve.checkSettings" $settings }}
+{{- include "seqserve.checkState" (list . $settings.state_dir) }}
 {{- with .Values.args -}}
 args:
   {{- range . }}

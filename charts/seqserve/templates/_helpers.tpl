@@ -79,6 +79,31 @@ namespace="{{ .Release.Namespace }}",pod=~"{{ include "seqserve.name" . }}-predi
 {{ include "seqserve.name" . }}-files-{{ toJson .Values.files | sha256sum | trunc 8 }}
 {{- end }}
 
+{{- define "seqserve.stateClaim" -}}
+{{- with .Values.state -}}
+{{- if and .claimName .size }}{{ fail "Set only one of state.claimName and state.size." }}{{ end -}}
+{{- if .size }}{{ include "seqserve.name" $ }}-state{{ else }}{{ .claimName }}{{ end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes the root and state_dir. A glossary that one replica took must be there for the others. */}}
+{{- define "seqserve.checkState" -}}
+{{- $values := (first .).Values -}}
+{{- $folder := printf "%s/" (clean (last .)) -}}
+{{- $most := ternary $values.autoscaling.maxReplicas $values.replicas $values.autoscaling.enabled -}}
+{{- $shared := and (hasPrefix "/state/" $folder) (include "seqserve.stateClaim" (first .)) (eq $values.state.accessMode "ReadWriteMany") -}}
+{{- range $mount := $values.extraVolumeMounts -}}
+{{- range $values.extraVolumes -}}
+{{- if and (eq .name $mount.name) (hasPrefix (printf "%s/" (clean $mount.mountPath)) $folder) -}}
+{{- $shared = not (or (hasKey . "emptyDir") (hasKey . "ephemeral") (hasKey . "hostPath")) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- if and (gt (int $most) 1) (ne $folder "none/") (not $shared) -}}
+{{- fail "Several replicas must share state_dir. Give state a volume whose accessMode is ReadWriteMany." -}}
+{{- end -}}
+{{- end }}
+
 {{/* Defaults that the server would refuse together. */}}
 {{- define "seqserve.checkSettings" -}}
 {{- $constraints := keys (pick . "choices" "regex" "json_schema" "grammar") | sortAlpha -}}

@@ -61,7 +61,8 @@ spec:
     canaryTrafficPercent: {{ $canary }}
     {{- end }}
     {{- if $standard }}
-    {{- $surge := ternary (not .Values.gpus) .Values.rollout.surge (kindIs "invalid" .Values.rollout.surge) }}
+    {{- $held := and (include "seqserve.stateClaim" .) (ne .Values.state.accessMode "ReadWriteMany") }}
+    {{- $surge := ternary (not (or .Values.gpus $held)) .Values.rollout.surge (kindIs "invalid" .Values.rollout.surge) }}
     deploymentStrategy:
       {{- /* With one replica that may be unavailable, a Deployment is available with no pod. */}}
       {{- if and (not $surge) (eq (int .Values.replicas) 1) }}
@@ -79,7 +80,7 @@ spec:
       {{- if include "seqserve.isModelcar" . }}
       runAsUser: {{ .Values.cluster.modelcarUid }}
       {{- end }}
-      {{- if .Values.cache.claimName }}
+      {{- if or .Values.cache.claimName (include "seqserve.stateClaim" .) }}
       fsGroup: {{ .Values.securityContext.runAsGroup | default 10001 }}
       fsGroupChangePolicy: OnRootMismatch
       {{- end }}

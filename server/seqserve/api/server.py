@@ -126,7 +126,7 @@ class Server(ModelServer):  # type: ignore[misc]
 def _describe(model: LoadedModel, status: Status) -> dict[str, str]:
     settings, stages, limits = model.settings, model.stages, status["limits"]
     tagger = settings.annotator_model if settings.annotator not in ("none", "catalog") else None
-    catalog = settings.catalog if settings.annotator != "none" else None
+    catalog = ", ".join(settings.catalogs) if settings.annotator != "none" else None
     shown, usual = ("max_new_tokens", "num_beams", "do_sample"), vars(Decoding())
     decoding = ", ".join(
         f"{n} {v}" for n, v in status["defaults"].items() if n in shown or v != usual[n]

@@ -1,6 +1,7 @@
 """Which of a table's columns play which part: the `catalog_columns` setting."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from seqserve.formats.tables import column_key
@@ -8,6 +9,11 @@ from seqserve.formats.tables import column_key
 PARTS = ("id", "title", "aliases", "types", "description", "popularity", "fields")
 _SYNONYMS = {"entity_id": "id", "alias": "aliases", "type": "types"}
 ALL_OTHERS = "*"
+
+
+@lru_cache(16)
+def _keys(names: tuple[str, ...]) -> list[str]:
+    return list(map(column_key, names))
 
 
 @dataclass(frozen=True)
@@ -39,12 +45,14 @@ class Columns:
 
     def cells(self, row: dict[str, Any]) -> dict[str, list[Any]]:
         """Each part's, by its name."""
-        by_key = {column_key(name): cell for name, cell in row.items()}
+        by_key = dict(zip(_keys(tuple(row)), row.values(), strict=True))
         usual = {_SYNONYMS.get(key, key): [cell] for key, cell in by_key.items()}
         return usual | {part: [by_key.get(key) for key in own] for part, own in self.named.items()}
 
     def fields(self, row: dict[str, Any]) -> dict[str, Any]:
-        if ALL_OTHERS not in (wanted := self.named.get("fields", [])):
+        if not (wanted := self.named.get("fields")):
+            return {}
+        if ALL_OTHERS not in wanted:
             return {name: cell for name, cell in row.items() if column_key(name) in wanted}
         used = {*PARTS, *_SYNONYMS, "mentions"} - self.named.keys()
         used |= {key for part in ("id", "title") for key in self.named.get(part, ())}

@@ -1,6 +1,6 @@
 """What every kind of catalog gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -24,6 +24,9 @@ class Catalog(Protocol):
         """With their popularity under this alias, highest first."""
 
     def has_prefix(self, key: str) -> bool: ...
+
+    def by_ids(self, ids: Set[str]) -> dict[str, Entity]:
+        """Those that it has. It may read the whole catalog."""
 
     def sample(self, count: int) -> list[Entity]:
         """About so many, spread over the whole."""

@@ -3,7 +3,7 @@
 import json
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -99,6 +99,9 @@ class EntityDb:
 
     def has_prefix(self, key: str) -> bool:
         return next(self._keys.iterkeys(key), None) is not None
+
+    def by_ids(self, ids: Set[str]) -> dict[str, Entity]:
+        return {id_: self.entity(id_) for id_ in ids if id_ in self.titles}
 
     def sample(self, count: int) -> list[Entity]:
         return [self.entity(id_) for id_ in islice(self.titles, 0, None, len(self) // count + 1)]

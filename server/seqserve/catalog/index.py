@@ -2,7 +2,8 @@
 
 import json
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
+import re
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -12,6 +13,9 @@ from numpy.typing import NDArray
 
 from seqserve.catalog import names, words
 from seqserve.catalog.entity import MAX_CANDIDATES, Entity
+
+_ID = re.compile(rb'\[("(?:[^"\\]|\\.)*+").*\n')  # of a record
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass
@@ -41,6 +45,11 @@ class Index:
     def has_prefix(self, key: str) -> bool:
         return next(self.keys.iterkeys(key), None) is not None
 
+    def by_ids(self, ids: Set[str]) -> dict[str, Entity]:
+        wanted = {json.dumps(id_).encode() for id_ in ids}
+        found = enumerate(_ID.finditer(self.records)) if ids else ()
+        return {own.id: own for own in (self._entity(n) for n, id_ in found if id_[1] in wanted)}
+
     def sample(self, count: int) -> list[Entity]:
         return [self._entity(row) for row in range(0, len(self), len(self) // count + 1)]
 
@@ -55,7 +64,7 @@ def build_index(entities: Iterable[Entity], records: IO[bytes]) -> Index:
     keys: list[str] = []
     rows, scores, offsets = array("I"), array("f"), array("Q", [0])
     for row, entity in enumerate(entities):
-        record = json.dumps(list(vars(entity).values()), separators=(",", ":")).encode() + b"\n"
+        record = _encode(list(vars(entity).values())).encode() + b"\n"
         offsets.append(offsets[-1] + records.write(record))
         # Two aliases can have one key. The higher score comes later, and wins.
         ranked = sorted(entity.aliases.items(), key=lambda pair: pair[1])

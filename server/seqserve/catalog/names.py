@@ -11,10 +11,18 @@ _SPOKEN = {"&": "and", "+": "plus", "#": "sharp", ".": "dot"}
 _SPOKEN_SYMBOL = re.compile(r"[&+]|(?<=\w)#|^\.(?=\w)")
 
 
+_LAST_WORDS = {ending.casefold() for ending in _ENDINGS}
+
+
+def _may_be_cut(name: str) -> bool:
+    last = name.rstrip().rpartition(" ")[2]
+    return " " in name and (not last.isalpha() or last.casefold() in _LAST_WORDS)
+
+
 def forms(name: str) -> list[str]:
     """`Alphabet Inc. (Class A)` is also `Alphabet Inc.` and `Alphabet`, and `C#` is `C sharp`."""
     found = [name]
-    while " " in name and (cut := _QUALIFIER.search(name) or _LEGAL.search(name)):
+    while _may_be_cut(name) and (cut := _QUALIFIER.search(name) or _LEGAL.search(name)):
         found.append(name := name[: cut.start()])
     if _SPOKEN_SYMBOL.search(name):
         found.append(" ".join(_SPOKEN_SYMBOL.sub(lambda s: f" {_SPOKEN[s[0]]} ", name).split()))

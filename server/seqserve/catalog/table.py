@@ -78,9 +78,9 @@ def _entity(row: tables.Row, columns: Columns) -> Entity:
     aliases = _scored(cells.get("mentions", [None])[0] or [])
     given = [cell for cell in cells.get("popularity", ()) if cell]
     popularity = sum(map(_number, given)) if given else max(aliases.values(), default=0)
-    others = [name for cell in cells.get("aliases", ()) for name in _names(cell, "aliases")]
+    others = [name for cell in cells.get("aliases", ()) for name in names_in(cell, "aliases")]
     aliases = dict.fromkeys([title, *others], popularity) | aliases
-    types = [name for cell in cells.get("types", ()) for name in _names(_wiki(cell), "types")]
+    types = [name for cell in cells.get("types", ()) for name in names_in(_wiki(cell), "types")]
     fields = {
         name: json.dumps(cell) if isinstance(cell, dict | list | bool) else _text(cell, name)
         for name, cell in columns.fields(row.cells).items()
@@ -94,12 +94,14 @@ def _wiki(types: Any) -> Any:
 
 
 def _text(value: Any, column: str) -> str:
+    if type(value) is str and value.isascii():
+        return " ".join(value.split())
     if isinstance(value, dict | list | bool):
         raise ValueError(f"{column} should be text")
     return "" if value is None else " ".join(str(value).encode(errors="replace").decode().split())
 
 
-def _names(value: Any, column: str) -> list[str]:
+def names_in(value: Any, column: str) -> list[str]:
     if isinstance(value, str) and value.startswith(("['", '["')):
         raise ValueError(f"{column} looks like a list in code. Separate the names with |")
     items = _LIST_SEPARATOR.split(value) if isinstance(value, str) else value

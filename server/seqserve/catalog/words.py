@@ -1,5 +1,6 @@
 """Words, and the keys under which a run of them is looked up."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cache
@@ -16,6 +17,7 @@ _WORD = regex.compile(
 )
 _LATIN = regex.compile(r"LATIN SMALL (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z]{1,2})(?: WITH .*)?")
 _SPACE = regex.compile(r"\s")
+_ASCII_WORD, _ASCII_MARK = re.compile(r"[a-z0-9]+"), re.compile(r"[^a-z0-9 \t-\r]+")
 
 STOP_WORDS = frozenset(
     """
@@ -71,6 +73,9 @@ def growing_keys(run: list[Word]) -> Iterator[tuple[str, str]]:
 
 def whole_keys(alias: str) -> tuple[str, str]:
     """Both forms of all its words."""
+    if alias.isascii():  # the same, many times sooner
+        low = alias.lower()
+        return " ".join(_ASCII_WORD.findall(low)), " ".join(_ASCII_MARK.sub("", low).split())
     return [("", ""), *growing_keys(words(alias))][-1]
 
 

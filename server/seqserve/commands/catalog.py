@@ -1,5 +1,6 @@
 """`seqserve catalog build`."""
 
+import gc
 from pathlib import Path
 
 from seqserve.catalog.columns import Columns
@@ -14,6 +15,7 @@ def build(source: Path, folder: Path, columns: str | None, encoding: str | None)
         Columns.parse(columns)
     except ValueError as error:
         raise StartError(f"--catalog_columns {error}") from None
+    gc.disable()  # it would walk the millions of keys again and again, and there are no cycles
     try:
         entities = read_entities(source, columns, encoding)
         with progress(entities, desc="Indexing", unit=" entities", unit_scale=True) as bar:

@@ -33,10 +33,6 @@ class Parser(argparse.ArgumentParser):
         words = list(sys.argv[1:] if args is None else args)
         end = words.index("--") if "--" in words else len(words)
         words[:end] = [_underscored(word) for word in words[:end]]
-        flags = [word.partition("=")[0] for word in words[:end]]
-        for flag in ("--input", "--catalog"):  # the last would win, and the rest be left out
-            if flags.count(flag) > 1:
-                self.exit(2, f"{self.prog}: {flag} can be given only once. Join the files.\n")
         for at, word in enumerate(words[:end]):  # a switch needs no value
             following = "".join(words[at + 1 : at + 2]).lower()
             if word in _SWITCHES and following not in ("true", "false"):
@@ -62,6 +58,26 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}. See --help.\n")
 
 
+class Once(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:  # the last would win, and the rest be left out
+            parser.error(f"{flag} can be given only once. Join the files")
+        setattr(namespace, self.dest, value)
+
+
+class _Catalog(argparse.Action):
+    """Of several, each takes the --catalog_columns that follows it."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        given = vars(namespace)
+        pairs = given.setdefault("catalog_pairs", [{}])
+        if self.dest in pairs[-1]:
+            pairs.append({})
+        pairs[-1][self.dest] = value
+        for name in {name for pair in pairs for name in pair}:
+            given[name] = [pair.get(name, "") for pair in pairs] if pairs[1:] else pairs[0][name]
+
+
 def _underscored(word: str) -> str:
     flag, equals, value = word.partition("=")
     if not re.fullmatch(r"--[\w-]+", flag):
@@ -81,6 +97,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         shown = "" if default in (None, "", {}) else f" Default: {default}"
         group.add_argument(
             *(["--model", "--model_dir"] if name == "model" else [f"--{name}"]),
+            action=_Catalog if name in ("catalog", "catalog_columns") else "store",
             default=argparse.SUPPRESS,
             metavar="VALUE",
             help=f"{field.description}{shown}",

@@ -1,12 +1,14 @@
 """The `seqserve` command. Heavy imports wait until the flags have been read."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from seqserve import __version__
 from seqserve.commands.cli import (
+    Once,
     Parser,
     add_settings,
     ignore_early_reloads,
@@ -20,6 +22,7 @@ from seqserve.workers.importing import importing
 def serve(args: argparse.Namespace) -> None:
     ignore_early_reloads()
     settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
+    sys.modules.setdefault("pyarrow", None)  # type: ignore[arg-type]  # or kserve's pandas loads it
     with importing():
         from seqserve.api.server import Server
         from seqserve.front.service import Service
@@ -36,10 +39,15 @@ def predict(args: argparse.Namespace) -> int:
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("text", nargs="?", help="One sentence. Its answer is shown for a person.")
-    source.add_argument("--input", type=Path, help="A file of instances. Default: stdin.")
-    parser.add_argument(
-        "--output", type=Path, help="JSON Lines, or by its name CSV, TSV or .txt. Default: stdout."
+    source.add_argument(
+        "--input", nargs="+", action="extend", help="Files, folders or patterns. Default: stdin."
     )
+    parser.add_argument(
+        "--output",
+        help="JSON Lines, or by its name .jsonl.gz, CSV, TSV, Parquet, .xlsx or .txt. Default: stdout.",
+    )
+    parser.add_argument("--entity_rows", action="store_true", help="Write a row for each mention.")
+    parser.add_argument("--ray", metavar="ADDRESS", help="Run on Ray: a cluster's, auto, or local.")
     parser.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
     parser.add_argument(
         "--overwrite", action="store_true", help="Replace the output of a run that did not finish."
@@ -99,7 +107,9 @@ def _add_labelled_commands(commands: Any) -> None:
     )
     for parser, command in ((evaluating, evaluate), (calibrating, calibrate)):
         parser.set_defaults(command=command)
-        parser.add_argument("--input", type=Path, required=True, help="CSV, TSV or JSON Lines.")
+        parser.add_argument(
+            "--input", type=Path, action=Once, required=True, help="A table, or JSON Lines."
+        )
         parser.add_argument(
             "--target_column",
             metavar="NAME",
@@ -112,7 +122,7 @@ def _add_labelled_commands(commands: Any) -> None:
 
 def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--format", choices=("text", "jsonl", "csv", "tsv"), help="Default: by the file's name."
+        "--format", choices=("text", "jsonl", "csv", "tsv", "parquet"), help="Default: by the file's name."
     )
     for name in ("text", "context", "question"):
         parser.add_argument(f"--{name}_column", metavar="NAME", help=f"Default: {name}")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+
 from typing import Any, Sequence
 
 
@@ -22,6 +24,13 @@ class PredictionError(SeqserveError):
 
 class StartError(SeqserveError):
     """Something that the operator has to mend. The message says what, in one line."""
+
+
+def require_extra(module: str, extra: str, what: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise StartError(
+            f"{what} needs the extra named {extra}. In seqserve's folder: pip install '.[{extra}]'"
+        )
 
 
 def one_line(error: BaseException) -> str:

@@ -19,3 +19,4 @@ class Mention:
     types: tuple[str, ...] = ()
     probability: float = 1.0
     fields: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # of the entity's row
+    catalog: str = ""  # its name, where there are several

@@ -81,12 +81,17 @@ class Handling:
     choices: list[str] | None = parameter(
         None, "The answer is the likeliest of these.", min_length=1, max_length=10_000
     )
+    min_confidence: float | None = parameter(
+        None, "A choice that is less sure gives way to `fallback`.", ge=0, le=1
+    )
+    fallback: str | None = parameter(None, "The answer in its place.", max_length=1000)
     regex: str | None = parameter(None, "The whole answer matches this pattern.")
     json_schema: dict[str, Any] | None = parameter(
         None, "The answer is JSON that fits this schema."
     )
     grammar: str | None = parameter(None, "The whole answer matches this Lark grammar.")
     entities_only: bool = parameter(False, "Annotate, and generate nothing.")
+    linked_only: bool = parameter(False, "Leave out the entities that have no id.")
     details: bool = parameter(False, "Give each token, with its log probability.")
     stop: list[str] | None = parameter(
         None, "The answer ends with the first of these that appears.", max_length=MAX_STOPS

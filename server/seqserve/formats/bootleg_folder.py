@@ -9,11 +9,6 @@ import yaml
 
 from seqserve.contract.errors import StartError, one_line
 
-OLD_MODEL = (
-    "is from Bootleg 1.0.x, a different network that seqserve cannot run. "
-    "To link against the same database without it, set annotator to catalog"
-)
-
 
 class BootlegFolder:
     def __init__(self, folder: str) -> None:
@@ -25,8 +20,11 @@ class BootlegFolder:
             raise StartError(f"Cannot read {file}: {one_line(error)}") from None
         if not isinstance(self.config, dict):
             raise StartError(f"{file} is not a Bootleg config")
-        if self.get("data_config.ent_embeddings") or self.get("model_config.attn_class"):
-            raise StartError(f"{folder} {OLD_MODEL}")
+
+    @property
+    def is_1_0(self) -> bool:
+        """It is another network than 1.1.0's, with tables of learned embeddings."""
+        return bool(self.get("data_config.ent_embeddings") or self.get("model_config.attn_class"))
 
     def get(self, key: str, default: Any = None) -> Any:
         value = self.config

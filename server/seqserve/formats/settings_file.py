@@ -18,6 +18,7 @@ _PATHS = (
     "annotator_model",
     "calibration",
     "catalog",
+    "link_rules",
     "database_dir",
     "type_mapping",
     "banned_phrases",
@@ -36,6 +37,7 @@ _OPERATOR_ONLY = (
     "log_format",
     "bootleg_python",
     "model_control",
+    "state_dir",
 )
 
 
@@ -114,5 +116,7 @@ def _with_paths(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _beside(folder: Path, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_beside(folder, one) for one in value]
     is_path = isinstance(value, str) and (value.startswith(".") or (folder / value).exists())
     return str(folder / value) if is_path else value

@@ -30,6 +30,8 @@ class Row:
     cells: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
     blank: str | None = None  # a line of plain text that has only white space
+    file: str | None = None  # where the input has several
+    origin: Any = field(default=None, compare=False)  # an Arrow batch, and its place in that
 
 
 def column_key(name: str) -> str:

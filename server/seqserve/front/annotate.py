@@ -47,5 +47,5 @@ def _readable(one: Instance, name: str) -> str:
 
 def _unlinked_below(floor: float, mention: Mention) -> Mention:
     if mention.id and mention.probability < floor:
-        return replace(mention, id=None, title=None, types=(), fields=())
+        return replace(mention, id=None, title=None, types=(), fields=(), catalog="")
     return mention

@@ -93,7 +93,7 @@ def _take_terms(
 ) -> list[Protected]:
     """The model reads a term's translation in its place, and so can fit the sentence to it.
 
-    It reads a stand-in for one that is left alone, that it could not spell, or that is all there is.
+    It reads a stand-in for one that is left alone, that it cannot spell, or that is all there is.
     """
     plan, size = one.plan, len(plain.strip())
     inside = {span for term in terms for span in _touching(spans, term)}

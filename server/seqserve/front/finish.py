@@ -14,7 +14,6 @@ from seqserve.request.replies import (
     AnswerSegment,
     AnswerToken,
     Candidate,
-    Count,
     Entity,
     Prediction,
     Predictions,
@@ -53,6 +52,8 @@ def prediction(instance: Instance) -> Prediction:
     found = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
     if len(candidates) > 1:
         found["candidates"] = candidates
+    if unsure := next((piece.unsure for piece in instance.pieces), None):
+        found["unsure_answer"] = unsure
     if truncated := instance.truncated():
         found["truncated"] = truncated
     _, used = stopped[0]
@@ -113,6 +114,8 @@ def count_output(tokens: int) -> None:
 def entities(instance: Instance) -> list[Entity]:
     name, found = instance.plan.gate.rules.utterance(instance.fields) or "", []
     for mention in instance.mentions:
+        if instance.plan.handling.linked_only and not mention.id:
+            continue
         entity = Entity(
             text=instance.fields[name][mention.start : mention.end],
             field=name,
@@ -125,6 +128,8 @@ def entities(instance: Instance) -> list[Entity]:
         )
         if mention.fields:
             entity["fields"] = dict(mention.fields)
+        if mention.catalog:
+            entity["catalog"] = mention.catalog
         found.append(entity)
     return found
 
@@ -176,25 +181,4 @@ def _tokens(instance: Instance, output: Output) -> list[AnswerToken]:
     found = [AnswerToken(id=t.id, text=t.text, logprob=t.logprob) for t in spelt]
     for token, top in zip(found, output.tops, strict=False):
         token["top"] = top_tokens(top, instance)
-    return found
-
-
-def count(instance: Instance) -> Count:
-    plan, fields, gate = instance.plan, instance.fields, instance.plan.gate
-    found = Count(tokens=0, limit=gate.limit, parts={}, unreadable=instance.unreadable)
-    if fields:  # else it was refused unread
-        whole = gate.encode(fields, instance.mentions)
-        found |= {"tokens": len(whole.ids), "parts": whole.parts()}
-        if not instance.pieces and not plan.handling.protect:
-            how = gate.special_tokens, gate.tokenizer.unknown in whole.ids
-            found["unreadable"] = [
-                at for own in fields.items() for at in plan.alphabet.find(*own, *how)
-            ]
-    if instance.error:
-        found["refusal"] = instance.error.refusal()
-        return found
-    if truncated := instance.truncated():
-        found["truncated"] = truncated
-    if instance.has_segments:
-        found["pieces"] = len(instance.pieces)
     return found

@@ -49,6 +49,7 @@ class Piece:
     sentence: Sentence | None = None  # None: the instance goes to the model as it is
     answers: list[Answer] = field(default_factory=list)  # a candidate each, once they are final
     warnings: list[Warning_] = field(default_factory=list)  # of the first
+    unsure: str | None = None  # the choice that the fallback has taken the place of
 
 
 @dataclass
@@ -123,9 +124,8 @@ class Instance:
         spans = zip(cuts[::2], cuts[1::2], strict=True)
         return [self.document.overlay.kept(text, *span) for span in spans]
 
-    def joined(self) -> Answer:
-        """Its first candidate, as one answer."""
-        return join(self.gaps(), [piece.answers[0] for piece in self.pieces])
+    def joined(self, candidate: int = 0) -> Answer:
+        return join(self.gaps(), [piece.answers[candidate] for piece in self.pieces])
 
     def truncated(self) -> dict[str, int]:
         dropped: dict[str, int] = {}

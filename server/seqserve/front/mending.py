@@ -51,7 +51,16 @@ async def mend(one: Instance, piece: Piece, outputs: list[Output], run: Run) -> 
             Warning_(code="term_missing", message=_TERM_MISSING, start=term.start, end=term.end)
             for term in (lacking_terms(piece.sentence, answers[0].text) if piece.sentence else ())
         ]
+    if one.given and one.target is None and _is_unsure(one, answers[0].output):
+        piece.unsure, answers[0] = answers[0].text, Answer(one.plan.handling.fallback or "", answers[0].output)
     piece.answers = answers
+
+
+def _is_unsure(one: Instance, output: Output) -> bool:
+    """By the chance that it is right, if the model is calibrated, and otherwise by its share."""
+    plan, share = one.plan, output.probability or 0
+    score = plan.calibration.score(output.logprobs, share) if plan.calibration else {}
+    return score.get("is_correct", share) < (plan.handling.min_confidence or 0)
 
 
 def _problems(

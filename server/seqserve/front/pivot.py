@@ -40,11 +40,10 @@ async def through_english(service: "Service", request: Request, second: str) -> 
     for name in _NOT_THROUGH_ENGLISH:
         if asked.get(name):
             raise invalid(f"parameters.{name}", "cannot apply to a translation through English")
-    if asked.get("num_return_sequences", 1) > 1:
-        raise invalid("parameters.num_return_sequences", "should be 1, through English")
     current_notes().instances += len(request.instances)
     async with service.ticket(request) as ticket:
-        inward = replace(request, parameters=asked | {"target_language": PIVOT})
+        first = {"target_language": PIVOT, "num_return_sequences": 1}
+        inward = replace(request, parameters=asked | first)
         async with service.planned(inward, ticket) as state:
             await _hold_terms(state, asked["source_language"], asked["target_language"])
             await _run(state)
@@ -69,6 +68,8 @@ async def through_english(service: "Service", request: Request, second: str) -> 
     done = list(zip(pieces, outward.instances, strict=True))
     if errors := [of_instance(one.index, own.error) for (one, _), own in done if own.error]:
         raise combine(errors)
+    for piece in (piece for one in state.instances for piece in one.pieces):
+        piece.answers *= asked.get("num_return_sequences", 1)
     for (_, piece), own in done:
         _take_answer(piece, own)
     return finish.predictions(state)
@@ -107,10 +108,11 @@ def _join_markup(one: Instance) -> None:
 
 def _take_answer(piece: Piece, second: Instance) -> None:
     """Its warnings are of both passes, and all point at the source's sentence."""
-    first, (text, output, links) = piece.answers[0], second.joined()
-    if first.output.finish_reason == "length":
-        output = replace(output, finish_reason="length")
-    piece.answers = [Answer(text, output, _chained(first.links, links))]
+    for number, first in enumerate(piece.answers):
+        text, output, links = second.joined(number)
+        if first.output.finish_reason == "length":
+            output = replace(output, finish_reason="length")
+        piece.answers[number] = Answer(text, output, _chained(first.links, links))
     span = {"start": piece.sentence.start, "end": piece.sentence.end} if piece.sentence else {}
     codes = {warning["code"] for warning in piece.warnings}
     later = {w["code"]: w for own in second.pieces for w in own.warnings if w["code"] not in codes}

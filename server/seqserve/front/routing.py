@@ -1,12 +1,14 @@
 """Translation by language pair: on whichever model has the pair, or on two, through English."""
 
+import asyncio
 import contextlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from seqserve.front.concurrency import together
-from seqserve.front.models.abilities import PIVOT, Ability, find_route
+from seqserve.front.models.abilities import ANY, PIVOT, Ability, find_route
 from seqserve.front.pivot import through_english
 from seqserve.front.planning.translator import AUTO
 from seqserve.request.errors import InvalidRequestError, ModelUnavailableError
@@ -14,7 +16,7 @@ from seqserve.request.replies import Prediction, Usage
 from seqserve.request.schema import Request, check_count
 from seqserve.text.languages import Tag, known
 from seqserve.translation.glossary import Glossary, Terms
-from seqserve.translation.identify import are_kin, identify
+from seqserve.translation.identify import Guess, are_kin, identify
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
@@ -25,6 +27,7 @@ _TAG = re.compile(r"<[^<>]{0,2000}>|&#?\w{1,30};")
 class Router:
     def __init__(self, service: "Service") -> None:
         self._service = service
+        self._pairs: tuple[dict[str, Ability], dict[str, list[str]]] = {}, {}  # and what gave them
 
     async def translate(
         self,
@@ -63,18 +66,31 @@ class Router:
         if not found or not all(self._known()[name].is_stated for name in found):
             found = find_route(await self.abilities(), source, target)
         if not found:
-            targets = sorted(await self.targets(source))
-            has = f"It can translate {Tag(source).name} to {', '.join(targets)}."
+            pairs = await self.pairs()
+            own = f"It can translate {Tag(source).name} to {', '.join(pairs.get(source, ()))}."
             raise InvalidRequestError(
                 f"No model here translates from {Tag(source).name} to {Tag(target).name}. "
-                + (
-                    has
-                    if targets
-                    else f"Its sources are {', '.join(sorted(await self.sources())) or 'none'}."
-                ),
-                [{"field": "target_language" if targets else "source_language"}],
+                + (own if source in pairs else f"Its sources are {', '.join(pairs)}."),
+                [{"field": "target_language" if source in pairs else "source_language"}],
             )
         return found
+
+    async def check(self, source: str | None, target: str) -> None:
+        """Raises RequestError unless it has this pair, or with no `source` any to this target."""
+        to = known("target_language", target).language
+        if source or not await self.sources(to):
+            await self.route(known("source_language", source or PIVOT).language, to)
+
+    async def pairs(self) -> dict[str, list[str]]:
+        """Each source's targets. Raises RequestError if there are none."""
+        self._service.check_ready()
+        if (abilities := await self.abilities()) != self._pairs[0]:
+            self._pairs = abilities, await asyncio.to_thread(_pairs_of, abilities)
+        if not self._pairs[1]:
+            raise InvalidRequestError(
+                "This server has no translator. Its operator can serve one, or set language_pairs."
+            )
+        return self._pairs[1]
 
     async def sources(self, target: str | None = None) -> set[str]:
         """Of the models that say so, if any of those has the `target`."""
@@ -87,11 +103,6 @@ class Router:
 
     async def likely_sources(self, target: str) -> list[str]:
         return sorted(await self.sources(target), key=lambda one: (one != PIVOT, one))
-
-    async def targets(self, source: str) -> set[str]:
-        abilities = await self.abilities()
-        found = {one for own in abilities.values() for one in own.targets} - {source}
-        return {one for one in found if find_route(abilities, source, one)}
 
     async def abilities(self) -> dict[str, Ability]:
         """Of every model. One whose files do not say is loaded and tried, once."""
@@ -131,8 +142,24 @@ class Router:
         return found
 
 
+def _pairs_of(abilities: dict[str, Ability]) -> dict[str, list[str]]:
+    targets = sorted({one for own in abilities.values() for one in own.targets})
+    sources = {one for own in abilities.values() for one in own.sources}
+    if any(source == ANY for own in abilities.values() for source, _ in own.pairs):
+        sources |= {PIVOT, *targets}
+    pairs = {
+        source: [one for one in targets if one != source and find_route(abilities, source, one)]
+        for source in sorted(sources)
+    }
+    return {source: own for source, own in pairs.items() if own}
+
+
+def guess(text: str, likely: Sequence[str] = ()) -> Guess:
+    return identify(_TAG.sub(" ", text[:20_000]), likely)
+
+
 def detect(text: str, likely: list[str]) -> str:
-    found = identify(_TAG.sub(" ", text[:20_000]), likely).language or PIVOT
+    found = guess(text, likely).language or PIVOT
     return found if found in likely else next((o for o in likely if are_kin(found, o)), found)
 
 

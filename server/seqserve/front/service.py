@@ -10,6 +10,7 @@ from seqserve.contract.errors import StartError
 from seqserve.front import finish, metrics
 from seqserve.front.admission.queue import Admission, Ticket
 from seqserve.front.annotate import annotate, find_mentions
+from seqserve.front.count import count
 from seqserve.front.generate import generate
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
@@ -98,7 +99,7 @@ class Service:
             if state.plan.gate.rules.writes_entities:
                 await annotate(state)
             return Counts(
-                counts=[await asyncio.to_thread(finish.count, i) for i in state.instances]
+                counts=[await asyncio.to_thread(count, i) for i in state.instances]
             )
 
     async def tokenize(self, request: Request) -> list[InputToken]:

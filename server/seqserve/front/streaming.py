@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -132,7 +132,8 @@ class _Joiner:
         answer = piece.answers[0] if piece.answers else None
         tokens = answer.output.steps() if answer else self._arrived[id(piece)]
         if answer and answer.output.answer is not None:
-            self._text = StreamText(self._instance.detokenizer(answer.output))
+            given = self._instance.detokenizer(answer.output)
+            self._text = StreamText(replace(given, verbatim=answer.text) if piece.unsure else given)
             self._result.probability = answer.output.probability
         detokenizer = self._text.detokenizer
         for token in tokens[self._used :] if not piece.sentence or piece.sentence.is_plain else ():

@@ -34,7 +34,7 @@ class ApiKeys:
     def name_of(self, authorization: str | None) -> str | None:
         """Empty if it is allowed and has no name. None if it is not allowed."""
         scheme, _, key = (authorization or "").strip().partition(" ")
-        offered = _digest(key.strip() if scheme.lower() == "bearer" else "")
+        offered = _digest(key.strip() if scheme.lower() in ("bearer", "deepl-auth-key") else "")
         # Digests have one length and every key is tried, so the time tells nothing.
         found = [name for name, own in self._digests.items() if hmac.compare_digest(own, offered)]
         return next(iter(found), None) if self._digests else ""

@@ -12,7 +12,7 @@ from urllib.parse import quote
 CALLER_HEADER = "x-caller"
 NAME_CHARS = 128
 _caller: ContextVar[str] = ContextVar("caller", default="local")
-_vouched: ContextVar[bool] = ContextVar("vouched", default=False)
+_key_name: ContextVar[str] = ContextVar("key_name", default="")
 
 
 def caller_name(offered: str) -> str:
@@ -21,14 +21,19 @@ def caller_name(offered: str) -> str:
 
 
 def begin_call(offered: str, is_vouched_for: bool = False) -> str:
-    _vouched.set(is_vouched_for)
+    _key_name.set(offered if is_vouched_for else "")
     _caller.set(caller_name(offered))
     return _caller.get()
 
 
 def current_caller(claimed: str | None = None) -> str:
     """A key's name outranks what a request claims."""
-    return caller_name(claimed) if claimed and not _vouched.get() else _caller.get()
+    return caller_name(claimed) if claimed and not _key_name.get() else _caller.get()
+
+
+def current_key_name() -> str:
+    """Empty unless the request has one of several named keys."""
+    return _key_name.get()
 
 
 _request_id: ContextVar[str] = ContextVar("request_id", default="")

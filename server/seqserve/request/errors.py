@@ -86,6 +86,10 @@ class OverloadedError(RequestError):
     retry_after = 1
 
 
+class QuotaExceededError(RequestError):
+    code, http_status, status_code = "quota_exceeded", 456, StatusCode.RESOURCE_EXHAUSTED
+
+
 class InternalError(RequestError):
     code, http_status, status_code = "internal_error", 500, StatusCode.INTERNAL
     tgi_type = "generation"

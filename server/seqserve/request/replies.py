@@ -44,6 +44,7 @@ class Entity(Reply):
     types: list[str]
     probability: float
     fields: NotRequired[Annotated[dict[str, str], Field(description="More of its catalog row.")]]
+    catalog: NotRequired[Annotated[str, Field(description="Its catalog, where there are several.")]]
     answer_start: NotRequired[Annotated[int, Field(description="With `alignment`.")]]
     answer_end: NotRequired[int]
 
@@ -107,6 +108,7 @@ class Prediction(Candidate):
     entities: list[Entity]
     usage: Usage
     candidates: NotRequired[list[Candidate]]
+    unsure_answer: NotRequired[Annotated[str, Field(description="What `fallback` stands for.")]]
     truncated: NotRequired[Truncated]
     segments: NotRequired[list[AnswerSegment]]
     unreadable: NotRequired[list[Unreadable]]
@@ -123,6 +125,16 @@ class AnswerPart(Reply):
     text: str
 
 
+class Span(Reply):
+    field: str
+    start: int
+    end: int
+
+
+class Term(Span):
+    translation: str
+
+
 class Count(Reply):
     tokens: Annotated[int, Field(description="Before any truncation or split.")]
     limit: int
@@ -130,6 +142,11 @@ class Count(Reply):
     unreadable: list[Unreadable]
     truncated: NotRequired[Truncated]
     pieces: NotRequired[int]
+    segments: NotRequired[Annotated[list[Span], Field(description="Where its pieces are.")]]
+    instruction: NotRequired[Annotated[str, Field(description="It goes with every piece.")]]
+    is_translation: NotRequired[bool]
+    protected: NotRequired[list[Span]]
+    terms: NotRequired[list[Term]]
     refusal: NotRequired[Annotated[Refusal, Field(description="What predicting would get.")]]
 
 

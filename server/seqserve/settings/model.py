@@ -72,10 +72,13 @@ class ModelSettings(_ParameterDefaults):
     )
     annotator: str = setting("none", f"{', '.join(_ANNOTATOR_NAMES)}, or module:callable.")
     annotator_model: str | None = setting(None, "The annotator's hub id or folder.")
-    catalog: str | None = setting(None, "An entity table, an index of one, or an entity_db.")
-    catalog_columns: str | None = setting(
-        None, "Which of the table's columns play which part, as in id=Symbol,title=Security."
+    catalog: Annotated[str | list[str] | None, NoDecode] = setting(
+        None, "An entity table, an index of one, or an entity_db. Or several."
     )
+    catalog_columns: Annotated[str | list[str] | None, NoDecode] = setting(
+        None, "Which of each table's columns play which part, as in id=Symbol,title=Security."
+    )
+    link_rules: str | None = setting(None, "A table of texts that always link to an id, or never.")
     encoding: str | None = setting(None, "Of the tables named with it, if they are not UTF-8.")
     catalog_encoding: str | None = setting(None, "The catalog's, if it differs from the input's.")
     min_link_probability: float | None = setting(
@@ -209,10 +212,14 @@ class ModelSettings(_ParameterDefaults):
     def _from_file(cls, value: Any, info: ValidationInfo) -> Any:
         return read_constraint(info.field_name or "", value) if isinstance(value, str) else value
 
-    @field_validator("catalog_columns")
+    @field_validator("catalog", "catalog_columns", mode="before")
     @classmethod
-    def _known_parts(cls, value: str | None) -> str | None:
-        Columns.parse(value)
+    def _one_or_several(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, list | tuple) or str(value).startswith('["'):
+            own = json.loads(value) if isinstance(value, str) else value
+            value = [str(one or "") for one in own] or None
+        for one in _each(value) if info.field_name == "catalog_columns" else ():
+            Columns.parse(str(one))
         return value
 
     @field_validator("translator", mode="before")
@@ -250,6 +257,11 @@ class ModelSettings(_ParameterDefaults):
         for name in kind.needs if kind else ():
             if not getattr(self, name):
                 raise ValueError(f"annotator {self.annotator} needs {name}")
+        if isinstance(self.catalog_columns, list) and len(self.catalog_columns) != len(self.catalogs):
+            raise ValueError('catalog_columns should have an entry for each catalog, if only ""')
+        is_linker = self.annotator in ("ner", "catalog") and self.catalog
+        if (self.link_rules or len(self.catalogs) > 1) and not is_linker:
+            raise ValueError("link_rules and several catalogs need annotator ner or catalog")
         if self.entity_markup != "off" and self.annotator == "none":
             raise ValueError("entity_markup needs an annotator")
         if not self.generates and (self.annotator == "none" or self.adapters or self.calibration):
@@ -263,6 +275,10 @@ class ModelSettings(_ParameterDefaults):
         return {n: value for n in PARAMETER_DEFAULTS if (value := getattr(self, n)) is not None}
 
     @property
+    def catalogs(self) -> list[str]:
+        return _each(self.catalog)
+
+    @property
     def generates(self) -> bool:
         return self.generator != "none"
 
@@ -271,7 +287,7 @@ class ModelSettings(_ParameterDefaults):
         """What a person would call the thing that is loaded."""
         if self.generates:
             return self.generator or self.model
-        return self.annotator_model or self.catalog or self.annotator
+        return self.annotator_model or ", ".join(self.catalogs) or self.annotator
 
     @cached_property
     def genie(self) -> GenieFolder | None:
@@ -291,6 +307,10 @@ def model_folder(model: str) -> Path:
     package = Path(__file__).parents[1]
     in_wheel = package / DEFAULT_MODEL
     return in_wheel if in_wheel.is_dir() else package.parents[1] / DEFAULT_MODEL
+
+
+def _each(value: Any) -> list[str]:
+    return value if isinstance(value, list) else [value] * bool(value)
 
 
 def as_list(value: Any) -> tuple[str, ...]:

@@ -45,6 +45,10 @@ class ServerSettings(BaseModel):
         None, 'The bearer key that callers need, or JSON of named ones: {"team": "key"}.'
     )
 
+    state_dir: str | None = setting(
+        None, "Where uploaded glossaries and documents are kept, or none to refuse them."
+    )
+
     max_request_bytes: ByteSize = setting(8 << 20, "The largest request.", gt=0, le=1 << 30)
     max_buffered_bytes: ByteSize = setting(
         256 << 20, "The most bytes that large requests may hold together.", gt=0

@@ -81,7 +81,7 @@ class Alignment:
         return np.asarray(0.6 * share + 0.4 * claim - 0.5)
 
     def cut(self, unit: int, first: int, end: int) -> int:
-        """The place, from `first` to `end`, that best parts the target as `unit` does the source."""
+        """The place, from `first` to `end`, that parts the target as `unit` does the source."""
         rows = self._shares[first:end]
         lead = rows[:, :unit].sum(1) - rows[:, unit:].sum(1)
         return first + int(np.argmax([0, *np.cumsum(lead)]))
@@ -102,7 +102,8 @@ def good_heads(examples: Sequence[tuple[str, str, list[Attention]]]) -> list[int
     A good head is sharp, and covers the source. A name that is copied shows whether it looks at the
     word that it reads, or already at the next.
     """
-    scores = np.mean([[_quality(*pair, one) for one in heads] for *pair, heads in examples], axis=0)
+    each = [[_quality(text, answer, one) for one in heads] for text, answer, heads in examples]
+    scores = np.mean(each, axis=0)
     count = min(HEADS, max(1, len(scores) // 4))
     return sorted(np.argsort(-scores, kind="stable")[:count].tolist())
 

@@ -22,6 +22,7 @@ id-ms rn-rw xh-zu yue-zh""".split()
 class Guess(NamedTuple):
     language: str | None
     is_sure: bool
+    confidence: int = 0  # the percentage of the text in that language, halved if it is unsure
 
 
 def identify(text: str, likely: Sequence[str] = ()) -> Guess:
@@ -29,11 +30,12 @@ def identify(text: str, likely: Sequence[str] = ()) -> Guess:
     sample = _NOT_TEXT.sub(" ", text[:SAMPLE_CHARS])
     is_sure, _, ((_, code, share, _), *_) = pycld2.detect(sample, isPlainText=True)
     if is_sure and share >= 80 and (language := _language(code)):
-        return Guess(language, True)
+        return Guess(language, True, share)
     guesses = pycld2.detect(sample, isPlainText=True, bestEffort=True)[2]
-    found = [language for _, code, _, _ in guesses if (language := _language(code))]
+    found = {language: share for _, code, share, _ in guesses if (language := _language(code))}
     fitting = [own for language in found for own in likely if are_kin(language, own)]
-    return Guess(next(iter([*fitting, *likely, *found]), None), False)
+    language = next(iter([*fitting, *likely, *found]), None)
+    return Guess(language, False, found.get(language or "", 0) // 2)
 
 
 def can_identify(language: str) -> bool:

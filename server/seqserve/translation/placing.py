@@ -75,7 +75,7 @@ def _sure(sentence: Sentence, answer: str) -> Sure | None:
         )
         written[term] = span = next(free, None)
         taken += [span] if span else []
-    read = [sentence.read_as(one) for one in (*sentence.held, *sentence.terms)]
+    read = [*map(sentence.read_as, sentence.held), *map(sentence.read_as, sentence.terms)]
     return list(zip(read, [*places, *map(written.get, sentence.terms)], strict=True))
 
 

@@ -22,7 +22,8 @@ _CHANGE = regex.compile(
     rf"(?P<held>{_HIDDEN}++(?:[ {JOINER}]{{0,3}}{_HIDDEN}++)*+)"
     # In Persian and in India's scripts, the two joiners are part of the spelling.
     r"|(?P<kept>(?<=[\p{Arabic}\p{M}\p{Devanagari}\p{Bengali}\p{Malayalam}\p{Sinhala}])[\u200c\u200d])"
-    rf"|(?P<mark>{Kind.MARK}++)|(?P<unseen>[{INVISIBLE}]++)|(?P<space> ++)|(?P<marked>\p{{L}}\p{{M}}++)"
+    rf"|(?P<mark>{Kind.MARK}++)|(?P<unseen>[{INVISIBLE}]++)|(?P<space> ++)"
+    r"|(?P<marked>\p{L}\p{M}++)"
 )
 _JOINED = regex.compile(rf"(?P<unseen>{JOINER}++)|(?P<space> ++)")
 _WORDS = regex.compile(r"[\p{L}\p{N}](?s:.*[\p{L}\p{M}\p{N}])?\u2060*")
@@ -140,7 +141,7 @@ class Sentence:
 
     def fragments(self) -> Iterator[Span]:
         """The stretches of words between its stand-ins and its marks."""
-        inner = sorted((one.start, one.end) for one in (*self.held, *self.marks))
+        inner = sorted([*(one[1:3] for one in self.held), *(one[:2] for one in self.marks)])
         cuts = [self.start, *(at for span in inner for at in span), self.end]
         for start, end in zip(cuts[::2], cuts[1::2], strict=True):
             if (found := _WORDS.search(self.view, start, end)) and any(map(str.isalpha, found[0])):
@@ -210,7 +211,7 @@ def prepare(
         if text != source[first:last]:
             edits.append(Edit(first, last, text))
     edits = sorted([*edits, *terms])
-    stand_ins = {one.start for one in (*held, *terms)}
+    stand_ins = {one.start for one in held} | {one.start for one in terms}
     parts, at = [], start
     for edit in edits:
         keeps_case = edit.start in stand_ins or not is_upper

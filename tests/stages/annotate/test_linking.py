@@ -34,12 +34,12 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def catalog(table):
-    return CatalogStage({"catalog": table}).start("cpu", lambda: None)
+    return CatalogStage({"catalogs": [("", table, None)]}).start("cpu", lambda: None)
 
 
 @pytest.fixture(scope="module")
 def tagged(table, tagger):
-    return NerStage({"folder": str(tagger), "catalog": table}).start("cpu", lambda: None)
+    return NerStage({"folder": str(tagger), "catalogs": [("", table, None)]}).start("cpu", lambda: None)
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_the_kind_of_a_table_with_no_types(tmp_path, real_tagger, titles, kind):
     rows = [f"{n},{titles[n // 4]}" for n in range(4 * len(titles))]
     (tmp_path / "table.csv").write_text("\n".join(["id,title", *rows]))
     linker = Linker(open_catalog(tmp_path / "table.csv"), real_tagger)
-    assert linker.profile.kind == kind
+    assert linker.sources[0].profile.kind == kind
     if kind == "LOC":
         text = "Mr. Adams said that he grew up in Melrose."
         (tags,) = real_tagger.annotate([text])

@@ -7,9 +7,14 @@ from kserve.protocol.rest.server import metrics_handler
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route as Path
-from starlette.routing import Router
+from starlette.routing import Router, compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from seqserve.api.deepl import glossaries as deepl_glossaries
+from seqserve.api.deepl import routes as deepl
+from seqserve.api.libretranslate import routes as libretranslate
+from seqserve.api.uploads import Uploads
+from seqserve.api.http.route import KSERVE, Protocol
 from seqserve.api.http import openapi
 from seqserve.api.http.responses import json_response
 from seqserve.api.http.route import JSON, Route, Routes, model_name
@@ -42,7 +47,15 @@ async def description(service: Service, request: Request) -> Response:
     return JSONResponse(document)  # a seed's bound is too large for orjson
 
 
-ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *playground.routes, *_own]
+BY_PAIR = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
+ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *BY_PAIR, *playground.routes, *_own]
+_PROTOCOLS = {route.path: route.protocol for route in ROUTES if route.protocol is not KSERVE}
+_PATTERNS = [(compile_path(path)[0], own) for path, own in _PROTOCOLS.items() if "{" in path]
+
+
+def protocol_of(path: str) -> Protocol:
+    matching = (protocol for pattern, protocol in _PATTERNS if pattern.match(path))
+    return _PROTOCOLS.get(path) or next(matching, KSERVE)
 
 
 @lru_cache(1)
@@ -53,31 +66,34 @@ def _document(names: tuple[str, ...], root: str) -> dict[str, Any]:
 class _Endpoint:
     """The routes of one path."""
 
-    def __init__(self, service: Service, path: str) -> None:
-        self._service = service
+    def __init__(self, service: Service, uploads: Uploads, path: str) -> None:
+        self._service, self._uploads = service, uploads
+        self._is_by_pair = any(route.path == path for route in BY_PAIR)
         self._path = path
         self._routes: dict[str, Route] = {r.method: r for r in ROUTES if r.path == path}
         if "GET" in self._routes:
             self._routes["HEAD"] = self._routes["GET"]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["pattern"] = self._path
+        scope["pattern"], scope["uploads"] = self._path, self._uploads
         if (route := self._routes.get(scope["method"])) is None:
             refusal = MethodNotAllowedError("This route does not take that method. See Allow.")
             refusal.headers["Allow"] = ", ".join(self._routes)
             raise refusal
         request = Request(scope, receive)
         name = model_name(request)
+        if name and self._is_by_pair:
+            raise NotFoundError("This route finds its model by language pair. Leave out /models/.")
         # There, OpenAI's client may ask about an adapter.
         if name and not (self._path == v1.MODEL and name in openai.names(self._service)):
             current_notes().model = self._service.models.find(name).name
-        elif not name and route.takes:
+        elif not name and route.takes and not self._is_by_pair:
             current_notes().model = self._service.models.first.name
         response = await route.handler(self._service, request)
         await response(scope, receive, send)
 
 
-def application(service: Service) -> ASGIApp:
+def application(service: Service, uploads: Uploads) -> ASGIApp:
     """Every refusal is raised, for the Guard to answer and log."""
 
     async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
@@ -86,4 +102,5 @@ def application(service: Service) -> ASGIApp:
         )
 
     paths = dict.fromkeys(route.path for route in ROUTES)
-    return Router([Path(path, _Endpoint(service, path)) for path in paths], default=not_found)
+    endpoints = [Path(path, _Endpoint(service, uploads, path)) for path in paths]
+    return Router(endpoints, default=not_found)

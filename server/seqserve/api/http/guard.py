@@ -7,14 +7,14 @@ import zlib
 from typing import Any
 
 from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from seqserve.api.http.buffers import Buffers, Claim
 from seqserve.api.http.responses import json_response, server_sent_event
-from seqserve.api.openai import routes as openai
-from seqserve.api.openai import shapes as openai_shapes
+from seqserve.api.http.app import protocol_of
+from seqserve.api.http.forms import fields_of
 from seqserve.api.telemetry.exchange import Exchange, Status
-from seqserve.api.tgi import routes as tgi
 from seqserve.front.service import Service
 from seqserve.request.api_keys import ApiKeys, unauthorized
 from seqserve.request.context import CALLER_HEADER
@@ -28,15 +28,22 @@ from seqserve.request.errors import (
 
 _OPEN = re.compile(
     r"/|/health|/metrics|/v2/health/\w+|/v2/models/[^/]+/ready|/v1/models/[^/:]+"
-    r"|/playground(/[^/]+)?"
+    r"|/playground(/[^/]+)?|/languages|/frontend/settings|/download_file/[^/]+"
 )
 _OF_A_MODEL = re.compile(r"/models/([^/]+)(/.*)?")
-_OPENAI_PATHS = {route.path for route in openai.routes}
-_TGI_PATHS = {route.path for route in tgi.routes}
+_WRITING = ("POST", "PUT", "PATCH", "DELETE")
+UNKEYED_BODIES = 4  # of the largest size, that may be held before their keys have been read
 
 
 class _CallerLeftError(Exception):
     pass
+
+
+async def _field(scope: Scope, body: bytes, name: str) -> object:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    return (await fields_of(Request(scope, receive))).get(name)
 
 
 class Guard:
@@ -48,6 +55,7 @@ class Guard:
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
         self._buffers = buffers
+        self._unkeyed_buffers = Buffers(UNKEYED_BODIES * self._max_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -57,20 +65,26 @@ class Guard:
         scope["path"] = path.rstrip("/") or "/"
         if prefixed := _OF_A_MODEL.fullmatch(scope["path"]):
             scope["model"], scope["path"] = prefixed[1], prefixed[2] or "/"
-        posting = scope["method"] == "POST"
+        protocol, is_writing = protocol_of(scope["path"]), scope["method"] in _WRITING
+        is_open = not is_writing and bool(_OPEN.fullmatch(scope["path"]))
+        # DeepL's clients send a body with a GET.
+        has_body = is_writing or bool(protocol.key_field and not is_open)
+        has_key = "authorization" in headers
         who = headers.get(CALLER_HEADER) or (scope["client"] or "-")[0]
         key_name = self._keys.name_of(headers.get("authorization"))
-        exchange = Exchange("-", headers, who, posting, key_name)
-        has_begun = False
+        exchange = Exchange("-", headers, who, has_body, key_name)
+        has_begun = 0  # with this status
 
         def describe(status: Status) -> dict[str, Any]:
+            code = status.http and protocol.statuses(has_key).get(status.http, status.http)
+            # The path of a request that found no route or model is the caller's text.
+            is_private = code == 404 or "pattern" not in scope or "{secret}" in scope["pattern"]
             found = {
                 "http.request.method": scope["method"],
                 "http.route": scope.get("pattern"),
-                "http.response.status_code": 200 if has_begun else status.http,
+                "http.response.status_code": has_begun or code,
                 "url.scheme": scope["scheme"],
-                # The path of a request that found no route or model is the caller's text.
-                "url.path": None if status.http == 404 or "pattern" not in scope else path,
+                "url.path": None if is_private else path,
                 "network.protocol.version": scope["http_version"],
                 "client.address": (scope["client"] or [None])[0],
             }
@@ -81,7 +95,7 @@ class Guard:
         async def send_with_id(message: Message) -> None:
             nonlocal has_begun
             if message["type"] == "http.response.start":
-                has_begun = True
+                has_begun = message["status"]
                 own = ((name.encode(), value.encode()) for name, value in exchange.headers())
                 message["headers"] = [*message["headers"], *own]
             await send(message)
@@ -89,11 +103,18 @@ class Guard:
         try:
             with exchange:
                 try:
-                    if key_name is None and (posting or not _OPEN.fullmatch(scope["path"])):
+                    field = protocol.key_field if key_name is None and not is_open else None
+                    if key_name is None and not is_open and not field:
                         raise unauthorized()
-                    if posting:
+                    if has_body:
                         with Claim(self._buffers) as claim:
-                            body = await self._read(headers, receive, claim)
+                            with Claim(self._unkeyed_buffers) as unkeyed:
+                                body = await self._read(headers, receive, unkeyed if field else claim)
+                                key = await _field(scope, body, field) if field else None
+                            if field:
+                                has_key = has_key or bool(key)
+                                exchange.vouch(self._name_of(key))
+                                claim.resize(len(body))
                             await self._post(scope, body, receive, send_with_id)
                     else:
                         await self._app(scope, receive, send_with_id)
@@ -103,18 +124,19 @@ class Guard:
                     # The route's pattern, since the path itself is the caller's text.
                     exchange.route = scope.get("pattern", "-")
         except RequestError as error:
-            told: Any = error.body()
-            if scope["path"] in _TGI_PATHS:
-                told |= {"error_type": error.tgi_type}
-            elif scope["path"] in _OPENAI_PATHS or scope["path"].startswith("/openai/v1/models/"):
-                told = openai_shapes.error_body(error)
+            told = protocol.error_body(error)
             if isinstance(error, UploadTimeoutError):
                 error.headers["Connection"] = "close"
             if has_begun:  # only a stream can fail after its status
                 await send({"type": "http.response.body", "body": server_sent_event(told)})
             else:
-                reply = json_response(told, error.http_status, error.headers)
-                await reply(scope, receive, send_with_id)
+                status = protocol.statuses(has_key).get(error.http_status, error.http_status)
+                await json_response(told, status, error.headers)(scope, receive, send_with_id)
+
+    def _name_of(self, key: object) -> str:
+        if (name := self._keys.name_of(f"Bearer {key}" if isinstance(key, str) else None)) is None:
+            raise unauthorized()
+        return name
 
     async def _post(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         unread = [{"type": "http.request", "body": body}]

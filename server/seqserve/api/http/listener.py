@@ -15,6 +15,7 @@ from seqserve.api.http import connections
 from seqserve.api.http.app import application
 from seqserve.api.http.buffers import Buffers
 from seqserve.api.http.guard import Guard
+from seqserve.api.uploads import Uploads
 from seqserve.front.service import Service
 
 LAST_REPLIES_SECONDS = 5  # the service has drained by the time that this server is stopped
@@ -30,10 +31,12 @@ class _Server(uvicorn.Server):
 class RestServer:
     def __init__(self, service: Service, buffers: Buffers) -> None:
         protocol: Any = partial(connections.Connection, service.settings)
-        app: ASGIApp = Guard(application(service), service, buffers)
+        self._uploads = Uploads(service)
+        app: ASGIApp = Guard(application(service, self._uploads), service, buffers)
         if origins := service.settings.cors_origins:
             told = ["X-Request-Id", "X-Model-Revision", "X-Seqserve-Warnings", "Retry-After"]
-            app = CORSMiddleware(app, origins, ["GET", "HEAD", "POST"], ["*"], expose_headers=told)
+            methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+            app = CORSMiddleware(app, origins, methods, ["*"], expose_headers=told)
         config = uvicorn.Config(
             app,
             http=protocol,
@@ -48,10 +51,13 @@ class RestServer:
 
     async def serve(self, listener: socket.socket) -> None:
         watching = asyncio.create_task(connections.watch(self._server.server_state.connections))
+        sweeping = asyncio.create_task(self._uploads.documents.sweep())
         try:
             await self._server.serve([listener])
         finally:
             watching.cancel()
+            sweeping.cancel()
+            await asyncio.wait([sweeping])
 
     def stop(self) -> None:
         self._server.should_exit = True

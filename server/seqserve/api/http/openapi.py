@@ -1,11 +1,13 @@
 """The document at /openapi.json."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from seqserve import __version__
+from seqserve.api.http.forms import MULTIPART
 from seqserve.api.http.route import EVENTS, JSON, Route
 from seqserve.request.errors import RequestError
 
@@ -16,7 +18,7 @@ def document(routes: Sequence[Route], names: Sequence[str]) -> dict[str, Any]:
     shapes = [
         shape
         for route in routes
-        for shape in (route.error_shape, route.takes, *(route.gives or {}).values())
+        for shape in (route.protocol.error_shape, route.takes, *(route.gives or {}).values())
         if shape
     ]
     found, shared = TypeAdapter.json_schemas(
@@ -40,18 +42,19 @@ def _operation(route: Route, schemas: dict[Any, Any], names: Sequence[str]) -> d
     in_path["name"] = in_path["model_name"]
     in_path["file"] = {"examples": ["main.js"]}
     parameters = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string"} | schema}
-        for name, schema in in_path.items()
-        if f"{{{name}}}" in route.path
+        {"name": n, "in": "path", "required": True, "schema": {"type": "string"} | in_path.get(n, {})}
+        for n in re.findall(r"\{(\w+)\}", route.path)
     ]
     responses = {}
     if route.gives is not None:
         content = {kind: _content(kind, schemas[shape]) for kind, shape in route.gives.items()}
-        responses["200"] = {"description": route.summary, "content": content}
-    error = schemas[route.error_shape]
-    statuses = {*route.errors, 500, *(_OF_ANY_POST if route.method == "POST" else ())}
-    for status in sorted(statuses | ({404} if parameters else set())):
-        codes = [kind.code for kind in RequestError.__subclasses__() if kind.http_status == status]
+        responses[str(route.status)] = {"description": route.summary, "content": content}
+    error, own = schemas[route.protocol.error_shape], route.protocol.statuses(True)
+    usual = {*route.errors, 500, *(_OF_ANY_POST if route.method != "GET" else ())}
+    usual |= {404} if parameters else set()
+    for status in sorted({own.get(one, one) for one in usual}):
+        kinds = RequestError.__subclasses__()
+        codes = [kind.code for kind in kinds if own.get(kind.http_status, kind.http_status) == status]
         schema = {"allOf": [error, {"properties": {"code": {"enum": codes}}}]}
         responses[str(status)] = {
             "description": ", ".join(codes),
@@ -59,8 +62,10 @@ def _operation(route: Route, schemas: dict[Any, Any], names: Sequence[str]) -> d
         }
     operation: dict[str, Any] = {"summary": route.summary, "parameters": parameters}
     if route.takes:
-        body = {"schema": schemas[route.takes], "example": route.example}
-        operation["requestBody"] = {"required": True, "content": {JSON: body}}
+        body = {"schema": schemas[route.takes]}
+        is_upload = route.example is None
+        content = {MULTIPART: body} if is_upload else {JSON: body | {"example": route.example}}
+        operation["requestBody"] = {"required": True, "content": content}
     return operation | {"responses": responses}
 
 

@@ -8,9 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from seqserve.front.service import Service
+from seqserve.request.errors import RequestError
 from seqserve.request.replies import Error
 
 JSON, EVENTS = "application/json", "text/event-stream"
+FILE = {"application/octet-stream": bytes}
 OF_A_BODY = (400, 422, 503, 504)  # the errors of a route that runs the model
 EXAMPLE_TEXT = "translate English to German: Nina Simone lived in Paris."
 
@@ -24,6 +26,20 @@ def model_name(request: Request) -> str | None:
 
 
 @dataclass(frozen=True)
+class Protocol:
+    """How a family of routes tells of errors, and takes a key."""
+
+    error_shape: Any = Error
+    error_body: Callable[[RequestError], Any] = RequestError.body
+    # Its own statuses for some of the usual ones, by whether the request had a key.
+    statuses: Callable[[bool], dict[int, int]] = lambda has_key: {}
+    key_field: str | None = None  # of the body or the query, in place of a header
+
+
+KSERVE = Protocol()
+
+
+@dataclass(frozen=True)
 class Route:
     method: str
     path: str
@@ -32,13 +48,14 @@ class Route:
     errors: tuple[int, ...]
     takes: Any
     example: Any
-    error_shape: Any
+    status: int
+    protocol: Protocol
     handler: Handler
 
 
 class Routes(list[Route]):
-    def __init__(self, error_shape: Any = Error) -> None:
-        self._error_shape = error_shape
+    def __init__(self, protocol: Protocol = KSERVE) -> None:
+        self._protocol = protocol
 
     def add(
         self,
@@ -48,11 +65,12 @@ class Routes(list[Route]):
         errors: tuple[int, ...] = (),
         takes: Any = None,
         example: Any = None,
+        status: int = 200,
     ) -> Callable[[Handler], Handler]:
         method, path = method_and_path.split()
 
         def register(handler: Handler) -> Handler:
-            shapes = (gives, errors, takes, example, self._error_shape)
+            shapes = (gives, errors, takes, example, status, self._protocol)
             self.append(Route(method, path, summary, *shapes, handler))
             return handler
 

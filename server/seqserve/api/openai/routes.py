@@ -12,7 +12,8 @@ from starlette.responses import Response
 
 from seqserve.api.http.responses import Events, json_response, server_sent_event
 from seqserve.api.http.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes, model_name
-from seqserve.api.openai.shapes import ChatBody, CompletionBody, OpenAiError, card, cards
+from seqserve.api.openai.shapes import ChatBody, CompletionBody, OpenAiError, card, cards, error_body
+from seqserve.api.http.route import Protocol
 from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
 from seqserve.front.streaming import Streamed
@@ -22,7 +23,7 @@ from seqserve.request.errors import invalid
 from seqserve.request.shape import validate
 from seqserve.text.chat import joined
 
-routes = Routes(OpenAiError)
+routes = Routes(Protocol(OpenAiError, error_body))
 _ANY_MODEL = (None, "dummy", "tgi")  # what Hugging Face's clients send to a server of one model
 _GIVES = {JSON: dict[str, Any], EVENTS: Any}
 _COMPLETION = (_GIVES, (*OF_A_BODY, 404), CompletionBody, {"prompt": EXAMPLE_TEXT})

@@ -7,6 +7,8 @@ from starlette.responses import RedirectResponse, Response
 
 from seqserve.api.http.responses import json_response
 from seqserve.api.http.route import EXAMPLE_TEXT, JSON, Routes, model_name
+from seqserve.api.uploads import uploads_of
+from seqserve.front.files import SUFFIXES
 from seqserve.front.service import Service
 from seqserve.request.errors import NotFoundError
 from seqserve.settings import DEFAULT_MODEL
@@ -31,10 +33,20 @@ async def page(service: Service, request: Request) -> Response:
 @routes.add("GET /playground/start.json", "What the page needs first", {JSON: dict}, (404,))
 async def start(service: Service, request: Request) -> Response:
     _file(service, "index.html")
-    settings = service.models.find(model_name(request)).settings
+    settings = (entry := service.models.find(model_name(request))).settings
     is_default = settings.model == DEFAULT_MODEL and settings.prompt == "{text}"
-    found = {"needs_key": service.settings.api_key is not None, "is_ready": service.is_ready()}
-    return json_response(found | {"example": EXAMPLE_TEXT if is_default else ""})
+    return json_response(
+        {
+            "model": entry.name,
+            "needs_key": service.settings.api_key is not None,
+            "is_ready": service.is_ready(),
+            "example": EXAMPLE_TEXT if is_default else "",
+            "is_translator": bool(entry.model and entry.model.planner.translator.is_dedicated),
+            "source_language": settings.source_language,
+            "target_language": settings.target_language,
+            "files": SUFFIXES if uploads_of(request).folder.is_on else [],
+        }
+    )
 
 
 @routes.add("GET /playground/{file}", "The page's files", dict.fromkeys(_TYPES.values(), str))

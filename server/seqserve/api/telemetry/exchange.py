@@ -50,6 +50,7 @@ class Exchange:
         caller: str,
         counted: bool = True,
         key_name: str | None = None,
+        is_timed: bool = True,
     ) -> None:
         self.request_id = begin_request(headers.get("x-request-id"))
         self.caller = begin_call(key_name or caller, bool(key_name))
@@ -60,7 +61,13 @@ class Exchange:
         self._headers = headers
         self._key_name = key_name
         self._counted = counted  # probes and scrapes are not
+        self._is_timed = is_timed  # a document's minutes would hide the requests' latency
         self._began = time.perf_counter()
+
+    def vouch(self, key_name: str) -> None:
+        """For a key that came in the body."""
+        if key_name:
+            self._key_name, self.caller = key_name, begin_call(key_name, True)
 
     def headers(self) -> list[tuple[str, str]]:
         """For its reply, as far as they are known."""
@@ -97,7 +104,8 @@ class Exchange:
             metrics.CALLER_REQUESTS.labels(notes.model, key, self.code).inc()
             metrics.CALLER_TOKENS.labels(notes.model, key, "input").inc(notes.input_tokens)
             metrics.CALLER_TOKENS.labels(notes.model, key, "output").inc(notes.output_tokens)
-        metrics.REQUEST_SECONDS.labels(notes.model).observe(seconds)
+        if self._is_timed:
+            metrics.REQUEST_SECONDS.labels(notes.model).observe(seconds)
         facts: dict[str, Any] = {"route": self.route, "code": self.code}
         facts |= {"ms": round(seconds * 1000, 1), "caller": self.caller}
         if notes.instances:

@@ -17,6 +17,7 @@ from seqserve.api.tgi.shapes import TgiBody
 from seqserve.contract.parameters import MAX_STOPS
 from seqserve.front.concurrency import together
 from seqserve.front.models.status import limits_of
+from seqserve.api.http.route import Protocol
 from seqserve.front.service import Service
 from seqserve.front.streaming import Streamed
 from seqserve.request.errors import invalid
@@ -25,7 +26,7 @@ from seqserve.request.schema import parse_json
 from seqserve.request.shape import validate
 from seqserve.text.stream_text import Token
 
-routes = Routes(shapes.TgiError)
+routes = Routes(Protocol(shapes.TgiError, lambda e: {**e.body(), "error_type": e.tgi_type}))
 _EXAMPLE = {"inputs": EXAMPLE_TEXT, "parameters": {"details": True, "max_new_tokens": 32}}
 _BODY = (OF_A_BODY, TgiBody, _EXAMPLE)
 _STREAM = {EVENTS: shapes.StreamEvent | shapes.TgiError}

@@ -38,6 +38,8 @@ def evaluate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
 def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
     setup = Setup.read(args, flags | {"calibration": None})
     setup.parameters["details"] = True
+    if "min_confidence" in setup.parameters | setup.settings.parameter_defaults:
+        setup.parameters["min_confidence"] = 0  # it is the model's own picks that are judged
     examples = read_examples(args, setup)
     if not args.output.parent.is_dir() or (
         args.output.exists() and args.output.samefile(args.input)

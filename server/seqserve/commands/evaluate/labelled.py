@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from seqserve.commands.predict.instances import Columns, read_rows
+from seqserve.batch.instances import Columns, read_rows
 from seqserve.commands.predict.run import Run
 from seqserve.commands.predict.setup import Setup
-from seqserve.commands.predict.writers import Line, as_cell
+from seqserve.batch.lines import Line
+from seqserve.commands.predict.writers import as_cell
 from seqserve.contract.errors import StartError
 from seqserve.formats import tables
 from seqserve.formats.tables import Row, column_key

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from seqserve.commands.evaluate import measures, reliability
+from seqserve.commands.evaluate import labels, measures, reliability
 from seqserve.commands.evaluate.labelled import Example
 from seqserve.commands.evaluate.measures import Floats, Measure
 
@@ -28,6 +28,7 @@ def summarise(examples: list[Example], earlier: list[Example] | None) -> dict[st
     }
     found |= {name: float(measure.value) for name, measure in own.items()}
     found["intervals"] = {name: measures.interval(values) for name, values in resampled.items()}
+    found |= labels.summarise(examples)
     if "chrf" in own:
         found["worst"] = _worst(examples, own["chrf"])
     if scored := confidence(examples):
@@ -73,6 +74,7 @@ def as_text(found: dict[str, Any]) -> str:
         lines.append(f"{against['changed']} of {found['rows']} answers changed.")
     if "calibration" in found:
         lines.append(f"is_correct: {reliability.describe(found['calibration'])}.")
+    lines += labels.as_lines(found)
     if found.get("worst"):
         lines.append("The worst rows, by chrF:")
     for one in found.get("worst", ()):

@@ -5,49 +5,55 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import uvloop
 
+from seqserve.batch.instances import Columns
 from seqserve.commands.predict.identity import identity
-from seqserve.commands.predict.instances import Columns, first_columns, read_rows
+from seqserve.commands.predict.inputs import Inputs
 from seqserve.commands.predict.output import Output
 from seqserve.commands.predict.run import show
 from seqserve.commands.predict.setup import Setup
 from seqserve.commands.predict.writers import Writer, choose_writer
-from seqserve.contract.errors import StartError
+from seqserve.contract.errors import StartError, require_extra
 from seqserve.formats.tables import STDIN, Row
 
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
     setup = Setup.read(args, flags)
     setup.columns = replace(setup.columns, target=args.target_column)
-    source = args.input or STDIN
-    output = None if args.output == STDIN else args.output
+    output = None if args.output in (None, "-") else Path(args.output)
     if args.resume and not output:
         raise StartError("--resume needs --output, the file to go on with")
     if args.resume and args.overwrite:
         raise StartError("--resume cannot go with --overwrite")
+    if args.ray:
+        if not args.input or not output:
+            raise StartError("--ray needs --input, and a folder as --output")
+        require_extra("ray", "ray", "--ray")
+        from seqserve.commands.predict.on_ray.job import predict_on_ray
+
+        return predict_on_ray(args, setup)
+    if remote := next((name for name in (*(args.input or ()), args.output or "") if "://" in name), None):
+        raise StartError(f"{remote.partition(':')[0]}:// needs --ray. For this machine, add --ray local")
     if args.text is not None:
-        rows, setup.columns = iter([Row(1, {"text": args.text})]), Columns()
+        inputs, setup.columns = Inputs.of(iter([Row(1, {"text": args.text})]), []), Columns()
     elif args.input is None and os.isatty(0):
         raise StartError("give a sentence, or --input with a file")
     else:
         keeps_blanks = output is not None and output.suffix.lower() == ".txt"
         how = (args.format, setup.columns, keeps_blanks, setup.settings.encoding)
-        rows = read_rows(source, *how)
-        if source != STDIN and source.is_file():  # a pipe can be read only once
-            setup.total = sum(1 for _ in read_rows(source, *how))
-    names, rows = first_columns(rows)
-    writer = choose_writer(output, names)
+        inputs = Inputs.open(args.input or [str(STDIN)], *how)
+    writer = choose_writer(output, inputs, args.entity_rows)
     try:
-        with Output(output, None if args.text is not None else source) as taken:
+        with Output(output, inputs.paths, writer.is_spooled) as taken:
             if not args.resume and not args.overwrite:
-                taken.refuse_if_unfinished(setup.total)
-            return uvloop.run(_answer(args, setup, rows, writer, taken))
+                taken.refuse_if_unfinished(inputs.total)
+            return uvloop.run(_answer(args, setup, inputs, writer, taken))
     except BrokenPipeError:  # as after `| head`
         return 128 + signal.SIGPIPE
     except OSError as error:
@@ -55,21 +61,22 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
 
 
 async def _answer(
-    args: argparse.Namespace, setup: Setup, rows: Iterator[Row], writer: Writer, output: Output
+    args: argparse.Namespace, setup: Setup, inputs: Inputs, writer: Writer, output: Output
 ) -> int:
     async with setup.running() as run:
-        if args.text is not None and args.output is None:
-            show(await run.answer(next(rows), "The text"))
+        if args.text is not None and args.output is None and not args.entity_rows:
+            show(await run.answer(next(inputs.rows), "The text"))
             return 0
-        own = partial(identity, setup=setup, model=run.service.model, kind=writer.kind)
-        if args.resume:
-            output.skip_answered(rows, own)
+        own = partial(identity, setup=setup, model=run.service.model, kind=writer.identity)
+        if args.resume and output.skip_answered(inputs.rows, own):
+            print(f"{args.output} has all its {output.progress.rows} rows.", file=sys.stderr)
+            return int(output.progress.failed > 0)
         output.begin(own)
         try:
-            code = await run.write_all(rows, writer, output, setup.total)
+            code = await run.write_all(inputs.rows, writer, output, inputs.total)
         except (asyncio.CancelledError, KeyboardInterrupt):
-            again = " Add --resume to go on." if args.output not in (None, STDIN) else ""
+            again = " Add --resume to go on." if args.output not in (None, "-") else ""
             print(f"Stopped, with {output.progress.rows} rows written.{again}", file=sys.stderr)
             raise
-        output.finish()
-        return code
+    output.finish(writer.finish)
+    return code

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ABOUT_SPEED = """api_key cors_origins devices draft_history drafts enable_grpc grpc_port host
 http_port int8_drafts log_format max_batch_size max_batch_tokens max_queue max_worker_memory
 max_model_memory model_control model_name playground preload
-request_timeout root_path stall_timeout standby start_timeout threads""".split()
+request_timeout root_path stall_timeout standby start_timeout state_dir threads""".split()
 
 # Version 1 has one digest of all these settings, in this order, with these defaults.
 _VERSION_1: dict[str, Any] = {
@@ -72,21 +72,27 @@ def identity(version: int, setup: Setup, model: "LoadedModel", kind: str) -> dic
     """By the words for what differs. `kind` is the output's format."""
     if version == 1:
         return {name: _digest(text) for name, text in _version_1(setup, model, kind).items()}
+    found = {"model": model.revision} | of_the_flags(setup, kind)
+    checksum = model.stages.annotator_facts.checksum
+    return digests(found | {"adapter": model.adapter_weights.revision, "annotator": checksum})
+
+
+def of_the_flags(setup: Setup, kind: str) -> dict[str, Any]:
     # Only what departs from its default, so that a later version may add a setting or a column.
     settings = setup.settings.model_dump(
         exclude={*_ABOUT_SPEED, "model", "generator", "prompt"}, exclude_defaults=True
     )
-    found = {
-        "model": model.revision,
+    return {
         "prompt": setup.settings.prompt,
         "setting": settings,
         "set of parameters": setup.parameters,
         "choice of columns": {name: own for name, own in asdict(setup.columns).items() if own},
         "format": kind,
-        "adapter": model.adapter_weights.revision,
-        "annotator": model.stages.annotator_facts.checksum,
     }
-    return {name: _digest(json.dumps(value, sort_keys=True)) for name, value in found.items()}
+
+
+def digests(values: dict[str, Any]) -> dict[str, str]:
+    return {name: _digest(json.dumps(value, sort_keys=True)) for name, value in values.items()}
 
 
 def _version_1(setup: Setup, model: "LoadedModel", kind: str) -> dict[str, str]:

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
-from seqserve.commands.predict.instances import Columns
+from seqserve.batch.instances import Columns
 from seqserve.commands.predict.output import Output
-from seqserve.commands.predict.writers import Line, Writer, warning_codes
+from seqserve.batch.lines import Line, warning_codes
+from seqserve.commands.predict.writers import Done, Writer
 from seqserve.commands.progress import progress
 from seqserve.contract.errors import StartError
 from seqserve.formats.tables import Row
@@ -21,6 +22,8 @@ from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestE
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
+
+CHUNK_SECONDS = 5  # the most work that a kill can cost
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Run:
         """The row's line of output. An error calls the row by `name`."""
         if row.blank is not None:
             return {"blank": row.blank}
-        name = name or f"Row {row.line}"
+        name = name or f"Row {row.line}{f' of {row.file}' if row.file else ''}"
         parameters = self.parameters | {"on_error": "fail"}
         try:
             if row.problem or not (instance := self.columns.instance(row)):
@@ -84,12 +87,23 @@ class Run:
             writer.follow(output.first_bytes())
         else:
             output.write(writer.head())
-        warned, codes = 0, Counter[str]()
+        warned, codes, pending, written_at = 0, Counter[str](), list[Done](), time.monotonic()
+
+        def write(done: list[Done]) -> None:
+            bad = sum("error" in line for _, line in done)
+            output.write(writer.chunk(done), [row for row, _ in done], bad)
+
+        async def flush() -> None:
+            nonlocal pending, written_at
+            done, pending, written_at = pending, [], time.monotonic()
+            if done:  # on a thread, since a full pipe must not stop the supervisor
+                await asyncio.to_thread(write, done)
 
         async def deliver(row: Row, line: Line) -> None:
             nonlocal answered, cut, failed, first_error, warned
-            # A full pipe must not stop the supervisor.
-            await asyncio.to_thread(output.write, writer.row(line), row, "error" in line)
+            pending.append((row, line))
+            if len(pending) >= writer.chunk_rows or time.monotonic() > written_at + CHUNK_SECONDS:
+                await flush()
             answered += "answer" in line
             cut += line.get("finish_reason") == "length"
             failed += "error" in line
@@ -101,6 +115,7 @@ class Run:
             first_error = first_error or line.get("error", "")
 
         await self.each(rows, deliver, total and total - output.progress.rows, output.file.isatty())
+        await flush()
         summary = f"{answered} answered, {failed} failed, in {time.monotonic() - began:.1f} s."
         if warned:
             kinds = ", ".join(f"{count} {code}" for code, count in codes.most_common())

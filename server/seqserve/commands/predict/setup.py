@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqserve.commands.cli import parameter_flags
-from seqserve.commands.predict.instances import Columns
+from seqserve.batch.instances import Columns
 from seqserve.commands.predict.run import Run
 from seqserve.contract.errors import StartError
 from seqserve.request.context import current_caller
@@ -28,7 +28,6 @@ class Setup:
     settings: Settings
     parameters: dict[str, Any]
     columns: Columns
-    total: int | None = None  # rows
 
     @classmethod
     def read(cls, args: argparse.Namespace, flags: dict[str, Any]) -> "Setup":

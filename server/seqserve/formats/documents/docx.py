@@ -130,7 +130,7 @@ class _Paragraph:
         for atom in atoms:
             sizes[atom.style] += len(atom.text)
         usual = max(atoms, key=lambda atom: sizes[atom.style], default=_Atom(None))
-        parts = []
+        parts: list[str] = []
         for style, group in groupby(_fields(atoms), lambda own: own[0].text and (own[0].style,)):
             if not style:
                 parts += map(self._other, group)

@@ -1,6 +1,7 @@
 """XLIFF 1.2 and 2. A source's inline elements go to the model as XML, and come back in a target."""
 
 import re
+from typing import cast
 
 from lxml import etree
 
@@ -23,7 +24,7 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
     """A file in another target language keeps none of its targets."""
     root = parse_xml(data)
     if etree.QName(root).localname != "xliff":
-        raise DocumentError("its root is not <xliff>", root.sourceline)
+        raise DocumentError("its root is not <xliff>", _line(root))
     is_old = not root.get("version", "1").startswith("2")
     names = ("source-language", "target-language") if is_old else ("srcLang", "trgLang")
     sources: list[Element] = []
@@ -44,10 +45,14 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
         return whole + b"\n"
 
     units = [
-        Unit(inner, source.sourceline or 1, "xml", _CODE, is_message=True)
+        Unit(inner, _line(source), "xml", _CODE, is_message=True)
         for source, (_, inner, _) in zip(sources, split, strict=True)
     ]
     return Document(units, render, parts[0].get(names[0]) if parts else None)
+
+
+def _line(element: Element) -> int:
+    return cast(int, element.sourceline)
 
 
 def _written(source: Element) -> str:

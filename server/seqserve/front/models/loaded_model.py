@@ -88,7 +88,8 @@ class LoadedModel:
         if settings.catalog and self.stages.annotator:
             now = datetime.now(UTC).isoformat(timespec="milliseconds")
             entities = self.stages.annotator_facts.entities
-            self.catalog = CatalogStatus(source=settings.catalog, entities=entities, loaded=now)
+            source = ", ".join(settings.catalogs)
+            self.catalog = CatalogStatus(source=source, entities=entities, loaded=now)
         metrics.expect_stages(self.name, list(self.stages.shared))
         self.load_seconds = time.monotonic() - self.loaded_at
         self.loaded_at = self.last_used = time.monotonic()

@@ -43,7 +43,7 @@ class PoolSpec:
         placement = (settings.devices, settings.threads, settings.standby, vars(self.limits))
         # Empty for `auto`, which is all of them.
         self.cards = {card for group in settings.devices for card in ranks(group)} - {"auto"}
-        version = epoch if config.get("catalog") else 0
+        version = epoch if config.get("catalog") or config.get("catalogs") else 0
         self.key = json.dumps([stage.factory, stage.python, config, placement, self.files, version])
 
     def estimate(self, has_card: bool) -> int:

@@ -23,6 +23,8 @@ from seqserve.workers.launcher import StageSpec, load
 
 log = logging.getLogger(__name__)
 
+_BOOTLEG_1_0 = "seqserve.stages.annotate.bootleg.package_1_0:Package10Stage"
+_CHECKOUT = Path(__file__).parents[4]
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
 
 
@@ -89,29 +91,60 @@ async def generator_spec(settings: Settings) -> StageSpec:
 
 
 async def annotator_spec(settings: Settings) -> StageSpec | None:
-    """Its config has the `catalog`, and the `folder` of its model if it needs one."""
+    """Its config has the `catalogs`, and the `folder` of its model if it needs one."""
     if (kind := annotator_kind(settings.annotator)) is None:
         return None
     factory = f"seqserve.stages.annotate.{kind.stage}"
     if kind is CUSTOM:
         return StageSpec("annotate", factory, {"annotator": settings.annotator})
-    catalog = Path(settings.catalog).expanduser().resolve() if settings.catalog else None
-    if catalog and not catalog.exists():
-        raise StartError(f"Bad setting: the catalog {settings.catalog} does not exist")
-    config: dict[str, Any] = {"catalog": catalog and str(catalog)}
-    config |= settings.model_dump(include={"catalog_columns", "min_link_probability"})
+    paths = [_existing("the catalog", one) for one in settings.catalogs]
+    columns = settings.catalog_columns
+    each = columns if isinstance(columns, list) else [columns] * len(paths)
+    config: dict[str, Any] = {"catalogs": list(zip(_names(settings.catalogs), paths, each, strict=True))}
+    config["link_rules"] = settings.link_rules and _existing("link_rules", settings.link_rules)
+    config["min_link_probability"] = settings.min_link_probability
     config["encoding"] = settings.catalog_encoding
     if kind.is_bootleg:
-        config = await _bootleg_config(settings, catalog)
+        config = await _bootleg_config(settings, Path(paths[0]) if paths else None)
     elif "annotator_model" in kind.needs:
         config["folder"] = await _local_folder(settings.annotator_model or "", settings)
     config |= settings.model_dump(include={"devices", "engine", "kernels"})
+    bootleg = BootlegFolder(config["folder"]) if kind.is_bootleg else None
+    if bootleg and (bootleg.is_1_0 or "bootleg_python" not in kind.needs):
+        config["bert"] = await _local_folder(bootleg.bert, settings, weights=False)
+    if bootleg and bootleg.is_1_0:
+        return StageSpec("annotate", _BOOTLEG_1_0, config, _python_for_1_0(settings))
     if "bootleg_python" in kind.needs:
         return StageSpec("annotate", factory, config, settings.bootleg_python or "")
-    if kind.is_bootleg:
-        bert = BootlegFolder(config["folder"]).bert
-        config["bert"] = await _local_folder(bert, settings, weights=False)
     return StageSpec("annotate", factory, config)
+
+
+def _python_for_1_0(settings: Settings) -> str:
+    """`make bootleg-env` puts 1.0.5's environment inside 1.1.0's, so one setting names both."""
+    given = settings.bootleg_python
+    root = Path(given).expanduser().absolute().parent.parent if given else _CHECKOUT / ".bootleg"
+    if (inner := root / "1.0/bin/python").exists():
+        return str(inner)
+    if not given:
+        raise StartError(
+            f"{settings.annotator_model} is from Bootleg 1.0.x, which needs its own Python: run "
+            "`make bootleg-env`, or use the image's bootleg target. To link against the same "
+            "database without it, set annotator to catalog"
+        )
+    return given
+
+
+def _existing(what: str, name: str) -> str:
+    if not (path := Path(name).expanduser().resolve()).exists():
+        raise StartError(f"Bad setting: {what} {name} does not exist")
+    return str(path)
+
+
+def _names(catalogs: list[str]) -> list[str]:
+    """What links call them: each file's name less its endings, or its path where two share that."""
+    stems = [Path(one).name.partition(".")[0] for one in catalogs]
+    own = [stem if stem and stems.count(stem) == 1 else one for stem, one in zip(stems, catalogs, strict=True)]
+    return own if len(own) != 1 else [""]
 
 
 def _check_base(adapter: AdapterFolder, served: str, folder: Path) -> None:
@@ -148,6 +181,8 @@ async def _bootleg_config(settings: Settings, catalog: Path | None) -> dict[str,
         "catalog": str(database),
         "embeddings": settings.bootleg_embeddings,
         "readings": genie.max_qids if genie else 1,
+        "alias_words": [genie.get("min_entity_len", 1), genie.get("max_entity_len", 4)] if genie else [1, 6],
+        "lowers": bool(genie and genie.get("lower")),
     }
 
 

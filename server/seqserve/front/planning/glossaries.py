@@ -47,9 +47,12 @@ class Glossaries:
                 known = ", ".join(self._named) or "none: see the glossaries setting"
                 raise invalid(field, f"is not one that is served. There are {known}")
             return self._named[asked]
-        if asked and len(asked) > MAX_SENT_TERMS:
-            problem = f"has over {MAX_SENT_TERMS} terms. Put it in the glossaries setting"
-            raise invalid(field, problem)
-        if problem := problem_of(asked or {}) or "":
-            raise invalid(field, problem)
-        return Terms(asked) if asked else None
+        return sent_terms(asked) if asked else None
+
+
+def sent_terms(entries: dict[str, str]) -> Terms:
+    """Raises RequestError."""
+    too_many = f"has over {MAX_SENT_TERMS} terms. Put it in the glossaries setting"
+    if problem := too_many if len(entries) > MAX_SENT_TERMS else problem_of(entries):
+        raise invalid("parameters.glossary", problem)
+    return Terms(entries)

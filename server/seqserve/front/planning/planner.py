@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_OUTPUT_TOKENS = 512
 PATTERN_CHARS = 500
-_WITHOUT_GENERATING = ("entities_only", "details", "on_error", "request_timeout")
+_WITHOUT_GENERATING = ("entities_only", "linked_only", "details", "on_error", "request_timeout")
 _LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
 
 
@@ -110,6 +110,9 @@ class Planner:
         handling = self.handling(request)
         if handling.entities_only or not self._settings.generates:
             self._check_entities_only(request, handling)
+        if request.parameters.get("linked_only") and self._settings.annotator == "none":
+            raise invalid("parameters.linked_only", "cannot apply: this server has no annotator")
+        _check_fallback(handling, request.parameters)
         gate = replace(
             self._gate,
             rules=self.dialect.rules(request),
@@ -202,6 +205,12 @@ class Planner:
                 "Bad setting: with this prompt and max_input_tokens, even a one-letter text is "
                 f"refused. {error.message}"
             ) from None
+
+
+def _check_fallback(handling: Handling, asked: dict[str, Any]) -> None:
+    for name, other in (("min_confidence", "fallback"), ("fallback", "min_confidence")):
+        if name in asked and (getattr(handling, other) is None or not handling.choices):
+            raise invalid(f"parameters.{name}", f"needs choices and {other}")
 
 
 def _compiled(patterns: Iterable[str]) -> list["regex.Pattern[str]"]:

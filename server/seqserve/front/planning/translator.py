@@ -80,6 +80,13 @@ class Translator:
         return self.stated or self._hinted
 
     @property
+    def is_dedicated(self) -> bool:
+        """Whether it is there to translate, and not only able to."""
+        is_said = self.stated or self._prompted.translates or self._is_by_design
+        is_asked = self._languages.prompts_for("target_language") or self._languages.is_framed
+        return bool(is_said or is_asked) if self._forced is None else self._forced
+
+    @property
     def takes_instructions(self) -> bool:
         """Whether a `target_language` becomes an instruction that the model was trained on."""
         return self._may_be_typed and bool(self._hinted) and not self._languages.has_effect

@@ -35,10 +35,13 @@ class Match(Generic[C]):
 
 
 def find_matches(
-    words: list[Word], look_up: Callable[[str], list[C]], has_prefix: Callable[[str], bool]
+    words: list[Word],
+    look_up: Callable[[str], list[C]],
+    has_prefix: Callable[[str], bool],
+    firsts: int | None = None,
 ) -> Iterator[Match[C]]:
-    """Every run of words that is an alias, overlapping ones too."""
-    for first in range(len(words)):
+    """Every run of words that is an alias, overlapping ones too. It starts among the `firsts`."""
+    for first in range(firsts or len(words)):
         run = words[first : first + MAX_WORDS]
         for length, forms in enumerate(growing_keys(run), 1):
             keys = [key for key in dict.fromkeys(forms) if has_prefix(key)]

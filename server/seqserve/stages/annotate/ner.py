@@ -8,7 +8,7 @@ import numpy as np
 import tokenizers
 
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate import spans, tagger_source
+from seqserve.stages.annotate import lines, spans, tagger_source
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
 
@@ -30,7 +30,8 @@ class Tagger:
         self._labels = {int(number): name for number, name in found.config["id2label"].items()}
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:
-        encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text in texts]
+        shown = [lines.separated(text) for text in texts]
+        encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text, _ in shown]
         plans = [windows(len(encoding), self._window) for encoding in encodings]
         inputs = []
         for encoding, plan in zip(encodings, plans, strict=True):
@@ -38,11 +39,11 @@ class Tagger:
             inputs += [ids[start : start + self._window] for start, _, _ in plan]
         tagged = iter(self._tag(inputs))
         found = []
-        for text, encoding, plan in zip(texts, encodings, plans, strict=True):
+        for (text, breaks), encoding, plan in zip(shown, encodings, plans, strict=True):
             tags = [tag for start, a, b in plan for tag in next(tagged)[a - start : b - start]]
             tokens = zip(encoding.offsets, encoding.word_ids, tags, strict=True)
             words = [spans.Tagged(a, b, word, label, p) for (a, b), word, (label, p) in tokens]
-            found.append(spans.mentions(text, words))
+            found.append(spans.mentions(text, words, breaks))
         return found
 
     def _tag(self, inputs: list[list[int]]) -> list[list[tuple[str, float]]]:
@@ -88,11 +89,11 @@ class NerStage(AnnotateStage):
         super().__init__(config)
         self.tagger = Tagger(config)
         self.info = self.tagger.network.facts
-        if config.get("catalog"):  # a plain tagger runs without the catalog's libraries
+        if config.get("catalogs"):  # a plain tagger runs without the catalog's libraries
             from seqserve.stages.annotate.linking.linker import open_linker
 
             linker = open_linker(config, self.tagger)
-            self.link, self.info = linker.link, replace(self.info, entities=len(linker.catalog))
+            self.link, self.info = linker.link, replace(self.info, entities=linker.entities)
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
         self.tagger.network.start(device, progress)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Set
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -20,14 +21,17 @@ class Tagged:
     probability: float
 
 
-def mentions(text: str, tokens: list[Tagged]) -> list[Mention]:
+def mentions(text: str, tokens: list[Tagged], breaks: Set[int] = frozenset()) -> list[Mention]:
+    """No span runs over one of the `breaks`."""
     spans: list[tuple[str, list[Tagged]]] = []
     open_type = None
     for word in _words(text, tokens):
         match = _LABEL.fullmatch(word.label)
         assert match is not None
         prefix, kind = match.groups()
-        if kind == "O":
+        if open_type and not breaks.isdisjoint(range(spans[-1][1][-1].end, word.start)):
+            open_type = None
+        if kind == "O" or word.start in breaks:
             open_type = None
             continue
         if kind == open_type and prefix not in ("B", "S", "U"):

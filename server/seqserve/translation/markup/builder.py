@@ -110,7 +110,7 @@ class Builder:
         name: str | None = "",
         moved: str = "",
     ) -> None:
-        """A void is an element with no content, such as an image. With no `name`, it has no pair."""
+        """A void is an element with no content, as an image is. With no `name`, it has no pair."""
         self._skip_to(start)
         self._hide(end, Kind.MARK)
         marks, partner = self.overlay.marks, -1

@@ -83,7 +83,7 @@ class _Reader:
         html.Reader(self._builder, self._tags).read(block.start, block.start + end)
 
     def _take(self, event: Event, events: Iterator[Event]) -> None:
-        builder, (start, end, kind, tag, value) = self._builder, event
+        builder, (start, end, kind, tag, _) = self._builder, event
         is_escaped = kind == "Text" and start > builder.at and builder.source[start - 1] == "\\"
         is_empty = kind == "End" and self._waiting and self._waiting.kind == "Start"
         self._end_waiting(start + 1 if is_empty else start - is_escaped)
@@ -128,7 +128,8 @@ class _Reader:
 
     def _add_title(self, start: int, end: int) -> None:
         if found := _LINK_TITLE.search(self._builder.source, start, end):
-            self._builder.attributes.text(*found.span(1 if found[1] is not None else 2), _TITLE)
+            start, end = found.span(1 if found[1] is not None else 2)
+            self._builder.attributes.text(start, end, _TITLE)
 
     def _end_waiting(self, end: int) -> None:
         waiting, self._waiting = self._waiting, None

@@ -1,104 +1,81 @@
-// The text areas of an instance, with stretches of their text marked.
+// The editors of an instance's fields. What is typed outlasts a reload of this tab.
 
 import { byId, make } from "./dom.js";
-/** @import { Status, Stretch } from "./types.js" */
+import { OWN_FIELDS, state, update, watch } from "./state.js";
+import { TextView } from "./text.js";
 
-/** @typedef {Stretch & { kind: string, about: string }} Mark */
-
-const LABELS = new Map([
-  ["text", "Text"],
-  ["context", "Context"],
-  ["question", "Question"],
-]);
+const DRAFT = `seqserve ${location.pathname}`;
 const paired = byId("paired", HTMLInputElement);
+/** @type {Map<string, TextView>} */
+export const editors = new Map();
+/** @type {{ texts: Record<string, string>, isPaired?: boolean }} */
+let draft = { texts: {} };
+try {
+  draft = JSON.parse(sessionStorage.getItem(DRAFT) ?? "");
+} catch {
+  // There is none, or the browser keeps none.
+}
 
-class Editor {
-  /** @param {string} name */
-  constructor(name) {
-    const id = `input-${encodeURIComponent(name)}`;
-    const size = name === "text" || name === "context" ? "tall" : "";
-    this.name = name;
-    this.area = make("textarea", {
-      id,
-      class: "text",
-      dir: "auto",
-      rows: "1",
-      spellcheck: "false",
-    });
-    this.copy = make("div", { class: "text", dir: "auto", "aria-hidden": "true" });
-    this.element = make(
-      "div",
-      {},
-      make("label", { for: id }, LABELS.get(name) ?? `{${name}} in the prompt`),
-      make("div", { class: `editor ${size}`, tabindex: "-1" }, this.copy, this.area),
-    );
-    this.area.addEventListener("input", () => this.mark([]));
-    this.mark([]);
+/** @param {string} name @param {number} number */
+function editor(name, number) {
+  const isOwn = OWN_FIELDS.includes(name);
+  const title = isOwn ? name[0].toUpperCase() + name.slice(1) : `{${name}} in the prompt`;
+  const label = make("p", { id: `field-${number}`, class: "label" }, title);
+  const area = make("div", {
+    class: `editor text ${name === "text" || name === "context" ? "tall" : ""}`,
+    contenteditable: "plaintext-only",
+    role: "textbox",
+    "aria-multiline": "true",
+    "aria-labelledby": label.id,
+    "aria-describedby": "pointed",
+    dir: "auto",
+    spellcheck: "false",
+    ...(name === "text" && { "data-empty": "Type or paste a text" }),
+  });
+  editors.set(name, new TextView(area));
+  editors.get(name)?.set(draft.texts[name] ?? (name === "text" ? state.model?.example : "") ?? "");
+  label.addEventListener("click", () => area.focus());
+  return make("div", {}, label, area);
+}
+
+/** @param {string} name */
+const isShown = (name) => !OWN_FIELDS.includes(name) || (name === "text") !== paired.checked;
+
+export const focusEditor = () => editors.get(paired.checked ? "context" : "text")?.element.focus();
+
+function read() {
+  for (const [name, view] of editors) {
+    /** @type {HTMLElement} */ (view.element.parentElement).hidden = !isShown(name);
+    draft.texts[name] = view.read();
   }
-
-  /** @param {Mark[]} marks */
-  mark(marks) {
-    const points = [...this.area.value]; // the server counts code points
-    const slice = (/** @type {number} */ from, to = points.length) =>
-      points.slice(from, to).join("");
-    const nodes = document.createDocumentFragment();
-    let at = 0;
-    for (const { start, end, text, kind, about } of marks.toSorted((a, b) => a.start - b.start)) {
-      if (start < at || slice(start, end) !== text) continue; // it overlaps, or has been edited
-      nodes.append(slice(at, start), make("mark", { class: kind, title: about }, text));
-      at = end;
-    }
-    nodes.append(`${slice(at)}\n`);
-    this.copy.replaceChildren(nodes);
+  const shown = [...editors].filter(([name]) => isShown(name));
+  const texts = Object.fromEntries(shown.map(([name, view]) => [name, view.text]));
+  if (JSON.stringify(texts) !== JSON.stringify(state.texts)) {
+    update({ texts, remedy: "", pointed: undefined });
   }
 }
 
-export class Editors {
-  /** @type {Record<string, Mark[]>} */
-  #marks = {};
-
-  /** @param {Status} status @param {string} example */
-  constructor(status, example) {
-    this.all = [...LABELS.keys(), ...status.fields].map((name) => new Editor(name));
-    Object.assign(this.all[0].area, { value: example, placeholder: "Type or paste a text" });
-    paired.checked = status.inputs.includes("context");
-    byId("editors").replaceChildren(...this.all.map((editor) => editor.element));
-    this.arrange();
-  }
-
-  get shown() {
-    return this.all.filter((editor) => !editor.element.hidden);
-  }
-
-  get isEmpty() {
-    return !this.shown.some(({ name, area }) => LABELS.has(name) && area.value.trim());
-  }
-
-  arrange() {
-    for (const { name, element } of this.all) {
-      element.hidden = LABELS.has(name) && (name === "text") === paired.checked;
-    }
-  }
-
-  instance() {
-    const filled = this.shown
-      .filter(({ area }) => area.value)
-      .map(({ name, area }) => [name, area.value]);
-    const fields = filled.filter(([name]) => !LABELS.has(name));
-    const own = Object.fromEntries(filled.filter(([name]) => LABELS.has(name)));
-    return fields.length ? { ...own, fields: Object.fromEntries(fields) } : own;
-  }
-
-  /**
-   * Replaces the marks of one kind.
-   * @template {Stretch} S
-   * @param {string} kind
-   * @param {S[]} stretches
-   * @param {(stretch: S) => string} about
-   */
-  mark(kind, stretches, about = () => "") {
-    this.#marks[kind] = stretches.map((stretch) => ({ ...stretch, kind, about: about(stretch) }));
-    const marks = Object.values(this.#marks).flat();
-    for (const editor of this.all) editor.mark(marks.filter(({ field }) => field === editor.name));
+function keep() {
+  read();
+  draft.isPaired = paired.checked;
+  try {
+    sessionStorage.setItem(DRAFT, JSON.stringify(draft));
+  } catch {
+    // It is only a convenience.
   }
 }
+
+watch(
+  () => [state.model],
+  () => {
+    if (!state.model) return;
+    const names = [...OWN_FIELDS, ...state.model.fields];
+    if (`${names}` === `${[...editors.keys()]}`) return;
+    paired.checked = draft.isPaired ?? state.model.inputs.includes("context");
+    editors.clear();
+    byId("editors").replaceChildren(...names.map(editor));
+    read();
+  },
+);
+byId("editors").addEventListener("input", keep);
+byId("kind").addEventListener("input", keep);

@@ -1,30 +1,30 @@
 // The controls that suit this model, and the parameters that they ask for.
 
-import { Problem } from "./api.js";
-import { byId, make } from "./dom.js";
-/** @import { Status } from "./types.js" */
+import { Problem, refusalOf } from "./api.js";
+import { byId } from "./dom.js";
+import { suitLanguages } from "./languages.js";
+import { state, update, watch } from "./state.js";
 
 export const form = byId("options", HTMLFormElement);
 
 /** @type {Record<string, [string, string]>} */
-const RULES = {
+export const RULES = {
   choices: ["Choices, one a line", "positive\nnegative"],
   regex: ["Regular expression", "[0-9]{4}"],
   json_schema: ["JSON Schema", '{"type": "boolean"}'],
   grammar: ["Lark grammar", 'start: "yes" | "no"'],
 };
-const NUMBERS = [
-  "num_beams",
-  "temperature",
-  "top_p",
-  "seed",
-  "num_return_sequences",
-  "max_new_tokens",
-];
-const TEXTS = ["source_language", "target_language", "adapter"];
+const NUMBERS = "num_beams temperature top_p seed num_return_sequences max_new_tokens".split(" ");
+const WORDS = ["source_language", "target_language", "text_format", "adapter"];
 
 /** @param {string} id */
 const control = (id) => /** @type {HTMLInputElement} */ (byId(id));
+/** @param {string[]} ids */
+const filled = (...ids) => ids.map(control).filter((one) => !one.disabled && one.value.trim());
+/** @param {string} text */
+const linesOf = (text) => text.split("\n").flatMap((line) => line.trim() || []);
+/** @param {string} field @param {string} error */
+const mistake = (field, error) => new Problem({ error, code: "", details: [{ field }] });
 
 /** @param {string} id @param {boolean} isShown */
 function show(id, isShown) {
@@ -32,77 +32,40 @@ function show(id, isShown) {
   /** @type {HTMLElement} */ (control(id).parentElement).hidden = !isShown;
 }
 
-/** @param {string} code */
-function languageName(code) {
-  try {
-    return new Intl.DisplayNames("en", { type: "language" }).of(
-      code.replace("_XX", "").replace("_", "-"),
-    );
-  } catch {
-    return code;
-  }
-}
+/** Whether the options ask for a translation. A text's own instruction may make one too. */
+export const translates = () =>
+  Boolean(state.model?.is_translator || state.model?.target_language || filled("target_language")[0]);
 
-/** @param {Status} status */
-export function suit({ engine, inputs, languages, adapters, limits, defaults }) {
-  form.hidden = !engine;
-  for (const side of ["source_language", "target_language"]) show(side, inputs.includes(side));
-  byId("languages").replaceChildren(
-    ...languages.map((value) => make("option", { value }, languageName(value) ?? value)),
-  );
-  show("adapter", adapters.length > 0);
-  byId("adapter").replaceChildren(
-    new Option("None", ""),
-    ...adapters.map((name) => new Option(name)),
-  );
-  control("num_beams").max = `${limits.max_beams}`;
-  control("num_return_sequences").max = `${limits.max_return_sequences}`;
-  control("max_new_tokens").max = `${limits.max_output_tokens}`;
-  control("max_new_tokens").placeholder = `${defaults.max_new_tokens}`;
-  arrange();
-}
-
-export function arrange() {
+function arrange() {
+  const hasLanguages = Boolean(state.model?.engine && suitLanguages(state.model));
   const constraint = control("constraint").value;
   const searches = constraint !== "choices";
   const decoding = searches ? control("decoding").value : "";
+  show("target_language", hasLanguages);
+  show("source_language", hasLanguages && translates());
+  for (const id of ["text_format", "glossary"]) show(id, translates() && !constraint);
   for (const id of ["decoding", "max_new_tokens"]) show(id, searches);
   show("num_beams", decoding === "beams");
   for (const id of ["temperature", "top_p", "seed"]) show(id, decoding === "sampling");
-  show("num_return_sequences", !searches || decoding === "beams" || decoding === "sampling");
+  show("num_return_sequences", decoding === "beams" || decoding === "sampling");
   show("rule", Boolean(constraint));
   [byId("rule-name").textContent, control("rule").placeholder] = RULES[constraint] ?? ["", ""];
 }
 
-/** @param {string} way */
-export function treatLongInput(way) {
-  control("long").value = way;
-  form.dispatchEvent(new Event("input", { bubbles: true }));
-}
-
-/** @param {string[]} ids */
-const filled = (ids) => ids.map(control).filter((one) => !one.disabled && one.value.trim());
-
-/** Those that change what the model is given. */
-export function inputParameters() {
-  const long = control("long").value;
-  return {
-    ...Object.fromEntries(filled(TEXTS).map((one) => [one.id, one.value.trim()])),
-    ...(long && (long === "truncate" ? { overflow: long } : { split: long })),
-  };
-}
-
-/** Throws a Problem for a schema that is not JSON. */
-export function parameters() {
+function parameters() {
   /** @type {Record<string, unknown>} */
-  const found = inputParameters();
-  const decoding = filled(["decoding"])[0]?.value;
+  const found = {};
+  const decoding = filled("decoding")[0]?.value;
   if (decoding) found.do_sample = decoding === "sampling";
   if (decoding === "greedy") found.num_beams = 1;
-  for (const one of filled(NUMBERS)) found[one.id] = one.valueAsNumber;
-  for (const { value } of filled(["rule"])) {
-    const constraint = control("constraint").value;
-    found[constraint] = rule(constraint, value);
+  for (const one of filled(...WORDS)) found[one.id] = one.value;
+  for (const one of filled(...NUMBERS)) found[one.id] = one.valueAsNumber;
+  for (const { value } of filled("glossary")) found.glossary = glossary(value);
+  const constraint = control("constraint").value;
+  for (const { value } of filled("rule")) found[constraint] = rule(constraint, value);
+  if (Array.isArray(found.choices)) {
+    const most = state.model?.limits.max_return_sequences ?? 1;
+    found.num_return_sequences = Math.min(found.choices.length, most);
   }
   if (control("details").checked) found.details = true;
   return found;
@@ -110,14 +73,49 @@ export function parameters() {
 
 /** @param {string} constraint @param {string} text */
 function rule(constraint, text) {
-  if (constraint === "choices")
-    return text
-      .split("\n")
-      .map((line) => line.trim())
-      .filter(Boolean);
+  if (constraint === "choices") return [...new Set(linesOf(text))];
   try {
     return constraint === "json_schema" ? JSON.parse(text) : text;
   } catch (error) {
-    throw new Problem({ error: `The schema is not JSON. ${error}`, code: "" });
+    throw mistake(constraint, `The schema is not JSON. ${/** @type {Error} */ (error).message}`);
   }
 }
+
+/** Two columns of a sheet can be pasted too. @param {string} text */
+function glossary(text) {
+  const entries = linesOf(text).map((line) => {
+    const [, term, translation] = line.match(/^(.+?)\s*[=\t]\s*(.+)$/) ?? [];
+    if (!term) throw mistake("glossary", `Write “${line.slice(0, 40)}” as: term = translation.`);
+    return [term, translation];
+  });
+  return Object.fromEntries(entries);
+}
+
+function read() {
+  arrange();
+  try {
+    update({ parameters: state.model?.engine ? parameters() : {}, mistake: undefined });
+  } catch (error) {
+    update({ mistake: refusalOf(error) });
+  }
+}
+
+watch(
+  () => [state.model],
+  () => {
+    if (!state.model) return;
+    const { engine, adapters, limits, defaults } = state.model;
+    form.hidden = !engine;
+    show("adapter", adapters.length > 0);
+    const options = adapters.map((name) => new Option(name, name, false, name === control("adapter").value));
+    byId("adapter").replaceChildren(new Option("None", ""), ...options);
+    control("num_beams").max = `${limits.max_beams}`;
+    control("num_return_sequences").max = `${limits.max_return_sequences}`;
+    control("max_new_tokens").max = `${limits.max_output_tokens}`;
+    control("max_new_tokens").placeholder = `${defaults.max_new_tokens}`;
+    read();
+  },
+);
+byId("main").addEventListener("input", ({ target }) => {
+  if (/** @type {HTMLInputElement} */ (target).form === form) read();
+});

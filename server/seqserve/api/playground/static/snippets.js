@@ -1,6 +1,8 @@
 // The request as a command or a program. A key is named by a variable, and never written out.
 
+import { urlOf } from "./api.js";
 import { byId } from "./dom.js";
+import { body, isEmpty, state, watch } from "./state.js";
 /** @import { Body } from "./types.js" */
 
 const SAID_FOR_MS = 2000;
@@ -37,14 +39,22 @@ ${needsKey ? key : ""}    json=${literal(body)},
 print(reply.json())`;
 }
 
-/** @param {string} url @param {Body} body @param {boolean} needsKey */
-export function showSnippet(url, body, needsKey) {
+const [snippet, button] = [byId("snippet"), byId("copy", HTMLButtonElement)];
+
+function show() {
+  const { mistake, count, parameters, key } = state;
+  const isRefused = count?.parameters === parameters && count.refusal?.code === "invalid_request";
   const write = byId("as-curl", HTMLInputElement).checked ? curl : python;
-  byId("snippet").textContent = write(url, body, needsKey);
+  button.disabled = isEmpty() || Boolean(mistake) || isRefused;
+  snippet.dataset.empty = `${isEmpty() ? "Type something" : "Mend the options"} to see its request.`;
+  snippet.textContent = button.disabled ? "" : write(urlOf("predict"), body(), Boolean(key));
 }
 
-export async function copySnippet() {
-  const [snippet, button] = [byId("snippet"), byId("copy")];
+watch(() => [state.texts, state.parameters, state.mistake, state.remedy, state.count, state.name], show);
+byId("request").addEventListener("input", show);
+button.addEventListener("click", copy);
+
+async function copy() {
   try {
     await navigator.clipboard.writeText(snippet.textContent ?? "");
     button.textContent = "Copied";

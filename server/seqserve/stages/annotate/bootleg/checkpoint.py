@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import functools
+import operator
 import pickle
 import zipfile
 from pathlib import Path
@@ -11,7 +13,6 @@ from typing import Any
 import torch
 
 from seqserve.contract.errors import StartError, one_line
-from seqserve.formats.bootleg_folder import OLD_MODEL
 
 
 class _Ignored:
@@ -36,6 +37,8 @@ _ALLOWED: dict[str, Any] = {
     "torch.HalfStorage": torch.float16,
     "torch.DoubleStorage": torch.float64,
     "torch.LongStorage": torch.int64,
+    "torch.IntStorage": torch.int32,
+    "torch.BoolStorage": torch.bool,
     "numpy.core.multiarray.scalar": _Ignored,
     "numpy._core.multiarray.scalar": _Ignored,
     "numpy.dtype": _Ignored,
@@ -60,13 +63,37 @@ class _Unpickler(pickle.Unpickler):
         return torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
 
 
-def read_encoders(path: Path) -> dict[str, dict[str, torch.Tensor]]:
-    """The weights of `context_encoder` and `entity_encoder`."""
+class _Inspector(_Unpickler):
+    """It reads no weights."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _Ignored if (found := super().find_class(module, name)) is _tensor else found
+
+    def persistent_load(self, storage: Any) -> Any:
+        return None
+
+
+def _load(path: Path, reader: type[_Unpickler], *keys: str) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
-            modules = dict(_Unpickler(archive).load()["model"]["module_pool"])
+            return functools.reduce(operator.getitem, keys, reader(archive).load())
     except Exception as error:
         raise StartError(f"{path} is refused as a Bootleg checkpoint: {one_line(error)}") from error
+
+
+def read_encoders(path: Path) -> dict[str, dict[str, torch.Tensor]]:
+    """The weights of `context_encoder` and `entity_encoder`."""
+    modules = dict(_load(path, _Unpickler, "model", "module_pool"))
     if "context_encoder" not in modules:
-        raise StartError(f"{path} {OLD_MODEL}")
+        raise StartError(f"{path} is from Bootleg 1.0.x, and its config is from 1.1.0")
     return modules
+
+
+def module_names(path: Path) -> list[str]:
+    """It is also a check, before the package unpickles whatever the file holds."""
+    return list(_load(path, _Inspector, "model", "module_pool"))
+
+
+def check_harmless(path: Path) -> None:
+    if path.suffix in (".pt", ".pth"):
+        _load(path, _Inspector)

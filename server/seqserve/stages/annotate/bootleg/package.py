@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import logging
 import os
@@ -19,7 +20,13 @@ from seqserve.stages.annotate.stage import AnnotateStage
 _MARKER = re.compile(r"\[(ent_\w+|UNK|SEP|CLS|PAD|MASK)\]")
 
 
+def without_markers(text: str) -> str:
+    """Bootleg would take these for its own. The length stays, and so do the offsets."""
+    return _MARKER.sub(r"(\1)", text)
+
+
 class PackageStage(AnnotateStage):
+    version = "1.1."
     margin_chars = 600
     piece_chars = 1000  # its time grows with the square of a text's mentions
 
@@ -29,6 +36,11 @@ class PackageStage(AnnotateStage):
         for name in ("bootleg", os.environ.get("BOOTLEG_LANG_CODE", "en") + "_core_web_sm"):
             if importlib.util.find_spec(name) is None:
                 raise StartError(f"{sys.executable} has no {name}. See `make bootleg-env`")
+        if not (found := importlib.metadata.version("bootleg")).startswith(self.version):
+            raise StartError(
+                f"{sys.executable} has Bootleg {found}, and this checkpoint needs {self.version}x. "
+                "See `make bootleg-env`"
+            )
         os.environ.update(TRANSFORMERS_OFFLINE="1", HF_HUB_OFFLINE="1", CUDA_VISIBLE_DEVICES="")
         logging.disable()  # its log may quote a caller's text
         with tempfile.TemporaryDirectory() as scratch:
@@ -66,8 +78,7 @@ class PackageStage(AnnotateStage):
         return self
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:
-        # Bootleg would take these for its own markers. The length stays, and so do the offsets.
-        found = self._bootleg.label_mentions([_MARKER.sub(r"(\1)", text) for text in texts])
+        found = self._bootleg.label_mentions(list(map(without_markers, texts)))
         return [
             [mention for one in zip(*rows) for mention in self._readings(text, *one)]
             for text, *rows in zip(texts, found["char_spans"], found["cands"], found["cand_probs"])
@@ -82,7 +93,9 @@ class PackageStage(AnnotateStage):
             if id_ == "NC":
                 readings.append(Mention(start, end, probability=share))
             else:
-                types = tuple(self._types.get_types(id_)) if self._types else ()
                 title = self._bootleg.entity_db.get_title(id_)
-                readings.append(Mention(start, end, id_, title, types, share))
+                readings.append(Mention(start, end, id_, title, self._types_of(id_), share))
         return readings
+
+    def _types_of(self, id_: str) -> tuple[str, ...]:
+        return tuple(self._types.get_types(id_)) if self._types else ()

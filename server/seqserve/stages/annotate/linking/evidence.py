@@ -8,6 +8,7 @@ from seqserve.catalog import names
 from seqserve.catalog.entity import Entity
 from seqserve.catalog.words import STOP_WORDS, Word, words
 from seqserve.contract.mention import Mention
+from seqserve.stages.annotate.linking import fame, spelling
 from seqserve.stages.annotate.linking.kinds import (
     PERSON,
     PLACE,
@@ -21,17 +22,95 @@ from seqserve.stages.annotate.linking.profile import WIKIDATA_ID, Profile
 from seqserve.stages.annotate.linking.readings import Candidate, Document, Reading
 
 Evidence = dict[str, float]
+Weighed = tuple[Reading, list[Evidence]]  # for each of its candidates
 
 NEAR_WORDS, FAR_WORDS, BESIDE_WORDS = 20, 100, 3  # on each side
 STEM_CHARS = 5
+MAX_LONGER_NAMES = 20
 USUAL_ITEM = 100_000  # of those that texts name
-# All of a team's own table is meant: an alias is as good as a title, and no kind is likelier.
-_IN_OWN_TABLE: Evidence = {"title": 1} | dict.fromkeys(
-    ("part_of_a_person", "person", "place", "fame", "one_word_fame", "seniority"), 0
-)
+# In a team's own table no kind is likelier than another, and popularity has no known scale.
+_NOT_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "language", "untyped")
+_OF_THE_CONTEXT = ("near_words", "far_names", "beside", "next_word", "type_agrees")
+_MODEL = re.compile(r"\w*\d\w*|[A-Z]{1,4}|Pro|Max|Plus|Mini|Air|Ultra|Lite")
 
 
-def weigh(document: Document, reading: Reading, profile: Profile) -> list[Evidence]:
+def weigh(document: Document, readings: list[Reading], profile: Profile) -> list[Weighed]:
+    weighed = [(one, _weigh(document, one, profile)) for one in readings]
+    longer = _longer_names(document, readings)
+    for group in _namesakes(document, weighed):
+        _share_context(group)
+    for reading, evidence in weighed:
+        for candidate, own in zip(reading.candidates, evidence, strict=True):
+            own |= _of_longer_names(reading, candidate, longer)
+            own["famous_elsewhere"] *= not own["beside"]
+            if not profile.is_encyclopedia:
+                own |= dict.fromkeys(_NOT_IN_OWN_TABLE, 0)
+                own["small_table"] = profile.smallness * (1 - _doubt(document, own))
+    return weighed
+
+
+def _doubt(document: Document, own: Evidence) -> float:
+    """That these words are the row's name at all, however much the table is about the text."""
+    doubt = max(own.get("type_differs", 0), own["lower_case"] / 2)
+    if own.get("inside_tag") or own["fragment"]:
+        return 1
+    if not own["words"] and document.tags is not None and not own["tagged"]:  # passed over
+        doubt = max(doubt, own["ordinary_uncapitalised"] > 0, own["short"] * own["ordinary"])
+    if not own["words"] and not own["acronym"]:
+        doubt = max(doubt, own["ordinary"] * own["as_written"])
+    return doubt
+
+
+def _namesakes(document: Document, weighed: list[Weighed]) -> list[list[Weighed]]:
+    """The readings of one name. A person and a place may share theirs."""
+    groups: dict[object, list[Weighed]] = {}
+    for reading, evidence in weighed:
+        tag = document.tag_at.get(reading.content[-1].start)
+        ids = tuple(candidate.entity.id for candidate in reading.candidates)
+        name = tuple(word.plain for word in reading.words)
+        if not evidence[0].get("inside_tag") and not reading.is_enclosed:
+            key = name, ids, tag is not None and label(tag) == PERSON
+            groups.setdefault(key, []).append((reading, evidence))
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _share_context(group: list[Weighed]) -> None:
+    """One name is one entity throughout a text, but for one that has its own `, Texas`."""
+    every = [evidence for _, evidence in group]
+    shared = [
+        {name: max(one.get(name, 0) for one in own) for name in _OF_THE_CONTEXT}
+        | {name: min(one.get(name, 0) for one in own) for name in ("type_differs", "person_differs")}
+        for own in zip(*every, strict=True)
+    ]
+    for evidence in every:
+        if not any(own["beside"] for own in evidence):
+            for own, common in zip(evidence, shared, strict=True):
+                own |= {name: value for name, value in common.items() if name in own}
+
+
+def _longer_names(document: Document, readings: list[Reading]) -> dict[str, set[frozenset[str]]]:
+    """For a word, the words of each name in the text that has it and others."""
+    spans = [(tag.start, tag.end) for tag in document.tags or () if tag.end - tag.start < 100]
+    found: dict[str, set[frozenset[str]]] = {}
+    for span in spans if document.tags is not None else ((r.start, r.end) for r in readings):
+        name = frozenset(word.plain for word in document.within(*span)) - _NO_PART
+        for word in name if len(name) > 1 else ():
+            if len(own := found.setdefault(word, set())) < MAX_LONGER_NAMES:
+                own.add(name)
+    return found
+
+
+def _of_longer_names(
+    reading: Reading, candidate: Candidate, longer: dict[str, set[frozenset[str]]]
+) -> Evidence:
+    own = {word.plain for word in reading.content}
+    others = [name for name in longer.get(reading.content[-1].plain, ()) if name > own]
+    title = {word.plain for word in words(candidate.entity.title or "")} if others else set()
+    is_its_own = any(name <= title for name in others)
+    return {"own_longer_name": is_its_own, "other_longer_name": bool(others) and not is_its_own}
+
+
+def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evidence]:
     first, end = document.index(reading.start), document.index(reading.end)
 
     def around(count: int) -> list[Word]:
@@ -46,7 +125,9 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
     if not re.match(r",|\s\(|\sin\s", document.text[reading.end : reading.end + 4]):
         beside = set()
     tag = document.tag_at.get(reading.content[-1].start)
-    shared = _of_span(document, reading, first, end)
+    kinds = [kinds_of(one.entity.types) or {profile.kind} for one in reading.candidates]
+    has_models = not profile.is_encyclopedia and not any({PERSON, PLACE} & own for own in kinds)
+    shared = _of_span(document, reading, first, end, has_models)
     next_words = _stems(around(1)) - own
     top = max(candidate.popularity for candidate in reading.candidates)
     found = []
@@ -55,10 +136,10 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
             _about(candidate.entity.title, candidate.entity.description, candidate.entity.types),
             math.log1p(candidate.popularity),
         )
-        fame = popularity - math.log1p(profile.usual_popularity)
+        renown = min(4, popularity - math.log1p(profile.usual_popularity))
         evidence = {
-            "fame": min(fame, 4),
-            "one_word_fame": min(fame, 4) * (len(reading.content) == 1),
+            "fame": renown,
+            "one_word_fame": renown * (len(reading.content) == 1),
             "seniority": _seniority(candidate.entity.id),
             "popularity": popularity - math.log1p(top),
             "near_words": math.sqrt(len(near & about)),
@@ -69,10 +150,17 @@ def weigh(document: Document, reading: Reading, profile: Profile) -> list[Eviden
         }
         evidence |= shared | _of_name(document, reading, candidate)
         evidence |= _of_type(candidate.entity, tag, profile)
-        if not profile.is_encyclopedia:
-            evidence |= _IN_OWN_TABLE
-        found.append(evidence)
+        found.append(evidence | _of_fame(candidate, profile))
     return found
+
+
+def _of_fame(candidate: Candidate, profile: Profile) -> Evidence:
+    entity = candidate.entity
+    kinds = kinds_of(entity.types) or frozenset(filter(None, [profile.kind]))
+    about = " ; ".join([entity.description, *entity.types])
+    of_towns = profile.has_few_regions and not entity.types
+    standing = fame.standing(candidate.name, about, kinds, bool(entity.types), of_towns)
+    return {"famous_itself": standing > 0, "famous_elsewhere": standing < 0}
 
 
 def _seniority(id_: str) -> float:
@@ -81,15 +169,24 @@ def _seniority(id_: str) -> float:
     return math.log10(USUAL_ITEM / int(number[1])) if number else 0
 
 
-def _of_span(document: Document, reading: Reading, first: int, end: int) -> Evidence:
+def _of_span(
+    document: Document, reading: Reading, first: int, end: int, has_models: bool
+) -> Evidence:
+    """With `has_models`, `iPhone XS Max` is no other name than `iPhone`."""
     content, text = reading.content, document.text
+    own_end = reading.end
+    for word in document.words[end : end + 3] if has_models else ():
+        if text[own_end : word.start] not in " -" or not _MODEL.fullmatch(text, word.start, word.end):
+            break
+        own_end, end = word.end, end + 1
     is_capitalised = content[-1].start in document.capitals and document.is_cased
-    ordinary = min(commonness(word.plain) for word in content)
+    has_symbols = spelling.has_symbols(reading.candidates[0].name, text, reading.start, reading.end)
+    ordinary = 0 if has_symbols else min(commonness(word.plain) for word in content)
     edges = (reading.words[0], reading.words[-1])
     found: Evidence = {
         "bias": 1,
         "words": math.log(len(content)),
-        "short": reading.end - reading.start < 3,
+        "short": reading.end - reading.start < 3 and not has_symbols,
         "enclosed": reading.is_enclosed,
         "encloses": reading.encloses,
         "capitalised": is_capitalised,
@@ -107,7 +204,9 @@ def _of_span(document: Document, reading: Reading, first: int, end: int) -> Evid
     outside = (w for tag in tags for w in document.within(tag.start, min(tag.end, tag.start + 300)))
     if is_capitalised:  # a tagger that ignores case can run on, as in `Apple rose`
         outside = (w for w in outside if not (text[w.start].islower() and commonness(w.plain)))
-    is_inside = any(w not in reading.words and w.plain not in _NO_PART for w in outside)
+    is_inside = any(
+        (w.end <= reading.start or w.start >= own_end) and w.plain not in _NO_PART for w in outside
+    )
     tagged = sum(word.start in document.tag_at for word in content) / len(content)
     return found | {
         "tagged": tagged * (not is_inside),
@@ -134,7 +233,7 @@ def _has_more(document: Document, neighbour: int, later: int) -> bool:
         is_name
         and len(word.plain) > 2
         and (document.tags is not None or word.start not in document.named)
-        and document.text[gap] == " "
+        and not document.text[gap].strip(" ")
         and word.plain not in _NO_PART
         and word.plain not in CALENDAR
     )

@@ -1,8 +1,8 @@
 """Every stretch of a text that could be a name of the catalog's, with what it could name."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,19 +10,23 @@ from seqserve.catalog import names
 from seqserve.catalog.entity import Catalog, Entity
 from seqserve.catalog.words import MAX_WORDS, STOP_WORDS, Word, folded, keys, words
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking import spelling
+from seqserve.stages.annotate.lines import unwrapped
+from seqserve.stages.annotate.linking import particles, spelling
 from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, homelands
-from seqserve.stages.annotate.matches import Match, find_matches, is_capitalised
+from seqserve.stages.annotate.matches import C, Match, find_matches, is_capitalised
 
 KEYS_KEPT = 5000
+PARTICLE_REACH = 6  # words, of a name whose last has an ending
 
 
 class Document:
     def __init__(self, text: str, tags: list[Mention] | None) -> None:
         """`tags` is None where there is no tagger."""
-        self.text = text
+        self.text = text = unwrapped(text)
         self.words = words(text)
-        self.tags = tags
+        self.tags = tags = tags and [
+            replace(tag, end=spelling.with_last_dot(text, tag.end)) for tag in tags
+        ]
         self.tag_at = {at: tag for tag in tags or () for at in range(tag.start, tag.end)}
         self.capitals = {word.start for word in self.words if is_capitalised(text, word)}
         self.named: set[int] = set()  # the starts of the words that are in some reading
@@ -35,6 +39,28 @@ class Document:
 
     def within(self, start: int, end: int) -> list[Word]:
         return self.words[self.index(start) : self.index(end)]
+
+    def matches(
+        self, look_up: Callable[[str], list[C]], has_prefix: Callable[[str], bool]
+    ) -> Iterator[Match[C]]:
+        """A run of words that is no name as it stands may be one without its particles."""
+        found = list(find_matches(self.words, look_up, has_prefix))
+        yield from found
+        taken = {word.start for match in found for word in (match.words[0], match.words[-1])}
+        for at, word in enumerate(self.words):
+            if word.start in taken or word.plain[:1] < "\u0530":
+                continue
+            for bare in particles.without_beginning(self.text, word):
+                run = [bare, *self.words[at + 1 : at + MAX_WORDS]]
+                yield from find_matches(run, look_up, has_prefix, firsts=1)
+            for bare in particles.without_ending(self.text, word):
+                run = [*self.words[max(0, at + 1 - PARTICLE_REACH) : at], bare]
+                yield from (m for m in find_matches(run, look_up, has_prefix) if m.end == bare.end)
+
+
+def link_to(entity: Entity, start: int, end: int, chance: float, catalog: str) -> Mention:
+    about = (entity.id, entity.title, entity.types)
+    return Mention(start, end, *about, chance, tuple(entity.fields.items()), catalog)
 
 
 class Candidate(NamedTuple):
@@ -65,7 +91,7 @@ class Finder:
         self._named = lru_cache(KEYS_KEPT)(self._look_up)
 
     def readings(self, document: Document) -> list[Reading]:
-        matches = find_matches(document.words, self._named, self._has_prefix)
+        matches = document.matches(self._named, self._has_prefix)
         found = [reading for match in matches for reading in _spelt(document, match)]
         document.named = {word.start for reading in found for word in reading.words}
         by_words = {tuple(reading.words): reading for reading in found}
@@ -122,7 +148,7 @@ def _spelt(document: Document, match: Match[Candidate]) -> Iterator[Reading]:
         if not (span := spelling.span_as(one.name, text, match.start, match.end)):
             continue
         written = text[slice(*span)].lower() if document.is_shouted else text[slice(*span)]
-        has_symbols = any(mark in written for mark in "+#&")
+        has_symbols = spelling.has_symbols(one.name, text, *span)
         # `US` and `The Who` are names only when written so.
         is_plain = not match.has_content and not has_symbols
         if is_plain and (

@@ -2,18 +2,15 @@
 
 from dataclasses import replace
 
-from seqserve.catalog.entity import Entity
 from seqserve.catalog.words import STOP_WORDS
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking.kinds import PERSON, is_person, label
+from seqserve.stages.annotate.linking.kinds import PERSON, kinds_of, label
 from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, commonness
 from seqserve.stages.annotate.linking.readings import Document
 from seqserve.stages.annotate.matches import without_overlaps
 
 
-def resolve(
-    document: Document, mentions: list[Mention], entities: dict[str, Entity]
-) -> list[Mention]:
+def resolve(document: Document, mentions: list[Mention]) -> list[Mention]:
     """A full name that has no link passes that on too."""
     taken = {at for mention in mentions for at in range(mention.start, mention.end)}
     loose = [
@@ -38,11 +35,10 @@ def resolve(
             continue
         found.append(mention)
         if len(plain) > 1:
-            entity = entities.get(mention.id or "")
-            is_of_a_person = (entity is not None and is_person(entity)) or (
+            is_of_a_person = (bool(mention.id) and PERSON in kinds_of(mention.types)) or (
                 tag is not None and label(tag) == PERSON
             )
-            if is_of_a_person or (tag is None and entity is not None and not entity.types):
+            if is_of_a_person or (tag is None and mention.id and not mention.types):
                 words = (
                     plain[-1:]
                     if tag is None or STOP_WORDS.intersection(plain)

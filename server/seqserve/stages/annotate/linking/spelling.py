@@ -8,7 +8,7 @@ from seqserve.stages.annotate.linking.lexicon import TITLES, commonness
 _EDGES = re.compile(r"([\W_]*).*?([\W_]*)", re.DOTALL)
 _TELLING = re.compile(r"[+#&*]|^[.$@]")
 _MORE_SYMBOLS = re.compile(r"[+#]+(?!\w)")
-_BREAK = re.compile(r"[;!?()\[\]\"“”]|\n\s*\n|(?<=\w{4})\.\s")
+_BREAK = re.compile(r"[;!?()\[\]\"“”\n\t]|(?<=\w{4})\.\s")
 # L'Oreal, O.K., M&S and O'Hare are single words.
 _GOES_ON = re.compile(r"(?<=(?<!\w)\w)['’.&](?!s\b)\w")
 _WENT_BEFORE = re.compile(r"(?<!\w)[A-Z]['’&]\w|(?<!\w)\w\.\w(?!\w)")
@@ -35,6 +35,13 @@ def span_as(name: str, text: str, start: int, end: int) -> tuple[int, int] | Non
         if all(mark.strip() in name and mark.strip() for mark in _BREAK.findall(written))
         else None
     )
+
+
+def has_symbols(name: str, text: str, start: int, end: int) -> bool:
+    """Whether they make a name of what would be a small word without them, as in `A+` and `A-`."""
+    written = text[start:end]
+    is_suffixed = written == name and name[-1] in "-−*!$%" and not text[end : end + 1].isalnum()
+    return is_suffixed or any(mark in written for mark in "+#&")
 
 
 def with_last_dot(text: str, end: int) -> int:

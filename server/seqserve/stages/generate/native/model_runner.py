@@ -75,7 +75,7 @@ class ModelRunner:
         return network.decode(decoder_batch(network, self.cache, feeds), self._progress)
 
     def attend(self, feed: Feed, heads: list[int]) -> list[Floats]:
-        """The feed's own pages are only its tokens' places. In a group, the heads are this rank's."""
+        """The feed's pages only give its tokens' places. In a group, the heads are this rank's."""
         batch = decoder_batch(self.network, self.cache, [feed])
         return list(cross_attention(self.network, batch, ints(feed.source), heads))
 

@@ -1,13 +1,14 @@
 """Which rows a file has, and which of their columns make an instance."""
 
 import itertools
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.errors import StartError
+from seqserve.contract.errors import StartError, require_extra
 from seqserve.formats import tables
 from seqserve.formats.tables import Row, column_key
 from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS
@@ -53,6 +54,15 @@ class Columns:
             fields["fields"] = own
         return fields and fields | {name: cells[name] for name in OWN_PARAMETERS if cells.get(name)}
 
+    def suits(self, names: Iterable[str]) -> bool:
+        return bool(self.fields(set(map(column_key, names))))
+
+    def used(self, names: list[str]) -> list[str]:
+        """Those that an instance is made of."""
+        keys = {*self.fields(set(map(column_key, names))).values(), *self._others, *OWN_PARAMETERS}
+        keys.update(map(column_key, self.placeholders))
+        return [name for name in names if column_key(name) in keys]
+
     def __str__(self) -> str:
         own = " and ".join(self.named.values()) or "text, or context and question"
         return ", and ".join([own, *self._others])
@@ -68,10 +78,16 @@ def read_rows(
     columns: Columns,
     keeps_blanks: bool = False,
     encoding: str | None = None,
+    may_be_empty: bool = False,
 ) -> Iterator[Row]:
     """Reads the first row at once, so that a wrong file is refused before a model loads."""
-    rows = _rows(path, kind, columns, keeps_blanks, encoding)
+    if is_parquet(path, kind):
+        rows = _parquet_rows(path, columns)
+    else:
+        rows = _rows(path, kind, columns, keeps_blanks, encoding)
     if (first := next(rows, None)) is None:
+        if may_be_empty:
+            return rows
         raise StartError(f"{_name(path)} has no rows")
     return itertools.chain([first], rows)
 
@@ -83,7 +99,39 @@ def first_columns(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
         taken.append(row)
         if row.cells:
             break
-    return list(taken[-1].cells), itertools.chain(taken, rows)
+    return list(taken[-1].cells) if taken else [], itertools.chain(taken, rows)
+
+
+def is_parquet(path: Path | str, kind: str | None) -> bool:
+    return kind == "parquet" if kind else Path(path).suffix.lower() in (".parquet", ".pq")
+
+
+def check_parquet(file: Any, columns: Columns) -> None:
+    """Raises StartError."""
+    schema = file.schema_arrow
+    if twice := [name for name in schema.names if schema.names.count(name) > 1]:
+        raise StartError(f"it has two columns named {twice[0]}")
+    if not columns.suits(schema.names):
+        raise StartError(
+            f"it has no {columns}. Its columns are {', '.join(schema.names)[:400]}. "
+            "Name the column with --text_column"
+        )
+    keys = columns.fields(set(map(column_key, schema.names))).values()
+    for field in (field for field in schema if column_key(field.name) in keys):
+        if not re.match(r"null|(dictionary<values=)?(large_)?string", str(field.type)):
+            raise StartError(f"its column {field.name} holds {field.type}, and not text")
+
+
+def _parquet_rows(path: Path, columns: Columns) -> Iterator[Row]:
+    require_extra("pyarrow", "parquet", "Parquet")
+    from seqserve.formats.parquet import open_parquet, parquet_rows
+
+    try:
+        with open_parquet(path) as file:
+            check_parquet(file, columns)
+            yield from parquet_rows(file)
+    except StartError as error:
+        raise StartError(f"{path}: {error}") from None
 
 
 def _rows(
@@ -115,7 +163,7 @@ def _rows(
 def _kind_of_name(path: Path) -> str | None:
     if tables.is_json_lines(path):
         return "jsonl"
-    if tables.suffix(path) in (".xls", ".ods", ".numbers", ".parquet"):
+    if tables.suffix(path) in (".xls", ".ods", ".numbers"):
         raise StartError("save it as CSV or .xlsx first")
     return {".csv": "csv", ".xlsx": "csv", ".xlsm": "csv", ".tsv": "tsv"}.get(tables.suffix(path))
 

@@ -1,4 +1,4 @@
-"""A real Chromium. A test fails if its page logs an error, or asks another origin for anything."""
+"""Real browsers. A test fails if its page logs an error, or asks another origin for anything."""
 
 import shutil
 from contextlib import ExitStack
@@ -13,11 +13,25 @@ expect.set_options(timeout=PATIENCE * 500)
 
 
 @pytest.fixture(scope="module")  # it holds an event loop, which other modules' tests cannot have
-def browser():
+def driver():
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="module")
+def browser(driver):
     if not (path := next(filter(None, map(shutil.which, NAMES)), None)):
         pytest.skip("the playground's tests need chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+    return driver.chromium.launch(executable_path=path, args=["--disable-quic"])
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def any_browser(request, driver):
+    if request.param == "chromium":
+        return request.getfixturevalue("browser")
+    if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
+        pytest.skip("this needs firefox on PATH")
+    return driver.firefox.launch(channel="moz-firefox", executable_path=path)  # by WebDriver BiDi
 
 
 @pytest.fixture
@@ -32,17 +46,16 @@ def visit(browser, serve):
     """With `fails`, the browser's own line for a refused or lost request is expected."""
     errors, contexts = [], []
 
-    def open_page(url, path="/playground", fails=False, **options):
+    def open_page(url, path="/playground", fails=False, browser=browser, **options):
         def hear(message):
             if not (fails and message.text.startswith("Failed to load resource")):
                 errors.append(message.text)
 
-        permissions = ["clipboard-read", "clipboard-write"]
-        contexts.append(browser.new_context(permissions=permissions, **options))
+        contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.on("console", hear)
         page.on("pageerror", errors.append)
-        page.on("request", lambda asked: asked.url.startswith(url) or errors.append(asked.url))
+        page.on("request", lambda asked: url in asked.url or errors.append(asked.url))
         page.goto(url + path)
         return page
 

@@ -13,29 +13,12 @@ import pytest
 from playwright.sync_api import expect
 
 from support import models, translators
+from support.page import box, check_accessibility, choose, expect_marks, marked, point_at, rows, run
 from support.proxy import behind
 from support.server import Server, error_of, eventually
 
 TEXT = "find me a movie with chris pratt"
 MARKUP = """<img src=x onerror=alert(1)> it's $HOME \\ "b" """
-
-
-def box(page, name="Text"):
-    return page.get_by_label(name, exact=True)
-
-
-def choose(page, name, value):
-    page.get_by_role("combobox", name=name).select_option(value)
-
-
-def run(page):
-    page.keyboard.press("Control+Enter")
-    expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
-    return page.locator("#answer").text_content()
-
-
-def rows(page, name):
-    return page.get_by_role("list", name=name).get_by_role("listitem")
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +57,10 @@ def test_by_keyboard_alone(visit, server):
 
 def test_it_streams_and_stops(visit, serve, tmp_path):
     folder = models.bart(tmp_path, models.BASE_BART | {"layers": 2}, min_new_tokens=500)
-    server = serve(model=folder, drafts=False)
+    server = serve(model=folder, drafts=False, split="sentences")
     page = visit(server.url)
     box(page).fill("Hello there. " * 200)
     box(page, "Max new tokens").fill("512")
-    choose(page, "Long input", "sentences")
     for stop in (
         page.get_by_role("button", name="Stop").click,
         lambda: page.keyboard.press("Escape"),
@@ -89,6 +71,7 @@ def test_it_streams_and_stops(visit, serve, tmp_path):
         stop()
         expect(page.locator("#summary")).to_have_text("Stopped")
         expect(page.locator("#answer")).not_to_be_empty()
+        expect(page.get_by_text("only the start of the answer")).to_be_visible()
         eventually(lambda: not server.status()["callers"])
     assert server.metric("requests_total", code="cancelled") >= 2
 
@@ -97,13 +80,27 @@ def test_entities_fields_and_unreadable_characters(visit, linking):
     page = visit(linking.url)
     box(page).fill(text := "😀 שלום with Chris Pratt")
     box(page, "{product} in the prompt").fill("movie")
-    expect(page.locator("mark.unreadable")).to_have_text(["😀", "שלום"])
+    expect_marks(page, "unreadable", ["😀", "שלום"])
     expect(page.locator("#parts")).to_contain_text("product 1")
     assert run(page) == linking.answer({"text": text, "fields": {"product": "movie"}})
-    expect(page.locator("mark.entity")).to_have_text("Chris Pratt")
+    expect_marks(page, "linked", ["Chris Pratt"])
+    point_at(page, box(page), "Pratt")
+    expect(page.locator("#pointed")).to_contain_text("Chris Pratt → <b>Chris</b> (Q1)")
+    check_accessibility(page)
     expect(rows(page, "Entities")).to_have_text(re.compile(r"<b>Chris</b>Q1actor\d+%"))
-    box(page).fill("hello")
-    expect(page.locator(".editor mark")).to_have_count(0)
+    box(page).press("End")
+    page.keyboard.type("s")
+    assert marked(page, "linked") == []
+
+
+def test_marks_are_on_their_words_in_wrapped_arabic(visit, linking):
+    page = visit(linking.url, viewport={"width": 1280, "height": 800})
+    box(page).fill("زار 😀 المدينة مع Chris Pratt يوم الخميس الماضي، " * 12)
+    run(page)
+    expect_marks(page, "linked", ["Chris Pratt"] * 12)
+    expect(rows(page, "Entities")).to_have_text(re.compile("× 12"))
+    point_at(page, box(page), "Chris")
+    expect(page.locator("#pointed")).to_contain_text("(Q1)")
 
 
 @pytest.mark.parametrize(
@@ -127,6 +124,21 @@ def test_the_meter_explains_a_refusal_and_offers_a_way_out(visit, server, button
     page.get_by_role("button", name=button).click()
     expect(page.locator("#advice")).to_contain_text(said)
     assert run(page) == server.answer(sent, **parameters)
+    box(page, "Question").fill("who read it")
+    expect(page.locator("#advice")).to_contain_text("Too long")  # the remedy was for that text
+
+
+def test_only_remedies_that_work_are_offered_and_every_label_has_its_share(visit, server):
+    page, labels = visit(server.url), models.WORDS[:20]
+    box(page).fill(text := "hello there . " * 400)
+    choose(page, "The answer is", "choices")
+    page.locator("#rule").fill("\n".join(labels))
+    expect(page.locator("#advice").get_by_role("button")).to_have_text(["Truncate it"])
+    page.get_by_role("button", name="Truncate it").click()
+    (best,) = server.predict(text, choices=labels, overflow="truncate")
+    assert run(page) == best["answer"]
+    expect(rows(page, "Candidates")).to_have_count(20)
+    expect(rows(page, "Candidates").first).to_contain_text(f"{best['probability']:.0%}")
 
 
 def test_decoding_and_constraints(visit, server):
@@ -153,11 +165,19 @@ def test_decoding_and_constraints(visit, server):
     choose(page, "The answer is", "regex")
     page.locator("#rule").fill("[0-9]{4}")
     assert re.fullmatch("[0-9]{4}", run(page))
-    for kind, said in (("regex", "invalid_request"), ("json_schema", "not JSON")):
+    for kind, said in (("grammar", "The grammar"), ("json_schema", "The schema is not JSON")):
         choose(page, "The answer is", kind)
         page.locator("#rule").fill("(")
+        expect(page.locator("#copy")).to_be_disabled()
+        expect(page.locator("#option-problem")).to_be_hidden()  # it is still being typed
         run(page)
-        expect(page.locator("#problem")).to_contain_text(said)
+        expect(page.locator("#option-problem p")).to_have_text(re.compile(f"^{said}.{{,200}}$".replace("{,", "{0,")))
+        expect(page.locator("#rule")).to_have_attribute("aria-invalid", "true")
+    choose(page, "The answer is", "")
+    choose(page, "Decoding", "beams")
+    candidates.fill("9")
+    run(page)
+    expect(page.locator("#option-problem")).to_contain_text("“Candidates” is 9, over “Beams”, 4")
 
 
 def test_languages_and_adapters(visit, serve, tmp_path):
@@ -167,9 +187,8 @@ def test_languages_and_adapters(visit, serve, tmp_path):
     server = serve(model=base, adapters=json.dumps({"legal": str(tmp_path / "legal")}))
     page = visit(server.url)
     box(page).fill(TEXT)
-    expect(page.locator("#languages [value=de_DE]")).to_contain_text("German")
-    box(page, "From").fill("English")
-    box(page, "Into").press_sequentially("de_DE")
+    choose(page, "From", "English")
+    choose(page, "Into", "German (Germany)")
     choose(page, "Adapter", "legal")
     asked = {"source_language": "en", "target_language": "de", "adapter": "legal"}
     assert run(page) == server.answer(TEXT, **asked) != server.answer(TEXT)
@@ -178,11 +197,13 @@ def test_languages_and_adapters(visit, serve, tmp_path):
 def test_a_key_a_prefix_and_the_copied_request(visit, bart):
     key = "sesame"
     with Server(model=bart, api_key=key) as server, behind("/ml/t", server.port) as url:
-        page = visit(url, "/playground/", fails=True)
+        page = visit(url, "/playground/", fails=True, permissions=["clipboard-read", "clipboard-write"])
         for tried in ("wrong", key):
             box(page, "API key").fill(tried)
             page.keyboard.press("Enter")
             expect(page.get_by_text("did not accept")).to_be_visible(visible=tried != key)
+            expect(box(page, "API key")).to_have_value("")
+        expect(page.locator("#copy")).to_be_disabled()
         box(page).fill(MARKUP + "😀\n")
         choose(page, "Decoding", "greedy")
         answer = run(page)
@@ -209,12 +230,18 @@ def test_loading_a_crash_and_a_lost_server(visit, bart, tmp_path):
         box(page).fill(TEXT)
         os.kill(server.pid("generate"), signal.SIGKILL)
         expect(page.locator("#crashes")).to_contain_text("generate: crash (SIGKILL)")
-        expect(page.locator("#workers")).to_contain_text("1 restart")
+        expect(page.locator("#workers")).to_contain_text(f"pid {server.pid('generate')} · 1 restart")
+        page.locator("#crashes li").select_text()
+        with page.expect_response(re.compile("status")), page.expect_response(re.compile("start")):
+            page.wait_for_timeout(100)
+        assert "SIGKILL" in page.evaluate("`${getSelection()}`")
     expect(page.locator("#banner")).to_contain_text("cannot be reached")
+    expect(page.locator("#workers .state")).to_have_text(["unknown"] * 2)
     run(page)
     expect(page.locator("#problem")).to_contain_text("cannot be reached")
     with Server(model=bart, http_port=server.port) as again:
         expect(page.locator("#state")).to_have_text("Ready")
+        expect(page.locator("#problem")).to_be_hidden()
         assert run(page) == again.answer(TEXT)
 
 
@@ -223,7 +250,7 @@ def test_a_server_that_only_annotates(visit, serve, tagger):
     page = visit(server.url)
     box(page).fill(TEXT)
     run(page)
-    expect(page.locator("mark.entity")).to_have_text("chris pratt")
+    expect_marks(page, "unlinked", ["chris pratt"])
     expect(page.locator("#options")).to_be_hidden()
 
 

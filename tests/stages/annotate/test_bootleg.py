@@ -68,16 +68,17 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_an_older_model_is_refused_by_its_config_or_its_weights(own, bart, tmp_path):
+def test_an_older_model_needs_its_own_config_and_interpreter(own, bart, tmp_path):
     pool = {"bert": {}, "attn_network": {}, "learned": {}}
     torch.save({"model": {"module_pool": pool}}, tmp_path / "old.pth")
     with pytest.raises(StartError, match=r"1\.0\.x"):
         read_encoders(tmp_path / "old.pth")
-    config = {"data_config": {"ent_embeddings": [{"key": "learned"}]}}
-    (tmp_path / "bootleg_config.yaml").write_text(yaml.safe_dump(config))
-    done = run("serve", *flags(model=bart, annotator="bootleg", annotator_model=tmp_path, **PORTS))
-    assert "1.0.x" in done.stderr
-    assert "set annotator to catalog" in done.stderr
+    folder = shutil.copytree(own, tmp_path / "model")
+    config = yaml.safe_load((folder / "bootleg_config.yaml").read_text())
+    config["data_config"]["ent_embeddings"] = [{"key": "learned"}]
+    (folder / "bootleg_config.yaml").write_text(yaml.safe_dump(config))
+    settings = {"annotator": "bootleg", "annotator_model": folder, "bootleg_python": "python3"}
+    assert "has no bootleg. See `make bootleg-env`" in run("serve", *flags(model=bart, **settings, **PORTS)).stderr
 
 
 def test_the_package_is_never_fetched(own, bart):
@@ -132,7 +133,7 @@ def test_the_database_and_its_profile_are_one_catalog(reference, tmp_path):
     ]
     assert described[0] == described[1] == described[2]
     for source in sources:
-        engine = CatalogStage({"catalog": source}).start("cpu", lambda: None)
+        engine = CatalogStage({"catalogs": [("", source, None)]}).start("cpu", lambda: None)
         assert [m.id for m in mentions(engine, "McDonald's in São Paulo")[0]] == ["Q38076", "Q174"]
 
 

@@ -1,0 +1,152 @@
+"""Links on a user's own table: namesakes, spans in lists and other scripts, rules, several tables."""
+
+import signal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import seqserve
+from seqserve.catalog import words
+from seqserve.catalog.sources import open_catalog
+from seqserve.stages import download
+from seqserve.stages.annotate import lines
+from seqserve.stages.annotate.linking.linker import Linker
+from seqserve.stages.annotate.ner import Tagger
+from support.server import Server, flags, run
+
+TOWNS = """id,title,description
+mexico-ph,Mexico,"Central Luzon, Philippines"
+arizona-hn,Arizona,"Atlántida, Honduras"
+oregon-oh,Oregon,"Ohio, United States"
+london-ca,London,"Ontario, Canada"
+london-gb,London,"England, United Kingdom"
+diego-co,San Diego,"Cesar, Colombia"
+diego-us,San Diego,"California, United States"
+""" + "".join(f"{n},Zor{chr(97 + n % 26)}vath{n},Peru\n" for n in range(3000))
+NAMES = """id,title,types
+seoul,서울,city
+samsung,삼성 전자,company
+cairo,القاهرة,city
+haifa,חיפה,city
+kolkata,কলকাতা,city
+a-plus,A+,grade
+a-minus,A-,grade
+iphone,iPhone,product
+new-york,New York,city
+york,York,city
+mt,Maria Thomas,person
+"""
+
+
+@pytest.fixture(scope="module")
+def cased():
+    return Tagger({"folder": str(download.fetch("dslim/bert-base-NER"))})
+
+
+@pytest.fixture(scope="module")
+def linker(tmp_path_factory):
+    def make(table, tagger=None):
+        (path := tmp_path_factory.mktemp("table") / "t.csv").write_text(table)
+        own = Linker(open_catalog(path), tagger)
+
+        def link(text):
+            found = own.link(text, tagger.annotate([text])[0] if tagger else [])
+            return [(text[m.start : m.end], m.id) for m in found if m.id]
+
+        return link
+
+    return make
+
+
+def test_a_famous_name_is_not_its_lesser_namesake(linker, cased):
+    link = linker(TOWNS, cased)
+    assert link("Storms hit Mexico, and then Arizona and Oregon were flooded.") == []
+    assert link("She flew to London.") == [("London", "london-gb")]
+    assert link("She flew to London, Ontario.") == [("London", "london-ca")]
+    assert link("He grew up in Oregon, Ohio.") == [("Oregon", "oregon-oh")]
+    far = "San Diego is hot. " + "Nobody minds that at all. " * 30 + "I like San Diego, Colombia."
+    assert link(far) == [("San Diego", "diego-co")] * 2
+    both = link("From London, Ontario to London, England.")
+    assert both == [("London", "london-ca"), ("London", "london-gb")]
+    assert linker("id,title\nmx,Mexico\n", cased)("Storms hit Mexico.") == [("Mexico", "mx")]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("저는 서울에서 일합니다.", [("서울", "seoul")]),
+        ("삼성 전자의 주가", [("삼성 전자", "samsung")]),
+        ("أعمل بالقاهرة", [("القاهرة", "cairo")]),
+        ("אני גר בחיפה", [("חיפה", "haifa")]),
+        ("আমি কলকাতার মানুষ", [("কলকাতা", "kolkata")]),
+        ("A+ is better than A- is, on an A-list.", [("A+", "a-plus"), ("A-", "a-minus")]),
+        ("She bought an iPhone XS Max today.", [("iPhone", "iphone")]),
+        ("We flew to New\r\nYork today.", [("New\r\nYork", "new-york")]),
+        ("Attendees\nMaria\nThomas\nHelen", []),
+    ],
+)
+@pytest.mark.parametrize("is_tagged", [False, True])
+def test_spans(linker, cased, is_tagged, text, expected):
+    assert linker(NAMES, cased if is_tagged else None)(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Attendees\nMaria\nThomas\nHelen\nPeter", ["Maria", "Thomas", "Helen", "Peter"]),
+        ("Present:\r\nMaria Lopez\r\nThomas Berg", ["Maria Lopez", "Thomas Berg"]),
+        ("Maria\tThomas", ["Maria", "Thomas"]),
+        ("We flew to New\nYork today.", ["New\nYork"]),
+        ("New\nYork", ["New\nYork"]),
+    ],
+)
+def test_the_tagger_parts_a_list_and_joins_a_wrapped_name(cased, text, expected):
+    assert [text[m.start : m.end] for m in cased.annotate([text])[0]] == expected
+
+
+@given(st.text("aB .:-\n\r\t\x0b\x1c\u2028"))
+def test_lines_keep_their_offsets_and_plain_keys_are_those_of_any_other_text(text):
+    assert len(lines.unwrapped(text)) == len(lines.separated(text)[0]) == len(text)
+    assert words.whole_keys(text) == [("", ""), *words.growing_keys(words.words(text))][-1]
+
+
+def test_several_catalogs_rules_and_linked_only(tagger, tmp_path):
+    (tmp_path / "firms.csv").write_text("Symbol;Name\n1;Alphabet Inc.\n2;Jose\n")
+    (tmp_path / "places.csv").write_text("id,title\n1,Lisbon\n2,Jose\n3,Mexico\n4,New Mexico\n")
+    rules = "\ufeffRules\r\nText;ID;Near;Catalog\r\nGoogle;1;;firms\r\n\r\nMexico;;\r\nJose;2;San|city;places\r\n"
+    (tmp_path / "rules.csv").write_text(rules)
+    command = ["serve", "--catalog=firms.csv", "--catalog_columns=id=Symbol,title=Name"]
+    command += ["--catalog=places.csv", "--link_rules=rules.csv"]
+    command += flags(generator="none", annotator_model=tagger, http_port=0, grpc_port=0)
+    with Server([run("--version").args[0], *command], cwd=tmp_path) as server:
+
+        def links(text, **asked):
+            found = server.predict(text, **asked)[0]["entities"]
+            return [(one["text"], one.get("catalog"), one["id"]) for one in found]
+
+        assert links("Google is in Lisbon") == [("Google", "firms", "1"), ("Lisbon", "places", "1")]
+        assert links("Ask Jose") == [("Jose", "firms", "2")]
+        assert links("The city of Jose") == [("Jose", "places", "2")]
+        both = "From Mexico to New Mexico"
+        assert links(both) == [("Mexico", None, None), ("New Mexico", "places", "4")]
+        assert links(both, linked_only=True) == links(both)[1:]
+        (tmp_path / "rules.csv").write_text("text,id\nGoogle,1\n")
+        server.process.send_signal(signal.SIGHUP)
+        server.logged("line 2: several catalogs have the id 1")
+        (tmp_path / "rules.csv").write_text("text,id\nGoogle,3\n")
+        server.process.send_signal(signal.SIGHUP)
+        server.logged("Reloaded the catalog")
+        assert links("Google") == [("Google", "places", "3")]
+
+
+def test_catalogs_as_a_list_and_settings_that_cannot_go_together(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"id,title\n{name},Zorvath {name.upper()}x\n")
+    (tmp_path / "seqserve.toml").write_text('version = 1\ngenerator = "none"\ncatalog = ["a.csv", "b.csv"]')
+    with seqserve.load(tmp_path) as runner:
+        assert [one["catalog"] for one in runner.predict("Zorvath Bx")["entities"]] == ["b"]
+    with pytest.raises(seqserve.StartError, match="an entry for each catalog"):
+        seqserve.load(tmp_path, catalog_columns=["id=id"])
+    with pytest.raises(seqserve.StartError, match="need annotator ner or catalog"):
+        seqserve.load(tmp_path, catalog=None, link_rules="a.csv")

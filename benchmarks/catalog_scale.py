@@ -51,7 +51,8 @@ def measure(count, folder):
     after = psutil.Process().memory_info()
     private = (after.rss - after.shared) - (before.rss - before.shared)
     print(
-        f"{count} entities: built in {building:.0f} s and {peak:.1f} GiB, opened in {1000 * opening:.0f} ms, "
+        f"{count} entities: built in {building:.0f} s and {peak:.1f} GiB, "
+        f"opened in {1000 * opening:.0f} ms, "
         f"{private / 1e6:.1f} MB private, {1000 * statistics.median(seconds):.2f} ms a question"
     )
 

@@ -1,4 +1,4 @@
-"""Tags and terms with t5-small, on Hanneman and Dinu's EUR-Lex sets (amazon-science/mt-markup-tags)."""
+"""Tags and terms with t5-small, on the EUR-Lex sets of amazon-science/mt-markup-tags."""
 
 import argparse
 import html
@@ -76,6 +76,7 @@ def terms(runner, folder, language, count):
 
 def one_by_one(runner, texts, language, glossaries):
     """Each line has its own glossary, so each is a call of its own, 32 at a time."""
+
     def answer(text, glossary):
         return runner.predict(text, target_language=language, glossary=glossary)["answer"]
 

@@ -38,24 +38,38 @@ def predict(*flags):
 
 def formats(folder, counts):
     for count in counts:
-        table = pa.table({"n": range(count), "text": [f"Order {n} left Paris." for n in range(count)]})
+        table = pa.table(
+            {"n": range(count), "text": [f"Order {n} left Paris." for n in range(count)]}
+        )
         pq.write_table(table, folder / "in.parquet")
         kinds = ["parquet"]
         if count <= 100_000:
-            (folder / "in.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in table.to_pylist()))
+            (folder / "in.jsonl").write_text(
+                "".join(f"{json.dumps(r)}\n" for r in table.to_pylist())
+            )
             kinds.append("jsonl")
         for kind in kinds:
-            _, seconds, peak = predict(*LINKING, f"--input={folder}/in.{kind}", f"--output={folder}/out.{kind}")
-            print(f"{count} rows of {kind}: {count / seconds:.0f} a second, start included, {peak} MiB")
+            _, seconds, peak = predict(
+                *LINKING, f"--input={folder}/in.{kind}", f"--output={folder}/out.{kind}"
+            )
+            print(f"{count} rows of {kind}: {seconds:.1f} s with its start, {peak} MiB")
 
 
 def on_ray(folder, news):
     texts = [row["en"] for row in read_rows(news)]
     pq.write_table(pa.table({"text": texts}), folder / "news.parquet")
     own = [*TRANSLATING, f"--input={folder}/news.parquet"]
-    alone = len(texts) / float(re.search(r"in ([\d.]+) s", predict(*own, f"--output={folder}/a.pq")[0])[1])
-    rate = float(re.search(r"([\d.]+) rows a second", predict(*own, "--ray=local", f"--output={folder}/b")[0])[1])
-    answers = [pq.read_table(folder / name).sort_by("source_row")["answer"] for name in ("a.pq", "b")]
+    alone = len(texts) / float(
+        re.search(r"in ([\d.]+) s", predict(*own, f"--output={folder}/a.pq")[0])[1]
+    )
+    rate = float(
+        re.search(
+            r"([\d.]+) rows a second", predict(*own, "--ray=local", f"--output={folder}/b")[0]
+        )[1]
+    )
+    answers = [
+        pq.read_table(folder / name).sort_by("source_row")["answer"] for name in ("a.pq", "b")
+    ]
     print(f"predict {alone:.1f}, Ray {rate:.1f} sentences a second: {rate / alone:.0%}")
     print("The answers are", "the same." if answers[0].equals(answers[1]) else "NOT the same.")
 

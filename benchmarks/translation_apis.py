@@ -44,12 +44,16 @@ def main():
         for path, body in reversed(bodies(*batches).items()):
             times = [milliseconds(lambda path=path, body=body: post(path, body)) for _ in range(5)]
             report(f"20 strings on {path}, the first call included", times)
-        # With no letters, it takes a request's whole path but for the model, whose time would hide it.
+        # With no letters, it takes the whole path but for the model, whose time would hide it.
         lone = bodies(["1"], ["1"])
-        rounds = [[milliseconds(lambda o=one: post(*o)) for one in lone.items()] for _ in range(ROUNDS)]
+        rounds = [
+            [milliseconds(lambda o=one: post(*o)) for one in lone.items()] for _ in range(ROUNDS)
+        ]
         for number, path in list(enumerate(lone))[1:]:
             added = statistics.median(times[number] - times[0] for times in rounds)
-            print(f"{path} adds {added:.2f} ms to V1's {statistics.median(t[0] for t in rounds):.2f}")
+            print(
+                f"{path} adds {added:.2f} ms to V1's {statistics.median(t[0] for t in rounds):.2f}"
+            )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ from seqserve.stages.annotate.linking.fame import FAMOUS, key_of
 FEDERAL = ("AU", "CA", "GB", "IN", "US")  # English texts name their states with no country
 INHABITANTS = 300_000
 RIVAL = 3  # a city is as famous as a namesake of up to so many times its size
-SHORT_FORMS = {"GB": ["UK", "U.K.", "Britain", "Great Britain"], "US": ["US", "U.S.", "USA", "America"]}
+SHORT_FORMS = {
+    "GB": ["UK", "U.K.", "Britain", "Great Britain"],
+    "US": ["US", "U.S.", "USA", "America"],
+}
 
 
 def places():

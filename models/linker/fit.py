@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from tables import PREFIX, own_tables
 
 from seqserve.catalog.sources import open_catalog
 from seqserve.commands.evaluate import measures, reliability
@@ -21,6 +20,7 @@ from seqserve.stages import download
 from seqserve.stages.annotate.linking.linker import WEIGHTS, Source, mentions_of
 from seqserve.stages.annotate.linking.readings import Document
 from seqserve.stages.annotate.ner import Tagger
+from tables import PREFIX, own_tables
 
 CASED, UNCASED = "dslim/bert-base-NER", "dslim/bert-base-NER-uncased"
 WAYS = [(CASED, False), (UNCASED, False), (UNCASED, True), (None, False), (None, True)]
@@ -79,13 +79,17 @@ def fitter(some):
     rows, owners, right, folds = [], [], [], []
     for e in some:
         for reading, evidence in e.weighed:
-            ids = {m["id"] for m in e.mentions if m["start"] < reading.end and reading.start < m["end"]}
+            ids = {
+                m["id"] for m in e.mentions if m["start"] < reading.end and reading.start < m["end"]
+            }
             is_right = [one.entity.id.removeprefix(PREFIX) in ids for one in reading.candidates]
             rows += [[one.get(name, 0) for name in names] for one in [*evidence, {}]]
             right += [*is_right, not any(is_right)]
             owners += [len(folds)] * (len(evidence) + 1)
             folds.append(e.fold)
-    x, owners, right, folds = (torch.from_numpy(np.array(own)) for own in (rows, owners, right, folds))
+    x, owners, right, folds = (
+        torch.from_numpy(np.array(own)) for own in (rows, owners, right, folds)
+    )
     prior = torch.tensor([PRIOR.get(name, 0.0) for name in names]).double()
     # A text comes once for each table, which adds little that is new.
     firmness = torch.tensor([FIRM if name in PRIOR else LOOSE for name in names])
@@ -99,7 +103,9 @@ def fitter(some):
             optimiser.zero_grad()
             odds, zeros = (x @ weights).exp(), torch.zeros(len(folds)).double()
             chances = zeros.index_add(0, owners, odds * right) / zeros.index_add(0, owners, odds)
-            total = (firmness * (weights - prior) ** 2).sum() - chances[folds != left_out].log().sum()
+            total = (firmness * (weights - prior) ** 2).sum() - chances[
+                folds != left_out
+            ].log().sum()
             total.backward()
             return total
 
@@ -113,9 +119,13 @@ def report(group, pairs):
     """Each pair is an example and what was found in it."""
     ours = [{m.id.removeprefix(PREFIX) for m in own if m.id} for _, own in pairs]
     wanted = [{m["id"] for m in e.mentions} - {None} for e, _ in pairs]
-    ids = {PREFIX * (not pairs[0][0].source.profile.is_encyclopedia) + n for own in wanted for n in own}
+    ids = {
+        PREFIX * (not pairs[0][0].source.profile.is_encyclopedia) + n for own in wanted for n in own
+    }
     known = {id_.removeprefix(PREFIX) for id_ in pairs[0][0].source.catalog.by_ids(ids)}
-    named = [{m["id"] for m in e.mentions if m.get("text", "A")[0].isupper()} & known for e, _ in pairs]
+    named = [
+        {m["id"] for m in e.mentions if m.get("text", "A")[0].isupper()} & known for e, _ in pairs
+    ]
     scores = {name: one.value for name, one in measures.linking(ours, wanted).items()}
     scores["recall of known names"] = measures.linking(ours, named)["recall"].value
     links = [

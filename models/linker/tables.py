@@ -27,7 +27,7 @@ def disguised(entities, types=True, description=True, aliases=True, popularity=F
 
 
 def own_tables(encyclopedia, mentioned, seed):
-    """By name. `mentioned` has the ids that the texts name, of which a watch list has a good many."""
+    """By name. `mentioned` has the ids that the texts name. A watch list has a good many."""
     rng, every = random.Random(seed), list(encyclopedia)
 
     def some(share, rows=every):

@@ -10,7 +10,7 @@ from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import CancelledError, Future
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Self, TypeVar, overload
 
 import uvloop
 from tqdm.auto import tqdm
@@ -231,7 +231,7 @@ class Runner:
         return SeqserveError("This runner is closed. Load another.", "not_ready")
 
     def _listed(self, given: Any) -> Iterable[Any]:
-        """The rows of a pandas or Polars frame or an Arrow table, or the cells of an Arrow array."""
+        """The rows of a frame or an Arrow table, or the cells of an Arrow array."""
         if hasattr(given, "to_pylist"):
             parts = (given[at : at + SLICE_ROWS] for at in range(0, len(given), SLICE_ROWS))
             rows = (row for part in parts for row in part.to_pylist())

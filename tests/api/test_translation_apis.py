@@ -152,9 +152,13 @@ def test_what_weblate_sends(small):
         asked |= pair | {"text": texts, "glossary_id": made["glossary_id"], "context": ""}
         first, second = http.post("/v2/translate", json=asked).json()["translations"]
     assert second["text"] == texts[1]
-    assert [first["text"].count(n) for n in ('<x id="5"></x>', '<x id="24"></x>', "Mappe")] == [1] * 3
+    assert [first["text"].count(n) for n in ('<x id="5"></x>', '<x id="24"></x>', "Mappe")] == [
+        1
+    ] * 3
     texts = ["test", "Delete [X7X] files from [X22X]?"]
-    _, found = libre(small, "/translate", q=texts, source="en", target="de").json()["translatedText"]
+    _, found = libre(small, "/translate", q=texts, source="en", target="de").json()[
+        "translatedText"
+    ]
     assert (found.count("[X7X]"), found.count("[X22X]"), "Dateien" in found) == (1, 1, True)
 
 

@@ -32,12 +32,16 @@ def start(copier, tmp_path):
 
 
 def upload(server, text=LONG, **headers):
-    reply = server.http.post("/v2/document", data=PAIR, files={"file": ("a.txt", text)}, headers=headers)
+    reply = server.http.post(
+        "/v2/document", data=PAIR, files={"file": ("a.txt", text)}, headers=headers
+    )
     return reply.json()
 
 
 def ask(server, handle, tail="", **headers):
-    return server.http.post(f"/v2/document/{handle['document_id']}{tail}", json=handle, headers=headers)
+    return server.http.post(
+        f"/v2/document/{handle['document_id']}{tail}", json=handle, headers=headers
+    )
 
 
 def until(server, handle, condition):
@@ -50,7 +54,9 @@ def has_ended(status):
 
 def test_replicas_share_glossaries_and_a_kill_in_mid_write_loses_none(start):
     one, other = start(), start()
-    made = one.http.post("/v2/glossaries", json=PAIR | {"name": "a", "entries": "dog\tHund0"}).json()
+    made = one.http.post(
+        "/v2/glossaries", json=PAIR | {"name": "a", "entries": "dog\tHund0"}
+    ).json()
     path, asked = f"/v3/glossaries/{made['glossary_id']}", PAIR | {"text": "the dog"} | made
 
     def translated():
@@ -103,13 +109,19 @@ def test_what_version_1_stored_opens(start, tmp_path):
     about = {"version": 1, "name": "a", "id": id_, "created": "2026-01-01T00:00:00.000000Z"}
     about |= {"counts": {"en-de": 1}, "revision": "a"}
     (tmp_path / "glossaries" / owner).mkdir(parents=True)
-    (tmp_path / "glossaries" / owner / f"{id_}.jsonl").write_text(f'{json.dumps(about)}\n{{"a":"b"}}\n')
+    (tmp_path / "glossaries" / owner / f"{id_}.jsonl").write_text(
+        f'{json.dumps(about)}\n{{"a":"b"}}\n'
+    )
     job = {"version": 1, "name": "a.txt", "source": "en", "target": "de", "caller": "a"}
     job |= {"key_name": "", "status": "translating"}
     job["key_digest"] = "ca978112ca1bbdcafac231b39a23dc4da786eff8147c4e72b9807785afee48bb"
     for starts in (1, 3):
         (folder := tmp_path / "documents" / (owner + str(starts) * 20)).mkdir(parents=True)
-        files = {"job.json": json.dumps(job | {"starts": starts}), "input": "Hi.", "terms.json": "{}"}
+        files = {
+            "job.json": json.dumps(job | {"starts": starts}),
+            "input": "Hi.",
+            "terms.json": "{}",
+        }
         for name, text in files.items():
             (folder / name).write_text(text)
     server = start()

@@ -52,13 +52,15 @@ def test_its_schema_is_fixed_and_a_wrong_column_is_named_before_a_load(predictor
     table = pa.table({"body": TEXTS})
     for part in (table, table[:0], table[1:2]):
         assert predictor(part).schema == predictor.schema(table.schema)
-    with pytest.raises(seqserve.PredictionError, match="no text.*Its columns are body"):
+    with pytest.raises(seqserve.PredictionError, match=r"no text.*Its columns are body"):
         seqserve.BatchPredictor("no/such-model")(table)
 
 
 def test_it_plans_a_batch_once_and_not_row_by_row(predictor, monkeypatch):
     planner, calls = predictor.runner()._service.model.planner, []
-    monkeypatch.setattr(planner, "plan", lambda own, plan=planner.plan: calls.append(1) or plan(own))
+    monkeypatch.setattr(
+        planner, "plan", lambda own, plan=planner.plan: calls.append(1) or plan(own)
+    )
     assert len(predictor(pa.table({"body": ["hello"] * 200}))) == 200
     assert len(calls) <= 5
 
@@ -72,7 +74,9 @@ def test_the_runner_takes_arrow_and_polars(predictor, expected):
         polars.DataFrame({"text": texts}),
         polars.Series(texts),
     ):
-        assert [one["answer"] for one in predictor.runner().predict(given, **SHORT)] == expected[::3]
+        assert [one["answer"] for one in predictor.runner().predict(given, **SHORT)] == expected[
+            ::3
+        ]
 
 
 def test_it_keeps_to_its_share_and_ends_with_its_host(bart):
@@ -95,7 +99,11 @@ def test_in_spark(predictor, expected, tmp_path, monkeypatch):
     monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     monkeypatch.chdir(tmp_path)
-    with SparkSession.builder.master("local[1]").config("spark.ui.enabled", False).getOrCreate() as spark:
+    with (
+        SparkSession.builder.master("local[1]")
+        .config("spark.ui.enabled", False)
+        .getOrCreate() as spark
+    ):
         frame = spark.createDataFrame(list(enumerate(TEXTS)), "n int, body string").repartition(2)
         rows = frame.mapInArrow(predictor, predictor.schema(frame.schema)).sort("n").collect()
     assert [row.answer for row in rows] == expected

@@ -73,7 +73,9 @@ def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_
     assert "Add --resume" in run(*command).stderr
     assert "another set of parameters" in run(*command, "--resume", "--num_beams=2").stderr
     done = run(*command, "--resume")
-    assert (done.returncode, f"{ROWS - 1} answered, 1 failed" in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, f"{ROWS - 1} answered, 1 failed" in done.stderr) == (1, True), (
+        done.stderr
+    )
 
     found = pq.read_table(output).sort_by("n")
     assert found["n"].to_pylist() == list(range(ROWS))
@@ -95,14 +97,20 @@ def test_in_ray_datas_map_batches(cluster, bart):
         for kind in ("pyarrow", "numpy"):
             found = rows.map_batches(predictor, batch_format=kind).take_all()
             assert [row["error_code"] for row in found] == [None, "invalid_request"]
-        given = ray.remote(num_cpus=1, memory=800 << 20, max_calls=1, runtime_env={"env_vars": {"A": "1"}})
+        given = ray.remote(
+            num_cpus=1, memory=800 << 20, max_calls=1, runtime_env={"env_vars": {"A": "1"}}
+        )
         assert ray.get(given(limits).remote(0)) == (1, 800 << 20)
 
 
 def test_on_this_machine_from_a_sheet(tmp_path):
-    (tmp_path / "in.csv").write_text('Export\r\nID;Text\r\n1;Paris and Lisbon\r\n2;a;b\r\n3;none\r\n')
+    (tmp_path / "in.csv").write_text(
+        "Export\r\nID;Text\r\n1;Paris and Lisbon\r\n2;a;b\r\n3;none\r\n"
+    )
     (tmp_path / "names.csv").write_text("id,title\np,Paris\nl,Lisbon\n")
-    own = flags(generator="none", annotator="catalog", catalog="names.csv", input="in.csv", output="out")
+    own = flags(
+        generator="none", annotator="catalog", catalog="names.csv", input="in.csv", output="out"
+    )
     assert run("predict", "--ray=local", "--entity_rows", *own, cwd=tmp_path).returncode == 1
     found = pq.read_table(tmp_path / "out", columns=["ID", "entity_id", "source_row", "error_code"])
     assert [tuple(row.values()) for row in found.to_pylist()] == [

@@ -35,7 +35,9 @@ TYPED = pa.table(
 @pytest.fixture
 def predict(tmp_path):
     (tmp_path / "names.tbl").write_text("id,title,since\ncp,Chris Pratt,1979\nlx,Lisbon,\n")
-    own = flags(generator="none", annotator="catalog", catalog="names.tbl", catalog_columns="fields=*")
+    own = flags(
+        generator="none", annotator="catalog", catalog="names.tbl", catalog_columns="fields=*"
+    )
     return lambda *more: run("predict", *own, *more, cwd=tmp_path)
 
 
@@ -43,14 +45,18 @@ def test_parquet_keeps_its_columns_and_types_and_has_one_schema(predict, tmp_pat
     pq.write_table(TYPED, tmp_path / "in.parquet", row_group_size=2)
     assert predict("--input=in.parquet", "--output=out.parquet").returncode == 1
     found = pq.read_table(tmp_path / "out.parquet")
-    assert str(found.select(range(7)).to_pydict()) == str(pq.read_table(tmp_path / "in.parquet").to_pydict())
+    assert str(found.select(range(7)).to_pydict()) == str(
+        pq.read_table(tmp_path / "in.parquet").to_pydict()
+    )
     assert found.schema.types[:7] == pq.read_schema(tmp_path / "in.parquet").types
     assert found.schema.names[7:] == ["seqserve_answer", *list(arrow.added_columns(False))[1:]]
     assert found["error_code"].to_pylist() == [None, "invalid_request", None]
     assert [one["id"] for one in found["entities"][0].as_py()] == ["cp", "lx", "lx"]
     assert found["source_row"].to_pylist() == [1, 2, 3]
 
-    (tmp_path / "in.jsonl").write_text('{"text": "a", "n": 1, "x": 1}\n{"text": "b", "n": 1.5, "x": "y"}')
+    (tmp_path / "in.jsonl").write_text(
+        '{"text": "a", "n": 1, "x": 1}\n{"text": "b", "n": 1.5, "x": "y"}'
+    )
     assert predict("--input=in.jsonl", "--output=other.parquet").returncode == 0
     other = pq.read_table(tmp_path / "other.parquet")
     assert other.schema.types[3:] == found.schema.types[7:]
@@ -69,18 +75,24 @@ def test_files_folders_and_patterns_are_one_input(predict, tmp_path):
     (tmp_path / "in/_SUCCESS").touch()
     (tmp_path / "c.csv").write_text("text\n\nc\n")
     assert predict("--input=in", "--output=out.parquet").returncode == 0
-    assert pq.read_table(tmp_path / "out.parquet", columns=["n", "m", "source_file"]).to_pydict() == {
+    assert pq.read_table(
+        tmp_path / "out.parquet", columns=["n", "m", "source_file"]
+    ).to_pydict() == {
         "n": [None, 1],
         "m": [2.5, None],
         "source_file": ["in/b.parquet", "in/day=1/a.parquet"],
     }
     printed = predict("--input=in/**/a.*", "--input", "c.csv", "./c.csv").stdout
-    sources = [(one["input"]["text"], one["source_row"]) for one in map(json.loads, printed.splitlines())]
+    sources = [
+        (one["input"]["text"], one["source_row"]) for one in map(json.loads, printed.splitlines())
+    ]
     assert sources == [("a", 1), ("c", 3)]
 
 
 def test_a_bad_file_is_named_before_any_model_loads(tmp_path):
-    pq.write_table(pa.table({"text": [f"{n}" for n in range(9999)], "n": range(9999)}), tmp_path / "a.pq")
+    pq.write_table(
+        pa.table({"text": [f"{n}" for n in range(9999)], "n": range(9999)}), tmp_path / "a.pq"
+    )
     data = (tmp_path / "a.pq").read_bytes()
     (tmp_path / "cut.pq").write_bytes(data[:-100])
     (tmp_path / "torn.pq").write_bytes(data[:50] + bytes(5000) + data[5050:])
@@ -96,15 +108,22 @@ def test_a_bad_file_is_named_before_any_model_loads(tmp_path):
     ):
         done = run("predict", "--input", *asked, cwd=tmp_path)
         assert (said in done.stderr, "Loading" in done.stderr) == (True, False), done.stderr
-    without = "import sys; sys.modules['pyarrow'] = None; from seqserve.commands.main import main; main()"
+    without = (
+        "import sys; sys.modules['pyarrow'] = None; from seqserve.commands.main import main; main()"
+    )
     command = [sys.executable, "-c", without, "predict", "--input=a.pq"]
-    assert "'.[parquet]'" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    assert (
+        "'.[parquet]'"
+        in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    )
 
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.xlsx"])
 def test_resume_after_a_kill(predict, tmp_path, name):
     count = 12_000
-    pq.write_table(pa.table({"text": ["Lisbon"] * count, "n": range(count)}), tmp_path / "in.parquet")
+    pq.write_table(
+        pa.table({"text": ["Lisbon"] * count, "n": range(count)}), tmp_path / "in.parquet"
+    )
     asked, spool = ["--input=in.parquet", f"--output={name}"], tmp_path / f".{name}.rows"
     command = predict("--help").args[:-1]
     assert command[0] == SEQSERVE

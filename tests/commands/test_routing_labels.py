@@ -17,7 +17,10 @@ def test_an_unsure_choice_gives_way_on_every_route(server):
     assert found == best | {"answer": "a person", "unsure_answer": best["answer"]}
     reply = server.http.post("/generate", json={"inputs": "hello", "parameters": asked})
     assert reply.json()["generated_text"] == "a person"
-    for lacking in ({"min_confidence": 0.5, "choices": LABELS}, {"min_confidence": 0.5, "fallback": ""}):
+    for lacking in (
+        {"min_confidence": 0.5, "choices": LABELS},
+        {"min_confidence": 0.5, "fallback": ""},
+    ):
         error_of(server.post("hello", **lacking), 422, "invalid_request")
 
 
@@ -27,11 +30,15 @@ def test_each_labels_scores_confusions_and_coverage(server, bart, tmp_path):
     # The surer half is right.
     rows = [f"{text},{one['answer'] if n < 10 else 'other'}" for n, (one, text) in enumerate(picks)]
     (tmp_path / "in.csv").write_text("\n".join(["text,label", *rows]))
-    own = flags(model=bart, choices=json.dumps(LABELS), input=tmp_path / "in.csv", target_column="label")
+    own = flags(
+        model=bart, choices=json.dumps(LABELS), input=tmp_path / "in.csv", target_column="label"
+    )
     found = json.loads(run("evaluate", *own, "--json").stdout)
     assert found["labels"]["other"] == {"rows": 10, "picked": 0, "precision": None, "recall": 0}
     label, answers = picks[0][0]["answer"], [one["answer"] for one, _ in picks]
-    assert found["labels"][label]["precision"] == 100 * answers[:10].count(label) / answers.count(label)
+    assert found["labels"][label]["precision"] == 100 * answers[:10].count(label) / answers.count(
+        label
+    )
     assert sum(one["rows"] for one in found["confusions"]) == 10
     curve = {one["coverage"]: one["accuracy"] for one in found["coverage"]}
     assert (curve[100], curve[min(curve)]) == (50, 100)

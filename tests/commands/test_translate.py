@@ -22,7 +22,9 @@ SMALL = flags(model="google-t5/t5-small", threads=1)
 @pytest.fixture(scope="module")
 def german(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    done = run("translate", *documents.write_all(folder / "in"), "--to=de", "--output", folder, *SMALL)
+    done = run(
+        "translate", *documents.write_all(folder / "in"), "--to=de", "--output", folder, *SMALL
+    )
     assert done.returncode == 0, done.stderr
     return lambda suffix: folder / f"a.de.{suffix}"
 
@@ -40,7 +42,10 @@ def check_catalog(path):
 
 
 def test_text_and_pages(german):
-    assert german("txt").read_bytes().decode() == "Das Haus ist klein.\r\n\r\n  - Der Hund ist groß.\r\n"
+    assert (
+        german("txt").read_bytes().decode()
+        == "Das Haus ist klein.\r\n\r\n  - Der Hund ist groß.\r\n"
+    )
     page = "---\ntitle: a\n---\n# Das Haus\n\nLesen Sie [das *Buch*][b].\n\n[b]: /book\n"
     assert german("md").read_text() == page
     page = "<!DOCTYPE html><title>Das Haus</title>\n<p>Lesen Sie <a href=/b>das Buch</a>.<br>\n"
@@ -85,8 +90,12 @@ def test_word_has_bold_and_links_on_the_right_words(german):
 
 
 def test_languages_a_glossary_warnings_and_what_is_never_written_over(tmp_path):
-    (source := tmp_path / "a.en.txt").write_text("The bank is wet.\n\nEl perro de mi vecino ladra mucho por la noche.\n")
-    (terms := tmp_path / "terms.csv").write_text("\ufeffTerms\r\nEN;DE;FR\r\n\r\nbank;Ufer;rive\r\n")
+    (source := tmp_path / "a.en.txt").write_text(
+        "The bank is wet.\n\nEl perro de mi vecino ladra mucho por la noche.\n"
+    )
+    (terms := tmp_path / "terms.csv").write_text(
+        "\ufeffTerms\r\nEN;DE;FR\r\n\r\nbank;Ufer;rive\r\n"
+    )
     command = ("translate", source, "--to=de,fr", "--from=en", "--glossary", terms, *SMALL)
     done = run(*command)
     assert f"{source}:3: wrong_language" in done.stderr
@@ -97,7 +106,9 @@ def test_languages_a_glossary_warnings_and_what_is_never_written_over(tmp_path):
 
 
 def _bomb():
-    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+    with zipfile.ZipFile(
+        file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1
+    ) as archive:
         archive.writestr("word/document.xml", bytes(257 << 20))
     return file.getvalue()
 
@@ -135,7 +146,9 @@ def check_copy(runner, path, output):
     elif path.suffix in (".xlf", ".xliff"):
         old, new = (ElementTree.parse(one) for one in (path, output))
         for unit in (*new.iterfind(".//{*}trans-unit"), *new.iterfind(".//{*}segment")):
-            source, target = ("".join(unit.find(f"{{*}}{n}").itertext()) for n in ("source", "target"))
+            source, target = (
+                "".join(unit.find(f"{{*}}{n}").itertext()) for n in ("source", "target")
+            )
             assert target in (source, *(one.text for one in old.iterfind(".//{*}target")))
     else:
         assert output.read_bytes() == path.read_bytes()

@@ -52,7 +52,8 @@ def pairs(text, found):
         ),
         (
             "xml",
-            '<?xml version="1.0"?>\n<a><t>I have <g id="1">read</g> the book.</t><!-- a dog --></a>',
+            '<?xml version="1.0"?>\n<a><t>I have <g id="1">read</g> the book.</t>'
+            "<!-- a dog --></a>",
             '<?xml version="1.0"?>\n<a><t>Ich habe das Buch <g id="1">gelesen</g>.</t>'
             "<!-- a dog --></a>",
         ),
@@ -177,10 +178,14 @@ def test_any_markdown_renders_with_the_same_elements(noise, text):
 
 def test_markup_and_terms_go_through_english(copier):
     pairs = {"in": "fr-en", "out": "en-de"}
-    models = {n: {"model": copier, "translator": True, "language_pairs": p} for n, p in pairs.items()}
+    models = {
+        n: {"model": copier, "translator": True, "language_pairs": p} for n, p in pairs.items()
+    }
     with seqserve.load(models=models, threads=1) as runner:
         asked = {"text_format": "html", "glossary": {"rive": "Ufer"}}
-        found = runner.translate("<p>La <b>rive</b> est là. Oui &amp; non.</p>", "fr", "de", **asked)
+        found = runner.translate(
+            "<p>La <b>rive</b> est là. Oui &amp; non.</p>", "fr", "de", **asked
+        )
         assert found["answer"] == "<p>La <b>Ufer</b> est là. Oui &amp; non.</p>"
         several = runner.translate("Oui.", "fr", "de", num_beams=2, num_return_sequences=2)
         assert len({one["answer"] for one in several["candidates"]}) == 2

@@ -44,7 +44,9 @@ pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="run `make bootleg-e
 
 def in_its_python(*arguments, path="", stdin=None):
     env = os.environ | {"PYTHONPATH": str(path), "TRANSFORMERS_OFFLINE": "1"}
-    done = subprocess.run([PYTHON, *arguments], env=env, input=stdin, capture_output=True, text=True)
+    done = subprocess.run(
+        [PYTHON, *arguments], env=env, input=stdin, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
 
@@ -71,7 +73,9 @@ def serving(parser, tmp_path_factory):
 def test_spans_types_and_tokens_are_genienlps_own(serving, database, parser, bart, tmp_path):
     in_its_python("-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path, GENIENLP)
     code = f"import runpy; runpy.run_path({str(SCRIPT)!r}, run_name='__main__')"
-    printed = in_its_python("-c", code, "genienlp", database, parser, path=tmp_path, stdin=json.dumps(TEXTS))
+    printed = in_its_python(
+        "-c", code, "genienlp", database, parser, path=tmp_path, stdin=json.dumps(TEXTS)
+    )
     theirs = json.loads(printed.splitlines()[-1])
     assert theirs["texts"][1:3] == [
         "book a flight to paris <e> paris ( big city ) [ Q2 ] ; </e>",

@@ -171,7 +171,9 @@ def test_decoding_and_constraints(visit, server):
         expect(page.locator("#copy")).to_be_disabled()
         expect(page.locator("#option-problem")).to_be_hidden()  # it is still being typed
         run(page)
-        expect(page.locator("#option-problem p")).to_have_text(re.compile(f"^{said}.{{,200}}$".replace("{,", "{0,")))
+        expect(page.locator("#option-problem p")).to_have_text(
+            re.compile(f"^{said}.{{,200}}$".replace("{,", "{0,"))
+        )
         expect(page.locator("#rule")).to_have_attribute("aria-invalid", "true")
     choose(page, "The answer is", "")
     choose(page, "Decoding", "beams")
@@ -197,7 +199,9 @@ def test_languages_and_adapters(visit, serve, tmp_path):
 def test_a_key_a_prefix_and_the_copied_request(visit, bart):
     key = "sesame"
     with Server(model=bart, api_key=key) as server, behind("/ml/t", server.port) as url:
-        page = visit(url, "/playground/", fails=True, permissions=["clipboard-read", "clipboard-write"])
+        page = visit(
+            url, "/playground/", fails=True, permissions=["clipboard-read", "clipboard-write"]
+        )
         for tried in ("wrong", key):
             box(page, "API key").fill(tried)
             page.keyboard.press("Enter")
@@ -230,7 +234,9 @@ def test_loading_a_crash_and_a_lost_server(visit, bart, tmp_path):
         box(page).fill(TEXT)
         os.kill(server.pid("generate"), signal.SIGKILL)
         expect(page.locator("#crashes")).to_contain_text("generate: crash (SIGKILL)")
-        expect(page.locator("#workers")).to_contain_text(f"pid {server.pid('generate')} · 1 restart")
+        expect(page.locator("#workers")).to_contain_text(
+            f"pid {server.pid('generate')} · 1 restart"
+        )
         page.locator("#crashes li").select_text()
         with page.expect_response(re.compile("status")), page.expect_response(re.compile("start")):
             page.wait_for_timeout(100)

@@ -51,7 +51,9 @@ def test_markup_stays_text_and_warnings_are_marked(visit, shared):
     assert run(page) == 'Das <b>Haus</b> ist klein.<img src="x" onerror="alert(1)">'
     expect(page.locator("main img, main b")).to_have_count(0)
     choose(page, "From", "English")
-    box(page).fill(f"The house is small. {(spanish := 'El perro de mi vecino ladra mucho por la noche.')}")
+    box(page).fill(
+        f"The house is small. {(spanish := 'El perro de mi vecino ladra mucho por la noche.')}"
+    )
     run(page)
     assert marked(page, "warning") == [spanish]
     point_at(page, box(page), "perro")
@@ -64,7 +66,9 @@ def test_a_file_comes_back_and_the_page_is_accessible(visit, shared, scheme, wid
     choose(page, "Into", "German")
     box(page).fill("Send {code} to Ann.")
     run(page)
-    box(page, "File").set_input_files({"name": "a.docx", "mimeType": "", "buffer": documents.docx()})
+    box(page, "File").set_input_files(
+        {"name": "a.docx", "mimeType": "", "buffer": documents.docx()}
+    )
     with page.expect_download() as download:
         page.get_by_role("link", name="Download a.de.docx").click()
     assert documents.word_text(download.value.path()).startswith("Ich habe das Buch")

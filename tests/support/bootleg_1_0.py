@@ -1,4 +1,4 @@
-"""Runs under Bootleg 1.0.5's Python: `train FOLDER`, or `genienlp FOLDER MODEL` with texts on stdin."""
+"""For Bootleg 1.0.5's Python: `train FOLDER`, or `genienlp FOLDER MODEL` with texts on stdin."""
 
 import json
 import string
@@ -9,7 +9,13 @@ from unittest import mock
 
 TITLES = {"Q1": "Chris Pratt", "Q2": "Paris", "Q3": "Paris Hilton", "Q4": "Lisbon", "Q5": "Movie"}
 ALIASES = {"chris pratt": ["Q1"], "paris": ["Q2", "Q3"], "lisbon": ["Q4"], "movie": ["Q5"]}
-TYPES = {"Q1": ["human", "film actor"], "Q2": ["big city"], "Q3": ["human"], "Q4": ["big city"], "Q5": []}
+TYPES = {
+    "Q1": ["human", "film actor"],
+    "Q2": ["big city"],
+    "Q3": ["human"],
+    "Q4": ["big city"],
+    "Q5": [],
+}
 LESSONS = [
     ("book a flight to paris", "paris", "Q2"),
     ("what is the weather in paris", "paris", "Q2"),
@@ -74,8 +80,12 @@ def train(folder):
         {"key": "adj", "load_class": "KGIndices", "batch_on_the_fly": True, "normalize": False},
     ]
     embeddings[-1]["args"] = {"kg_adj": "kg.txt"}
-    data = {name: {"file": "train.jsonl"} for name in ("train_dataset", "dev_dataset", "test_dataset")}
-    data.update(entity_dir=str(folder / "wiki_entity_data"), emb_dir=str(folder / "wiki_entity_data"))
+    data = {
+        name: {"file": "train.jsonl"} for name in ("train_dataset", "dev_dataset", "test_dataset")
+    }
+    data.update(
+        entity_dir=str(folder / "wiki_entity_data"), emb_dir=str(folder / "wiki_entity_data")
+    )
     data.update(data_dir=str(scratch), max_seq_len=64, max_aliases=4, ent_embeddings=embeddings)
     bert = {"bert_model": str(model / "bert-uncased"), "cache_dir": str(scratch), "layers": 1}
     data["word_embedding"] = {**bert, "freeze": True}
@@ -93,12 +103,14 @@ def train(folder):
 
 
 def genienlp(folder, model):
-    """What genienlp's own server gives its parser. Its modules that play no part are not installed."""
+    """What genienlp's own server gives its parser. Its other dependencies are not installed."""
     import torch
 
     stop_words = mock.Mock(words=lambda _: ["a", "to", "in", "by", "is", "the"])
     absent = {"genienlp.util": mock.Mock(get_devices=lambda: [torch.device("cpu")])}
-    absent.update({"nltk.corpus": mock.Mock(stopwords=stop_words), "genienlp.ned.main": mock.MagicMock()})
+    absent.update(
+        {"nltk.corpus": mock.Mock(stopwords=stop_words), "genienlp.ned.main": mock.MagicMock()}
+    )
     import nltk
 
     with mock.patch.dict(sys.modules, absent), mock.patch.object(nltk, "download"):
@@ -111,7 +123,11 @@ def genienlp(folder, model):
         examples = [SimpleNamespace(context="null", question=text) for text in json.load(sys.stdin)]
         labels = linker.annotator.label_mentions([one.question for one in examples])
         linker.process_examples(examples, None, "question")
-    found = {"texts": [one.question for one in examples], "spans": labels["spans"], "ids": labels["qids"]}
+    found = {
+        "texts": [one.question for one in examples],
+        "spans": labels["spans"],
+        "ids": labels["qids"],
+    }
     print(f"\n{json.dumps(found)}")
 
 

@@ -17,13 +17,15 @@ TEXTS = {
     "a.xlf": '<xliff version="1.2" xmlns="urn:oasis:names:tc:xliff:document:1.2">'
     '<file source-language="en"><body><trans-unit id="1">'
     '<source>The <g id="1">house</g> is small.</source><note>A note</note></trans-unit>'
-    '<trans-unit id="2"><source>Open</source><target>Auf</target></trans-unit></body></file></xliff>',
+    '<trans-unit id="2"><source>Open</source><target>Auf</target></trans-unit>'
+    "</body></file></xliff>",
     "a.xliff": '<xliff version="2.0" srcLang="en" xmlns="urn:oasis:names:tc:xliff:document:2.0">'
     '<file id="f"><unit id="1"><segment><source>The <pc id="1">house</pc> is small.</source>'
     "</segment></unit></file></xliff>",
     "a.srt": "1\n00:00:01,000 --> 00:00:02,000\nI have read\n\n"
     "2\n00:00:02,000 --> 00:00:03,000\nthe <i>book</i> today.\n",
-    "a.vtt": "WEBVTT\n\nNOTE the dog\n\n00:01.000 --> 00:02.000 line:0\n<v Ann>The house is small.\n",
+    "a.vtt": "WEBVTT\n\nNOTE the dog\n\n00:01.000 --> 00:02.000 line:0\n"
+    "<v Ann>The house is small.\n",
 }
 _W = 'xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main"'
 

@@ -111,7 +111,12 @@ def copier(folder):
         for stack in (model.model.encoder, model.model.decoder):
             stack.embed_positions.weight.copy_(signs(1026, 24))
         attention = model.model.decoder.layers[0].encoder_attn
-        for name, weight in {"q": 30 * places, "k": places, "v": tokens, "out": 30 * tokens}.items():
+        for name, weight in {
+            "q": 30 * places,
+            "k": places,
+            "v": tokens,
+            "out": 30 * tokens,
+        }.items():
             getattr(attention, f"{name}_proj").weight.copy_(weight)
     model.generation_config = transformers.GenerationConfig.from_model_config(model.config)
     model.save_pretrained(folder)

@@ -59,7 +59,15 @@ def schema_of(kinds: Mapping[str, set[type]]) -> Any:
 
     def arrow(own: set[type]) -> Any:
         is_number = own and own <= {int, float}
-        return _COUNT if own == {int} else _NUMBER if is_number else pa.bool_() if own == {bool} else _TEXT
+        return (
+            _COUNT
+            if own == {int}
+            else _NUMBER
+            if is_number
+            else pa.bool_()
+            if own == {bool}
+            else _TEXT
+        )
 
     return pa.schema((as_text(name), arrow(own)) for name, own in kinds.items())
 

@@ -28,7 +28,7 @@ def cells_of(line: Line, names: Collection[str], inputs: Collection[str]) -> dic
     if others := {k: v for k, v in line.get("input", {}).items() if k not in inputs}:
         more["input"] = others
     own = {"more": more, "error_code": line.get("code")}
-    return line | line.get("usage", {}) | line.get("score", {}) | own
+    return {**line, **line.get("usage", {}), **line.get("score", {}), **own}
 
 
 def free_names(taken: Iterable[str], wanted: Iterable[str]) -> list[str]:

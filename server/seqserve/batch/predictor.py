@@ -57,7 +57,10 @@ class BatchPredictor:
         used = self._used([name for name in names if isinstance(name, str)])
         if is_arrow:
             return arrow.with_results(batch, self.lines(records(batch, used)), arrow.PREDICTION)
-        rows = [dict(zip(used, row, strict=True)) for row in zip(*(_listed(batch[n]) for n in used), strict=True)]
+        rows = [
+            dict(zip(used, row, strict=True))
+            for row in zip(*(_listed(batch[n]) for n in used), strict=True)
+        ]
         results = arrow.with_results(pa.table({}), self.lines(rows), arrow.PREDICTION)
         return _joined(batch, results.rename_columns(free_names(map(str, names), arrow.PREDICTION)))
 
@@ -119,15 +122,21 @@ def _allowance() -> dict[str, Any]:
         found |= {"threads": task.cpus(), "devices": [f"cuda:{one}" for one in cards] or "cpu"}
     if memory > 0:
         found |= {"max_model_memory": memory, "max_worker_memory": memory // 2}
-    return {name: own for name, own in found.items() if f"SEQSERVE_{name.upper()}" not in os.environ}
+    return {
+        name: own for name, own in found.items() if f"SEQSERVE_{name.upper()}" not in os.environ
+    }
 
 
 def _listed(column: Any) -> list[Any]:
     """pandas and NumPy have several ways to say that a cell is empty."""
     import pandas
 
-    convert = next((getattr(column, n) for n in ("to_pylist", "tolist") if hasattr(column, n)), None)
-    return [None if pandas.isna(cell) is True else cell for cell in (convert() if convert else column)]
+    convert = next(
+        (getattr(column, n) for n in ("to_pylist", "tolist") if hasattr(column, n)), None
+    )
+    return [
+        None if pandas.isna(cell) is True else cell for cell in (convert() if convert else column)
+    ]
 
 
 def _joined(batch: Any, results: Any) -> Any:

@@ -1,9 +1,9 @@
 """The index of a table: a trie of keys, each with a run of entity numbers and scores."""
 
 import json
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Set
-import re
 from dataclasses import dataclass
 from typing import IO, Any
 

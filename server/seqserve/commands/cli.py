@@ -60,7 +60,9 @@ class Parser(argparse.ArgumentParser):
 
 class Once(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
-        if getattr(namespace, self.dest) is not None:  # the last would win, and the rest be left out
+        if (
+            getattr(namespace, self.dest) is not None
+        ):  # the last would win, and the rest be left out
             parser.error(f"{flag} can be given only once. Join the files")
         setattr(namespace, self.dest, value)
 

@@ -44,7 +44,7 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--output",
-        help="JSON Lines, or by its name .jsonl.gz, CSV, TSV, Parquet, .xlsx or .txt. Default: stdout.",
+        help="A .jsonl, .jsonl.gz, .csv, .tsv, .parquet, .xlsx or .txt. Default: stdout.",
     )
     parser.add_argument("--entity_rows", action="store_true", help="Write a row for each mention.")
     parser.add_argument("--ray", metavar="ADDRESS", help="Run on Ray: a cluster's, auto, or local.")
@@ -122,7 +122,9 @@ def _add_labelled_commands(commands: Any) -> None:
 
 def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--format", choices=("text", "jsonl", "csv", "tsv", "parquet"), help="Default: by the file's name."
+        "--format",
+        choices=("text", "jsonl", "csv", "tsv", "parquet"),
+        help="Default: by the file's name.",
     )
     for name in ("text", "context", "question"):
         parser.add_argument(f"--{name}_column", metavar="NAME", help=f"Default: {name}")

@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from typing import IO
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 
 def write_whole(path: Path, data: bytes, overwrites: bool = True) -> None:

@@ -52,7 +52,9 @@ def common_schema(schemas: dict[str, Any]) -> Any:
         try:
             found = pa.unify_schemas([found, schema], promote_options="permissive")
         except pa.ArrowException as error:
-            raise StartError(f"{name} does not fit the files before it: {one_line(error)}") from None
+            raise StartError(
+                f"{name} does not fit the files before it: {one_line(error)}"
+            ) from None
     # A file may lack a column.
     return pa.schema(field.with_nullable(True) for field in found) if len(schemas) > 1 else found
 

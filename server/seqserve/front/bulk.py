@@ -31,7 +31,9 @@ async def answer_in_bulk(
         return [*await answer(some[: len(some) // 2]), *await answer(some[len(some) // 2 :])]
 
     size = min(service.max_instances(), max(1, service.capacity // 2))
-    parts = await together(answer(instances[at : at + size]) for at in range(0, len(instances), size))
+    parts = await together(
+        answer(instances[at : at + size]) for at in range(0, len(instances), size)
+    )
     return [line for part in parts for line in part]
 
 
@@ -39,4 +41,7 @@ def _line(prediction: Any) -> dict[str, Any]:
     """An instance's number within its request would mean nothing to the table's owner."""
     if "error" not in prediction:
         return dict(prediction)
-    return {"error": re.sub(r"Instance \d+", "The row", prediction["error"]), "code": prediction["code"]}
+    return {
+        "error": re.sub(r"Instance \d+", "The row", prediction["error"]),
+        "code": prediction["code"],
+    }

@@ -52,7 +52,10 @@ async def mend(one: Instance, piece: Piece, outputs: list[Output], run: Run) -> 
             for term in (lacking_terms(piece.sentence, answers[0].text) if piece.sentence else ())
         ]
     if one.given and one.target is None and _is_unsure(one, answers[0].output):
-        piece.unsure, answers[0] = answers[0].text, Answer(one.plan.handling.fallback or "", answers[0].output)
+        piece.unsure, answers[0] = (
+            answers[0].text,
+            Answer(one.plan.handling.fallback or "", answers[0].output),
+        )
     piece.answers = answers
 
 

@@ -98,9 +98,7 @@ class Service:
             await prepare(state)
             if state.plan.gate.rules.writes_entities:
                 await annotate(state)
-            return Counts(
-                counts=[await asyncio.to_thread(count, i) for i in state.instances]
-            )
+            return Counts(counts=[await asyncio.to_thread(count, i) for i in state.instances])
 
     async def tokenize(self, request: Request) -> list[InputToken]:
         """What the model would get for one text, even if the gate would refuse it."""

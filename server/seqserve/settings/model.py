@@ -257,7 +257,9 @@ class ModelSettings(_ParameterDefaults):
         for name in kind.needs if kind else ():
             if not getattr(self, name):
                 raise ValueError(f"annotator {self.annotator} needs {name}")
-        if isinstance(self.catalog_columns, list) and len(self.catalog_columns) != len(self.catalogs):
+        if isinstance(self.catalog_columns, list) and len(self.catalog_columns) != len(
+            self.catalogs
+        ):
             raise ValueError('catalog_columns should have an entry for each catalog, if only ""')
         is_linker = self.annotator in ("ner", "catalog") and self.catalog
         if (self.link_rules or len(self.catalogs) > 1) and not is_linker:

@@ -82,7 +82,7 @@ def _lost_numbers(source: str, answer: str) -> list[str]:
 def _other_language(source: str, answer: str, origin: str | None, target: str | None) -> str | None:
     if not target or not can_identify(target) or len(answer) < MIN_CHARS // 2:
         return None
-    found, is_sure = identify(answer)
+    found, is_sure, _ = identify(answer)
     if not found or not is_sure or are_kin(found, target):
         return None
     # Names are in the source's language by right.
@@ -91,4 +91,4 @@ def _other_language(source: str, answer: str, origin: str | None, target: str | 
     if len(_WORD.findall(rest)) < MIN_WORDS:
         return None
     is_suspect = found in (origin, "en") or len(rest) >= 3 * MIN_CHARS
-    return found if is_suspect and identify(rest) == (found, True) else None
+    return found if is_suspect and identify(rest)[:2] == (found, True) else None

@@ -78,7 +78,10 @@ def test_an_older_model_needs_its_own_config_and_interpreter(own, bart, tmp_path
     config["data_config"]["ent_embeddings"] = [{"key": "learned"}]
     (folder / "bootleg_config.yaml").write_text(yaml.safe_dump(config))
     settings = {"annotator": "bootleg", "annotator_model": folder, "bootleg_python": "python3"}
-    assert "has no bootleg. See `make bootleg-env`" in run("serve", *flags(model=bart, **settings, **PORTS)).stderr
+    assert (
+        "has no bootleg. See `make bootleg-env`"
+        in run("serve", *flags(model=bart, **settings, **PORTS)).stderr
+    )
 
 
 def test_the_package_is_never_fetched(own, bart):

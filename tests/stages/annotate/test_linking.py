@@ -39,7 +39,9 @@ def catalog(table):
 
 @pytest.fixture(scope="module")
 def tagged(table, tagger):
-    return NerStage({"folder": str(tagger), "catalogs": [("", table, None)]}).start("cpu", lambda: None)
+    return NerStage({"folder": str(tagger), "catalogs": [("", table, None)]}).start(
+        "cpu", lambda: None
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Links on a user's own table: namesakes, spans in lists and other scripts, rules, several tables."""
+"""Links on a user's own tables: namesakes, spans in lists and other scripts, and rules."""
 
 import signal
 
@@ -114,7 +114,8 @@ def test_lines_keep_their_offsets_and_plain_keys_are_those_of_any_other_text(tex
 def test_several_catalogs_rules_and_linked_only(tagger, tmp_path):
     (tmp_path / "firms.csv").write_text("Symbol;Name\n1;Alphabet Inc.\n2;Jose\n")
     (tmp_path / "places.csv").write_text("id,title\n1,Lisbon\n2,Jose\n3,Mexico\n4,New Mexico\n")
-    rules = "\ufeffRules\r\nText;ID;Near;Catalog\r\nGoogle;1;;firms\r\n\r\nMexico;;\r\nJose;2;San|city;places\r\n"
+    rules = "\ufeffRules\r\nText;ID;Near;Catalog\r\nGoogle;1;;firms\r\n\r\n"
+    rules += "Mexico;;\r\nJose;2;San|city;places\r\n"
     (tmp_path / "rules.csv").write_text(rules)
     command = ["serve", "--catalog=firms.csv", "--catalog_columns=id=Symbol,title=Name"]
     command += ["--catalog=places.csv", "--link_rules=rules.csv"]
@@ -143,7 +144,9 @@ def test_several_catalogs_rules_and_linked_only(tagger, tmp_path):
 def test_catalogs_as_a_list_and_settings_that_cannot_go_together(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.csv").write_text(f"id,title\n{name},Zorvath {name.upper()}x\n")
-    (tmp_path / "seqserve.toml").write_text('version = 1\ngenerator = "none"\ncatalog = ["a.csv", "b.csv"]')
+    (tmp_path / "seqserve.toml").write_text(
+        'version = 1\ngenerator = "none"\ncatalog = ["a.csv", "b.csv"]'
+    )
     with seqserve.load(tmp_path) as runner:
         assert [one["catalog"] for one in runner.predict("Zorvath Bx")["entities"]] == ["b"]
     with pytest.raises(seqserve.StartError, match="an entry for each catalog"):

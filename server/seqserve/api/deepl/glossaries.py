@@ -110,7 +110,9 @@ async def patch(service: Service, request: Request) -> Response:
     return json_response(_as_v3(await _change(request, edit)))
 
 
-@routes.add(f"PUT {_ONE_V3}/dictionaries", "Set a pair's entries", OBJECT, _STORING, Dictionary, _DICTIONARY)
+@routes.add(
+    f"PUT {_ONE_V3}/dictionaries", "Set a pair's entries", OBJECT, _STORING, Dictionary, _DICTIONARY
+)
 async def put(service: Service, request: Request) -> Response:
     body = await read_form(request, Dictionary)
     new = await _parsed(service, [body])

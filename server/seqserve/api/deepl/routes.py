@@ -50,7 +50,9 @@ class _Kind(Form):
     resource: str = "translate_text"
 
 
-@routes.add("POST /v2/translate", "DeepL's translation", OBJECT, (*OF_A_BODY, 404), TextBody, _EXAMPLE)
+@routes.add(
+    "POST /v2/translate", "DeepL's translation", OBJECT, (*OF_A_BODY, 404), TextBody, _EXAMPLE
+)
 async def translate(service: Service, request: Request) -> Response:
     body = await read_form(request, TextBody)
     how = (body.source_lang, body.target_lang, await _terms(request, body))
@@ -102,11 +104,19 @@ async def usage(service: Service, request: Request) -> Response:
     return json_response({"character_count": count, "character_limit": NO_LIMIT})
 
 
-@routes.add("POST /v2/document", "Upload a file to translate", OBJECT, (*OF_A_BODY, 404), DocumentBody)
+@routes.add(
+    "POST /v2/document", "Upload a file to translate", OBJECT, (*OF_A_BODY, 404), DocumentBody
+)
 async def upload(service: Service, request: Request) -> Response:
     body = await read_form(request, DocumentBody)
-    file, terms = body.file._replace(name=body.filename or body.file.name), await _terms(request, body)
-    if body.output_format and f".{body.output_format.lower()}" != PurePath(file.name).suffix.lower():
+    file, terms = (
+        body.file._replace(name=body.filename or body.file.name),
+        await _terms(request, body),
+    )
+    if (
+        body.output_format
+        and f".{body.output_format.lower()}" != PurePath(file.name).suffix.lower()
+    ):
         raise invalid("output_format", "should be the file's own")
     if body.glossary:
         own = given(validate(Parameters, {"glossary": parse_json(body.glossary.encode())}))
@@ -170,9 +180,16 @@ async def _languages(service: Service) -> list[dict[str, Any]]:
     for code in sorted({*pairs, *targets}):
         name, is_target = Tag(code).name, code in targets
         own = [(code, name, code in pairs)]
-        own += [(n, f"{name} ({v})", False) for n, v in _VARIANTS.get(code, {}).items() if is_target]
+        own += [
+            (n, f"{name} ({v})", False) for n, v in _VARIANTS.get(code, {}).items() if is_target
+        ]
         found += [
-            {"lang": lang, "name": name, "usable_as_source": is_source, "usable_as_target": is_target}
+            {
+                "lang": lang,
+                "name": name,
+                "usable_as_source": is_source,
+                "usable_as_target": is_target,
+            }
             for lang, name, is_source in own
         ]
     return found

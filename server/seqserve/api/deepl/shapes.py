@@ -76,9 +76,9 @@ class Translation(Form):
 
 class TextBody(Translation):
     text: Texts = Field(min_length=1)
-    split_sentences: Annotated[Literal["0", "1", "nonewlines"] | None, BeforeValidator(_as_word)] = (
-        None
-    )
+    split_sentences: Annotated[
+        Literal["0", "1", "nonewlines"] | None, BeforeValidator(_as_word)
+    ] = None
     tag_handling: Literal["xml", "html"] | None = None
     ignore_tags: Names = Field(default=[])
     splitting_tags: Names = Field(default=[])

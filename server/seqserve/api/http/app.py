@@ -12,16 +12,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqserve.api.deepl import glossaries as deepl_glossaries
 from seqserve.api.deepl import routes as deepl
-from seqserve.api.libretranslate import routes as libretranslate
-from seqserve.api.uploads import Uploads
-from seqserve.api.http.route import KSERVE, Protocol
 from seqserve.api.http import openapi
 from seqserve.api.http.responses import json_response
-from seqserve.api.http.route import JSON, Route, Routes, model_name
+from seqserve.api.http.route import JSON, KSERVE, Protocol, Route, Routes, model_name
 from seqserve.api.kserve import v1, v2
+from seqserve.api.libretranslate import routes as libretranslate
 from seqserve.api.openai import routes as openai
 from seqserve.api.playground import routes as playground
 from seqserve.api.tgi import routes as tgi
+from seqserve.api.uploads import Uploads
 from seqserve.front.service import Service
 from seqserve.request.context import current_notes
 from seqserve.request.errors import MethodNotAllowedError, NotFoundError

@@ -10,10 +10,10 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seqserve.api.http.buffers import Buffers, Claim
-from seqserve.api.http.responses import json_response, server_sent_event
 from seqserve.api.http.app import protocol_of
+from seqserve.api.http.buffers import Buffers, Claim
 from seqserve.api.http.forms import fields_of
+from seqserve.api.http.responses import json_response, server_sent_event
 from seqserve.api.telemetry.exchange import Exchange, Status
 from seqserve.front.service import Service
 from seqserve.request.api_keys import ApiKeys, unauthorized
@@ -109,7 +109,9 @@ class Guard:
                     if has_body:
                         with Claim(self._buffers) as claim:
                             with Claim(self._unkeyed_buffers) as unkeyed:
-                                body = await self._read(headers, receive, unkeyed if field else claim)
+                                body = await self._read(
+                                    headers, receive, unkeyed if field else claim
+                                )
                                 key = await _field(scope, body, field) if field else None
                             if field:
                                 has_key = has_key or bool(key)

@@ -42,7 +42,12 @@ def _operation(route: Route, schemas: dict[Any, Any], names: Sequence[str]) -> d
     in_path["name"] = in_path["model_name"]
     in_path["file"] = {"examples": ["main.js"]}
     parameters = [
-        {"name": n, "in": "path", "required": True, "schema": {"type": "string"} | in_path.get(n, {})}
+        {
+            "name": n,
+            "in": "path",
+            "required": True,
+            "schema": {"type": "string"} | in_path.get(n, {}),
+        }
         for n in re.findall(r"\{(\w+)\}", route.path)
     ]
     responses = {}
@@ -54,7 +59,9 @@ def _operation(route: Route, schemas: dict[Any, Any], names: Sequence[str]) -> d
     usual |= {404} if parameters else set()
     for status in sorted({own.get(one, one) for one in usual}):
         kinds = RequestError.__subclasses__()
-        codes = [kind.code for kind in kinds if own.get(kind.http_status, kind.http_status) == status]
+        codes = [
+            kind.code for kind in kinds if own.get(kind.http_status, kind.http_status) == status
+        ]
         schema = {"allOf": [error, {"properties": {"code": {"enum": codes}}}]}
         responses[str(status)] = {
             "description": ", ".join(codes),

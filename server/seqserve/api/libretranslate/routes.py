@@ -85,7 +85,9 @@ async def translate(service: Service, request: Request) -> Response:
         reply["detectedLanguage"] = list(map(_detected, body.texts, languages))
     if body.alternatives:
         reply["alternatives"] = list(map(_alternatives, found))
-    return json_response({n: own[0] for n, own in reply.items()} if isinstance(body.q, str) else reply)
+    return json_response(
+        {n: own[0] for n, own in reply.items()} if isinstance(body.q, str) else reply
+    )
 
 
 @routes.add("POST /detect", "A text's language", _OBJECTS, OF_A_BODY, DetectBody, {"q": "Hallo"})

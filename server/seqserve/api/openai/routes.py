@@ -11,9 +11,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from seqserve.api.http.responses import Events, json_response, server_sent_event
-from seqserve.api.http.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes, model_name
-from seqserve.api.openai.shapes import ChatBody, CompletionBody, OpenAiError, card, cards, error_body
-from seqserve.api.http.route import Protocol
+from seqserve.api.http.route import (
+    EVENTS,
+    EXAMPLE_TEXT,
+    JSON,
+    OF_A_BODY,
+    Protocol,
+    Routes,
+    model_name,
+)
+from seqserve.api.openai.shapes import (
+    ChatBody,
+    CompletionBody,
+    OpenAiError,
+    card,
+    cards,
+    error_body,
+)
 from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
 from seqserve.front.streaming import Streamed

@@ -11,13 +11,20 @@ from starlette.responses import Response
 
 from seqserve import __version__
 from seqserve.api.http.responses import Events, json_response, server_sent_event
-from seqserve.api.http.route import EVENTS, EXAMPLE_TEXT, JSON, OF_A_BODY, Routes, model_name
+from seqserve.api.http.route import (
+    EVENTS,
+    EXAMPLE_TEXT,
+    JSON,
+    OF_A_BODY,
+    Protocol,
+    Routes,
+    model_name,
+)
 from seqserve.api.tgi import shapes, tasks
 from seqserve.api.tgi.shapes import TgiBody
 from seqserve.contract.parameters import MAX_STOPS
 from seqserve.front.concurrency import together
 from seqserve.front.models.status import limits_of
-from seqserve.api.http.route import Protocol
 from seqserve.front.service import Service
 from seqserve.front.streaming import Streamed
 from seqserve.request.errors import invalid

@@ -108,7 +108,9 @@ class DocumentFiles:
         return try_lock(self.path / "lock")
 
     def read(self) -> tuple[bytes, dict[str, str]]:
-        return (self.path / "input").read_bytes(), json.loads((self.path / "terms.json").read_text())
+        return (self.path / "input").read_bytes(), json.loads(
+            (self.path / "terms.json").read_text()
+        )
 
     def end(self, job: Job, output: bytes | None) -> None:
         if output is not None:

@@ -55,8 +55,8 @@ class Documents:
             raise _refusal(error) from None
         await self._service.router.check(source, target)
         job = Job(name, source, target, current_caller(), current_key_name())
-        creating = (DocumentFiles.create, self._folder, job, upload.data, terms)
-        files, key, lock = await asyncio.to_thread(*creating)
+        own = (self._folder, job, upload.data, terms)
+        files, key, lock = await asyncio.to_thread(DocumentFiles.create, *own)
         self._start(files, job, lock)
         return files, key
 

@@ -39,7 +39,9 @@ class StateFolder:
                 yield path
         except OSError as error:
             log.error("Cannot write to state_dir, %s: %s.", self.root, error.strerror)
-            raise InternalError(f"The server cannot write to state_dir: {error.strerror}.") from None
+            raise InternalError(
+                f"The server cannot write to state_dir: {error.strerror}."
+            ) from None
 
 
 def owner() -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from seqserve.batch.instances import Columns, read_rows
+from seqserve.batch.lines import Line
 from seqserve.commands.predict.run import Run
 from seqserve.commands.predict.setup import Setup
-from seqserve.batch.lines import Line
 from seqserve.commands.predict.writers import as_cell
 from seqserve.contract.errors import StartError
 from seqserve.formats import tables

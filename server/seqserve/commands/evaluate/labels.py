@@ -34,7 +34,10 @@ def summarise(examples: list[Example]) -> dict[str, Any]:
 def _curve(examples: list[Example]) -> Iterator[dict[str, float]]:
     """By the model's own picks, whatever threshold was set. Each point is a `min_confidence`."""
     picks = [
-        (e.line["score"].get("is_correct", e.line["probability"]), e.line.get("unsure_answer", e.answer) == e.target)
+        (
+            e.line["score"].get("is_correct", e.line["probability"]),
+            e.line.get("unsure_answer", e.answer) == e.target,
+        )
         for e in examples
         if "probability" in e.line
     ]
@@ -56,7 +59,9 @@ def as_lines(found: dict[str, Any]) -> Iterator[str]:
     width = max(map(len, [*names.values(), "label"]))
     yield f"  {'label':<{width}}  rows  picked  precision  recall"
     for label, own in found["labels"].items():
-        precision, recall = ("-" if own[n] is None else f"{own[n]:.1f}" for n in ("precision", "recall"))
+        precision, recall = (
+            "-" if own[n] is None else f"{own[n]:.1f}" for n in ("precision", "recall")
+        )
         yield f"  {names[label]:<{width}}{own['rows']:6}{own['picked']:8}{precision:>11}{recall:>8}"
     yield from ["The commonest confusions:"] * bool(found["confusions"])
     for one in found["confusions"]:

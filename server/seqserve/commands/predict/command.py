@@ -38,8 +38,12 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
         from seqserve.commands.predict.on_ray.job import predict_on_ray
 
         return predict_on_ray(args, setup)
-    if remote := next((name for name in (*(args.input or ()), args.output or "") if "://" in name), None):
-        raise StartError(f"{remote.partition(':')[0]}:// needs --ray. For this machine, add --ray local")
+    if remote := next(
+        (name for name in (*(args.input or ()), args.output or "") if "://" in name), None
+    ):
+        raise StartError(
+            f"{remote.partition(':')[0]}:// needs --ray. For this machine, add --ray local"
+        )
     if args.text is not None:
         inputs, setup.columns = Inputs.of(iter([Row(1, {"text": args.text})]), []), Columns()
     elif args.input is None and os.isatty(0):

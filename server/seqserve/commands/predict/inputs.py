@@ -58,7 +58,12 @@ class Inputs:
 
     @classmethod
     def open(
-        cls, names: list[str], kind: str | None, columns: Columns, blanks: bool, encoding: str | None
+        cls,
+        names: list[str],
+        kind: str | None,
+        columns: Columns,
+        blanks: bool,
+        encoding: str | None,
     ) -> "Inputs":
         paths = list({path.resolve(): path for name in names for path in _files(name)}.values())
         has_sources = list(map(Path, names[:1])) != paths
@@ -84,7 +89,7 @@ class Inputs:
 
     def _survey(self, rows: Iterator[Row]) -> None:
         self.total = 0
-        for self.total, row in enumerate(rows, 1):  # noqa: B020
+        for self.total, row in enumerate(rows, 1):
             self._first = self._first or list(row.cells)
             for name, cell in row.cells.items():
                 is_huge = type(cell) is int and abs(cell) >= EXACT_INTEGERS

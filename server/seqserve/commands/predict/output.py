@@ -33,7 +33,9 @@ class Output:
     Entering takes the file for this run. What it held stays whole until `begin`.
     """
 
-    def __init__(self, path: Path | None, sources: Sequence[Path], is_spooled: bool = False) -> None:
+    def __init__(
+        self, path: Path | None, sources: Sequence[Path], is_spooled: bool = False
+    ) -> None:
         """With no `path` it is stdout. A spooled one's rows gather in .NAME.rows until the last."""
         self.progress = Progress()
         self._name = path

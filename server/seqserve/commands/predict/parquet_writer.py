@@ -48,7 +48,10 @@ class ParquetWriter(Writer):
 
 
 def as_stream(table: Any) -> bytes:
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    sink, options = (
+        pa.BufferOutputStream(),
+        pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False),
+    )
     with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
         stream.write(table)
     return bytes(sink.getvalue())

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from seqserve.batch.instances import Columns
-from seqserve.commands.predict.output import Output
 from seqserve.batch.lines import Line, warning_codes
+from seqserve.commands.predict.output import Output
 from seqserve.commands.predict.writers import Done, Writer
 from seqserve.commands.progress import progress
 from seqserve.contract.errors import StartError

@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from seqserve.commands.cli import parameter_flags
 from seqserve.batch.instances import Columns
+from seqserve.commands.cli import parameter_flags
 from seqserve.commands.predict.run import Run
 from seqserve.contract.errors import StartError
 from seqserve.request.context import current_caller

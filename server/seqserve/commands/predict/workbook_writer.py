@@ -49,7 +49,10 @@ class WorkbookWriter(Writer):
         last = ("warnings", "logprob", "error", *SOURCE)
         order = [("result", name) for name in (*_RESULTS, *MENTION)]
         order += [*(key for key in columns if key[0] == "field"), *(("result", n) for n in last)]
-        own, added = [key for key in columns if key[0] == "input"], [k for k in order if k in columns]
+        own, added = (
+            [key for key in columns if key[0] == "input"],
+            [k for k in order if k in columns],
+        )
         names = [name for _, name in own]
         names += free_names(names, (f"entity_{n}" if kind == "field" else n for kind, n in added))
         with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as book:
@@ -81,7 +84,9 @@ class _Sheets:
 
     def finish(self) -> None:
         if len(self._sheets) > 1:
-            print(f"A sheet has {MAX_ROWS:,} rows, so there are {len(self._sheets)}.", file=sys.stderr)
+            print(
+                f"A sheet has {MAX_ROWS:,} rows, so there are {len(self._sheets)}.", file=sys.stderr
+            )
         if self._cut:
             print(
                 f"{self._cut} cell(s) are over Excel's {MAX_UNITS:,} characters. "
@@ -116,8 +121,13 @@ class _Sheets:
 
     def _write_text(self, sheet: Any, place: tuple[int, int], text: str) -> None:
         """With the prefix, it stays text even when somebody edits its cell."""
-        wraps, is_risky = WIDEST < len(text) < 10 * WIDEST, text.lstrip(" ").startswith(FORMULA_STARTS)
-        sheet.write_string(*place, _literal(text), self._format(text_wrap=wraps, quote_prefix=is_risky))
+        wraps, is_risky = (
+            WIDEST < len(text) < 10 * WIDEST,
+            text.lstrip(" ").startswith(FORMULA_STARTS),
+        )
+        sheet.write_string(
+            *place, _literal(text), self._format(text_wrap=wraps, quote_prefix=is_risky)
+        )
 
     def _keep_whole(self, sheet: Any, at: int, text: str) -> str:
         """Returns its start."""
@@ -161,16 +171,14 @@ def _rows(spool: IO[bytes]) -> Iterator[dict[Key, Any]]:
 def _results(line: Line) -> dict[str, Any]:
     entities = line.get("entities", ())
     linked = {one["id"]: one["title"] or one["text"] for one in entities if one["id"]}
-    return (
-        line
-        | line.get("score", {})
-        | {
-            "other_answers": "\n".join(one["answer"] for one in line.get("candidates", ())[1:]),
-            "entities": "; ".join(linked.values()),
-            "entity_ids": "; ".join(linked),
-            "unlinked_names": "; ".join(dict.fromkeys(e["text"] for e in entities if not e["id"])),
-            "entity_fields": None,
-            "warnings": ", ".join(warning_codes(line)),
-            "logprob": line.get("logprob") or None,
-        }
-    )
+    return {
+        **line,
+        **line.get("score", {}),
+        "other_answers": "\n".join(one["answer"] for one in line.get("candidates", ())[1:]),
+        "entities": "; ".join(linked.values()),
+        "entity_ids": "; ".join(linked),
+        "unlinked_names": "; ".join(dict.fromkeys(e["text"] for e in entities if not e["id"])),
+        "entity_fields": None,
+        "warnings": ", ".join(warning_codes(line)),
+        "logprob": line.get("logprob") or None,
+    }

@@ -9,7 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from seqserve.batch.lines import MENTION, SOURCE, Line, by_mention, cells_of, free_names, warning_codes
+from seqserve.batch.lines import (
+    MENTION,
+    SOURCE,
+    Line,
+    by_mention,
+    cells_of,
+    free_names,
+    warning_codes,
+)
 from seqserve.commands.predict.inputs import Inputs
 from seqserve.contract.errors import StartError, require_extra
 from seqserve.formats.tables import Row
@@ -94,7 +102,11 @@ class TableWriter(Writer):
         super().__init__(inputs, entity_rows)
         self.kind = f"table{delimiter}"
         self._delimiter, self._columns = delimiter, list(inputs.first_columns)
-        own = (n for name in _RESULTS for n in (MENTION if entity_rows and name == "entities" else [name]))
+        own = (
+            n
+            for name in _RESULTS
+            for n in (MENTION if entity_rows and name == "entities" else [name])
+        )
         self._results: tuple[str, ...] = (*own, "warnings", *SOURCE * inputs.has_sources)
 
     def follow(self, head: bytes) -> None:

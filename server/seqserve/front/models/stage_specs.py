@@ -100,7 +100,9 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
     paths = [_existing("the catalog", one) for one in settings.catalogs]
     columns = settings.catalog_columns
     each = columns if isinstance(columns, list) else [columns] * len(paths)
-    config: dict[str, Any] = {"catalogs": list(zip(_names(settings.catalogs), paths, each, strict=True))}
+    config: dict[str, Any] = {
+        "catalogs": list(zip(_names(settings.catalogs), paths, each, strict=True))
+    }
     config["link_rules"] = settings.link_rules and _existing("link_rules", settings.link_rules)
     config["min_link_probability"] = settings.min_link_probability
     config["encoding"] = settings.catalog_encoding
@@ -143,7 +145,10 @@ def _existing(what: str, name: str) -> str:
 def _names(catalogs: list[str]) -> list[str]:
     """What links call them: each file's name less its endings, or its path where two share that."""
     stems = [Path(one).name.partition(".")[0] for one in catalogs]
-    own = [stem if stem and stems.count(stem) == 1 else one for stem, one in zip(stems, catalogs, strict=True)]
+    own = [
+        stem if stem and stems.count(stem) == 1 else one
+        for stem, one in zip(stems, catalogs, strict=True)
+    ]
     return own if len(own) != 1 else [""]
 
 
@@ -181,7 +186,9 @@ async def _bootleg_config(settings: Settings, catalog: Path | None) -> dict[str,
         "catalog": str(database),
         "embeddings": settings.bootleg_embeddings,
         "readings": genie.max_qids if genie else 1,
-        "alias_words": [genie.get("min_entity_len", 1), genie.get("max_entity_len", 4)] if genie else [1, 6],
+        "alias_words": [genie.get("min_entity_len", 1), genie.get("max_entity_len", 4)]
+        if genie
+        else [1, 6],
         "lowers": bool(genie and genie.get("lower")),
     }
 

@@ -16,7 +16,9 @@ const NAMES_SHOWN = 8;
 
 /** @param {Entity} entity */
 export const describe = ({ text, title, id, types, probability }) =>
-  [id ? `${text} → ${title} (${id})` : `${text}, not linked`, ...types, percent(probability)].join(" · ");
+  [id ? `${text} → ${title} (${id})` : `${text}, not linked`, ...types, percent(probability)].join(
+    " · ",
+  );
 
 watch(
   () => [state.run?.text ?? ""],
@@ -30,7 +32,8 @@ watch(
 
 /** @param {Run} run */
 function summary({ phase, text, prediction, ms = 0, progress: share }) {
-  if (phase === "running") return share === undefined ? "Running…" : `Running… ${Math.floor(100 * share)}%`;
+  if (phase === "running")
+    return share === undefined ? "Running…" : `Running… ${Math.floor(100 * share)}%`;
   if (phase === "empty") return "Type something first.";
   if (!prediction) return phase === "stopped" ? "Stopped" : text ? "Incomplete" : "";
   const { usage, entities, probability, score, detected_language: detected } = prediction;
@@ -76,7 +79,9 @@ function* more({ finish_reason, warnings = [], candidates = [], entities, tokens
     yield make("p", { class: "notice" }, reworded(message) + places);
   }
   yield* list("Candidates", "rows", candidates.map(candidateRow));
-  const names = [...Map.groupBy(entities, ({ id, text, catalog }) => (id ? `${catalog} ${id}` : text)).values()];
+  const names = [
+    ...Map.groupBy(entities, ({ id, text, catalog }) => (id ? `${catalog} ${id}` : text)).values(),
+  ];
   yield* list("Entities", "rows", names.slice(0, NAMES_SHOWN).map(entityRow));
   if (names.length > NAMES_SHOWN) {
     const rest = make("ul", { class: "rows" }, ...names.slice(NAMES_SHOWN).map(entityRow));
@@ -101,7 +106,9 @@ function entityRow(mentions) {
     {},
     make("bdi", { class: `key ${id ? "linked" : "unlinked"}` }, text),
     mentions.length > 1 ? hint(`× ${mentions.length}`) : "",
-    ...(id ? [hint("→"), make("bdi", {}, title ?? ""), make("code", {}, id)] : [hint("not linked")]),
+    ...(id
+      ? [hint("→"), make("bdi", {}, title ?? ""), make("code", {}, id)]
+      : [hint("not linked")]),
     ...types.map((type) => make("bdi", { class: "tag" }, type)),
     hint(percent(probability)),
   );

@@ -10,7 +10,11 @@ const NAMES = new Map([
   ["entities", "entity markup"],
 ]);
 /** @type {Record<string, string>} */
-const WAYS = { truncate: "Truncate it", sentences: "Split into sentences", chunks: "Split into chunks" };
+const WAYS = {
+  truncate: "Truncate it",
+  sentences: "Split into sentences",
+  chunks: "Split into chunks",
+};
 const UNREADABLE_SHOWN = 12;
 
 /** @param {string} part */
@@ -52,7 +56,11 @@ function show(count) {
   Object.assign(meter, { ariaValueMax: limit, ariaValueNow: used, ariaValueText: total });
   byId("parts").replaceChildren(
     ...parts.map(([part, size]) =>
-      make("li", { class: "state", "data-part": part }, `${nameOf(part)} ${size.toLocaleString("en")}`),
+      make(
+        "li",
+        { class: "state", "data-part": part },
+        `${nameOf(part)} ${size.toLocaleString("en")}`,
+      ),
     ),
   );
   Object.assign(byId("total"), { textContent: total, className: isTooLong ? "error" : "" });
@@ -60,7 +68,17 @@ function show(count) {
 }
 
 /** @param {Count} count */
-function* advice({ tokens, limit, parts, refusal, truncated, pieces, unreadable, remedies, remedy }) {
+function* advice({
+  tokens,
+  limit,
+  parts,
+  refusal,
+  truncated,
+  pieces,
+  unreadable,
+  remedies,
+  remedy,
+}) {
   const undo = remedy ? [actions([["Undo", ""]])] : [];
   if (refusal?.code === "input_too_long" && tokens > limit) {
     const [largest] = Object.entries(parts).toSorted((a, b) => b[1] - a[1]);
@@ -75,10 +93,20 @@ function* advice({ tokens, limit, parts, refusal, truncated, pieces, unreadable,
     const lost = Object.entries(truncated).map(
       ([part, n]) => `${counted(n, "token")} of the ${nameOf(part)}`,
     );
-    yield make("div", { class: "notice" }, `The model will not see ${lost.join(" and ")}.`, ...undo);
+    yield make(
+      "div",
+      { class: "notice" },
+      `The model will not see ${lost.join(" and ")}.`,
+      ...undo,
+    );
   }
   if (pieces && tokens > limit) {
-    yield make("div", { class: "notice good" }, `It will run in ${counted(pieces, "piece")}.`, ...undo);
+    yield make(
+      "div",
+      { class: "notice good" },
+      `It will run in ${counted(pieces, "piece")}.`,
+      ...undo,
+    );
   }
   if (unreadable.length) {
     const texts = [...new Set(unreadable.map(({ text }) => text.slice(0, 40).toWellFormed()))];

@@ -33,7 +33,10 @@ async function remedies(found, signal) {
   if (found.refusal?.code !== "input_too_long" || !found.tokens) return [];
   const ways = found.is_translation ? ["sentences"] : ["truncate", "chunks"];
   const works = (/** @type {string} */ way) =>
-    ask(body(parametersOf(way)), signal).then(({ refusal }) => (refusal ? [] : [way]), () => []);
+    ask(body(parametersOf(way)), signal).then(
+      ({ refusal }) => (refusal ? [] : [way]),
+      () => [],
+    );
   return (await Promise.all(ways.map(works))).flat();
 }
 

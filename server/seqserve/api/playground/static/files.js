@@ -17,7 +17,8 @@ async function translate(file) {
   const { source_language: source, target_language, glossary } = state.parameters;
   const target = `${target_language ?? state.model?.target_language}`;
   const name = file.name.replace(/(\.[^.]*)?$/, `.${target}$1`);
-  const tell = (/** @type {Partial<Job>} */ job) => own === latest && update({ file: { name, ...job } });
+  const tell = (/** @type {Partial<Job>} */ job) =>
+    own === latest && update({ file: { name, ...job } });
   if (state.file?.url) URL.revokeObjectURL(state.file.url);
   if (state.mistake) return tell({ refusal: state.mistake });
   const form = new FormData();
@@ -30,14 +31,20 @@ async function translate(file) {
   try {
     const handle = await (await call("v2/document", { method: "POST", body: form })).json();
     const ask = (/** @type {string} */ tail) =>
-      call(`v2/document/${handle.document_id}${tail}`, { method: "POST", body: JSON.stringify(handle) });
+      call(`v2/document/${handle.document_id}${tail}`, {
+        method: "POST",
+        body: JSON.stringify(handle),
+      });
     while (own === latest) {
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
       // A server that starts again goes on with it.
       const job = await ask("").then((reply) => reply.json(), passOverLoss);
       if (job?.status === "error") throw new Problem({ error: job.error_message, code: "" });
       if (job?.status === "done") {
-        return tell({ url: URL.createObjectURL(await (await ask("/result")).blob()), warnings: job.warnings });
+        return tell({
+          url: URL.createObjectURL(await (await ask("/result")).blob()),
+          warnings: job.warnings,
+        });
       }
       if (job) tell({ progress: job.progress ?? 0 });
     }
@@ -58,8 +65,11 @@ function* view({ name, progress, url, warnings = [], refusal }) {
     yield make("progress", { value: `${progress}`, "aria-label": `Translating ${name}` });
   }
   if (url) yield make("a", { href: url, download: name }, "Download ", make("bdi", {}, name));
-  const rows = warnings.map(({ line, message }) => make("li", {}, reworded(message), hint(`line ${line}`)));
-  if (rows.length) yield make("ul", { class: "rows", "aria-label": "The file’s warnings" }, ...rows);
+  const rows = warnings.map(({ line, message }) =>
+    make("li", {}, reworded(message), hint(`line ${line}`)),
+  );
+  if (rows.length)
+    yield make("ul", { class: "rows", "aria-label": "The file’s warnings" }, ...rows);
 }
 
 watch(
@@ -70,7 +80,8 @@ watch(
   () => [state.model, state.parameters],
   () => {
     const { files = [], target_language } = state.model ?? {};
-    card.hidden = !files.length || !translates() || !(state.parameters.target_language ?? target_language);
+    card.hidden =
+      !files.length || !translates() || !(state.parameters.target_language ?? target_language);
     picker.accept = files.join();
     byId("file-kinds").textContent = `Or drop one on the page: ${files.join(" ")}`;
   },

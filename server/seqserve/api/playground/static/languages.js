@@ -6,7 +6,9 @@ import { byId } from "./dom.js";
 const NAMES = new Intl.DisplayNames("en", { type: "language" });
 // For a prompt that takes any language.
 const COMMON = "ar cs da de el en es fi fr he hi it ja ko nl pl pt ro ru sv tr uk vi zh".split(" ");
-const [from, into] = ["source", "target"].map((side) => byId(`${side}_language`, HTMLSelectElement));
+const [from, into] = ["source", "target"].map((side) =>
+  byId(`${side}_language`, HTMLSelectElement),
+);
 
 /** @param {string} code */
 export function languageName(code) {
@@ -41,7 +43,11 @@ export function suitLanguages(model) {
   const { is_translator, source_language: source, target_language: target } = model;
   const usual = (/** @type {string} */ code) => new Option(`${languageName(code)} (default)`, "");
   const detect = new Option("Detect", "auto");
-  fill(from, source && source !== "auto" ? [usual(source), detect] : [detect], codesOf(model, "source"));
+  fill(
+    from,
+    source && source !== "auto" ? [usual(source), detect] : [detect],
+    codesOf(model, "source"),
+  );
   const targets = codesOf(model, "target", from.value);
   const none = is_translator ? [] : [new Option("Do not translate", "")];
   fill(into, target ? [usual(target)] : none, targets);

@@ -28,7 +28,8 @@ const aligned = () => ["text", "context", "question"].find((name) => state.texts
 function marks() {
   const count = state.count?.texts === state.texts ? state.count : undefined;
   /** @type {<S extends Span>(kind: string, spans: S[] | undefined, about: (span: S) => string) => Mark[]} */
-  const as = (kind, spans, about) => (spans ?? []).map((one) => ({ ...one, kind, about: about(one) }));
+  const as = (kind, spans, about) =>
+    (spans ?? []).map((one) => ({ ...one, kind, about: about(one) }));
   const { entities = [], warnings = [] } = prediction() ?? {};
   const placed = warnings.filter(({ code, end }) => end && code !== "unreadable");
   const field = aligned() ?? "text";
@@ -39,7 +40,11 @@ function marks() {
     ...as("unlinked", unlinked, describe),
     ...as("term", count?.terms, (one) => `A glossary term: ${one.translation}`),
     ...as("protected", count?.protected, () => "This comes back as it is."),
-    ...as("warning", placed.map((one) => ({ start: 0, end: 0, ...one, field })), (one) => one.message),
+    ...as(
+      "warning",
+      placed.map((one) => ({ start: 0, end: 0, ...one, field })),
+      (one) => one.message,
+    ),
   ];
 }
 
@@ -73,11 +78,14 @@ watch(
   () => [state.pointed?.field, state.pointed?.at, drawn],
   () => {
     const { field = "", at = -1 } = state.pointed ?? {};
-    const isAt = (/** @type {Span} */ one) => one.field === field && one.start <= at && at < one.end;
-    const pairs = (prediction()?.alignment ?? []).map(({ start, end, answer_start, answer_end }) => [
-      { field: aligned() ?? "text", start, end },
-      { field: ANSWER, start: answer_start, end: answer_end },
-    ]);
+    const isAt = (/** @type {Span} */ one) =>
+      one.field === field && one.start <= at && at < one.end;
+    const pairs = (prediction()?.alignment ?? []).map(
+      ({ start, end, answer_start, answer_end }) => [
+        { field: aligned() ?? "text", start, end },
+        { field: ANSWER, start: answer_start, end: answer_end },
+      ],
+    );
     draw("counterpart", pairs.filter((pair) => pair.some(isAt)).flat(), Object.keys(KINDS).length);
     const said = drawn.filter(isAt).map(({ about }) => about);
     byId("pointed").textContent = said.join(" ");
@@ -87,10 +95,12 @@ watch(
 const views = () => [...editors, /** @type {const} */ ([ANSWER, answerView])];
 
 /** @param {string | undefined} field @param {number | undefined} at */
-const point = (field, at) => update({ pointed: field && at !== undefined ? { field, at } : undefined });
+const point = (field, at) =>
+  update({ pointed: field && at !== undefined ? { field, at } : undefined });
 
 byId("work").addEventListener("pointermove", ({ target, clientX, clientY }) => {
-  const [field, view] = views().find(([, own]) => own.element.contains(/** @type {Node} */ (target))) ?? [];
+  const [field, view] =
+    views().find(([, own]) => own.element.contains(/** @type {Node} */ (target))) ?? [];
   if (view) point(field, view.pointUnder(clientX, clientY));
 });
 // For a keyboard or a finger, the caret points.

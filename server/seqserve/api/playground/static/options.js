@@ -34,7 +34,9 @@ function show(id, isShown) {
 
 /** Whether the options ask for a translation. A text's own instruction may make one too. */
 export const translates = () =>
-  Boolean(state.model?.is_translator || state.model?.target_language || filled("target_language")[0]);
+  Boolean(
+    state.model?.is_translator || state.model?.target_language || filled("target_language")[0],
+  );
 
 function arrange() {
   const hasLanguages = Boolean(state.model?.engine && suitLanguages(state.model));
@@ -107,7 +109,9 @@ watch(
     const { engine, adapters, limits, defaults } = state.model;
     form.hidden = !engine;
     show("adapter", adapters.length > 0);
-    const options = adapters.map((name) => new Option(name, name, false, name === control("adapter").value));
+    const options = adapters.map(
+      (name) => new Option(name, name, false, name === control("adapter").value),
+    );
     byId("adapter").replaceChildren(new Option("None", ""), ...options);
     control("num_beams").max = `${limits.max_beams}`;
     control("num_return_sequences").max = `${limits.max_return_sequences}`;

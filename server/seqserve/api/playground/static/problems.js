@@ -44,7 +44,12 @@ export function wordsOf({ error, code, request_id }) {
   const whole = reworded(error);
   const isLong = whole.length > SHORT_CHARS || /\n|\d+ \| |at \d+\(\d+\)/.test(whole);
   const first = isLong ? whole.split(/: |\n/)[0].slice(0, SHORT_CHARS).replace(/\.?$/, ".") : whole;
-  const more = make("details", {}, make("summary", {}, "Details"), make("pre", { tabindex: "0" }, whole));
+  const more = make(
+    "details",
+    {},
+    make("summary", {}, "Details"),
+    make("pre", { tabindex: "0" }, whole),
+  );
   const about = request_id ? [hint(`${code} · request ${request_id}`)] : [];
   return [make("p", {}, first), ...(isLong ? [more] : []), ...about];
 }

@@ -35,7 +35,9 @@ export async function run() {
     const prediction = await predict(own.signal, (text) => tell({ text: now.text + text }), tell);
     tell({ phase: "done", text: prediction.answer, prediction, ms: performance.now() - began });
   } catch (error) {
-    tell(own.signal.aborted ? { phase: "stopped" } : { phase: "failed", refusal: refusalOf(error) });
+    tell(
+      own.signal.aborted ? { phase: "stopped" } : { phase: "failed", refusal: refusalOf(error) },
+    );
   }
 }
 
@@ -48,9 +50,13 @@ async function predict(signal, onText, tell) {
   const { texts, parameters, remedy, model } = state;
   const { parameters: asked, instances } = body();
   const known = state.count;
-  const isKnown = known?.texts === texts && known.parameters === parameters && known.remedy === remedy;
+  const isKnown =
+    known?.texts === texts && known.parameters === parameters && known.remedy === remedy;
   const found = !model?.engine ? undefined : isKnown ? known : await count(signal);
-  const whole = { instances, parameters: { ...asked, ...(found?.is_translation && { alignment: true }) } };
+  const whole = {
+    instances,
+    parameters: { ...asked, ...(found?.is_translation && { alignment: true }) },
+  };
   if (found?.segments && !parameters.text_format && !parameters.num_return_sequences) {
     return inParts(whole, found, signal, onText, tell);
   }
@@ -72,7 +78,11 @@ async function everyChoice(whole, choices, most, signal) {
   for (let at = 0; at < choices.length; at += most) {
     const some = choices.slice(at, at + most);
     const own = { choices: some, num_return_sequences: some.length };
-    const reply = await post("predict", { ...whole, parameters: { ...whole.parameters, ...own } }, signal);
+    const reply = await post(
+      "predict",
+      { ...whole, parameters: { ...whole.parameters, ...own } },
+      signal,
+    );
     const [one] = (await reply.json()).predictions;
     all.push(...(one.candidates ?? [one]));
   }
@@ -87,7 +97,13 @@ async function everyChoice(whole, choices, most, signal) {
  * @param {Body} whole @param {Count} found @param {AbortSignal} signal
  * @param {(text: string) => void} onText @param {(change: Partial<Run>) => void} tell
  */
-async function inParts(whole, { segments = [], instruction = "", texts, is_translation }, signal, onText, tell) {
+async function inParts(
+  whole,
+  { segments = [], instruction = "", texts, is_translation },
+  signal,
+  onText,
+  tell,
+) {
   const field = segments[0]?.field ?? "text";
   const [points, lead] = [[...texts[field]], [...instruction].length];
   const quick = 1000 * QUICK_SHARE * (state.model?.limits.request_timeout ?? 0);
@@ -102,7 +118,11 @@ async function inParts(whole, { segments = [], instruction = "", texts, is_trans
     const began = performance.now();
     if (joined || end < points.length) tell({ progress: start / points.length });
     onText(gap);
-    const part = await stream({ ...body({}, { ...texts, [field]: text }), parameters }, signal, onText);
+    const part = await stream(
+      { ...body({}, { ...texts, [field]: text }), parameters },
+      signal,
+      onText,
+    );
     parameters.source_language = part.detected_language ?? parameters.source_language;
     joined = joined ? join(joined, gap, part, start - lead, field, lead) : part;
     if (performance.now() - began < quick) size = Math.min(2 * size, MOST_CHARS);
@@ -119,7 +139,8 @@ async function inParts(whole, { segments = [], instruction = "", texts, is_trans
 function join(first, gap, next, shift, field, lead) {
   const before = [...(first.answer + gap)].length;
   /** @type {<S extends { start?: number, end?: number }>(one: S) => S} */
-  const moved = (one) => (one.end ? { ...one, start: (one.start ?? 0) + shift, end: one.end + shift } : one);
+  const moved = (one) =>
+    one.end ? { ...one, start: (one.start ?? 0) + shift, end: one.end + shift } : one;
   const links = (next.alignment ?? []).map((one) => ({
     ...moved(one),
     answer_start: one.answer_start + before,

@@ -11,15 +11,18 @@ const isOpen = () => state.connection === "open";
 /** @returns {string[]} A word, its tone and a banner. */
 function condition() {
   const { connection, trouble, start, status, model, name } = state;
-  if (connection === "lost") return ["No connection", "error", `${trouble} This page keeps trying.`];
-  if (connection !== "open" || !status) return [connection === "connecting" ? "Connecting…" : "Locked"];
+  if (connection === "lost")
+    return ["No connection", "error", `${trouble} This page keeps trying.`];
+  if (connection !== "open" || !status)
+    return [connection === "connecting" ? "Connecting…" : "Locked"];
   if (!start?.is_ready) {
     return status.engine
       ? ["Not ready", "", "The server is stopping, or a worker cannot start. Its log says which."]
       : ["Loading", "", "The model is loading. A first download can take some minutes."];
   }
   if (status.name !== name) return ["Loading"];
-  if (status.state === "failed") return ["Failed", "error", `The model cannot be loaded. ${status.error}`];
+  if (status.state === "failed")
+    return ["Failed", "error", `The model cannot be loaded. ${status.error}`];
   if (status.state === "ready") return ["Ready", "good"];
   return [model && status.state === "unloaded" ? "Unloaded until you run it" : "Loading"];
 }

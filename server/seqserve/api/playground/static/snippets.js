@@ -50,7 +50,10 @@ function show() {
   snippet.textContent = button.disabled ? "" : write(urlOf("predict"), body(), Boolean(key));
 }
 
-watch(() => [state.texts, state.parameters, state.mistake, state.remedy, state.count, state.name], show);
+watch(
+  () => [state.texts, state.parameters, state.mistake, state.remedy, state.count, state.name],
+  show,
+);
 byId("request").addEventListener("input", show);
 button.addEventListener("click", copy);
 

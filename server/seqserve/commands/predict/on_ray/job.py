@@ -61,7 +61,7 @@ def _plan(args: argparse.Namespace, setup: Setup) -> tuple[Job, list[Split]]:
         if not is_parquet(source.name, args.format):
             with source.local() as path:
                 rows = read_rows(path, args.format, columns, False, encoding, may_be_empty=True)
-                return arrow.schema_of(dict.fromkeys(first_columns(rows)[0], {str})), [None]
+                return arrow.schema_of({name: {str} for name in first_columns(rows)[0]}), [None]
         try:
             file = parquet.open_parquet(source.system.open_input_file(source.path))
             check_parquet(file, columns)
@@ -77,7 +77,9 @@ def _plan(args: argparse.Namespace, setup: Setup) -> tuple[Job, list[Split]]:
             schemas[files[number].path], firsts = schema, accumulate([0, *(n or 0 for n in sizes)])
             splits += [Split(number, at, next(firsts), rows) for at, rows in enumerate(sizes)]
     rows = sum(files[s.file].size // TEXT_ROW_BYTES if s.rows is None else s.rows for s in splits)
-    settings = setup.settings.given | setup.settings.model_dump(include={*CONSTRAINTS}, exclude_none=True)
+    settings = setup.settings.given | setup.settings.model_dump(
+        include={*CONSTRAINTS}, exclude_none=True
+    )
     settings = {name: own for name, own in settings.items() if name != "_env_prefix"}
     names = {f"{n}_column": getattr(columns, n) for n in ("text", "context", "question", "target")}
     predictor = BatchPredictor(parameters=setup.parameters, **names, **settings)
@@ -103,7 +105,9 @@ def _claim(job: Job, setup: Setup, args: argparse.Namespace) -> None:
         job.revision = next((_about(one)["revision"] for one in _parts(job)), None)
         return
     if _parts(job) and not args.overwrite:
-        raise StartError(f"{args.output} has a run's parts. Add --resume, or --overwrite to replace them")
+        raise StartError(
+            f"{args.output} has a run's parts. Add --resume, or --overwrite to replace them"
+        )
     for one in (*filter(None, [present.get(SUCCESS)]), *_parts(job)):
         one.system.delete_file(one.path)
     job.output.system.create_dir(job.output.path)
@@ -115,7 +119,12 @@ def _connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     own = {"num_cpus": Cgroup().cpus(), "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own if address == "local" else {})
+        ray.init(
+            address,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            **own if address == "local" else {},
+        )
     except (ConnectionError, ValueError) as error:
         raise StartError(f"Cannot reach Ray at {address}: {one_line(error)}") from None
     context = ray.data.DataContext.get_current()
@@ -124,8 +133,10 @@ def _connect(address: str) -> None:
 
 
 def _run(job: Job, splits: list[Split], setup: Setup) -> None:
-    """If Ray gives up, as when a lost node leaves an actor no place, what is left is planned anew."""
-    total = None if any(one.rows is None for one in splits) else sum(one.rows or 0 for one in splits)
+    """If Ray gives up, what is left is planned anew for the nodes that there then are."""
+    total = (
+        None if any(one.rows is None for one in splits) else sum(one.rows or 0 for one in splits)
+    )
     attempts, began, answered = ATTEMPTS, None, 0
     with progress(total=total, unit=" rows", leave=False) as bar:
         while items := _lacking(job, splits):
@@ -140,7 +151,9 @@ def _run(job: Job, splits: list[Split], setup: Setup) -> None:
                 break
             except ray.exceptions.RayError as error:
                 if not (attempts := attempts - 1):
-                    raise StartError(f"Ray gave up: {one_line(error)}. Add --resume to go on") from None
+                    raise StartError(
+                        f"Ray gave up: {one_line(error)}. Add --resume to go on"
+                    ) from None
     if began and answered:
         print(f"{answered / (time.monotonic() - began):.1f} rows a second.", file=sys.stderr)
 
@@ -151,7 +164,9 @@ def _lacking(job: Job, splits: list[Split]) -> list[dict[str, Any]]:
         by_file.setdefault(int(name.split("-")[1]), []).append(name)
     for split in splits:
         starts = {split.part(at): at for at in range(0, split.rows or 0, job.part_rows)}
-        left = sum(min(job.part_rows, (split.rows or 0) - at) for n, at in starts.items() if n not in done)
+        left = sum(
+            min(job.part_rows, (split.rows or 0) - at) for n, at in starts.items() if n not in done
+        )
         own = by_file.get(split.file, []) if split.rows is None else list(starts.keys() & done)
         if left or split.rows is None:
             items.append({"split": json.dumps(split), "done": json.dumps(own), "rows": left})

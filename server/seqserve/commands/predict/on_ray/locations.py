@@ -32,7 +32,9 @@ class Location:
                 return cls(*fs.FileSystem.from_uri(name))
             return cls(fs.LocalFileSystem(), os.path.abspath(name))
         except (OSError, pa.ArrowException) as error:
-            raise StartError(f"Cannot open a {name.partition(':')[0]} address: {one_line(error)}") from None
+            raise StartError(
+                f"Cannot open a {name.partition(':')[0]} address: {one_line(error)}"
+            ) from None
 
     @property
     def name(self) -> str:
@@ -49,10 +51,17 @@ class Location:
         """Those that a file, a folder or a pattern names."""
         if (info := self.system.get_file_info(self.path)).is_file:
             return [self._as(info)]
-        root, is_pattern = self, info.type == fs.FileType.NotFound and re.search(r"[*?\[]", self.path)
+        root, is_pattern = (
+            self,
+            info.type == fs.FileType.NotFound and re.search(r"[*?\[]", self.path),
+        )
         if is_pattern:
             root = replace(self, path=self.path[: is_pattern.start()].rpartition("/")[0])
-        found = [one for one in root.files(True) if is_data(PurePosixPath(one.path).relative_to(root.path))]
+        found = [
+            one
+            for one in root.files(True)
+            if is_data(PurePosixPath(one.path).relative_to(root.path))
+        ]
         return [one for one in found if not is_pattern or _matches(one.path, self.path)]
 
     def read(self) -> bytes:

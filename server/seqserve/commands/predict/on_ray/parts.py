@@ -1,4 +1,4 @@
-"""What runs on the cluster. A part's file is named by its first row, so doing it twice is harmless."""
+"""What runs on the cluster. A part's file is named by its first row, so a repeat is harmless."""
 
 import json
 from collections.abc import Iterator
@@ -53,7 +53,12 @@ def read(item: dict[str, Any], job: Job) -> Iterator[dict[str, Any]]:
     try:
         for number, (table, lines) in enumerate(_tables(split, job)):
             if (name := split.part(number * job.part_rows)) not in done:
-                yield {"name": name, "table": as_stream(table), "lines": json.dumps(lines), "fatal": ""}
+                yield {
+                    "name": name,
+                    "table": as_stream(table),
+                    "lines": json.dumps(lines),
+                    "fatal": "",
+                }
     except StartError as error:
         problem = f"{job.files[split.file].path}: {str(error).split(': ', 1)[-1]}"
         yield {"name": "", "table": b"", "lines": "", "fatal": problem}
@@ -102,19 +107,32 @@ class Answer:
             return
         self._revision = status["revision"] or ""
         if job.revision not in (None, self._revision):
-            self._fatal = "The parts so far came from other weights. To replace them, give --overwrite"
+            self._fatal = (
+                "The parts so far came from other weights. To replace them, give --overwrite"
+            )
 
     def __call__(self, part: dict[str, Any]) -> dict[str, Any]:
-        found = {"name": part["name"], "rows": 0, "failed": 0, "fatal": part["fatal"] or self._fatal}
+        found = {
+            "name": part["name"],
+            "rows": 0,
+            "failed": 0,
+            "fatal": part["fatal"] or self._fatal,
+        }
         try:
             return found if found["fatal"] else found | self._answer(part)
         except SeqserveError as error:
             return found | {"fatal": str(error)}
 
     def _answer(self, part: dict[str, Any]) -> dict[str, int]:
-        job, table, known = self._job, pa.ipc.open_stream(part["table"]).read_all(), json.loads(part["lines"])
+        job, table, known = (
+            self._job,
+            pa.ipc.open_stream(part["table"]).read_all(),
+            json.loads(part["lines"]),
+        )
         cells = parquet.records(table, job.columns.used(table.schema.names))
-        answers = job.predictor.lines([one.get("input", own) for one, own in zip(known, cells, strict=True)])
+        answers = job.predictor.lines(
+            [one.get("input", own) for one, own in zip(known, cells, strict=True)]
+        )
         lines = [
             one | {"code": "invalid_request"} if "error" in one else one | answer
             for one, answer in zip(known, answers, strict=True)
@@ -125,6 +143,10 @@ class Answer:
             table, lines = table.take([number for number, _ in each]), [own for _, own in each]
         table = arrow.with_results(table, lines, arrow.added_columns(job.entity_rows))
         about = {ABOUT: json.dumps(counts | {"revision": self._revision})}
-        pq.write_table(table.replace_schema_metadata(about), sink := pa.BufferOutputStream(), compression="zstd")
+        pq.write_table(
+            table.replace_schema_metadata(about),
+            sink := pa.BufferOutputStream(),
+            compression="zstd",
+        )
         (job.output / part["name"]).write_whole(sink.getvalue())
         return counts

@@ -33,7 +33,9 @@ class Package10Stage(PackageStage):
             raise StartError(f"{folder.checkpoint} is not a checkpoint of Bootleg 1.0")
         settings = folder.config
         data = settings.setdefault("data_config", {})
-        data.update(entity_dir=str(database), emb_dir=str(database), overwrite_preprocessed_data=False)
+        data.update(
+            entity_dir=str(database), emb_dir=str(database), overwrite_preprocessed_data=False
+        )
         data.update(alias_cand_map="alias2qids.json")
         bert = {"bert_model": self.config["bert"], "cache_dir": scratch}
         data.setdefault("word_embedding", {}).update(bert)
@@ -72,7 +74,10 @@ class Package10Stage(PackageStage):
         """
         from bootleg.end2end.extract_mentions import find_aliases_in_sentence_tag
 
-        shown = [word.lower() if self.config["lowers"] else word for word in without_markers(text).split()]
+        shown = [
+            word.lower() if self.config["lowers"] else word
+            for word in without_markers(text).split()
+        ]
         offsets, bootleg = [word.span() for word in re.finditer(r"\S+", text)], self._bootleg
         found = bootleg.extract_mentions(" ".join(shown), find_aliases_in_sentence_tag)
         mentions = {span[0]: (*span, *rest) for span, *rest in zip(*map(found.get, _OF_A_MENTION))}
@@ -82,7 +87,10 @@ class Package10Stage(PackageStage):
         while start < len(shown):
             end = mentions[at][1] if at in mentions else at + 1
             more = len(bootleg.tokenizer.tokenize(" ".join(shown[at:end])))
-            is_full = tokens + more > limits.max_seq_len or len(own) + (at in mentions) > limits.max_aliases
+            is_full = (
+                tokens + more > limits.max_seq_len
+                or len(own) + (at in mentions) > limits.max_aliases
+            )
             if at < len(shown) and not is_full:
                 own += [mentions[at]] if at in mentions else []
                 at, tokens = end, tokens + more

@@ -79,7 +79,10 @@ def _share_context(group: list[Weighed]) -> None:
     every = [evidence for _, evidence in group]
     shared = [
         {name: max(one.get(name, 0) for one in own) for name in _OF_THE_CONTEXT}
-        | {name: min(one.get(name, 0) for one in own) for name in ("type_differs", "person_differs")}
+        | {
+            name: min(one.get(name, 0) for one in own)
+            for name in ("type_differs", "person_differs")
+        }
         for own in zip(*every, strict=True)
     ]
     for evidence in every:
@@ -176,7 +179,9 @@ def _of_span(
     content, text = reading.content, document.text
     own_end = reading.end
     for word in document.words[end : end + 3] if has_models else ():
-        if text[own_end : word.start] not in " -" or not _MODEL.fullmatch(text, word.start, word.end):
+        if text[own_end : word.start] not in " -" or not _MODEL.fullmatch(
+            text, word.start, word.end
+        ):
             break
         own_end, end = word.end, end + 1
     is_capitalised = content[-1].start in document.capitals and document.is_cased

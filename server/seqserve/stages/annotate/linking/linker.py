@@ -85,7 +85,9 @@ def mentions_of(document: Document, choices: list[Choice]) -> list[Mention]:
     by_span: dict[tuple[int, int], Choice] = {}
     for one in sorted(choices, key=lambda one: (not one.is_sure, -min(one.chance, 0.5))):
         by_span.setdefault((one.reading.start, one.reading.end), one)
-    ranked = sorted(by_span.values(), key=lambda c: -c.of_any - A_WORD_LONGER * len(c.reading.content))
+    ranked = sorted(
+        by_span.values(), key=lambda c: -c.of_any - A_WORD_LONGER * len(c.reading.content)
+    )
     linked = [
         link_to(one.entity, one.reading.start, one.reading.end, one.chance, one.catalog)
         for one in ranked

@@ -5,8 +5,9 @@ from itertools import product
 
 from seqserve.catalog.words import Word, words
 
-_KOREAN = """이 가 은 는 을 를 의 에 에서 에게 에게서 한테 께 께서 로 으로 로서 으로서 로부터 으로부터 와 과 랑
-이랑 하고 도 만 부터 까지 보다 처럼 조차 마저 나 이나 라는 이라는 라고 이라고 다 이다 입니다 예요 이에요 였다
+_KOREAN = """이 가 은 는 을 를 의 에 에서 에게 에게서 한테 께 께서 로 으로 로서 으로서
+로부터 으로부터 와 과 랑 이랑 하고 도 만 부터 까지 보다 처럼 조차 마저 나 이나 라는 이라는
+라고 이라고 다 이다 입니다 예요 이에요 였다
 이었다 인 씨 님""".split()
 _ENDINGS = {"".join(pair) for pair in product(_KOREAN, ["", *"는은도만의가"])} | set(
     """র ের তে \u09af\u09bc \u09df কে ে ত चा ची चे च्या ला ने हून मध्ये માં નો ની નું ના ને થી

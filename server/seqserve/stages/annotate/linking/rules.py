@@ -44,7 +44,12 @@ class Rules:
         linked, banned = [], set[int]()
         for rule, start, end in self._matches(document):
             around = at.get(start)
-            if around and around.id and around.end >= end and around.end - around.start > end - start:
+            if (
+                around
+                and around.id
+                and around.end >= end
+                and around.end - around.start > end - start
+            ):
                 continue
             if rule.id:
                 linked.append(replace(self._links[rule.line], start=start, end=end))
@@ -62,7 +67,9 @@ class Rules:
     def _matches(self, document: Document) -> Iterator[tuple[_Rule, int, int]]:
         text, near = document.text, dict[str, bool]()
         whole = f" {' '.join(word.plain.casefold() for word in document.words)} "
-        for match in document.matches(lambda key: self._rules.get(key, []), self._prefixes.__contains__):
+        for match in document.matches(
+            lambda key: self._rules.get(key, []), self._prefixes.__contains__
+        ):
             for rule in match.candidates:
                 near |= {own: f" {own} " in whole for own in rule.near if own not in near}
                 span = spelling.span_as(rule.text, text, match.start, match.end)

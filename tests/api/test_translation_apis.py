@@ -107,7 +107,7 @@ def test_glossaries_of_version_2(small):
 
 
 def test_glossaries_of_version_3(small):
-    own, entries = client(small), deepl.MultilingualGlossaryDictionaryEntries
+    own, entries = client(small), deepl.api_data.MultilingualGlossaryDictionaryEntries
     made = own.create_multilingual_glossary("a", [entries("en", "de", {"bank": "Ufer"})])
 
     def translated(target):

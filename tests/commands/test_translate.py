@@ -91,14 +91,14 @@ def test_word_has_bold_and_links_on_the_right_words(german):
 
 def test_languages_a_glossary_warnings_and_what_is_never_written_over(tmp_path):
     (source := tmp_path / "a.en.txt").write_text(
-        "The bank is wet.\n\nEl perro de mi vecino ladra mucho por la noche.\n"
+        "The bank is wet.\n\n他们住在河边的小房子里。\n"
     )
     (terms := tmp_path / "terms.csv").write_text(
         "\ufeffTerms\r\nEN;DE;FR\r\n\r\nbank;Ufer;rive\r\n"
     )
     command = ("translate", source, "--to=de,fr", "--from=en", "--glossary", terms, *SMALL)
     done = run(*command)
-    assert f"{source}:3: wrong_language" in done.stderr
+    assert f"{source}:3: unreadable" in done.stderr
     assert "Ufer" in (tmp_path / "a.de.txt").read_text()
     assert "rive" in (tmp_path / "a.fr.txt").read_text()
     assert "exists. Add --overwrite" in run(*command).stderr

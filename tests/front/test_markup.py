@@ -71,9 +71,9 @@ def test_tags_go_round_the_words_that_translate_their_own(small, text_format, te
 
 
 def test_text_never_becomes_markup(small):
-    text = "Write &lt;script&gt; if a &lt; b &amp; the house is small."
+    text = "Write &lt;em&gt; if a &lt; b &amp; the house is small."
     answer = small.predict(text, text_format="html")["answer"]
-    assert ("<" in answer, "&lt;script&gt;" in answer, "&amp;" in answer) == (False, True, True)
+    assert ("<" in answer, "&lt;em&gt;" in answer, "&amp;" in answer) == (False, True, True)
 
 
 def test_ignored_tags_and_entities_from_outside(small, tmp_path):

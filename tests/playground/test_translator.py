@@ -50,14 +50,14 @@ def test_markup_stays_text_and_warnings_are_marked(visit, shared):
     box(page).fill('The <b>house</b> is small.<img src="x" onerror="alert(1)">')
     assert run(page) == 'Das <b>Haus</b> ist klein.<img src="x" onerror="alert(1)">'
     expect(page.locator("main img, main b")).to_have_count(0)
-    choose(page, "From", "English")
+    box(page, "Max new tokens").fill("9")
     box(page).fill(
-        f"The house is small. {(spanish := 'El perro de mi vecino ladra mucho por la noche.')}"
+        f"The house is small. {(cut := 'The old man has sold his house to a young woman.')}"
     )
     run(page)
-    assert marked(page, "warning") == [spanish]
-    point_at(page, box(page), "perro")
-    expect(page.locator("#pointed")).to_contain_text("Spanish")
+    assert marked(page, "warning") == [cut]
+    point_at(page, box(page), "woman")
+    expect(page.locator("#pointed")).to_contain_text("cut at “Max new tokens”")
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 320)])

@@ -4,6 +4,7 @@ from bisect import bisect_left, bisect_right
 from dataclasses import replace
 
 from seqserve.front.instance import Document, Instance
+from seqserve.front.planning.plan import Plan
 from seqserve.request.errors import InvalidRequestError, invalid
 from seqserve.request.schema import of_instance
 from seqserve.translation import markup
@@ -54,7 +55,7 @@ def _document(one: Instance, name: str, found: Markup) -> Document:
     plain = found.plain if handling.line_breaks == "keep" else found.flowed()
     try:
         spans = (
-            find_protected(plain, plan.alphabet.is_lost, plan.patterns) if handling.protect else []
+            _find_protected(plan, plain) if handling.protect else []
         )
     except TimeoutError:
         problem = f"has one that takes over {PATTERN_SECONDS:g} s on this text. Simplify it"
@@ -66,6 +67,15 @@ def _document(one: Instance, name: str, found: Markup) -> Document:
     line_breaks = handling.line_breaks if handling.split == "sentences" or has_markup else None
     view = view_of(plain, protected, line_breaks, start)
     return Document(name, one.fields[name], start, protected, view, found.overlay, plain, terms)
+
+
+def _find_protected(plan: Plan, plain: str) -> list[Protected]:
+    """In markup, `&lt;b&gt;` is a tag and `a&#64;b.org` an address, once their padding is gone."""
+    if plan.handling.text_format == "plain" or JOINER not in plain:
+        return find_protected(plain, plan.alphabet.is_lost, plan.patterns)
+    places = [*(at for at, character in enumerate(plain) if character != JOINER), len(plain)]
+    found = find_protected(plain.replace(JOINER, ""), plan.alphabet.is_lost, plan.patterns)
+    return [span._replace(start=places[span.start], end=places[span.end]) for span in found]
 
 
 def _find_terms(

@@ -69,7 +69,7 @@ async def _answer(
 ) -> int:
     async with setup.running() as run:
         if args.text is not None and args.output is None and not args.entity_rows:
-            show(await run.answer(next(inputs.rows), "The text"))
+            show(*await run.answer(list(inputs.rows), "The text"))
             return 0
         own = partial(identity, setup=setup, model=run.service.model, kind=writer.identity)
         if args.resume and output.skip_answered(inputs.rows, own):

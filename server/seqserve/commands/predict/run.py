@@ -18,7 +18,9 @@ from seqserve.commands.progress import progress
 from seqserve.contract.errors import StartError
 from seqserve.formats.tables import Row
 from seqserve.front.concurrency import map_in_order, read_on_a_thread
-from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError
+from seqserve.request.errors import InvalidRequestError
+from seqserve.front.bulk import answer_each, renamed
+from itertools import islice
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
@@ -32,29 +34,25 @@ class Run:
     parameters: dict[str, Any]
     columns: Columns
 
-    async def answer(self, row: Row, name: str | None = None) -> dict[str, Any]:
-        """The row's line of output. An error calls the row by `name`."""
-        if row.blank is not None:
-            return {"blank": row.blank}
-        name = name or f"Row {row.line}{f' of {row.file}' if row.file else ''}"
-        parameters = self.parameters | {"on_error": "fail"}
-        try:
-            if row.problem or not (instance := self.columns.instance(row)):
-                problem = row.problem or f"it has no {self.columns}"
-                raise InvalidRequestError(f"{name}: {problem}.")
-            body = {"instances": [instance], "parameters": parameters}
-            reply = await self.service.retry_until_admitted(lambda: self.service.predict(body))
-            line: dict[str, Any] = dict(reply["predictions"][0])
-        except NotReadyError:
-            raise  # no later row would do better
-        except RequestError as error:
-            line = {
-                "row": row.line,
-                "error": error.message.replace("Instance 0", name),
-                "code": error.code,
-                "details": [{k: v for k, v in i.items() if k != "instance"} for i in error.items],
-            }
-        return line | {"input": row.cells}
+    async def answer(self, rows: list[Row], name: str | None = None) -> list[Line]:
+        """Each row's line of output, from one request. An error calls a row by `name`."""
+        instances = [not row.problem and self.columns.instance(row) for row in rows]
+        sent = await answer_each(self.service, list(filter(None, instances)), self.parameters)
+        answers, lines = iter(sent), list[Line]()
+        for row, instance in zip(rows, instances, strict=True):
+            own = name or f"Row {row.line}{f' of {row.file}' if row.file else ''}"
+            if row.blank is not None:
+                lines.append({"blank": row.blank})
+                continue
+            line = next(answers) if instance else self._refusal(row)
+            if "error" in line:
+                line = {"row": row.line} | renamed(line, own)
+            lines.append(line | {"input": row.cells})
+        return lines
+
+    def _refusal(self, row: Row) -> Line:
+        problem = row.problem or f"it has no {self.columns}"
+        return dict(InvalidRequestError(f"Instance 0: {problem}.").refusal())
 
     async def each(
         self,
@@ -65,15 +63,21 @@ class Run:
     ) -> None:
         """In order, with a progress bar."""
 
-        async def answer(row: Row) -> tuple[Row, Line]:
-            return row, await self.answer(row)
+        async def answer(some: list[Row]) -> list[Done]:
+            return list(zip(some, await self.answer(some), strict=True))
 
-        async def count(done: tuple[Row, Line]) -> None:
-            await deliver(*done)
-            bar.update()
+        async def count(done: list[Done]) -> None:
+            for row, line in done:
+                await deliver(row, line)
+            bar.update(len(done))
 
+        # A generator's rows end one by one, and a pipe's come so. Others are cheaper together.
+        is_bulk = total and not self.service.model.settings.generates
+        size = max(1, min(self.service.capacity // 4, self.service.max_instances())) if is_bulk else 1
+        left = iter(rows)
+        groups = iter(lambda: list(islice(left, size)), [])
         with progress(total=total, unit=" rows", leave=False, disable=is_quiet) as bar:
-            weighed = read_on_a_thread((row, 1) for row in rows)
+            weighed = read_on_a_thread((some, len(some)) for some in groups)
             await map_in_order(weighed, answer, count, self.service.capacity)
 
     async def write_all(

@@ -3,6 +3,7 @@
 import { answerView, describe } from "./answer.js";
 import { byId, make } from "./dom.js";
 import { editors } from "./editors.js";
+import { reworded } from "./problems.js";
 import { state, update, watch } from "./state.js";
 /** @import { Span } from "./types.js" */
 
@@ -43,7 +44,7 @@ function marks() {
     ...as(
       "warning",
       placed.map((one) => ({ start: 0, end: 0, ...one, field })),
-      (one) => one.message,
+      (one) => reworded(one.message),
     ),
   ];
 }

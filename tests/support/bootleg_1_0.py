@@ -1,6 +1,7 @@
 """For Bootleg 1.0.5's Python: `train FOLDER`, or `genienlp FOLDER MODEL` with texts on stdin."""
 
 import json
+import os
 import string
 import sys
 from pathlib import Path
@@ -65,6 +66,7 @@ def train(folder):
     model, scratch = folder / "bootleg_uncased", folder / "scratch"
     make_database(folder)
     make_bert(model / "bert-uncased")
+    os.chdir(model)  # Bootleg cannot take a path with a slash for its BERT
     scratch.mkdir()
     with (scratch / "train.jsonl").open("w") as file:
         for number, (text, alias, id_) in enumerate(LESSONS * 4):
@@ -76,7 +78,7 @@ def train(folder):
     embeddings = [
         {"key": "learned", "load_class": "LearnedEntityEmb", "args": {"learned_embedding_size": 8}},
         {"key": "title", "load_class": "TitleEmb", "send_through_bert": True, "args": {"proj": 8}},
-        {"key": "type", "load_class": "LearnedTypeEmb", "args": types},
+        {"key": "types", "load_class": "LearnedTypeEmb", "args": types},
         {"key": "adj", "load_class": "KGIndices", "batch_on_the_fly": True, "normalize": False},
     ]
     embeddings[-1]["args"] = {"kg_adj": "kg.txt"}
@@ -87,7 +89,7 @@ def train(folder):
         entity_dir=str(folder / "wiki_entity_data"), emb_dir=str(folder / "wiki_entity_data")
     )
     data.update(data_dir=str(scratch), max_seq_len=64, max_aliases=4, ent_embeddings=embeddings)
-    bert = {"bert_model": str(model / "bert-uncased"), "cache_dir": str(scratch), "layers": 1}
+    bert = {"bert_model": "bert-uncased", "cache_dir": str(scratch), "layers": 1}
     data["word_embedding"] = {**bert, "freeze": True}
     run = {"n_epochs": 20, "lr": 0.003, "seed": 1, "device": -1, "dataparallel": False}
     config = {
@@ -113,6 +115,7 @@ def genienlp(folder, model):
     )
     import nltk
 
+    os.chdir(folder / "bootleg_uncased")
     with mock.patch.dict(sys.modules, absent), mock.patch.object(nltk, "download"):
         from genienlp.ned.bootleg import ServingBootlegEntityDisambiguator
 

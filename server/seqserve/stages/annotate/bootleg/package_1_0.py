@@ -23,7 +23,7 @@ class Package10Stage(PackageStage):
 
     def _load(self, scratch: str) -> None:
         from bootleg.end2end.bootleg_annotator import BootlegAnnotator
-        from transformers import BertConfig, BertModel
+        from transformers import BertConfig, BertModel, BertTokenizer
 
         from seqserve.formats.bootleg_folder import BootlegFolder
         from seqserve.stages.annotate.bootleg.checkpoint import module_names
@@ -37,18 +37,25 @@ class Package10Stage(PackageStage):
             entity_dir=str(database), emb_dir=str(database), overwrite_preprocessed_data=False
         )
         data.update(alias_cand_map="alias2qids.json")
-        bert = {"bert_model": self.config["bert"], "cache_dir": scratch}
-        data.setdefault("word_embedding", {}).update(bert)
+        data.setdefault("word_embedding", {}).update(cache_dir=scratch)
         run = {"model_path": str(folder.checkpoint), "log_path": scratch, "dataparallel": False}
         settings.setdefault("emmental", {}).update(run, device=-1, distributed_backend="gloo")
 
-        def untrained(name: str, **_: object) -> Any:  # the checkpoint has its weights
-            return BertModel(BertConfig.from_pretrained(name))
+        # BERT's name is part of the prepared files' names, so it cannot be set to the local folder.
+        bert, read_tokenizer = self.config["bert"], BertTokenizer.from_pretrained
 
-        with _prepared(database, folder.checkpoint) as data["entity_prep_dir"]:  # noqa: SIM117
-            with mock.patch.object(BertModel, "from_pretrained", untrained):
-                lengths = self.config["alias_words"]
-                self._bootleg = BootlegAnnotator(settings, -1, *lengths, cache_dir=scratch)
+        def untrained(_: str, **__: object) -> Any:  # the checkpoint has its weights
+            return BertModel(BertConfig.from_pretrained(bert))
+
+        def tokenizer(_: str, **options: Any) -> Any:
+            return read_tokenizer(bert, **options)
+
+        with contextlib.ExitStack() as stack:
+            data["entity_prep_dir"] = stack.enter_context(_prepared(database, folder.checkpoint))
+            stack.enter_context(mock.patch.object(BertModel, "from_pretrained", untrained))
+            stack.enter_context(mock.patch.object(BertTokenizer, "from_pretrained", tokenizer))
+            lengths = self.config["alias_words"]
+            self._bootleg = BootlegAnnotator(settings, -1, *lengths, cache_dir=scratch)
         types = database / "type_mappings/wiki/qid2typenames.json"
         self._type_names = json.loads(types.read_bytes()) if types.exists() else {}
 

@@ -1,8 +1,8 @@
 """Fits the linker's weights, and prints what five folds make of each file and each kind of table.
 
 A line of a labelled file is {"text": ..., "mentions": [{"start": ..., "end": ..., "id": ...}]}.
-Each text is used as it is and in lower case, with each tagger and with none. The thinned tables
-that are scored are other draws than those that are fitted.
+Each text is used as it is and in lower case, with each tagger and with none, and with a
+`link_model` and without. The thinned tables that are scored are other draws than the fitted ones.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import torch
 from seqserve.catalog.sources import open_catalog
 from seqserve.commands.evaluate import measures, reliability
 from seqserve.stages import download
+from seqserve.stages.annotate.linking.embedder import Embedder
 from seqserve.stages.annotate.linking.linker import WEIGHTS, Source, mentions_of
 from seqserve.stages.annotate.linking.readings import Document
 from seqserve.stages.annotate.ner import Tagger
@@ -24,6 +25,7 @@ from tables import PREFIX, own_tables
 
 CASED, UNCASED = "dslim/bert-base-NER", "dslim/bert-base-NER-uncased"
 WAYS = [(CASED, False), (UNCASED, False), (UNCASED, True), (None, False), (None, True)]
+LINK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FOLDS = 5
 # What is believed before the data, which has few cases of some, and how firmly.
 PRIOR = {
@@ -33,6 +35,8 @@ PRIOR = {
     "near_words": 1,
     "type_agrees": 1,
     "shortened": 0,
+    "lesser_than_region": -4,
+    "other_region": -3,
 }
 FIRM, LOOSE = 10, 1
 
@@ -49,6 +53,21 @@ class Example(NamedTuple):
 @cache
 def tagger(name):
     return name and Tagger({"folder": str(download.fetch(name))})
+
+
+@cache
+def embedder():
+    """It remembers, since each text comes many times."""
+    own, known = Embedder(download.fetch(LINK_MODEL)), {}
+    embed = own.embed
+
+    def remembering(texts):
+        if new := [text for text in texts if text not in known]:
+            known.update(zip(new, embed(new), strict=True))
+        return np.array([known[text] for text in texts])
+
+    own.embed = remembering
+    return own
 
 
 @cache
@@ -71,6 +90,11 @@ def examples(tables, paths):
                     document = Document(text, tags)
                     weighed = source.weigh(document)
                     yield Example(group, number % FOLDS, source, document, weighed, mentions)
+                    more = [(reading, [*map(dict, evidence)]) for reading, evidence in weighed]
+                    embedder().compare(document, more, is_stored=False)
+                    yield Example(
+                        f"{group}; link_model", number % FOLDS, source, document, more, mentions
+                    )
 
 
 def fitter(some):
@@ -144,14 +168,20 @@ def report(group, pairs):
 
 
 def fit_and_score(fitted, scored):
-    weights, found = {}, {}
-    for case in dict.fromkeys(e.source.case for e in fitted):
-        fit = fitter([e for e in fitted if e.source.case == case])
-        folds, weights[case] = [fit(fold) for fold in range(FOLDS)], fit()
-        for e in (e for e in scored if e.source.case == case):
-            e.source.weights = folds[e.fold]
-            choices = [e.source.choose(*one) for one in e.weighed]
-            found.setdefault(e.group, []).append((e, mentions_of(e.document, choices)))
+    by_case, folds, weights, found = {}, [{} for _ in range(FOLDS)], {}, {}
+    for e in fitted:
+        suffix = ", link_model" * e.group.endswith("link_model")
+        own = [pair for pair in e.weighed if e.source.case_of(pair[1]) == e.source.case + suffix]
+        by_case.setdefault(e.source.case + suffix, []).append(e._replace(weighed=own))
+    for case, some in by_case.items():
+        fit = fitter(some)
+        weights[case] = fit()
+        for number, fold in enumerate(folds):
+            fold[case] = fit(number)
+    for e in scored:
+        e.source.weights = folds[e.fold]
+        choices = [e.source.choose(*one) for one in e.weighed]
+        found.setdefault(e.group, []).append((e, mentions_of(e.document, choices)))
     for group, pairs in found.items():
         report(group, pairs)
     return weights

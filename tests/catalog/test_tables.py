@@ -149,6 +149,6 @@ def test_a_cut_or_newer_index_is_refused(tmp_path):
     next(index.glob("*/keys.marisa")).write_bytes(b"cut")
     with pytest.raises(StartError, match="has been cut"):
         open_catalog(index)
-    (index / "index.json").write_text('{"version": 3}')
-    with pytest.raises(StartError, match="version 3"):
+    (index / "index.json").write_text('{"version": 4}')
+    with pytest.raises(StartError, match="version 4"):
         open_catalog(index)

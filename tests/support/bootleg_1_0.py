@@ -121,7 +121,7 @@ def genienlp(folder, model):
 
         settings = json.loads((model / "config.json").read_text())
         scratch = str(folder / "scratch")
-        own = {"bootleg_output_dir": scratch, "embeddings": scratch, "bootleg_device": -1}
+        own = {"bootleg_output_dir": scratch, "embeddings": scratch}
         linker = ServingBootlegEntityDisambiguator(SimpleNamespace(**settings, **own))
         examples = [SimpleNamespace(context="null", question=text) for text in json.load(sys.stdin)]
         labels = linker.annotator.label_mentions([one.question for one in examples])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 MAX_CANDIDATES = 30  # for one alias
 
@@ -15,10 +15,13 @@ class Entity:
     description: str
     aliases: dict[str, float]  # as written, each with its popularity for this entity
     fields: dict[str, str] = field(default_factory=dict)  # other columns of its row
+    embedding: Any = field(default=None, compare=False, repr=False)  # [width], if an index has it
 
 
 class Catalog(Protocol):
     """Keys are aliases in the forms of `words.keys`."""
+
+    embedded_by: int | None  # the checksum of the `link_model` that made its embeddings
 
     def candidates(self, key: str) -> list[tuple[Entity, float]]:
         """With their popularity under this alias, highest first."""

@@ -49,6 +49,8 @@ class _PairLists(Mapping[str, Any]):
 
 
 class EntityDb:
+    embedded_by: int | None = None
+
     def __init__(
         self,
         folder: Path,

@@ -26,6 +26,8 @@ class Index:
     scores: NDArray[np.float32]
     offsets: NDArray[np.uint64]  # [entities + 1], into `records`
     records: Any = b""  # a line of JSON an entity, as bytes or a memory map
+    embeddings: NDArray[np.float16] | None = None  # [entities, width]
+    embedded_by: int | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -55,8 +57,9 @@ class Index:
 
     def _entity(self, row: int) -> Entity:
         start, end = self.offsets[row : row + 2].tolist()
-        id_, title, types, description, *rest = json.loads(self.records[start:end])
-        return Entity(id_, title, tuple(types), description, *rest)
+        id_, title, types, description, aliases, *fields = json.loads(self.records[start:end])
+        embedding = None if self.embeddings is None else self.embeddings[row]
+        return Entity(id_, title, tuple(types), description, aliases, dict(*fields), embedding)
 
 
 def build_index(entities: Iterable[Entity], records: IO[bytes]) -> Index:
@@ -64,7 +67,8 @@ def build_index(entities: Iterable[Entity], records: IO[bytes]) -> Index:
     keys: list[str] = []
     rows, scores, offsets = array("I"), array("f"), array("Q", [0])
     for row, entity in enumerate(entities):
-        record = _encode(list(vars(entity).values())).encode() + b"\n"
+        about = entity.id, entity.title, entity.types, entity.description
+        record = _encode([*about, entity.aliases, entity.fields]).encode() + b"\n"
         offsets.append(offsets[-1] + records.write(record))
         # Two aliases can have one key. The higher score comes later, and wins.
         ranked = sorted(entity.aliases.items(), key=lambda pair: pair[1])

@@ -146,7 +146,7 @@ def drill(args: argparse.Namespace) -> int:
 def build_catalog(args: argparse.Namespace) -> None:
     from seqserve.commands.catalog import build
 
-    build(args.source, args.folder, args.catalog_columns, args.encoding)
+    build(args.source, args.folder, args.catalog_columns, args.encoding, args.link_model)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -173,5 +173,6 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     building.add_argument("folder", type=Path, help="A new folder, or an index to replace.")
     building.add_argument("--catalog_columns", metavar="PARTS", help="As in id=Symbol,title=Name.")
     building.add_argument("--encoding", metavar="NAME", help="The table's, if it is not UTF-8.")
+    building.add_argument("--link_model", metavar="MODEL", help="Store this encoder's embeddings.")
     args = parser.parse_args(argv)
     run(lambda: args.command(args))

@@ -18,6 +18,7 @@ _PATHS = (
     "annotator_model",
     "calibration",
     "catalog",
+    "link_model",
     "link_rules",
     "database_dir",
     "type_mapping",

@@ -78,6 +78,7 @@ class ModelSettings(_ParameterDefaults):
     catalog_columns: Annotated[str | list[str] | None, NoDecode] = setting(
         None, "Which of each table's columns play which part, as in id=Symbol,title=Security."
     )
+    link_model: str | None = setting(None, "A sentence encoder that helps to choose among rows.")
     link_rules: str | None = setting(None, "A table of texts that always link to an id, or never.")
     encoding: str | None = setting(None, "Of the tables named with it, if they are not UTF-8.")
     catalog_encoding: str | None = setting(None, "The catalog's, if it differs from the input's.")
@@ -262,8 +263,11 @@ class ModelSettings(_ParameterDefaults):
         ):
             raise ValueError('catalog_columns should have an entry for each catalog, if only ""')
         is_linker = self.annotator in ("ner", "catalog") and self.catalog
-        if (self.link_rules or len(self.catalogs) > 1) and not is_linker:
-            raise ValueError("link_rules and several catalogs need annotator ner or catalog")
+        if (self.link_rules or self.link_model or len(self.catalogs) > 1) and not is_linker:
+            raise ValueError(
+                "link_model, link_rules and several catalogs need a catalog, "
+                "and annotator ner or catalog"
+            )
         if self.entity_markup != "off" and self.annotator == "none":
             raise ValueError("entity_markup needs an annotator")
         if not self.generates and (self.annotator == "none" or self.adapters or self.calibration):

@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,8 @@ from seqserve.catalog import words
 from seqserve.catalog.sources import open_catalog
 from seqserve.stages import download
 from seqserve.stages.annotate import lines
+from seqserve.stages.annotate.linking import fame
+from seqserve.stages.annotate.linking.embedder import Embedder
 from seqserve.stages.annotate.linking.linker import Linker
 from seqserve.stages.annotate.ner import Tagger
 from support.server import Server, flags, run
@@ -153,3 +156,49 @@ def test_catalogs_as_a_list_and_settings_that_cannot_go_together(tmp_path):
         seqserve.load(tmp_path, catalog_columns=["id=id"])
     with pytest.raises(seqserve.StartError, match="need annotator ner or catalog"):
         seqserve.load(tmp_path, catalog=None, link_rules="a.csv")
+
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+JAGUARS = """id,title,description
+cars,Jaguar,British maker of luxury automobiles
+team,Jaguar,American football franchise
+"""
+
+
+def test_the_encoder_gives_transformers_vectors():
+    folder, texts = download.fetch(ENCODER), ["Who wrote Dune?", "a film of 1984 " * 5, ""]
+    model = transformers.AutoModel.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    for text, ours in zip(texts, Embedder(folder).embed(texts), strict=True):
+        mean = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0).detach()
+        assert ours == pytest.approx((mean / mean.norm()).numpy(), abs=1e-4)
+
+
+def test_a_link_model_chooses_by_meaning_with_or_without_stored_embeddings(tmp_path):
+    (table := tmp_path / "table.csv").write_text(JAGUARS)
+    done = run("catalog", "build", table, index := tmp_path / "index", "--link_model", ENCODER)
+    assert done.returncode == 0, done.stderr
+    assert [entity.embedding.shape for entity in open_catalog(index)] == [(384,)] * 2
+    texts = ["He drove his Jaguar sedan to the garage.", "The Jaguar quarterback threw a touchdown."]
+    found = []
+    for catalog in (table, index):
+        with seqserve.load(generator="none", catalog=catalog, link_model=ENCODER) as runner:
+            found.append([runner.predict(text)["entities"] for text in texts])
+    assert [[one["id"] for one in own] for own in found[0]] == [["cars"], ["team"]]
+    assert found[0] == found[1]
+
+
+def test_a_link_model_of_another_kind_is_refused(t5, tmp_path):
+    (table := tmp_path / "table.csv").write_text(JAGUARS)
+    done = run("catalog", "build", table, tmp_path / "index", "--link_model", t5)
+    assert done.returncode
+    assert "link_model should have safetensors" in done.stderr
+
+
+def test_a_row_of_another_region_age_or_medium_is_passed_over(linker, cased):
+    link = linker(TOWNS + 'c,Cambridge,"city in Ontario, Canada"\n', cased)
+    assert link("She studied in Cambridge, Massachusetts.") == []
+    assert fame.is_bygone("France", "Kingdom of France", "state until 1792")
+    assert not fame.is_bygone("France", "France", "a republic since 1958")
+    link = linker("id,title,description\nf,Dune,1984 film\nb,Dune,1965 novel\n", cased)
+    assert link("Who wrote Dune?") == [("Dune", "b")]

@@ -104,6 +104,8 @@ async def annotator_spec(settings: Settings) -> StageSpec | None:
         "catalogs": list(zip(_names(settings.catalogs), paths, each, strict=True))
     }
     config["link_rules"] = settings.link_rules and _existing("link_rules", settings.link_rules)
+    if settings.link_model:
+        config["link_model"] = await _local_folder(settings.link_model, settings)
     config["min_link_probability"] = settings.min_link_probability
     config["encoding"] = settings.catalog_encoding
     if kind.is_bootleg:

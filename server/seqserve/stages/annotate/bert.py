@@ -105,10 +105,5 @@ class Encoder:
         return x
 
 
-def on_host(x: Array) -> Floats:
-    found: Floats = x if isinstance(x, np.ndarray) else x.float().cpu().numpy()
-    return found
-
-
 def _activation(config: dict[str, Any]) -> str:
     return str(config.get("hidden_act") or config.get("activation"))

@@ -89,12 +89,15 @@ class NerStage(AnnotateStage):
         super().__init__(config)
         self.tagger = Tagger(config)
         self.info = self.tagger.network.facts
+        self._start_linker: Callable[[Callable[[], None]], None] = lambda _: None
         if config.get("catalogs"):  # a plain tagger runs without the catalog's libraries
             from seqserve.stages.annotate.linking.linker import open_linker
 
             linker = open_linker(config, self.tagger)
             self.link, self.info = linker.link, replace(self.info, entities=linker.entities)
+            self._start_linker = linker.start
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
         self.tagger.network.start(device, progress)
+        self._start_linker(progress)
         return self.tagger

@@ -61,7 +61,7 @@ class Native:
         (self._encoder, self._head), self._progress = self._placed.on(device), progress
 
     def logits(self, inputs: list[list[int]]) -> Floats:
-        return bert.on_host(self._head(self._encoder(inputs, self._progress)))
+        return self._encoder.ops.host(self._head(self._encoder(inputs, self._progress)))
 
 
 class OnTransformers:
@@ -83,7 +83,7 @@ class OnTransformers:
         padding = self._model.config.pad_token_id or 0
         for batch in pretrained.batches_by_length(inputs, sum(map(len, inputs))):
             ids, mask = pretrained.pad([inputs[i] for i in batch], padding, self._model.device)
-            logits = bert.on_host(self._model(input_ids=ids, attention_mask=mask).logits)
+            logits = self._model(input_ids=ids, attention_mask=mask).logits.float().cpu().numpy()
             found |= {i: rows[: len(inputs[i])] for i, rows in zip(batch, logits, strict=True)}
         return np.concatenate([found[i] for i in range(len(inputs))])
 

@@ -38,7 +38,7 @@ class Encoder:
     ) -> Floats:
         """A vector for each input, from its first token."""
         firsts = self.bert.ops.array(np.cumsum([0, *map(len, inputs[:-1])]))
-        x = bert.on_host(self.bert(inputs, progress, kinds)[firsts])
+        x = self.bert.ops.host(self.bert(inputs, progress, kinds)[firsts])
         for weight, bias in self.heads:
             x = np.tanh(x @ weight.T + bias)
         return x

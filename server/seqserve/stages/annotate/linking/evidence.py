@@ -17,7 +17,7 @@ from seqserve.stages.annotate.linking.kinds import (
     kinds_of,
     label,
 )
-from seqserve.stages.annotate.linking.lexicon import CALENDAR, SYNONYMS, TITLES, commonness
+from seqserve.stages.annotate.linking.lexicon import CALENDAR, MEDIA, SYNONYMS, TITLES, commonness
 from seqserve.stages.annotate.linking.profile import WIKIDATA_ID, Profile
 from seqserve.stages.annotate.linking.readings import Candidate, Document, Reading
 
@@ -29,8 +29,11 @@ STEM_CHARS = 5
 MAX_LONGER_NAMES = 20
 USUAL_ITEM = 100_000  # of those that texts name
 # In a team's own table no kind is likelier than another, and popularity has no known scale.
-_NOT_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "language", "untyped")
+_NOT_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "untyped")
 _OF_THE_CONTEXT = ("near_words", "far_names", "beside", "next_word", "type_agrees")
+_REGION_AFTER = re.compile(r", ((?:[A-Z]\w+ ?){1,3})(?![\w ]|, [A-Z].{0,40} (?:and|or) )")
+_OF_BEFORE = re.compile(r"\b[A-Z]\w+ of (?:the )?$")
+_MORE_AFTER = re.compile(r" of (?:the )?[A-Z]|: [A-Z]| [IVX]{2,4}\b| \d{1,4}\b")
 _MODEL = re.compile(r"\w*\d\w*|[A-Z]{1,4}|Pro|Max|Plus|Mini|Air|Ultra|Lite")
 
 
@@ -42,7 +45,8 @@ def weigh(document: Document, readings: list[Reading], profile: Profile) -> list
     for reading, evidence in weighed:
         for candidate, own in zip(reading.candidates, evidence, strict=True):
             own |= _of_longer_names(reading, candidate, longer)
-            own["famous_elsewhere"] *= not own["beside"]
+            for name in ("famous_elsewhere", "lesser_than_region", "other_region"):
+                own[name] *= not own["beside"]
             if not profile.is_encyclopedia:
                 own |= dict.fromkeys(_NOT_IN_OWN_TABLE, 0)
                 own["small_table"] = profile.smallness * (1 - _doubt(document, own))
@@ -132,6 +136,8 @@ def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evide
     has_models = not profile.is_encyclopedia and not any({PERSON, PLACE} & own for own in kinds)
     shared = _of_span(document, reading, first, end, has_models)
     next_words = _stems(around(1)) - own
+    media = {MEDIA[word.plain] for word in around(NEAR_WORDS // 2) if word.plain in MEDIA}
+    region = _REGION_AFTER.match(document.text, reading.end, reading.end + 100)
     top = max(candidate.popularity for candidate in reading.candidates)
     found = []
     for candidate in reading.candidates:
@@ -151,6 +157,11 @@ def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evide
             "next_word": bool(next_words & about),
             "outranked": candidate.how != "exact" and reading.candidates[0].how == "exact",
         }
+        own_media = {MEDIA[word] for word in _about_words(candidate.entity) if word in MEDIA}
+        evidence["other_medium"] = bool(media and own_media) and not media & own_media
+        evidence["other_region"] = region is not None and fame.lies_elsewhere(
+            region[1], candidate.entity.description
+        )
         evidence |= shared | _of_name(document, reading, candidate)
         evidence |= _of_type(candidate.entity, tag, profile)
         found.append(evidence | _of_fame(candidate, profile))
@@ -163,7 +174,17 @@ def _of_fame(candidate: Candidate, profile: Profile) -> Evidence:
     about = " ; ".join([entity.description, *entity.types])
     of_towns = profile.has_few_regions and not entity.types
     standing = fame.standing(candidate.name, about, kinds, bool(entity.types), of_towns)
-    return {"famous_itself": standing > 0, "famous_elsewhere": standing < 0}
+    is_bygone = fame.is_bygone(candidate.name, entity.title or "", entity.description)
+    is_lesser = is_bygone or (standing < 0 and fame.is_region(candidate.name))
+    return {
+        "famous_itself": standing > 0 and not is_lesser,
+        "famous_elsewhere": standing < 0 and not is_lesser,
+        "lesser_than_region": is_lesser,
+    }
+
+
+def _about_words(entity: Entity) -> list[str]:
+    return " ".join([entity.description, *entity.types]).lower().split()
 
 
 def _seniority(id_: str) -> float:
@@ -200,6 +221,8 @@ def _of_span(
         "ordinary_uncapitalised": ordinary * (not is_capitalised),
         "loose_edge": any(w.plain in STOP_WORDS and text[w.start].islower() for w in edges),
         "fragment": _has_more(document, first - 1, first) or _has_more(document, end, end),
+        "after_of": bool(_OF_BEFORE.search(text[max(0, reading.start - 30) : reading.start])),
+        "goes_on": not has_models and bool(_MORE_AFTER.match(text, reading.end)),
         "hyphenated": "-"
         in (text[reading.start - 1 : reading.start], text[reading.end : reading.end + 1]),
     }

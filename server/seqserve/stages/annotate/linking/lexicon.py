@@ -52,6 +52,18 @@ SYNONYMS = {
     "tv": "television",
 }
 SYNONYMS |= {"nation": "country", "firm": "company", "club": "team", "town": "city"}
+# Works of two kinds often share a name. Each word is a sign of its kind.
+MEDIA = {
+    word: kind
+    for kind, listed in {
+        "film": "film films movie movies",
+        "book": "book books novel novels author wrote written published",
+        "game": "game games",
+        "music": "song songs album albums",
+        "series": "series franchise saga trilogy",
+    }.items()
+    for word in listed.split()
+}
 
 
 def commonness(word: str) -> float:

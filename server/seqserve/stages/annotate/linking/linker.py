@@ -12,6 +12,7 @@ from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.linking import short_names
+from seqserve.stages.annotate.linking.embedder import Embedder
 from seqserve.stages.annotate.linking.evidence import Evidence, Weighed, weigh
 from seqserve.stages.annotate.linking.profile import Profile
 from seqserve.stages.annotate.linking.readings import Document, Finder, Reading, link_to
@@ -36,19 +37,32 @@ class Choice(NamedTuple):
 class Source:
     """One catalog, with the weights that suit it."""
 
-    def __init__(self, name: str, catalog: Catalog, tagger: Any, least: float | None) -> None:
-        self.name, self.catalog, self._least = name, catalog, least
+    def __init__(
+        self,
+        name: str,
+        catalog: Catalog,
+        tagger: Any,
+        least: float | None,
+        embedder: Embedder | None = None,
+    ) -> None:
+        self.name, self.catalog, self._least, self._embedder = name, catalog, least, embedder
         self.profile = Profile(catalog, tagger and tagger.annotate)
         self.finder = Finder(catalog, self.profile.is_encyclopedia)
         table = "encyclopedia" if self.profile.is_encyclopedia else "own table"
         self.case = f"{table}, {'tagger' if tagger else 'alone'}"
-        self.weights: Evidence = json.loads(WEIGHTS.read_text()).get(self.case, {})
+        self.weights: dict[str, Evidence] = json.loads(WEIGHTS.read_text())  # by `case_of`
 
     def weigh(self, document: Document) -> list[Weighed]:
-        return weigh(document, self.finder.readings(document), self.profile)
+        weighed = weigh(document, self.finder.readings(document), self.profile)
+        if embedder := self._embedder:
+            embedder.compare(document, weighed, self.catalog.embedded_by == embedder.checksum)
+        return weighed
+
+    def case_of(self, evidence: list[Evidence]) -> str:
+        return self.case + ", link_model" * ("similarity" in evidence[0])
 
     def choose(self, reading: Reading, evidence: list[Evidence]) -> Choice:
-        weights = self.weights
+        weights = self.weights[self.case_of(evidence)]
         scores = (sum(weights.get(n, 0) * value for n, value in own.items()) for own in evidence)
         odds = [math.exp(min(score, 50)) for score in scores]
         best, total = max(range(len(odds)), key=odds.__getitem__), 1 + sum(odds)
@@ -67,11 +81,17 @@ class Linker:
         tagger: Any = None,
         least: float | None = None,
         rules: Rules | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
         named = catalogs if isinstance(catalogs, Mapping) else {"": catalogs}
-        self.sources = [Source(name, own, tagger, least) for name, own in named.items()]
+        self.sources = [Source(name, own, tagger, least, embedder) for name, own in named.items()]
         self.entities = sum(map(len, named.values()))
         self._has_tagger, self._rules = tagger is not None, rules
+        self._embedder = embedder
+
+    def start(self, progress: Callable[[], None]) -> None:
+        if self._embedder:
+            self._embedder.start(progress)
 
     def link(self, text: str, tags: list[Mention]) -> list[Mention]:
         document = Document(text, tags if self._has_tagger else None)
@@ -112,7 +132,9 @@ def open_linker(config: dict[str, Any], tagger: Any = None) -> Linker:
     }
     path = config.get("link_rules")
     rules = Rules(Path(path), config.get("encoding"), catalogs) if path else None
-    return Linker(catalogs, tagger, config.get("min_link_probability"), rules)
+    folder = config.get("link_model")
+    embedder = Embedder(Path(folder), config.get("kernels", "auto")) if folder else None
+    return Linker(catalogs, tagger, config.get("min_link_probability"), rules, embedder)
 
 
 class CatalogStage(AnnotateStage):
@@ -122,10 +144,11 @@ class CatalogStage(AnnotateStage):
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
-        linker = open_linker(config)
+        self._linker = linker = open_linker(config)
         self.link, self.info = linker.link, AnnotatorFacts(entities=linker.entities)
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
+        self._linker.start(progress)
         return self
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:

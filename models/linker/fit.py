@@ -7,7 +7,10 @@ Each text is used as it is and in lower case, with each tagger and with none, an
 
 import argparse
 import json
+from array import array
+from collections import defaultdict
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,27 +100,43 @@ def examples(tables, paths):
                     )
 
 
-def fitter(some):
+class Cases:
+    """One kind of table's evidence, as a sparse matrix: the examples themselves take gigabytes."""
+
+    def __init__(self):
+        self.names, self.tables = {}, set()
+        self.rows, self.columns, self.owners, self.folds = (array("i") for _ in range(4))
+        self.values, self.right = array("f"), array("b")
+
+    def add(self, example, reading, evidence):
+        ids = {
+            m["id"]
+            for m in example.mentions
+            if m["start"] < reading.end and reading.start < m["end"]
+        }
+        is_right = [one.entity.id.removeprefix(PREFIX) in ids for one in reading.candidates]
+        for row, own in enumerate(evidence, len(self.right)):
+            for name in filter(own.get, own):
+                self.rows.append(row)
+                self.columns.append(self.names.setdefault(name, len(self.names)))
+                self.values.append(own[name])
+        self.right.extend([*is_right, not any(is_right)])
+        self.owners.extend([len(self.folds)] * (len(evidence) + 1))
+        self.folds.append(example.fold)
+        self.tables.add(example.group.partition(";")[0])
+
+
+def fitter(cases):
     """Gives the weights that make the right candidates, or none, likeliest in all folds but one."""
-    names = sorted({n for e in some for _, own in e.weighed for one in own for n in one if one[n]})
-    rows, owners, right, folds = [], [], [], []
-    for e in some:
-        for reading, evidence in e.weighed:
-            ids = {
-                m["id"] for m in e.mentions if m["start"] < reading.end and reading.start < m["end"]
-            }
-            is_right = [one.entity.id.removeprefix(PREFIX) in ids for one in reading.candidates]
-            rows += [[one.get(name, 0) for name in names] for one in [*evidence, {}]]
-            right += [*is_right, not any(is_right)]
-            owners += [len(folds)] * (len(evidence) + 1)
-            folds.append(e.fold)
+    names, x = list(cases.names), np.zeros((len(cases.right), len(cases.names)))
+    x[cases.rows, cases.columns] = cases.values
     x, owners, right, folds = (
-        torch.from_numpy(np.array(own)) for own in (rows, owners, right, folds)
+        torch.from_numpy(np.asarray(own)) for own in (x, cases.owners, cases.right, cases.folds)
     )
     prior = torch.tensor([PRIOR.get(name, 0.0) for name in names]).double()
     # A text comes once for each table, which adds little that is new.
     firmness = torch.tensor([FIRM if name in PRIOR else LOOSE for name in names])
-    firmness = firmness * len({id(e.source.catalog) for e in some})
+    firmness = firmness * len(cases.tables)
 
     def fit(left_out=-1):
         weights = prior.clone().requires_grad_()
@@ -134,7 +153,9 @@ def fitter(some):
             return total
 
         optimiser.step(loss)
-        return {name: round(one, 2) for name, one in zip(names, weights.tolist(), strict=True)}
+        return {
+            name: round(one, 2) for name, one in sorted(zip(names, weights.tolist(), strict=True))
+        }
 
     return fit
 
@@ -168,22 +189,25 @@ def report(group, pairs):
 
 
 def fit_and_score(fitted, scored):
-    by_case, folds, weights, found = {}, [{} for _ in range(FOLDS)], {}, {}
+    by_case, folds, weights = defaultdict(Cases), [{} for _ in range(FOLDS)], {}
     for e in fitted:
-        suffix = ", link_model" * e.group.endswith("link_model")
-        own = [pair for pair in e.weighed if e.source.case_of(pair[1]) == e.source.case + suffix]
-        by_case.setdefault(e.source.case + suffix, []).append(e._replace(weighed=own))
-    for case, some in by_case.items():
-        fit = fitter(some)
+        case = e.source.case + ", link_model" * e.group.endswith("link_model")
+        for reading, evidence in e.weighed:
+            if e.source.case_of(evidence) == case:
+                by_case[case].add(e, reading, evidence)
+    for case, cases in by_case.items():
+        fit = fitter(cases)
         weights[case] = fit()
         for number, fold in enumerate(folds):
             fold[case] = fit(number)
-    for e in scored:
-        e.source.weights = folds[e.fold]
-        choices = [e.source.choose(*one) for one in e.weighed]
-        found.setdefault(e.group, []).append((e, mentions_of(e.document, choices)))
-    for group, pairs in found.items():
-        report(group, pairs)
+    for _, some in groupby(scored, lambda e: e.source):
+        found = defaultdict(list)
+        for e in some:
+            e.source.weights = folds[e.fold]
+            choices = [e.source.choose(*one) for one in e.weighed]
+            found[e.group].append((e, mentions_of(e.document, choices)))
+        for group, pairs in found.items():
+            report(group, pairs)
     return weights
 
 
@@ -195,7 +219,7 @@ def main():
     catalog = open_catalog(args.catalog)
     whole = list(examples([("the whole table", catalog)], args.labelled))
     ids = {mention["id"] for e in whole for mention in e.mentions}
-    own = (list(examples(own_tables(catalog, ids, seed), args.labelled)) for seed in (0, 1))
+    own = (examples(own_tables(catalog, ids, seed), args.labelled) for seed in (0, 1))
     weights = fit_and_score(whole, whole) | fit_and_score(*own)
     WEIGHTS.write_text(json.dumps(weights, indent=1) + "\n")
 

@@ -90,9 +90,7 @@ def test_word_has_bold_and_links_on_the_right_words(german):
 
 
 def test_languages_a_glossary_warnings_and_what_is_never_written_over(tmp_path):
-    (source := tmp_path / "a.en.txt").write_text(
-        "The bank is wet.\n\n他们住在河边的小房子里。\n"
-    )
+    (source := tmp_path / "a.en.txt").write_text("The bank is wet.\n\n他们住在河边的小房子里。\n")
     (terms := tmp_path / "terms.csv").write_text(
         "\ufeffTerms\r\nEN;DE;FR\r\n\r\nbank;Ufer;rive\r\n"
     )

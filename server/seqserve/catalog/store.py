@@ -74,8 +74,8 @@ def _write_data(entities: Iterable[Entity], data: Path, embedder: Embedder | Non
     manifest = {"version": VERSION, "entities": len(index), "data": data.name, "sizes": sizes}
     manifest["link_model"] = embedder.checksum if embedder else None
     (data / MANIFEST).write_text(json.dumps(manifest, indent=2))
-    for file in data.iterdir():
-        with file.open("rb") as written:
+    for path in data.iterdir():
+        with path.open("rb") as written:
             os.fsync(written.fileno())
     return len(index)
 
@@ -93,7 +93,7 @@ def open_index(folder: Path) -> Index:
             records = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         keys = marisa_trie.Trie().mmap(str(data / "keys.marisa"))
         arrays = {name: np.asarray(np.load(data / f"{name}.npy", "r")) for name in _ARRAYS}
-        index = Index(keys, **arrays, records=records, embedded_by=manifest.get("link_model"))  # type: ignore[arg-type]
+        index = Index(keys, **arrays, records=records, embedded_by=manifest.get("link_model"))
         if index.embedded_by is not None:
             embeddings = np.memmap(data / _EMBEDDINGS, "<f2", "r")
             index.embeddings = np.asarray(embeddings).reshape(len(index), -1)

@@ -16,11 +16,15 @@ AT_ONCE = 3  # requests, so that the workers stay full while one is prepared and
 Result = dict[str, Any]  # a prediction or a refusal
 
 
-async def answer_each(service: "Service", some: list[Any], parameters: dict[str, Any]) -> list[Result]:
+async def answer_each(
+    service: "Service", some: list[Any], parameters: dict[str, Any]
+) -> list[Result]:
     """As one request. Raises only NotReadyError, after which no row would do better."""
     request = Request(some, parameters | {"on_error": "partial"})
     try:
-        reply = await service.retry_until_admitted(lambda: service.answer(request)) if some else None
+        reply = (
+            await service.retry_until_admitted(lambda: service.answer(request)) if some else None
+        )
         return list(map(dict, reply["predictions"])) if reply else []
     except NotReadyError:
         raise
@@ -34,13 +38,18 @@ async def answer_each(service: "Service", some: list[Any], parameters: dict[str,
 async def answer_in_bulk(
     service: "Service", instances: list[Any], parameters: dict[str, Any]
 ) -> list[Result]:
-    places, size = asyncio.Semaphore(AT_ONCE), min(service.max_instances(), max(1, service.capacity // 2))
+    places, size = (
+        asyncio.Semaphore(AT_ONCE),
+        min(service.max_instances(), max(1, service.capacity // 2)),
+    )
 
     async def answer(at: int) -> list[Result]:
         async with places:
             return await answer_each(service, instances[at : at + size], parameters)
 
-    found = (one for part in await together(map(answer, range(0, len(instances), size))) for one in part)
+    found = (
+        one for part in await together(map(answer, range(0, len(instances), size))) for one in part
+    )
     return [renamed(one, "The row") if "error" in one else one for one in found]
 
 
@@ -49,5 +58,7 @@ def renamed(refusal: Result, name: str) -> Result:
     return {
         "error": re.sub(r"Instance \d+", lambda _: name, refusal["error"]),
         "code": refusal["code"],
-        "details": [{k: v for k, v in one.items() if k != "instance"} for one in refusal["details"]],
+        "details": [
+            {k: v for k, v in one.items() if k != "instance"} for one in refusal["details"]
+        ],
     }

@@ -54,9 +54,7 @@ def _document(one: Instance, name: str, found: Markup) -> Document:
     plan, handling, start = one.plan, one.plan.handling, len(one.plan.task.typed)
     plain = found.plain if handling.line_breaks == "keep" else found.flowed()
     try:
-        spans = (
-            _find_protected(plan, plain) if handling.protect else []
-        )
+        spans = _find_protected(plan, plain) if handling.protect else []
     except TimeoutError:
         problem = f"has one that takes over {PATTERN_SECONDS:g} s on this text. Simplify it"
         raise of_instance(one.index, invalid("parameters.protect_patterns", problem)) from None

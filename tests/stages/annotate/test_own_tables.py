@@ -179,7 +179,10 @@ def test_a_link_model_chooses_by_meaning_with_or_without_stored_embeddings(tmp_p
     done = run("catalog", "build", table, index := tmp_path / "index", "--link_model", ENCODER)
     assert done.returncode == 0, done.stderr
     assert [entity.embedding.shape for entity in open_catalog(index)] == [(384,)] * 2
-    texts = ["He drove his Jaguar sedan to the garage.", "The Jaguar quarterback threw a touchdown."]
+    texts = [
+        "He drove his Jaguar sedan to the garage.",
+        "The Jaguar quarterback threw a touchdown.",
+    ]
     found = []
     for catalog in (table, index):
         with seqserve.load(generator="none", catalog=catalog, link_model=ENCODER) as runner:

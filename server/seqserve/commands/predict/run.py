@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
@@ -17,10 +18,9 @@ from seqserve.commands.predict.writers import Done, Writer
 from seqserve.commands.progress import progress
 from seqserve.contract.errors import StartError
 from seqserve.formats.tables import Row
+from seqserve.front.bulk import answer_each, renamed
 from seqserve.front.concurrency import map_in_order, read_on_a_thread
 from seqserve.request.errors import InvalidRequestError
-from seqserve.front.bulk import answer_each, renamed
-from itertools import islice
 
 if TYPE_CHECKING:
     from seqserve.front.service import Service
@@ -73,7 +73,9 @@ class Run:
 
         # A generator's rows end one by one, and a pipe's come so. Others are cheaper together.
         is_bulk = total and not self.service.model.settings.generates
-        size = max(1, min(self.service.capacity // 4, self.service.max_instances())) if is_bulk else 1
+        size = (
+            max(1, min(self.service.capacity // 4, self.service.max_instances())) if is_bulk else 1
+        )
         left = iter(rows)
         groups = iter(lambda: list(islice(left, size)), [])
         with progress(total=total, unit=" rows", leave=False, disable=is_quiet) as bar:

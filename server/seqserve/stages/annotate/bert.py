@@ -9,7 +9,7 @@ from seqserve.stages.layers.checkpoint import Checkpoint
 from seqserve.stages.layers.modules import FeedForward, SelfAttention
 from seqserve.stages.layers.network import Batch
 from seqserve.stages.layers.weights import Weights
-from seqserve.stages.ops.base import ACTIVATIONS, Array, Floats, Heads, Ops
+from seqserve.stages.ops.base import ACTIVATIONS, Array, Heads, Ops
 
 _LIKE_ROBERTA = ("roberta", "xlm-roberta", "camembert")  # positions start after the padding's id
 FAMILIES = ("bert", "distilbert", "electra", *_LIKE_ROBERTA)

@@ -36,10 +36,12 @@ PRIOR = {
     "accents": 2,
     "popularity": 0.5,
     "near_words": 1,
+    "alone_in_context": 0.5,
     "type_agrees": 1,
     "shortened": 0,
     "lesser_than_region": -4,
     "other_region": -3,
+    "titled_but_no_person": -3,
 }
 FIRM, LOOSE = 10, 1
 

@@ -7,11 +7,15 @@ import pytest
 
 from seqserve.contract.parameters import DECLARED
 from seqserve.request.parameters import as_declared
-from support.clients import over_grpc, request, strings
-from support.server import INFER, error_of
+from support import clients
+from support.clients import over_grpc, strings
+from support.server import INFER, Server, error_of
+from support.translators import COPYING
 
 LONG = {"min_new_tokens": 16}
 SAMPLE = LONG | {"do_sample": True, "seed": 1}
+UNSURE = {"choices": ["a dog", "a cat"], "min_confidence": 1.0, "fallback": "other"}
+PAGE = "<p>hello <b>my dog</b> there</p>"
 # A value, and the text and other parameters with which it must change the reply.
 EFFECTS = {
     "max_new_tokens": (2, "hello", {}),
@@ -46,6 +50,8 @@ EFFECTS = {
     "line_breaks": ("join", "Hello\nThere", {"split": "sentences"}),
     "banned": (["something"], "hello", {}),
     "choices": (["2024", "the dog"], "hello", {}),
+    "min_confidence": (1.0, "hello", UNSURE | {"min_confidence": 0.0}),
+    "fallback": ("none", "hello", UNSURE),
     "regex": ("2024", "hello", {}),
     "json_schema": ({"const": 7}, "hello", {}),
     "grammar": ('start: "a" "b"', "hello", {}),
@@ -54,9 +60,17 @@ EFFECTS = {
     "on_error": ("partial", "", {}),
     "request_timeout": (1e-6, "hello", {}),
 }
+OF_A_TRANSLATOR = {
+    "text_format": ("xml", PAGE, {}),
+    "ignore_tags": (["b"], PAGE, {"text_format": "xml"}),
+    "splitting_tags": (["b"], PAGE, {"text_format": "xml"}),
+    "non_splitting_tags": (["p"], "<p>hello</p><p>there</p>", {"text_format": "xml"}),
+    "glossary": ({"hello": "good day"}, "hello there", {}),
+}
 
 # These need another model or another reply key, and have tests of their own.
 ELSEWHERE = {"target_language", "adapter", "unreadable", "details", "top_n_tokens"}
+ELSEWHERE |= {"alignment", "linked_only"}
 
 
 def essence(prediction):
@@ -83,7 +97,7 @@ def v2_grpc(server, text, parameters):
         n: json.dumps(v) if isinstance(v, float | list | dict) else v for n, v in parameters.items()
     }
     try:
-        response = over_grpc(server, request([text], **sendable))
+        response = over_grpc(server, clients.request([text], **sendable))
     except grpc.RpcError as error:
         return json.loads(error.details())["code"]
     return essence(json.loads(strings(response, "prediction")[0]))
@@ -99,10 +113,18 @@ def tgi(server, text, parameters):
     return [reply["generated_text"], usage, None]
 
 
+@pytest.fixture(scope="module")
+def translator(copier):
+    with Server(model=copier, **COPYING) as server:
+        yield server
+
+
 @pytest.mark.parametrize("name", [name for name in DECLARED if name not in ELSEWHERE])
-def test_a_declared_parameter_changes_the_reply_alike_on_every_protocol(server, name):
-    assert name in EFFECTS, "Add a case that shows what this parameter does."
-    value, text, others = EFFECTS[name]
+def test_a_declared_parameter_changes_the_reply_alike_on_every_protocol(request, name):
+    cases = EFFECTS | OF_A_TRANSLATOR
+    assert name in cases, "Add a case that shows what this parameter does."
+    server = request.getfixturevalue("server" if name in EFFECTS else "translator")
+    value, text, others = cases[name]
     asked = others | {name: value}
     changed = v1(server, text, asked)
     assert changed not in (v1(server, text, others), "invalid_request")

@@ -119,7 +119,7 @@ def test_glossaries_of_version_3(small):
     own.replace_multilingual_glossary_dictionary(made, entries("en", "fr", {"bank": "rive"}))
     assert ("Hütte" in translated("DE"), "rive" in translated("FR")) == (True, True)
     (found,) = own.get_multilingual_glossary_entries(made, "en", "de").dictionaries
-    assert found.entries == {"bank": "Ufer", "house": "Hütte"}
+    assert deepl.convert_tsv_to_dict(found.entries) == {"bank": "Ufer", "house": "Hütte"}
     own.delete_multilingual_glossary_dictionary(made, source_lang="en", target_lang="de")
     renamed = own.update_multilingual_glossary_name(made, "b")
     assert (renamed.name, [one.target_lang for one in renamed.dictionaries]) == ("b", ["fr"])

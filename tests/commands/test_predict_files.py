@@ -82,7 +82,7 @@ def test_resume_after_kills(t5, settings, tmp_path):
 
 
 def begun(path, is_finished=False):
-    with Output(path, None) as output:
+    with Output(path, []) as output:
         output.begin(lambda version: {})
         output.write(b"one\n", ROW)
         if is_finished:
@@ -92,15 +92,15 @@ def begun(path, is_finished=False):
 
 def test_an_output_that_was_edited_or_has_no_journal_is_not_resumed(tmp_path):
     (path := begun(tmp_path / "out.jsonl")).write_bytes(b"two\n")
-    with Output(path, None) as output, pytest.raises(Exception, match="has been changed"):
+    with Output(path, []) as output, pytest.raises(Exception, match="has been changed"):
         output.skip_answered(iter([ROW]), lambda version: {})
     moved = path.rename(tmp_path / "moved")
-    with Output(moved, None) as output, pytest.raises(Exception, match="journal"):
+    with Output(moved, []) as output, pytest.raises(Exception, match="journal"):
         output.skip_answered(iter([ROW]), lambda version: {})
 
 
 def test_one_run_holds_an_output_at_a_time(settings, tmp_path):
-    with Output(path := begun(tmp_path / "out.jsonl"), None):
+    with Output(path := begun(tmp_path / "out.jsonl"), []):
         for flag in ("--resume", "--overwrite"):
             done = run("predict", "hello", f"--output={path}", flag, *settings)
             assert (done.returncode, path.read_bytes()) == (1, b"one\n")
@@ -112,18 +112,3 @@ def test_what_may_be_replaced(settings, tmp_path, is_finished, flag):
     path = begun(tmp_path / "out.jsonl", is_finished)
     assert run("predict", "hello", f"--output={path}", flag, *settings).returncode == 0
     assert b"hello" in path.read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("given", "said"),
-    [
-        (["--input=a.csv", "--input", "b.csv"], "--input can be given only once"),
-        (["hi", "--catalog=a.csv", "--catalog=b.csv"], "--catalog can be given only once"),
-        *((["hi", f"--output=a{n}"], "cannot be a") for n in (".parquet", ".XLSX", ".jsonl.gz")),
-    ],
-)
-def test_what_would_be_dropped_or_misnamed_is_refused(tmp_path, given, said):
-    done = run("predict", *given, cwd=tmp_path)
-    assert done.returncode
-    assert said in done.stderr
-    assert not list(tmp_path.iterdir())

@@ -9,8 +9,6 @@ from playwright.sync_api import expect, sync_playwright
 from support.server import PATIENCE, Server
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
-# Firefox has no command for these.
-NO_EMULATION = dict.fromkeys(("color_scheme", "contrast", "forced_colors", "reduced_motion"), "null")
 expect.set_options(timeout=PATIENCE * 500)
 
 
@@ -53,7 +51,7 @@ def visit(browser, serve):
             if not (fails and message.text.startswith("Failed to load resource")):
                 errors.append(message.text)
 
-        contexts.append(browser.new_context(**NO_EMULATION | options))
+        contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.on("console", hear)
         page.on("pageerror", errors.append)

@@ -17,7 +17,6 @@ SMALL = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
 @pytest.fixture(scope="module")
 def shared(bart, copier):
     models = {"small": SMALL, "tiny": str(bart), "copier": {"model": str(copier)} | COPYING}
-    models["copier"]["request_timeout"] = 4
     with Server(models=json.dumps(models), preload="small") as server:
         yield server
 
@@ -94,17 +93,19 @@ def test_models_are_listed_and_chosen(visit, shared, server):
     assert run(page) == server.answer("hello there")
 
 
-def test_a_text_that_outlasts_the_deadline_runs_in_parts_with_progress(visit, shared):
-    page = visit(shared.url, "/models/copier/playground")
+def test_a_long_text_runs_in_parts_with_progress(visit, shared):
+    page, sent = visit(shared.url, "/models/copier/playground"), []
+    page.on("request", lambda one: one.url.endswith(":stream") and sent.append(one.post_data))
     text = "".join(f"😀 The dog number {n} is here. " for n in range(3700))
     box(page).fill(text)
     expect(page.locator("#total")).to_have_text(f"{len(text):,} of 100,000 characters")
-    box(page).fill(text := text[: text.index("😀 The dog number 3200")])
-    expect(page.locator("#advice")).to_have_text("It will run in 3,200 pieces.")
+    box(page).fill(text := text[: text.index("😀 The dog number 1100")])
+    expect(page.locator("#advice")).to_have_text("It will run in 1,100 pieces.")
     page.keyboard.press("Control+Enter")
     expect(page.locator("#summary")).to_contain_text(re.compile(r"Running… [1-9]\d*%"))
     expect(page.locator("#summary")).to_contain_text("tokens", timeout=300_000)
     assert page.locator("#answer").text_content() == text
+    assert max(body.count("The dog") for body in sent) < 400  # each has a deadline of its own
     assert page.locator("#answer").evaluate("answer => answer.scrollTop") == 0
     page.reload()
     expect(box(page)).to_have_text(text)

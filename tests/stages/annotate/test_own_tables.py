@@ -154,7 +154,7 @@ def test_catalogs_as_a_list_and_settings_that_cannot_go_together(tmp_path):
         assert [one["catalog"] for one in runner.predict("Zorvath Bx")["entities"]] == ["b"]
     with pytest.raises(seqserve.StartError, match="an entry for each catalog"):
         seqserve.load(tmp_path, catalog_columns=["id=id"])
-    with pytest.raises(seqserve.StartError, match="need annotator ner or catalog"):
+    with pytest.raises(seqserve.StartError, match="need a catalog, and annotator ner"):
         seqserve.load(tmp_path, catalog=None, link_rules="a.csv")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from functools import lru_cache
 
 from seqserve.catalog import names
@@ -27,6 +28,7 @@ Weighed = tuple[Reading, list[Evidence]]  # for each of its candidates
 NEAR_WORDS, FAR_WORDS, BESIDE_WORDS = 20, 100, 3  # on each side
 STEM_CHARS = 5
 MAX_LONGER_NAMES = 20
+_AFTER_CYRILLIC = "\u0530"
 USUAL_ITEM = 100_000  # of those that texts name
 # In a team's own table no kind is likelier than another, and popularity has no known scale.
 _NOT_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "untyped")
@@ -40,22 +42,30 @@ _MODEL = re.compile(r"\w*\d\w*|[A-Z]{1,4}|Pro|Max|Plus|Mini|Air|Ultra|Lite")
 def weigh(document: Document, readings: list[Reading], profile: Profile) -> list[Weighed]:
     weighed = [(one, _weigh(document, one, profile)) for one in readings]
     longer = _longer_names(document, readings)
+    for reading, evidence in weighed:
+        if evidence[0]["has_model"]:
+            longer.pop(reading.content[-1].plain, None)
     for group in _namesakes(document, weighed):
         _share_context(group)
     for reading, evidence in weighed:
+        in_context = sum(bool(own["near_words"]) for own in evidence)
         for candidate, own in zip(reading.candidates, evidence, strict=True):
             own |= _of_longer_names(reading, candidate, longer)
+            own["alone_in_context"] = bool(own["near_words"]) and in_context == 1 < len(evidence)
+            del own["has_model"]
             for name in ("famous_elsewhere", "lesser_than_region", "other_region"):
                 own[name] *= not own["beside"]
             if not profile.is_encyclopedia:
                 own |= dict.fromkeys(_NOT_IN_OWN_TABLE, 0)
-                own["small_table"] = profile.smallness * (1 - _doubt(document, own))
+                own["small_table"] = profile.smallness * (1 - _doubt(document, reading, own))
     return weighed
 
 
-def _doubt(document: Document, own: Evidence) -> float:
+def _doubt(document: Document, reading: Reading, own: Evidence) -> float:
     """That these words are the row's name at all, however much the table is about the text."""
-    doubt = max(own.get("type_differs", 0), own["lower_case"] / 2)
+    if reading.words[0].plain[:1] >= _AFTER_CYRILLIC:  # most taggers only guess at these scripts
+        return 0
+    doubt = max(own.get("type_differs", 0), own["lower_case"] * own["ordinary_uncapitalised"])
     if own.get("inside_tag") or own["fragment"]:
         return 1
     if not own["words"] and document.tags is not None and not own["tagged"]:  # passed over
@@ -139,6 +149,8 @@ def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evide
     media = {MEDIA[word.plain] for word in around(NEAR_WORDS // 2) if word.plain in MEDIA}
     region = _REGION_AFTER.match(document.text, reading.end, reading.end + 100)
     top = max(candidate.popularity for candidate in reading.candidates)
+    is_titled = tag is not None and label(tag) == PERSON and first > 0
+    is_titled = is_titled and document.words[first - 1].plain in TITLES
     found = []
     for candidate in reading.candidates:
         about, popularity = (
@@ -164,7 +176,13 @@ def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evide
         )
         evidence |= shared | _of_name(document, reading, candidate)
         evidence |= _of_type(candidate.entity, tag, profile)
+        evidence["titled_but_no_person"] = is_titled and PERSON not in kinds[len(found)]
         found.append(evidence | _of_fame(candidate, profile))
+    # With the famous bearer among them, the table's own popularity says who is likelier.
+    is_ranked = any(own["popularity"] for own in found)
+    if is_ranked and any(own["famous_itself"] for own in found) and not profile.is_encyclopedia:
+        for own in found:
+            own |= {"famous_itself": not own["lesser_than_region"], "famous_elsewhere": 0}
     return found
 
 
@@ -216,7 +234,8 @@ def _of_span(
         "enclosed": reading.is_enclosed,
         "encloses": reading.encloses,
         "capitalised": is_capitalised,
-        "lower_case": document.is_cased and text[content[-1].start].islower(),
+        "has_model": own_end > reading.end,
+        "lower_case": document.is_cased and text[content[-1].start : content[-1].end].islower(),
         "ordinary": ordinary * is_capitalised,
         "ordinary_uncapitalised": ordinary * (not is_capitalised),
         "loose_edge": any(w.plain in STOP_WORDS and text[w.start].islower() for w in edges),
@@ -268,14 +287,15 @@ def _has_more(document: Document, neighbour: int, later: int) -> bool:
 
 
 def _of_name(document: Document, reading: Reading, candidate: Candidate) -> Evidence:
-    written, name = document.text[reading.start : reading.end], candidate.name
+    written = unicodedata.normalize("NFC", document.text[reading.start : reading.end])
+    name = candidate.name
     is_title = name.lower() in map(str.lower, names.forms(candidate.entity.title or ""))
     return {
         "near": candidate.how == "near",
         "adjective": candidate.how == "adjective",
         "title": is_title,
-        "as_written": written == name and not written.islower(),
-        "accents": written.lower() == name.lower() if not (written + name).isascii() else 1,
+        "as_written": _has_the_capitals(written, name),
+        "accents": written.casefold() == name.casefold() or (written + name).isascii(),
         "acronym": name.isupper() and not is_title,
         "initials": name.isupper() and _are_initials(name, candidate.entity.title or ""),
         "part_of_a_person": len(reading.content) == 1
@@ -283,6 +303,13 @@ def _of_name(document: Document, reading: Reading, candidate: Candidate) -> Evid
         and is_person(candidate.entity),
         "shortened": name not in candidate.entity.aliases,
     }
+
+
+def _has_the_capitals(written: str, name: str) -> bool:
+    """`Lodz` has those of `Łódź`."""
+    if written == name or (written + name).isascii():
+        return written == name and not written.islower()
+    return not written.islower() and [*map(str.isupper, written)] == [*map(str.isupper, name)]
 
 
 def _are_initials(name: str, title: str) -> bool:

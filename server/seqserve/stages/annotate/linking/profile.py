@@ -12,7 +12,7 @@ from seqserve.stages.annotate.linking.fame import is_region
 from seqserve.stages.annotate.linking.kinds import GROUP, PERSON, PLACE, kinds_of, label
 
 ENCYCLOPEDIA_SIZE = 10_000
-LARGE_TABLE = 20_000  # the smaller a table is than this, the more it is about its user's texts
+SIZES = (20_000, 300)  # the smaller a table is than each, the more it is about its user's texts
 GAZETTEER_SIZE = 1000
 WIKIDATA_ID = re.compile(r"Q([1-9]\d{0,11})")
 _PROBES = {"We flew to {}.": {PLACE: 0.8}, "I know {} well.": {PERSON: 0.8, GROUP: 0.5}}
@@ -30,7 +30,7 @@ class Profile:
         self.is_encyclopedia = len(catalog) >= ENCYCLOPEDIA_SIZE and named > len(sample) / 2
         scores = [max(entity.aliases.values(), default=0) for entity in sample]
         self.usual_popularity = statistics.median(scores or [0])
-        self.smallness = max(0.0, math.log(LARGE_TABLE / max(1, len(catalog)))) / 2
+        self.smallness = sum(max(0.0, math.log(size / max(1, len(catalog)))) for size in SIZES) / 2
         regions = sum(is_region(entity.title or "") for entity in sample)
         self.has_few_regions = len(catalog) >= GAZETTEER_SIZE and regions < len(sample) / 20
         self.kind: str | None = None  # of a table of one kind of thing, whose types do not say so

@@ -74,8 +74,9 @@ class Location:
         scratch = f"{self.path.rpartition('/')[0]}/.{secrets.token_hex(8)}.part"
         with self.system.open_output_stream(scratch) as file:
             file.write(data)
-            if self.system.type_name == "local":
-                os.fsync(file.fileno())
+        if self.system.type_name == "local":
+            with open(scratch, "rb") as written:
+                os.fsync(written.fileno())
         self.system.move(scratch, self.path)
 
     @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """API keys, revisions, and what KServe's other parts send."""
 
 import json
+from collections import defaultdict
 
 import grpc
 import pytest
@@ -9,7 +10,7 @@ from cloudevents.http import CloudEvent, from_http
 from kserve.protocol.grpc import grpc_predict_v2_pb2 as messages
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceStub
 
-from seqserve.api.http.app import ROUTES
+from seqserve.api.http.app import BY_PAIR, ROUTES
 from support.clients import request
 from support.server import PREDICT, Server, error_of, flags, run
 
@@ -31,14 +32,16 @@ OPEN = {
 def test_api_keys(bart):
     with Server(model=bart, api_key=json.dumps({"voice": "s3cret", "web": "other"})) as server:
         for route in ROUTES:
-            path = route.path.format(
-                model_name="model", model_version="1", file="main.js", name="model"
-            )
+            names = {"model_name": "model", "file": "main.js", "name": "model"}
+            path = route.path.format_map(defaultdict(lambda: "1", names))
             reply = server.http.request(
                 route.method, path, headers={"authorization": "Bearer s3cre"}
             )
             if route.method == "GET" and path in OPEN:
                 assert reply.status_code == 200, path
+                continue
+            if route in BY_PAIR:  # DeepL's and LibreTranslate's clients know these statuses
+                assert (reply.status_code, reply.json()["code"]) == (403, "unauthorized"), path
                 continue
             if path.startswith("/openai") or path.endswith("/completions"):
                 assert (reply.status_code, reply.json()["error"]["code"]) == (401, "unauthorized")

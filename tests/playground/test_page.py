@@ -129,7 +129,7 @@ def test_the_meter_explains_a_refusal_and_offers_a_way_out(visit, server, button
 
 
 def test_only_remedies_that_work_are_offered_and_every_label_has_its_share(visit, server):
-    page, labels = visit(server.url), models.WORDS[:20]
+    page, labels = visit(server.url, fails=True), models.WORDS[:20]  # it asks about chunks too
     box(page).fill(text := "hello there . " * 400)
     choose(page, "The answer is", "choices")
     page.locator("#rule").fill("\n".join(labels))

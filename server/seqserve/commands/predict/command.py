@@ -1,6 +1,7 @@
 """Reads the flags, loads the model, and answers one sentence or every row."""
 
 import argparse
+import os
 import asyncio
 import os
 import signal
@@ -34,6 +35,10 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
     if args.ray:
         if not args.input or not output:
             raise StartError("--ray needs --input, and a folder as --output")
+        if args.ray == "local" or args.ray.startswith(("127.", "localhost:")):
+            # Ray reads this on import, on every system. Without it, its ports are open to the
+            # network, and it takes a loopback address to mean this machine's public one.
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         require_extra("ray", "ray", "--ray")
         from seqserve.commands.predict.on_ray.job import predict_on_ray
 

@@ -47,8 +47,9 @@ function adopt(start, status) {
     // Only a model that has just been chosen, or an open page would never let one be unloaded.
     get("info").catch(() => {}); // the next poll shows any failure
   }
-  const wasDown = state.connection === "lost" || run?.refusal?.code === "not_ready";
-  if (wasDown && start.is_ready && run && ["lost", "not_ready"].includes(run.refusal?.code ?? "")) {
+  const code = run?.refusal?.code;
+  const isBack = code === "lost" ? state.connection === "lost" : code === "not_ready" && start.is_ready;
+  if (run && isBack) {
     run = { ...run, refusal: undefined };
   }
   update({ connection: "open", status, model, run });

@@ -98,7 +98,8 @@ function read() {
   try {
     update({ parameters: state.model?.engine ? parameters() : {}, mistake: undefined });
   } catch (error) {
-    update({ mistake: refusalOf(error) });
+    // A copy, so that what was said of the last parameters is not said of these.
+    update({ parameters: { ...state.parameters }, mistake: refusalOf(error) });
   }
 }
 

@@ -117,7 +117,7 @@ def _claim(job: Job, setup: Setup, args: argparse.Namespace) -> None:
 
 def _connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    own = {"num_cpus": Cgroup().cpus(), "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+    own = {"num_cpus": Cgroup().cpus(), "include_dashboard": False}
     try:
         ray.init(
             address,
@@ -182,7 +182,10 @@ def _dataset(job: Job, items: list[dict[str, Any]], setup: Setup) -> Any:
     if not (actors := cards or sum(int(node.get("CPU", 0)) // cores for node in nodes)):
         raise StartError(f"No node of the cluster has {cores} CPU(s). Lower --threads")
     pool = ray.data.ActorPoolStrategy(
-        size=actors, max_tasks_in_flight_per_actor=2, enable_true_multi_threading=True
+        size=actors,
+        max_tasks_in_flight_per_actor=2,
+        max_concurrent_calls_per_actor=2,
+        enable_true_multi_threading=True,
     )
     readers = ray.data.TaskPoolStrategy(size=max(1, actors // 8))
     return (
@@ -195,7 +198,6 @@ def _dataset(job: Job, items: list[dict[str, Any]], setup: Setup) -> Any:
             compute=pool,
             num_cpus=cores,
             num_gpus=int(bool(cards)),
-            max_concurrency=2,
         )
     )
 

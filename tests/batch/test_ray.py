@@ -25,6 +25,8 @@ NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127
 def cluster():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on any system
+        patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
         made = Cluster(True, head_node_args=NODE | {"include_dashboard": False})
         yield made
         made.shutdown()

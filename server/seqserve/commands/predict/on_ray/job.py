@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 from typing import Any
@@ -117,6 +118,9 @@ def _claim(job: Job, setup: Setup, args: argparse.Namespace) -> None:
 
 def _connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Ray Data's every actor pool logs an error of how it is built, and warns of few inputs.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    warnings.filterwarnings("ignore", module=r"ray\.")
     own = {"num_cpus": Cgroup().cpus(), "include_dashboard": False}
     try:
         ray.init(
@@ -129,6 +133,7 @@ def _connect(address: str) -> None:
         raise StartError(f"Cannot reach Ray at {address}: {one_line(error)}") from None
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
+    context.target_max_block_size = 1  # so that each part is a task of its own
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
@@ -191,7 +196,6 @@ def _dataset(job: Job, items: list[dict[str, Any]], setup: Setup) -> Any:
     return (
         ray.data.from_items(items, override_num_blocks=len(items))
         .flat_map(read, fn_args=[job], num_cpus=0, compute=readers)  # the actors hold every CPU
-        .repartition(target_num_rows_per_block=1)
         .map(
             Answer,
             fn_constructor_args=[job],

@@ -40,7 +40,10 @@ def test_api_keys(bart):
             if route.method == "GET" and path in OPEN:
                 assert reply.status_code == 200, path
                 continue
-            if route in BY_PAIR:  # DeepL's and LibreTranslate's clients know these statuses
+            if path.startswith(("/download_file/", "/languages", "/frontend/settings")):
+                assert reply.json().get("code") != "unauthorized"  # open in LibreTranslate too
+                continue
+            if route in BY_PAIR:  # DeepL's and LibreTranslate's clients know this status
                 assert (reply.status_code, reply.json()["code"]) == (403, "unauthorized"), path
                 continue
             if path.startswith("/openai") or path.endswith("/completions"):

@@ -54,7 +54,7 @@ def visit(browser, serve):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
         page.on("console", hear)
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda one: errors.append(one))
         page.on("request", lambda asked: url in asked.url or errors.append(asked.url))
         page.goto(url + path)
         return page

@@ -73,7 +73,7 @@ def test_it_streams_and_stops(visit, serve, tmp_path):
         expect(page.locator("#answer")).not_to_be_empty()
         expect(page.get_by_text("only the start of the answer")).to_be_visible()
         eventually(lambda: not server.status()["callers"])
-    assert server.metric("requests_total", code="cancelled") >= 2
+    eventually(lambda: server.metric("requests_total", code="cancelled") >= 2)
 
 
 def test_entities_fields_and_unreadable_characters(visit, linking):

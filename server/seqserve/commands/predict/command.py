@@ -1,7 +1,6 @@
 """Reads the flags, loads the model, and answers one sentence or every row."""
 
 import argparse
-import os
 import asyncio
 import os
 import signal

@@ -32,6 +32,8 @@ _AFTER_CYRILLIC = "\u0530"
 USUAL_ITEM = 100_000  # of those that texts name
 # In a team's own table no kind is likelier than another, and popularity has no known scale.
 _NOT_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "untyped")
+# An encyclopedia has a name's other bearers, so these only count its popularity and context twice.
+_NOT_IN_ENCYCLOPEDIA = ("famous_itself", "famous_elsewhere", "other_medium", "alone_in_context")
 _OF_THE_CONTEXT = ("near_words", "far_names", "beside", "next_word", "type_agrees")
 _REGION_AFTER = re.compile(r", ((?:[A-Z]\w+ ?){1,3})(?![\w ]|, [A-Z].{0,40} (?:and|or) )")
 _OF_BEFORE = re.compile(r"\b[A-Z]\w+ of (?:the )?$")
@@ -55,7 +57,9 @@ def weigh(document: Document, readings: list[Reading], profile: Profile) -> list
             del own["has_model"]
             for name in ("famous_elsewhere", "lesser_than_region", "other_region"):
                 own[name] *= not own["beside"]
-            if not profile.is_encyclopedia:
+            if profile.is_encyclopedia:
+                own |= dict.fromkeys(_NOT_IN_ENCYCLOPEDIA, 0)
+            else:
                 own |= dict.fromkeys(_NOT_IN_OWN_TABLE, 0)
                 own["small_table"] = profile.smallness * (1 - _doubt(document, reading, own))
     return weighed

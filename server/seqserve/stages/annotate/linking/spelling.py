@@ -51,11 +51,15 @@ def with_last_dot(text: str, end: int) -> int:
 
 def is_miscased(name: str, written: str, words: list[Word], is_cased: bool) -> bool:
     """`is_cased`: the writer uses capitals, so their absence says something."""
-    if written == name or name.islower():
+    if written == name:
         return False
     plain = [word.plain for word in words]
     if len(plain) > 1 and all(len(word) == 1 for word in plain):  # p.m. is not PM, nor U.N. Un
+        if name.islower():  # nor e.g. the code eg
+            return written.islower() and "." in written and "." not in name
         return not name.isupper() or (written.islower() and "." not in name and is_cased)
+    if name.islower():
+        return False
     if len(plain) > 1:
         return all(word in STOP_WORDS for word in plain) and not written[-len(plain[-1])].isupper()
     is_ordinary = commonness(plain[0]) > 0 or plain[0] in TITLES

@@ -2,27 +2,24 @@
 
 import math
 import re
-import unicodedata
 from functools import lru_cache
 
-from seqserve.catalog import names
 from seqserve.catalog.entity import Entity
 from seqserve.catalog.words import STOP_WORDS, Word, words
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking import fame, spelling
+from seqserve.stages.annotate.linking import fame
 from seqserve.stages.annotate.linking.kinds import (
     PERSON,
     PLACE,
     TYPE_WORDS,
-    is_person,
     kinds_of,
     label,
 )
-from seqserve.stages.annotate.linking.lexicon import CALENDAR, MEDIA, SYNONYMS, TITLES, commonness
+from seqserve.stages.annotate.linking.lexicon import MEDIA, SYNONYMS, TITLES
 from seqserve.stages.annotate.linking.profile import WIKIDATA_ID, Profile
 from seqserve.stages.annotate.linking.readings import Candidate, Document, Reading
+from seqserve.stages.annotate.linking.surface import NO_PART, Evidence, of_name, of_span
 
-Evidence = dict[str, float]
 Weighed = tuple[Reading, list[Evidence]]  # for each of its candidates
 
 NEAR_WORDS, FAR_WORDS, BESIDE_WORDS = 20, 100, 3  # on each side
@@ -36,9 +33,6 @@ _NOT_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "u
 _NOT_IN_ENCYCLOPEDIA = ("famous_itself", "famous_elsewhere", "other_medium", "alone_in_context")
 _OF_THE_CONTEXT = ("near_words", "far_names", "beside", "next_word", "type_agrees")
 _REGION_AFTER = re.compile(r", ((?:[A-Z]\w+ ?){1,3})(?![\w ]|, [A-Z].{0,40} (?:and|or) )")
-_OF_BEFORE = re.compile(r"\b[A-Z]\w+ of (?:the )?$")
-_MORE_AFTER = re.compile(r" of (?:the )?[A-Z]|: [A-Z]| [IVX]{2,4}\b| \d{1,4}\b")
-_MODEL = re.compile(r"\w*\d\w*|[A-Z]{1,4}|Pro|Max|Plus|Mini|Air|Ultra|Lite")
 
 
 def weigh(document: Document, readings: list[Reading], profile: Profile) -> list[Weighed]:
@@ -114,7 +108,7 @@ def _longer_names(document: Document, readings: list[Reading]) -> dict[str, set[
     spans = [(tag.start, tag.end) for tag in document.tags or () if tag.end - tag.start < 100]
     found: dict[str, set[frozenset[str]]] = {}
     for span in spans if document.tags is not None else ((r.start, r.end) for r in readings):
-        name = frozenset(word.plain for word in document.within(*span)) - _NO_PART
+        name = frozenset(word.plain for word in document.within(*span)) - NO_PART
         for word in name if len(name) > 1 else ():
             if len(own := found.setdefault(word, set())) < MAX_LONGER_NAMES:
                 own.add(name)
@@ -148,14 +142,14 @@ def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evide
     tag = document.tag_at.get(reading.content[-1].start)
     kinds = [kinds_of(one.entity.types) or {profile.kind} for one in reading.candidates]
     has_models = not profile.is_encyclopedia and not any({PERSON, PLACE} & own for own in kinds)
-    shared = _of_span(document, reading, first, end, has_models)
+    shared = of_span(document, reading, first, end, has_models)
     next_words = _stems(around(1)) - own
     media = {MEDIA[word.plain] for word in around(NEAR_WORDS // 2) if word.plain in MEDIA}
     region = _REGION_AFTER.match(document.text, reading.end, reading.end + 100)
     top = max(candidate.popularity for candidate in reading.candidates)
     is_titled = tag is not None and label(tag) == PERSON and first > 0
     is_titled = is_titled and document.words[first - 1].plain in TITLES
-    found = []
+    found = list[Evidence]()
     for candidate in reading.candidates:
         about, popularity = (
             _about(candidate.entity.title, candidate.entity.description, candidate.entity.types),
@@ -178,15 +172,15 @@ def _weigh(document: Document, reading: Reading, profile: Profile) -> list[Evide
         evidence["other_region"] = region is not None and fame.lies_elsewhere(
             region[1], candidate.entity.description
         )
-        evidence |= shared | _of_name(document, reading, candidate)
+        evidence |= shared | of_name(document, reading, candidate)
         evidence |= _of_type(candidate.entity, tag, profile)
         evidence["titled_but_no_person"] = is_titled and PERSON not in kinds[len(found)]
         found.append(evidence | _of_fame(candidate, profile))
     # With the famous bearer among them, the table's own popularity says who is likelier.
     is_ranked = any(own["popularity"] for own in found)
     if is_ranked and any(own["famous_itself"] for own in found) and not profile.is_encyclopedia:
-        for own in found:
-            own |= {"famous_itself": not own["lesser_than_region"], "famous_elsewhere": 0}
+        for one in found:
+            one |= {"famous_itself": not one["lesser_than_region"], "famous_elsewhere": 0}
     return found
 
 
@@ -213,112 +207,6 @@ def _seniority(id_: str) -> float:
     """Wikidata numbers its items as they come, and what most people write about came first."""
     number = WIKIDATA_ID.fullmatch(id_)
     return math.log10(USUAL_ITEM / int(number[1])) if number else 0
-
-
-def _of_span(
-    document: Document, reading: Reading, first: int, end: int, has_models: bool
-) -> Evidence:
-    """With `has_models`, `iPhone XS Max` is no other name than `iPhone`."""
-    content, text = reading.content, document.text
-    own_end = reading.end
-    for word in document.words[end : end + 3] if has_models else ():
-        if text[own_end : word.start] not in " -" or not _MODEL.fullmatch(
-            text, word.start, word.end
-        ):
-            break
-        own_end, end = word.end, end + 1
-    is_capitalised = content[-1].start in document.capitals and document.is_cased
-    has_symbols = spelling.has_symbols(reading.candidates[0].name, text, reading.start, reading.end)
-    ordinary = 0 if has_symbols else min(commonness(word.plain) for word in content)
-    edges = (reading.words[0], reading.words[-1])
-    found: Evidence = {
-        "bias": 1,
-        "words": math.log(len(content)),
-        "short": reading.end - reading.start < 3 and not has_symbols,
-        "enclosed": reading.is_enclosed,
-        "encloses": reading.encloses,
-        "capitalised": is_capitalised,
-        "has_model": own_end > reading.end,
-        "lower_case": document.is_cased and text[content[-1].start : content[-1].end].islower(),
-        "ordinary": ordinary * is_capitalised,
-        "ordinary_uncapitalised": ordinary * (not is_capitalised),
-        "loose_edge": any(w.plain in STOP_WORDS and text[w.start].islower() for w in edges),
-        "fragment": _has_more(document, first - 1, first) or _has_more(document, end, end),
-        "after_of": bool(_OF_BEFORE.search(text[max(0, reading.start - 30) : reading.start])),
-        "goes_on": not has_models and bool(_MORE_AFTER.match(text, reading.end)),
-        "hyphenated": "-"
-        in (text[reading.start - 1 : reading.start], text[reading.end : reading.end + 1]),
-    }
-    if document.tags is None:
-        return found
-    tags = {tag for word in content if (tag := document.tag_at.get(word.start))}
-    outside = (w for tag in tags for w in document.within(tag.start, min(tag.end, tag.start + 300)))
-    if is_capitalised:  # a tagger that ignores case can run on, as in `Apple rose`
-        outside = (w for w in outside if not (text[w.start].islower() and commonness(w.plain)))
-    is_inside = any(
-        (w.end <= reading.start or w.start >= own_end) and w.plain not in _NO_PART for w in outside
-    )
-    tagged = sum(word.start in document.tag_at for word in content) / len(content)
-    return found | {
-        "tagged": tagged * (not is_inside),
-        "inside_tag": is_inside,
-        "several_tags": len(tags) > 1,
-    }
-
-
-_NO_PART = STOP_WORDS | TITLES | {"inc", "corp", "ltd", "plc", "co"}
-
-
-def _has_more(document: Document, neighbour: int, later: int) -> bool:
-    """Whether the capitals go on past one of its ends. The gap is before the `later` word."""
-    if not document.is_cased or not 0 < later < len(document.words):
-        return False
-    word, gap = (
-        document.words[neighbour],
-        slice(document.words[later - 1].end, document.words[later].start),
-    )
-    is_name = word.start in document.capitals or (
-        document.text[word.start].isupper() and not commonness(word.plain)
-    )
-    return (
-        is_name
-        and len(word.plain) > 2
-        and (document.tags is not None or word.start not in document.named)
-        and not document.text[gap].strip(" ")
-        and word.plain not in _NO_PART
-        and word.plain not in CALENDAR
-    )
-
-
-def _of_name(document: Document, reading: Reading, candidate: Candidate) -> Evidence:
-    written = unicodedata.normalize("NFC", document.text[reading.start : reading.end])
-    name = candidate.name
-    is_title = name.lower() in map(str.lower, names.forms(candidate.entity.title or ""))
-    return {
-        "near": candidate.how == "near",
-        "adjective": candidate.how == "adjective",
-        "title": is_title,
-        "as_written": _has_the_capitals(written, name),
-        "accents": written.casefold() == name.casefold() or (written + name).isascii(),
-        "acronym": name.isupper() and not is_title,
-        "initials": name.isupper() and _are_initials(name, candidate.entity.title or ""),
-        "part_of_a_person": len(reading.content) == 1
-        and not is_title
-        and is_person(candidate.entity),
-        "shortened": name not in candidate.entity.aliases,
-    }
-
-
-def _has_the_capitals(written: str, name: str) -> bool:
-    """`Lodz` has those of `Łódź`."""
-    if written == name or (written + name).isascii():
-        return written == name and not written.islower()
-    return not written.islower() and [*map(str.isupper, written)] == [*map(str.isupper, name)]
-
-
-def _are_initials(name: str, title: str) -> bool:
-    initials = "".join(word.plain[:1] for word in words(title) if word.plain not in STOP_WORDS)
-    return len(name) > 1 and initials.startswith(name.replace(".", "").lower())
 
 
 def _of_type(entity: Entity, tag: Mention | None, profile: Profile) -> Evidence:

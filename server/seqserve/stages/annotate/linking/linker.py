@@ -13,10 +13,11 @@ from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.linking import short_names
 from seqserve.stages.annotate.linking.embedder import Embedder
-from seqserve.stages.annotate.linking.evidence import Evidence, Weighed, weigh
+from seqserve.stages.annotate.linking.evidence import Weighed, weigh
 from seqserve.stages.annotate.linking.profile import Profile
 from seqserve.stages.annotate.linking.readings import Document, Finder, Reading, link_to
 from seqserve.stages.annotate.linking.rules import Rules
+from seqserve.stages.annotate.linking.surface import Evidence
 from seqserve.stages.annotate.matches import without_overlaps
 from seqserve.stages.annotate.stage import AnnotateStage
 

@@ -50,6 +50,7 @@ class Piece:
     answers: list[Answer] = field(default_factory=list)  # a candidate each, once they are final
     warnings: list[Warning_] = field(default_factory=list)  # of the first
     unsure: str | None = None  # the choice that the fallback has taken the place of
+    unsteered: Sentence | None = None  # if `input` is of this, which keeps its terms' own words
 
 
 @dataclass

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -18,8 +19,9 @@ from seqserve.request.replies import Warning_
 from seqserve.text.gate import ModelInput
 from seqserve.text.languages import Tag
 from seqserve.translation import checks, letters
+from seqserve.translation.alignment import Attention
 from seqserve.translation.letters import UNKNOWN
-from seqserve.translation.placing import lacking_terms, place
+from seqserve.translation.placing import has_its_terms, lacking_terms, place
 from seqserve.translation.sentence import Sentence
 
 INLINE_EDITS, INLINE_TOKENS = 30, 200  # a sentence with more is aligned on a thread
@@ -30,6 +32,7 @@ MAX_UNKNOWN = 8  # in a sentence. With more, the model is writing a script that 
 DOUBT = 22.0
 WHOLE_WORD = 3.0  # for a word that is one token, and so is known to be a word
 
+T = TypeVar("T")
 _alphabet = lru_cache(256)(letters.alphabet)  # of a hundred letters each
 
 
@@ -37,12 +40,17 @@ async def mend(one: Instance, piece: Piece, outputs: list[Output], run: Run) -> 
     """Gives the piece its answers and its warnings."""
     written = [await _spelt(one, piece.input, output, run) for output in outputs]
     answers = written
-    if piece.sentence:
+    if piece.unsteered and (own := await _unaided(one, piece.unsteered, piece.input, written, run)):
+        answers, piece.sentence = own, piece.unsteered
+    elif piece.sentence:
+        if piece.unsteered:
+            piece.input = model_input(one, piece.sentence)
+            written = await _answers(one, piece.sentence, piece.input, run)
         answers = await _restored(one, piece.sentence, piece.input, written, run)
     elif one.plan.handling.alignment:
         text, start = one.fields[one.aligned_field], len(one.plan.task.typed)
         whole = Sentence(text, start, len(text), text[start:])
-        answers = [await _placed(one, whole, piece.input, own, run) or own for own in written]
+        answers = [await _placed(one, whole, piece.input, each, run) or each for each in written]
     if one.plan.dialect.warns and not one.given:
         span = {"start": piece.sentence.start, "end": piece.sentence.end} if piece.sentence else {}
         found = _problems(one, piece, written[0], answers[0])
@@ -89,6 +97,22 @@ def _problems(
         yield from checks.problems(source, written.text, *languages) if source else ()
 
 
+async def _unaided(
+    one: Instance, sentence: Sentence, read: ModelInput, written: list[Answer], run: Run
+) -> list[Answer]:
+    """None of them, unless each has the glossary's terms already."""
+    found = []
+    for answer in written:
+        attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
+        has_terms = await _off_the_loop(
+            sentence, read, partial(has_its_terms, sentence, answer.text, attention)
+        )
+        if not (own := has_terms and await _placed(one, sentence, read, answer, run, attention)):
+            return []
+        found.append(own)
+    return found
+
+
 async def _restored(
     one: Instance, sentence: Sentence, read: ModelInput, written: list[Answer], run: Run
 ) -> list[Answer]:
@@ -111,17 +135,28 @@ async def _restored(
 
 
 async def _placed(
-    one: Instance, sentence: Sentence, read: ModelInput, answer: Answer, run: Run
+    one: Instance,
+    sentence: Sentence,
+    read: ModelInput,
+    answer: Answer,
+    run: Run,
+    attention: Attention | None = None,
 ) -> Answer | None:
     language = one.plan.task.target.language if one.plan.task.target else None
     if not one.needs_alignment(sentence):
         text = sentence.restore(answer.text, language)
         return None if text is None else Answer(text, answer.output)
-    attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
+    if attention is None:
+        attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
     placing = partial(place, sentence, answer.text, attention, language)
-    is_slow = len(sentence.edits) > INLINE_EDITS or len(read.ids) > INLINE_TOKENS
-    placed = await asyncio.to_thread(placing) if is_slow else placing()
+    placed = await _off_the_loop(sentence, read, placing)
     return placed and Answer(placed.text, answer.output, placed.links)
+
+
+async def _off_the_loop(sentence: Sentence, read: ModelInput, aligning: Callable[[], T]) -> T:
+    """Only if it is slow."""
+    is_slow = len(sentence.edits + sentence.terms) > INLINE_EDITS or len(read.ids) > INLINE_TOKENS
+    return await asyncio.to_thread(aligning) if is_slow else aligning()
 
 
 async def _in_fragments(

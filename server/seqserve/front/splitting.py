@@ -7,7 +7,7 @@ import regex
 
 from seqserve.contract.mention import Mention
 from seqserve.front.instance import Instance, Piece
-from seqserve.request.errors import RequestError, invalid
+from seqserve.request.errors import InputTooLongError, RequestError, invalid
 from seqserve.request.replies import Unreadable
 from seqserve.request.schema import of_instance
 from seqserve.text import unreadable
@@ -56,8 +56,7 @@ def split(one: Instance, may_stop_counting: bool = False) -> int:
             )
         if has_markup:
             spans = [widened(span, document.view, document.overlay) for span in spans]
-        sentences = (sentence_at(one, span) for span in spans)
-        one.pieces = [Piece(model_input(one, sentence), sentence) for sentence in sentences]
+        one.pieces = [_piece(one, span) for span in spans]
     one.unreadable = _unreadable(one)
     if one.target is not None:
         _admit_target(one, one.target)
@@ -66,12 +65,27 @@ def split(one: Instance, may_stop_counting: bool = False) -> int:
     return len(one.pieces) + (split(one.attributes) if one.attributes else 0)
 
 
-def sentence_at(one: Instance, span: Span, attempt: int = 0) -> Sentence:
+def _piece(one: Instance, span: Span) -> Piece:
+    """A model translates best from the text's own words, and often knows a term already."""
+    sentence = sentence_at(one, span)
+    steered = Piece(model_input(one, sentence), sentence)
+    if not sentence.terms or one.target is not None:
+        return steered
+    try:
+        read = model_input(one, unsteered := sentence_at(one, span, steers=False))
+    except InputTooLongError:
+        return steered
+    if read.truncated or one.plan.gate.tokenizer.unknown in read.ids:
+        return steered
+    return Piece(read, sentence, unsteered=unsteered)
+
+
+def sentence_at(one: Instance, span: Span, attempt: int = 0, steers: bool = True) -> Sentence:
     """A later `attempt` has another form of stand-in."""
     document = one.document
     assert document is not None
     form = one.plan.translator.forms[attempt] if one.plan.has_stand_ins else None
-    return prepare(document.text, document.view, *span, form, not attempt, document.overlay)
+    return prepare(document.text, document.view, *span, form, not attempt, document.overlay, steers)
 
 
 def model_input(one: Instance, sentence: Sentence) -> ModelInput:

@@ -42,7 +42,7 @@ class Overlay:
     """Each list is in the order of the text."""
 
     marks: list[Mark] = field(default_factory=list)
-    terms: list[Edit] = field(default_factory=list)  # the model reads their translations
+    terms: list[Edit] = field(default_factory=list)  # each with its translation
     patches: list[Edit] = field(default_factory=list)  # of what is otherwise kept as it is
     escapes: list[tuple[int, Escape]] = field(default_factory=list)  # each from there on
     # Whether a sentence's translation has the markup of its source.

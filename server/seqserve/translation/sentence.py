@@ -172,10 +172,11 @@ def prepare(
     form: str | None,
     counts: bool = True,
     overlay: Overlay = _BARE,
+    steers: bool = True,
 ) -> Sentence:
     """`view` is from `layout`. With no `form` of stand-in, it only joins wrapped lines.
 
-    With `counts`, a number stands in for what is one.
+    With `counts`, a number stands in for what is one. With `steers`, a term's translation does.
     """
     sent, seen = source[start:end], view[start:end]
     terms = within(overlay.terms, start, end)
@@ -184,10 +185,10 @@ def prepare(
         return Sentence(source, start, end, sent, view=view, overlay=overlay)
     names = (name for name in map((form or "").format, count(1)) if not _pattern(name).search(seen))
     numbers = iter([number for number in _NUMBERS if number not in seen] if counts else ())
-    edits, held = [], []
+    edits, held, steering = [], [], terms if steers else []
     for match in (_CHANGE if form else _JOINED).finditer(view, start, end):
         first, last = match.span()
-        if any(term.start <= first < term.end for term in terms):
+        if any(term.start <= first < term.end for term in steering):
             continue
         if match.lastgroup == "mark":
             text = " " * _parts_words(view, first, last, overlay)
@@ -210,8 +211,8 @@ def prepare(
             )
         if text != source[first:last]:
             edits.append(Edit(first, last, text))
-    edits = sorted([*edits, *terms])
-    stand_ins = {one.start for one in held} | {one.start for one in terms}
+    edits = sorted([*edits, *steering])
+    stand_ins = {one.start for one in held} | {one.start for one in steering}
     parts, at = [], start
     for edit in edits:
         keeps_case = edit.start in stand_ins or not is_upper

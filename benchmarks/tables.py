@@ -30,7 +30,7 @@ def predict(*flags):
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
                 peak = max(peak, bytes_of([process, *process.children(recursive=True)]))
-                process.wait(0.25)
+                process.wait(1)
         log.seek(0)
         assert not process.returncode, log.read()
         return log.read(), time.perf_counter() - began, peak >> 20

@@ -122,7 +122,7 @@ def test_glossaries_of_version_3(small):
     assert deepl.convert_tsv_to_dict(found.entries) == {"bank": "Ufer", "house": "Hütte"}
     own.delete_multilingual_glossary_dictionary(made, source_lang="en", target_lang="de")
     renamed = own.update_multilingual_glossary_name(made, "b")
-    assert (renamed.name, [one.target_lang for one in renamed.dictionaries]) == ("b", ["fr"])
+    assert (renamed.name, [one.target_lang for one in renamed.dictionaries]) == ("b", ["FR"])
     own.delete_multilingual_glossary(made)
     assert made.glossary_id not in [one.glossary_id for one in own.list_multilingual_glossaries()]
 

@@ -114,6 +114,16 @@ def test_terms(small, beams):
     assert "<b>Ufer</b>" in tagged["answer"]
 
 
+def test_a_glossary_changes_only_what_the_model_would_get_wrong(small):
+    text = "The Commission adopted the regulation on fishing vessels."
+    usual = small.predict(text)["answer"]
+    known = {"regulation": "Verordnung", "Commission": "Kommission"}
+    assert small.predict(text, glossary=known)["answer"] == usual
+    # The model writes `Stadt` by itself, but for another word.
+    found = small.predict("The city is bigger than the village.", glossary={"village": "Stadt"})
+    assert found["answer"] == "Die Stadt ist größer als die Stadt."
+
+
 def test_alignment_of_answers_targets_and_entities(small):
     text, target = "Nina has read the book in Lisbon.", "In Lissabon las Nina das Buch."
     for beams in (1, 3):

@@ -3,9 +3,9 @@
 import asyncio
 import json
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import TypeVar
 
 from seqserve.contract.generation import Output
 from seqserve.contract.parameters import Decoding

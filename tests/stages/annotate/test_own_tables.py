@@ -198,6 +198,12 @@ def test_a_link_model_of_another_kind_is_refused(t5, tmp_path):
     assert "link_model should have safetensors" in done.stderr
 
 
+def test_a_small_word_with_a_capital_is_part_of_the_name(linker):
+    link = linker("id,title,aliases\nf,Five Dakafa,Dakafa\nd,Done Venemo,Venemo\n")
+    found = link("Did Done Venemo ever meet Five Dakafa?")
+    assert found == [("Done Venemo", "d"), ("Five Dakafa", "f")]
+
+
 def test_a_row_of_another_region_age_or_medium_is_passed_over(linker, cased):
     link = linker(TOWNS + 'c,Cambridge,"city in Ontario, Canada"\n', cased)
     assert link("She studied in Cambridge, Massachusetts.") == []

@@ -15,6 +15,7 @@ from seqserve.stages.annotate.linking import particles, spelling
 from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, homelands
 from seqserve.stages.annotate.matches import C, Match, find_matches, is_capitalised
 
+ARTICLES = ("the", "a", "an")
 KEYS_KEPT = 5000
 PARTICLE_REACH = 6  # words, of a name whose last has an ending
 
@@ -39,6 +40,17 @@ class Document:
 
     def within(self, start: int, end: int) -> list[Word]:
         return self.words[self.index(start) : self.index(end)]
+
+    def reading(self, start: int, end: int, own: list[Word], of: list["Candidate"]) -> "Reading":
+        """`Five` counts in `at Five Guys`, where `the` does not in `the Beatles`."""
+        content = [
+            word
+            for word in own
+            if word.plain not in STOP_WORDS
+            or (self.is_cased and word.start in self.capitals and word.plain not in ARTICLES)
+        ]
+        is_all_small = all(word.plain in STOP_WORDS for word in own)
+        return Reading(start, end, own, own if is_all_small else content, of)
 
     def matches(
         self, look_up: Callable[[str], list[C]], has_prefix: Callable[[str], bool]
@@ -75,13 +87,10 @@ class Reading:
     start: int
     end: int
     words: list[Word]
+    content: list[Word]  # the words that tell it from other names
     candidates: list[Candidate]
     is_enclosed: bool = False  # by a longer reading
     encloses: bool = False
-
-    @property
-    def content(self) -> list[Word]:
-        return [word for word in self.words if word.plain not in STOP_WORDS] or self.words
 
 
 class Finder:
@@ -103,7 +112,7 @@ class Finder:
                 or (len(run) == 1 and run[0].plain in CALENDAR | TITLES)
             ):
                 continue
-            reading = by_words.setdefault(tuple(run), Reading(tag.start, tag.end, run, []))
+            reading = by_words.setdefault(tuple(run), document.reading(tag.start, tag.end, run, []))
             known = {one.entity.id for one in reading.candidates}
             for one in self._loosely(" ".join(word.plain.casefold() for word in run), bool(known)):
                 if one.entity.id not in known:
@@ -163,7 +172,7 @@ def _spelt(document: Document, match: Match[Candidate]) -> Iterator[Reading]:
     if by_span:  # `Yahoo!` and `Yahoo` are one reading
         start, end = min(start for start, _ in by_span), max(end for _, end in by_span)
         merged = {id_: one for own in by_span.values() for id_, one in own.items()}
-        yield Reading(start, end, match.words, list(merged.values()))
+        yield document.reading(start, end, match.words, list(merged.values()))
 
 
 def _without_parts(readings: list[Reading], document: Document) -> list[Reading]:

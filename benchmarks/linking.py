@@ -1,0 +1,47 @@
+"""The time that one question takes over HTTP, with the default tagger and a catalog."""
+
+import argparse
+import http.client
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from load import read_rows
+from overhead import milliseconds, report
+from seqserve.commands.drill.target import private_server
+
+LINK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def measure(name, texts, flags):
+    with private_server({"generator": "none", **flags}) as target:
+        connection = http.client.HTTPConnection(target.url.removeprefix("http://"))
+
+        def post(text):
+            connection.request(
+                "POST", "/v1/models/model:predict", json.dumps({"instances": [text]})
+            )
+            reply = connection.getresponse()
+            assert (reply.read(), reply.status)[1] == 200
+
+        report(name, [milliseconds(lambda text=text: post(text)) for text in texts])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("catalog", type=Path)
+    parser.add_argument("questions", type=Path, help="JSON Lines with text")
+    args = parser.parse_args()
+    texts = [row["text"] for row in read_rows(args.questions)][:500]
+    for name, own in (("no link_model", {}), ("link_model", {"link_model": LINK_MODEL})):
+        with tempfile.TemporaryDirectory() as scratch:
+            build = ["catalog", "build", args.catalog, index := Path(scratch, "index")]
+            build += [f"--{flag}={value}" for flag, value in own.items()]
+            subprocess.run([sys.executable, "-m", "seqserve", *build], check=True)
+            measure(name, texts, {"catalog": index, **own})
+
+
+if __name__ == "__main__":
+    main()

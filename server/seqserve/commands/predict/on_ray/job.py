@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import math
 import os
 import sys
 import time
@@ -142,7 +143,7 @@ def _run(job: Job, splits: list[Split], setup: Setup) -> None:
     total = (
         None if any(one.rows is None for one in splits) else sum(one.rows or 0 for one in splits)
     )
-    attempts, began, answered = ATTEMPTS, None, 0
+    attempts, began, ended, answered = ATTEMPTS, math.inf, 0.0, 0
     with progress(total=total, unit=" rows", leave=False) as bar:
         while items := _lacking(job, splits):
             bar.n = (total or 0) - sum(item["rows"] for item in items) if total else bar.n
@@ -150,8 +151,8 @@ def _run(job: Job, splits: list[Split], setup: Setup) -> None:
                 for part in _dataset(job, items, setup).iter_rows():
                     if part["fatal"]:
                         raise StartError(part["fatal"])
-                    answered += part["rows"] * bool(began)
-                    attempts, began = ATTEMPTS, began or time.monotonic()
+                    attempts, answered, ended = ATTEMPTS, answered + part["rows"], time.monotonic()
+                    began = min(began, ended - part["seconds"])
                     bar.update(part["rows"])
                 break
             except ray.exceptions.RayError as error:
@@ -159,8 +160,8 @@ def _run(job: Job, splits: list[Split], setup: Setup) -> None:
                     raise StartError(
                         f"Ray gave up: {one_line(error)}. Add --resume to go on"
                     ) from None
-    if began and answered:
-        print(f"{answered / (time.monotonic() - began):.1f} rows a second.", file=sys.stderr)
+    if answered:
+        print(f"{answered / (ended - began):.1f} rows a second, after start-up.", file=sys.stderr)
 
 
 def _lacking(job: Job, splits: list[Split]) -> list[dict[str, Any]]:

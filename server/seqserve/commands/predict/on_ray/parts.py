@@ -1,6 +1,7 @@
 """What runs on the cluster. A part's file is named by its first row, so a repeat is harmless."""
 
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -116,6 +117,7 @@ class Answer:
             "name": part["name"],
             "rows": 0,
             "failed": 0,
+            "seconds": 0.0,
             "fatal": part["fatal"] or self._fatal,
         }
         try:
@@ -123,7 +125,8 @@ class Answer:
         except SeqserveError as error:
             return found | {"fatal": str(error)}
 
-    def _answer(self, part: dict[str, Any]) -> dict[str, int]:
+    def _answer(self, part: dict[str, Any]) -> dict[str, float]:
+        began = time.monotonic()
         job, table, known = (
             self._job,
             pa.ipc.open_stream(part["table"]).read_all(),
@@ -149,4 +152,4 @@ class Answer:
             compression="zstd",
         )
         (job.output / part["name"]).write_whole(sink.getvalue())
-        return counts
+        return counts | {"seconds": time.monotonic() - began}

@@ -93,7 +93,9 @@ def test_spans_types_and_tokens_are_genienlps_own(serving, database, parser, bar
 def test_a_long_text_has_each_mentions_own_candidates(serving):
     text = "book a flight to lisbon for chris pratt \u200b and " * 40 + "-" * 300 + " see lisbon"
     found = serving.predict(text, entities_only=True)[0]["entities"]
-    assert {(one["text"], one["id"]) for one in found} == {("lisbon", "Q4"), ("chris pratt", "Q1")}
+    # Bootleg's spans take in a word with no letters, and genienlp's parsers were trained on those.
+    expected = {("lisbon", "Q4"), ("chris pratt \u200b", "Q1")}
+    assert {(one["text"], one["id"]) for one in found} == expected
     assert len(found) == 81
 
 
@@ -106,7 +108,7 @@ def test_the_founding_request_gets_its_422(serving):
     tokens = send(1).json()["predictions"][0]["usage"]["input_tokens"]
     (detail,) = error_of(send(1025 - tokens + 1), 422, "input_too_long")["details"]
     assert (detail["tokens"], detail["parts"]["entities"] > 10) == (1025, True)
-    words = 1461 - (1025 - detail["parts"]["entities"]) + (1025 - tokens + 1)
+    words = 1461 - tokens + 1
     assert "1461 tokens; the limit is 1024" in error_of(send(words), 422, "input_too_long")["error"]
     assert (send(1).status_code, serving.restarts()) == (200, 0)
 

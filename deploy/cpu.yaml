@@ -77,6 +77,8 @@ spec:
         env:
           - name: SEQSERVE_MODEL_NAME
             value: "seqserve"
+          - name: SEQSERVE_STATE_DIR
+            value: "none"
           
     volumes:
       - {name: cache, emptyDir: {}}

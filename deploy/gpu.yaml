@@ -82,6 +82,8 @@ spec:
             value: "cuda:0"
           - name: SEQSERVE_MODEL_NAME
             value: "seqserve"
+          - name: SEQSERVE_STATE_DIR
+            value: "none"
           
     volumes:
       - {name: cache, emptyDir: {}}

@@ -36,6 +36,8 @@ spec:
           value: "/mnt/models"
         - name: SEQSERVE_MODEL_NAME
           value: "seqserve"
+        - name: SEQSERVE_STATE_DIR
+          value: "none"
         
 ---
 apiVersion: serving.kserve.io/v1alpha1

@@ -39,6 +39,10 @@ def streamed(server, text, **parameters):
         ),
         ("Open the window.", "Öffnen Sie das Fenster."),
         ("Doctors in Austria sell oil.", "Ärzte in Österreich verkaufen Öl."),
+        (
+            "MAJOR version when you make incompatible API changes",
+            "MAJOR-Version, wenn Sie inkompatible API-Änderungen vornehmen",
+        ),
         ("THE SHOP IS CLOSED ON SUNDAY.", "DER SHOP IST AM SONNTAG GESCHLOSSEN."),
         ("Chil\u00addren must wear a hel\u00admet.", "Kinder müssen einen Helm tragen."),
         ("The tank holds 10⁶ litres.", "Der Tank hält 10⁶ Liter."),

@@ -108,7 +108,8 @@ def test_the_founding_request_gets_its_422(serving):
     tokens = send(1).json()["predictions"][0]["usage"]["input_tokens"]
     (detail,) = error_of(send(1025 - tokens + 1), 422, "input_too_long")["details"]
     assert (detail["tokens"], detail["parts"]["entities"] > 10) == (1025, True)
-    words = 1461 - tokens + 1
+    # One that is too long even without its markup is refused before Bootleg runs.
+    words = 2000 + 1461 - error_of(send(2000), 422, "input_too_long")["details"][0]["tokens"]
     assert "1461 tokens; the limit is 1024" in error_of(send(words), 422, "input_too_long")["error"]
     assert (send(1).status_code, serving.restarts()) == (200, 0)
 

@@ -65,9 +65,10 @@ def candidates(word: str, lacking: dict[str, str], opens_sentence: bool) -> dict
     is_upper = len(others) > 1 and all(c.isupper() for c in others)
     # A word that begins with a letter of which both forms are lacking shows no case.
     wants_capital = is_upper or (is_first and opens_sentence)
+    may_be_capital = is_upper or not before[-1:].isalnum()  # as in `API-Änderung` and `l'État`
     found: dict[str, str] = {}
     for letter in sorted(lacking, key=lambda one: one.isupper() != wants_capital):
-        if (is_first or is_upper or letter.islower()) and (letter.isalpha() or is_first):
+        if (may_be_capital or letter.islower()) and (letter.isalpha() or is_first):
             spelt = before + lacking[letter] + after.replace(UNKNOWN, "")
             found.setdefault(spelt.lower() if is_upper else spelt, letter)
     found.pop("", None)

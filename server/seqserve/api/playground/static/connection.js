@@ -48,7 +48,8 @@ function adopt(start, status) {
     get("info").catch(() => {}); // the next poll shows any failure
   }
   const code = run?.refusal?.code;
-  const isBack = code === "lost" ? state.connection === "lost" : code === "not_ready" && start.is_ready;
+  const isBack =
+    code === "lost" ? state.connection === "lost" : code === "not_ready" && start.is_ready;
   if (run && isBack) {
     run = { ...run, refusal: undefined };
   }

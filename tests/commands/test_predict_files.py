@@ -84,7 +84,7 @@ def test_resume_after_kills(t5, settings, tmp_path):
 def begun(path, is_finished=False):
     with Output(path, []) as output:
         output.begin(lambda version: {})
-        output.write(b"one\n", ROW)
+        output.write(b"one\n", [ROW])
         if is_finished:
             output.finish()
     return path

@@ -43,10 +43,11 @@ async def mend(one: Instance, piece: Piece, outputs: list[Output], run: Run) -> 
     if piece.unsteered and (own := await _unaided(one, piece.unsteered, piece.input, written, run)):
         answers, piece.sentence = own, piece.unsteered
     elif piece.sentence:
+        read = piece.input
         if piece.unsteered:
-            piece.input = model_input(one, piece.sentence)
-            written = await _answers(one, piece.sentence, piece.input, run)
-        answers = await _restored(one, piece.sentence, piece.input, written, run)
+            read = model_input(one, piece.sentence)
+            written = await _answers(one, piece.sentence, read, run)
+        answers = await _restored(one, piece.sentence, read, written, run)
     elif one.plan.handling.alignment:
         text, start = one.fields[one.aligned_field], len(one.plan.task.typed)
         whole = Sentence(text, start, len(text), text[start:])

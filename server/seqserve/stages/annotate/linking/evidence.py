@@ -69,7 +69,8 @@ def _doubt(document: Document, reading: Reading, own: Evidence) -> float:
     if not own["words"] and document.tags is not None and not own["tagged"]:  # passed over
         doubt = max(doubt, own["ordinary_uncapitalised"] > 0, own["short"] * own["ordinary"])
     if not own["words"] and not own["acronym"]:
-        doubt = max(doubt, own["ordinary"] * own["as_written"])
+        # A capital makes a name of any word but a very common one.
+        doubt = max(doubt, own["ordinary"] ** 2 * own["as_written"])
     return doubt
 
 

@@ -35,8 +35,8 @@ run: install ## Serve the default model; ARGS="..." passes flags
 	@exec $(BIN)/seqserve serve $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --timeout 600 --ignore tests/deploy \
-		--ignore tests/rehearsal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --timeout 600 \
+		--ignore tests/deploy --ignore tests/rehearsal $(ARGS)
 
 test-quick: $(VENV)/.dev ## Run the tests that start no server
 	$(BIN)/pytest --numprocesses 2 --timeout 600 $(QUICK_TESTS) $(ARGS)

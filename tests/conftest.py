@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ for name in [name for name in os.environ if name.startswith("SEQSERVE_")]:
     del os.environ[name]
 # A shell starts a background job with SIGINT ignored, and the commands under test would inherit it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """A file of few tests is mostly one of slow ones. Run last, it would leave a core idle."""
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda item: (counts[item.path], item.path))
 
 
 def pytest_configure(config):

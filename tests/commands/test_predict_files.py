@@ -86,7 +86,7 @@ def begun(path, is_finished=False):
         output.begin(lambda version: {})
         output.write(b"one\n", [ROW])
         if is_finished:
-            output.finish()
+            output.finish(lambda spool, file: None)
     return path
 
 

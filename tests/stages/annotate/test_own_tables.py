@@ -12,7 +12,7 @@ from seqserve.catalog import words
 from seqserve.catalog.sources import open_catalog
 from seqserve.stages import download
 from seqserve.stages.annotate import lines
-from seqserve.stages.annotate.linking import fame
+from seqserve.stages.annotate.linking import fame, spelling
 from seqserve.stages.annotate.linking.embedder import Embedder
 from seqserve.stages.annotate.linking.linker import Linker
 from seqserve.stages.annotate.ner import Tagger
@@ -202,6 +202,11 @@ def test_a_small_word_with_a_capital_is_part_of_the_name(linker):
     link = linker("id,title,aliases\nf,Five Dakafa,Dakafa\nd,Done Venemo,Venemo\n")
     found = link("Did Done Venemo ever meet Five Dakafa?")
     assert found == [("Done Venemo", "d"), ("Five Dakafa", "f")]
+
+
+def test_an_abbreviation_is_not_a_code_of_its_letters():
+    assert spelling.is_miscased("eg", "e.g", words.words("e.g"), is_cased=True)
+    assert not spelling.is_miscased("eg", "EG", words.words("EG"), is_cased=True)
 
 
 def test_a_row_of_another_region_age_or_medium_is_passed_over(linker, cased):

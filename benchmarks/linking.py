@@ -1,15 +1,13 @@
 """The time that one question takes over HTTP, with the default tagger and a catalog."""
 
 import argparse
-import http.client
-import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from load import read_rows
-from overhead import milliseconds, report
+from overhead import milliseconds, poster, report
 from seqserve.commands.drill.target import private_server
 
 LINK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -17,16 +15,8 @@ LINK_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def measure(name, texts, flags):
     with private_server({"generator": "none", **flags}) as target:
-        connection = http.client.HTTPConnection(target.url.removeprefix("http://"))
-
-        def post(text):
-            connection.request(
-                "POST", "/v1/models/model:predict", json.dumps({"instances": [text]})
-            )
-            reply = connection.getresponse()
-            assert (reply.read(), reply.status)[1] == 200
-
-        report(name, [milliseconds(lambda text=text: post(text)) for text in texts])
+        post, bodies = poster(target), ({"instances": [text]} for text in texts)
+        report(name, [milliseconds(lambda body=body: post(target.path, body)) for body in bodies])
 
 
 def main():

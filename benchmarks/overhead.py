@@ -21,6 +21,18 @@ TEXT = "find me a movie with chris pratt"
 DECODING = {"num_beams": 1, "min_new_tokens": 2, "max_new_tokens": 2}
 
 
+def poster(target):
+    """Posts on one connection, and fails on a refusal."""
+    connection = http.client.HTTPConnection(target.url.removeprefix("http://"))
+
+    def post(path, body):
+        connection.request("POST", path, json.dumps(body))
+        reply = connection.getresponse()
+        assert (reply.read(), reply.status)[1] == 200
+
+    return post
+
+
 def milliseconds(action):
     began = time.perf_counter()
     action()

@@ -1,10 +1,8 @@
 """Weblate's batch of interface strings on t5-small, and what the two APIs add to a request."""
 
-import http.client
-import json
 import statistics
 
-from overhead import milliseconds, report
+from overhead import milliseconds, poster, report
 from seqserve.commands import cli
 from seqserve.commands.drill.target import private_server
 
@@ -30,13 +28,7 @@ def bodies(texts, marked):
 
 def main():
     with private_server({"model": "google-t5/t5-small"}) as target:
-        connection = http.client.HTTPConnection(target.url.removeprefix("http://"))
-
-        def post(path, body):
-            connection.request("POST", path, json.dumps(body))
-            reply = connection.getresponse()
-            assert (reply.read(), reply.status)[1] == 200
-
+        post = poster(target)
         batches = (
             [text.format(form.format(4), form.format(9), verb=v) for v in VERBS for text in STRINGS]
             for form in ("[X{}X]", '<x id="{}"></x>')

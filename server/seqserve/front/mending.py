@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TypeVar
 
 from seqserve.contract.generation import Output
 from seqserve.contract.parameters import Decoding
@@ -21,7 +20,7 @@ from seqserve.text.languages import Tag
 from seqserve.translation import checks, letters
 from seqserve.translation.alignment import Attention
 from seqserve.translation.letters import UNKNOWN
-from seqserve.translation.placing import has_its_terms, lacking_terms, place
+from seqserve.translation.placing import Placed, lacking_terms, place, place_unaided
 from seqserve.translation.sentence import Sentence
 
 INLINE_EDITS, INLINE_TOKENS = 30, 200  # a sentence with more is aligned on a thread
@@ -32,7 +31,6 @@ MAX_UNKNOWN = 8  # in a sentence. With more, the model is writing a script that 
 DOUBT = 22.0
 WHOLE_WORD = 3.0  # for a word that is one token, and so is known to be a word
 
-T = TypeVar("T")
 _alphabet = lru_cache(256)(letters.alphabet)  # of a hundred letters each
 
 
@@ -104,11 +102,7 @@ async def _unaided(
     """None of them, unless each has the glossary's terms already."""
     found = []
     for answer in written:
-        attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
-        has_terms = await _off_the_loop(
-            sentence, read, partial(has_its_terms, sentence, answer.text, attention)
-        )
-        if not (own := has_terms and await _placed(one, sentence, read, answer, run, attention)):
+        if not (own := await _placed(one, sentence, read, answer, run, place_unaided)):
             return []
         found.append(own)
     return found
@@ -141,23 +135,17 @@ async def _placed(
     read: ModelInput,
     answer: Answer,
     run: Run,
-    attention: Attention | None = None,
+    how: Callable[[Sentence, str, Attention, str | None], Placed | None] = place,
 ) -> Answer | None:
     language = one.plan.task.target.language if one.plan.task.target else None
     if not one.needs_alignment(sentence):
         text = sentence.restore(answer.text, language)
         return None if text is None else Answer(text, answer.output)
-    if attention is None:
-        attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
-    placing = partial(place, sentence, answer.text, attention, language)
-    placed = await _off_the_loop(sentence, read, placing)
-    return placed and Answer(placed.text, answer.output, placed.links)
-
-
-async def _off_the_loop(sentence: Sentence, read: ModelInput, aligning: Callable[[], T]) -> T:
-    """Only if it is slow."""
+    attention = await attention_of(one, sentence, read, answer.text, answer.output, run)
+    placing = partial(how, sentence, answer.text, attention, language)
     is_slow = len(sentence.edits + sentence.terms) > INLINE_EDITS or len(read.ids) > INLINE_TOKENS
-    return await asyncio.to_thread(aligning) if is_slow else aligning()
+    placed = await asyncio.to_thread(placing) if is_slow else placing()
+    return placed and Answer(placed.text, answer.output, placed.links)
 
 
 async def _in_fragments(

@@ -50,11 +50,13 @@ def place(
     return Placed(text, list(dict.fromkeys(found)))
 
 
-def has_its_terms(sentence: Sentence, answer: str, attention: Attention) -> bool:
-    """Whether the model wrote each term's translation by itself, and for that term."""
+def place_unaided(
+    sentence: Sentence, answer: str, attention: Attention, language: str | None
+) -> Placed | None:
+    """None also unless the model wrote each term's translation by itself, and for that term."""
     sure = _sure(sentence, answer)
     if sure is None or not all(written for _, written in sure):
-        return False
+        return None
     apart = [(read, None) for read, _ in sure]
     alignment = Alignment(sentence.text, answer, attention, apart)
     for read, written in sure[len(sentence.held) :]:
@@ -62,8 +64,8 @@ def has_its_terms(sentence: Sentence, answer: str, attention: Attention) -> bool
         unit = alignment.source.index(read)
         is_within = [written[0] < end and start < written[1] for start, end in alignment.target]
         if alignment.gains(unit, unit + 1)[is_within].max(initial=-1) <= WEAKEST:
-            return False
-    return True
+            return None
+    return place(sentence, answer, attention, language)
 
 
 def lacking_terms(sentence: Sentence, answer: str) -> list[Edit]:

@@ -7,9 +7,7 @@ import unicodedata
 from seqserve.catalog import names
 from seqserve.catalog.words import STOP_WORDS, words
 from seqserve.stages.annotate.linking import spelling
-from seqserve.stages.annotate.linking.kinds import (
-    is_person,
-)
+from seqserve.stages.annotate.linking.kinds import is_person
 from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, commonness
 from seqserve.stages.annotate.linking.readings import Candidate, Document, Reading
 

@@ -186,6 +186,12 @@ def test_any_markdown_renders_with_the_same_elements(noise, text):
     assert tags[0] == tags[1]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_markdown_with_any_line_end(small, end):
+    found = small.predict(f"# The house{end}{end}Open the **window**.", text_format="markdown")
+    assert found["answer"] == f"# Das Haus{end}{end}Öffnen Sie das **Fenster**."
+
+
 def test_markup_and_terms_go_through_english(copier):
     pairs = {"in": "fr-en", "out": "en-de"}
     models = {

@@ -1,5 +1,6 @@
 """CommonMark with GitHub's extensions, by pulldown-cmark, which gives each part's offsets."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
@@ -45,6 +46,7 @@ def events(text: str, shift: int = 0) -> Iterator[Event]:
     places: Any = range(len(text) + 1)  # by byte
     if not text.isascii():
         places = [0, *accumulate(byte & 0xC0 != 0x80 for byte in text.encode())]
+    text = re.sub(r"\r(?!\n)", "\n", text)  # the parser does not end a line at a lone CR
     for event, span in pyromark.events_with_range(text, options=_OPTIONS):
         kind, value = _unpacked(event)
         tag, value = _unpacked(value) if kind in ("Start", "End") else ("", value)

@@ -17,7 +17,6 @@ from tqdm.auto import tqdm
 
 from seqserve.contract.errors import PredictionError, SeqserveError, StartError
 from seqserve.formats.atomic import write_whole
-from seqserve.formats.documents.base import DocumentError
 from seqserve.formats.tables import column_key
 from seqserve.front.bulk import answer_in_bulk
 from seqserve.front.files import FileJob, read_file, suffix_of
@@ -32,6 +31,7 @@ from seqserve.settings import DEFAULT_MODEL, Settings, load_batch_settings, load
 from seqserve.settings.listing import first_model
 from seqserve.text.languages import SIDES
 from seqserve.text.prompt import placeholders
+from seqserve.translation.files.base import DocumentError
 
 Instance = str | Mapping[str, Any]
 Prediction = dict[str, Any]

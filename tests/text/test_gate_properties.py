@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
+from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.gate import Gate
-from seqserve.text.markup import Markup
 from seqserve.text.prompt import Prompt
 from seqserve.text.tokenizer import load_tokenizer
 from support import models
@@ -36,7 +36,9 @@ FIELDS = st.fixed_dictionaries({"text": TEXT}) | st.fixed_dictionaries(
 PROMPTS = st.builds(
     Prompt,
     st.sampled_from(["{text}", "to : {text}", "{text} </s> a"]),
-    st.builds(Markup, st.sampled_from(["off", "append", "insert"]), st.just("["), st.just("]")),
+    st.builds(
+        EntityMarkup, st.sampled_from(["off", "append", "insert"]), st.just("["), st.just("]")
+    ),
 )
 
 
@@ -65,7 +67,7 @@ def pair(request, tmp_path_factory):
 @given(FIELDS)
 def test_the_ids_are_those_of_transformers(pair, fields):
     theirs, ours = pair
-    gate = Gate(ours, 10_000, 10_000, Prompt("to : {text} .", Markup()), special_tokens=True)
+    gate = Gate(ours, 10_000, 10_000, Prompt("to : {text} .", EntityMarkup()), special_tokens=True)
     text = " ".join(fields[name] for name in sorted(fields) if fields[name])
     assert gate.admit(0, fields, []).ids == theirs(f"to : {text} .")["input_ids"]
 
@@ -73,7 +75,7 @@ def test_the_ids_are_those_of_transformers(pair, fields):
 @given(FIELDS)
 def test_a_callers_control_tokens_are_text(pair, fields):
     theirs, ours = pair
-    ids = Gate(ours, 10_000, 10_000, Prompt("{text}", Markup())).admit(0, fields, []).ids
+    ids = Gate(ours, 10_000, 10_000, Prompt("{text}", EntityMarkup())).admit(0, fields, []).ids
     assert ids.count(theirs.eos_token_id) == 1
     assert theirs.pad_token_id not in ids
 
@@ -105,7 +107,9 @@ def test_truncation_always_fits_and_is_never_silent(pair, instance, prompt, limi
 
 def test_markup():
     def written(style):
-        segments = Markup(style).write("text", "with ada now", [Mention(5, 8, types=("a", "b"))])
+        segments = EntityMarkup(style).write(
+            "text", "with ada now", [Mention(5, 8, types=("a", "b"))]
+        )
         return "".join(segment.text for segment in segments)
 
     assert written("append") == "with ada now <e> ada ( a | b ) ; </e>"

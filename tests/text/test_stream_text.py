@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seqserve.text.detokenizer import Detokenizer
-from seqserve.text.markup import Markup
+from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.prompt import Prompt
 from seqserve.text.stream_text import StreamText
 from seqserve.text.tokenizer import load_tokenizer
 from support import models
 
-PLAIN = Prompt("{text}", Markup())
+PLAIN = Prompt("{text}", EntityMarkup())
 WORDS = st.sampled_from(["hello", " the", " ", "  ", "汉", "😀", "é", "</s>", "<pad>", "x", "\n"])
 TEXT = st.lists(WORDS, max_size=12).map("".join)
 
@@ -94,4 +94,4 @@ def test_a_word_is_sent_at_once(tokenizer):
 
 def test_an_answer_that_is_rewritten_comes_whole(tokenizer):
     ids = tokenizer.encode("hello the").ids + tokenizer.after
-    assert joined(streamed(tokenizer, ids, Shouting("{text}", Markup()))) == "9: HELLO THE"
+    assert joined(streamed(tokenizer, ids, Shouting("{text}", EntityMarkup()))) == "9: HELLO THE"

@@ -9,9 +9,9 @@ import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqserve.text.languages import Tag
+from seqserve.text.instructions import find_instruction
+from seqserve.text.languages import LanguageTag
 from seqserve.translation import checks, letters
-from seqserve.translation.instructions import find_instruction
 from seqserve.translation.layout import view_of
 from seqserve.translation.pieces import Splitter
 from seqserve.translation.protect import find_protected
@@ -217,7 +217,9 @@ def test_checks(source, answer, codes):
 
 
 def test_a_missing_letter_has_a_proxy_that_suits_its_place():
-    lacking = letters.proxies(letters.alphabet(Tag("fr")), lambda text: not {*text} & {*"ÀŒœ"})
+    lacking = letters.proxies(
+        letters.alphabet(LanguageTag("fr")), lambda text: not {*text} & {*"ÀŒœ"}
+    )
     assert lacking == {"À": "à", "Œ": "oe", "œ": "oe"}
     assert letters.candidates("c\ufffdur", lacking, True) == {"coeur": "œ"}
     assert letters.candidates("\ufffduvre", lacking, True) == {"àuvre": "À", "oeuvre": "Œ"}

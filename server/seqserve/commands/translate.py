@@ -13,7 +13,6 @@ from seqserve.commands.cli import parameter_flags
 from seqserve.commands.progress import progress
 from seqserve.contract.errors import StartError
 from seqserve.formats.atomic import write_whole
-from seqserve.formats.documents.base import DocumentError, is_language
 from seqserve.front.files import FileJob, read_file, suffix_of
 from seqserve.front.planning.glossaries import load_glossary
 from seqserve.front.service import Service
@@ -23,6 +22,7 @@ from seqserve.request.schema import parse_json
 from seqserve.request.shape import given, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.text.languages import parse_tag
+from seqserve.translation.files.base import DocumentError, is_language
 
 
 class _Task(NamedTuple):

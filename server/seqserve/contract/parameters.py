@@ -68,15 +68,11 @@ class Decoding:
 
 
 @dataclass(frozen=True)
-class Handling:
-    """These stay in the front. A setting of the same name gives the default."""
+class AnswerOptions:
+    """These say what an answer must look like, and what is reported with it."""
 
-    special_tokens: bool = parameter(False, "Control tokens in the text are meant as tokens.")
     max_length: int | None = parameter(None, "max_new_tokens, plus 1 for the start token.", ge=2)
     min_length: int | None = parameter(None, "min_new_tokens, plus 1 for the start token.", ge=0)
-    source_language: str | None = parameter(None, "A code, an English name, or auto.", **_NAME)
-    target_language: str | None = parameter(None, "A code or an English name.", **_NAME)
-    adapter: str | None = parameter(None, "A LoRA adapter, by its name in `adapters`.", **_NAME)
     answer_prefix: str | None = parameter(None, "The answer starts with this.", max_length=10_000)
     choices: list[str] | None = parameter(
         None, "The answer is the likeliest of these.", min_length=1, max_length=10_000
@@ -90,8 +86,6 @@ class Handling:
         None, "The answer is JSON that fits this schema."
     )
     grammar: str | None = parameter(None, "The whole answer matches this Lark grammar.")
-    entities_only: bool = parameter(False, "Annotate, and generate nothing.")
-    linked_only: bool = parameter(False, "Leave out the entities that have no id.")
     details: bool = parameter(False, "Give each token, with its log probability.")
     stop: list[str] | None = parameter(
         None, "The answer ends with the first of these that appears.", max_length=MAX_STOPS
@@ -99,6 +93,14 @@ class Handling:
     clean_up_tokenization_spaces: bool | None = parameter(
         None, "Remove the spaces before punctuation in the answer."
     )
+
+
+@dataclass(frozen=True)
+class TranslationOptions:
+    """These say how a text is translated, or otherwise run in segments."""
+
+    source_language: str | None = parameter(None, "A code, an English name, or auto.", **_NAME)
+    target_language: str | None = parameter(None, "A code or an English name.", **_NAME)
     split: Literal["auto", "off", "sentences", "chunks"] = parameter(
         "auto", "Run a text in pieces. auto is sentences for a translation."
     )
@@ -127,6 +129,16 @@ class Handling:
         None, "Terms with their translations, or the name of one of `glossaries`."
     )
     alignment: bool = parameter(False, "Say which words translate each other.", on_tgi=False)
+
+
+@dataclass(frozen=True)
+class RequestOptions:
+    """These say how a request is read and run, whatever its task is."""
+
+    special_tokens: bool = parameter(False, "Control tokens in the text are meant as tokens.")
+    adapter: str | None = parameter(None, "A LoRA adapter, by its name in `adapters`.", **_NAME)
+    entities_only: bool = parameter(False, "Annotate, and generate nothing.")
+    linked_only: bool = parameter(False, "Leave out the entities that have no id.")
     unreadable: Literal["report", "reject"] = parameter(
         "report", "What to do with characters that the tokenizer lacks."
     )
@@ -137,6 +149,11 @@ class Handling:
         "fail", "Whether a bad instance fails the whole request.", on_tgi=False
     )
     request_timeout: float = parameter(60.0, "Seconds. It can only shorten the deadline.", gt=0)
+
+
+@dataclass(frozen=True)
+class Handling(RequestOptions, TranslationOptions, AnswerOptions):
+    """These stay in the front. A setting of the same name gives the default."""
 
 
 FIELDS: dict[str, Field[Any]] = {f.name: f for f in (*fields(Decoding), *fields(Handling))}

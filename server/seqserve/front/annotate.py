@@ -17,7 +17,7 @@ from seqserve.translation.protect import JOINER
 async def annotate(state: RequestState) -> None:
     await find_mentions(state)
     if state.plan.gate.rules.writes_entities:
-        with state.notes.timing("tokenize"):
+        with state.stats.timing("tokenize"):
             await gate(state, [instance for instance in state.good if instance.mentions])
 
 
@@ -29,7 +29,7 @@ async def find_mentions(state: RequestState) -> None:
     submit = partial(pool.jobs.submit, lane=state.ticket.lane, request_id=state.request_id)
     jobs = [submit(AnnotateJob(_readable(one, name))) for one, name in named]
     timer = metrics.STAGE_SECONDS.labels(state.model.name, pool.stage).time()
-    with timer, state.notes.timing(pool.stage):
+    with timer, state.stats.timing(pool.stage):
         results = await asyncio.gather(*jobs, return_exceptions=True)
     for (one, _), result in zip(named, results, strict=True):
         one.error = error_of(one.index, result)

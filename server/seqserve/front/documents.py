@@ -44,9 +44,10 @@ def _read_markup(one: Instance, text: str, start: int) -> Markup:
     try:
         return markup.read(text, handling.text_format, Tags(*(own or () for own in names)), start)
     except MarkupError as error:
-        raise InvalidRequestError(
-            f"Instance {one.index} cannot be read as {handling.text_format}, at {error}.",
-            [{"instance": one.index, "field": "text", "line": error.line}],
+        raise InvalidRequestError.about(
+            one.index,
+            f"cannot be read as {handling.text_format}, at {error}.",
+            [{"field": "text", "line": error.line}],
         ) from None
 
 

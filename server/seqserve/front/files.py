@@ -9,15 +9,6 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seqserve.contract.parameters import TAG_LISTS
-from seqserve.formats.documents.base import (
-    MAX_BYTES,
-    Document,
-    DocumentError,
-    Languages,
-    Unit,
-    decoded,
-    line_numbers,
-)
 from seqserve.front.concurrency import map_in_order
 from seqserve.front.planning.translator import AUTO
 from seqserve.front.routing import detect
@@ -32,6 +23,15 @@ from seqserve.request.replies import Prediction
 from seqserve.text.languages import known, parse
 from seqserve.translation import plurals
 from seqserve.translation.blocks import blocks
+from seqserve.translation.files.base import (
+    MAX_BYTES,
+    Document,
+    DocumentError,
+    Languages,
+    Unit,
+    decoded,
+    line_numbers,
+)
 from seqserve.translation.glossary import Glossary, Terms
 from seqserve.translation.markup import MarkupError, Tags
 
@@ -106,7 +106,7 @@ class FileJob:
         languages = Languages(source and _code("source", source), _code("target", self.target))
         if self.suffix in _TEXTS:
             return self._read_text(_TEXTS[self.suffix])
-        adapter = importlib.import_module(f"seqserve.formats.documents.{_ADAPTERS[self.suffix]}")
+        adapter = importlib.import_module(f"seqserve.translation.files.{_ADAPTERS[self.suffix]}")
         document: Document = adapter.read(self.data, languages, self.encoding or "utf-8")
         return document
 

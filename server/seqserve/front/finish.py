@@ -9,7 +9,7 @@ from seqserve.contract.generation import Output, Top
 from seqserve.front import metrics
 from seqserve.front.instance import Answer, Instance
 from seqserve.front.state import RequestState
-from seqserve.request.context import current_notes
+from seqserve.request.context import current_stats
 from seqserve.request.replies import (
     AnswerSegment,
     AnswerToken,
@@ -22,11 +22,11 @@ from seqserve.request.replies import (
     Warning_,
     WordPair,
 )
-from seqserve.text.markup import Markup
+from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.prompt import Prompt
 from seqserve.text.stream_text import StreamText, end_of_stop
 
-PLAIN = Prompt("{text}", Markup())
+PLAIN = Prompt("{text}", EntityMarkup())
 MAX_UNREADABLE_WARNINGS = 100  # `unreadable` has them all
 _UNREADABLE = "The model cannot read this part of the input."
 
@@ -101,14 +101,14 @@ def warnings(instance: Instance, pieces: int) -> list[Warning_]:
     told = (*instance.pieces[:pieces], *instance.inner_pieces)
     found += [warning for piece in told for warning in piece.warnings]
     for warning in found:
-        metrics.WARNINGS.labels(current_notes().model, warning["code"]).inc()
-        current_notes().warnings[warning["code"]] = None
+        metrics.WARNINGS.labels(current_stats().model, warning["code"]).inc()
+        current_stats().warnings[warning["code"]] = None
     return found
 
 
 def count_output(tokens: int) -> None:
-    metrics.OUTPUT_TOKENS.labels(current_notes().model).inc(tokens)
-    current_notes().output_tokens += tokens
+    metrics.OUTPUT_TOKENS.labels(current_stats().model).inc(tokens)
+    current_stats().output_tokens += tokens
 
 
 def entities(instance: Instance) -> list[Entity]:

@@ -32,7 +32,7 @@ async def generate(state: RequestState, watcher: Watcher | None = None) -> None:
     """No more pieces wait at once than the request has places in the queue."""
     jobs = _Jobs(state, watcher)
     places = asyncio.Semaphore(min(state.ticket.places, max(2, JOB_BYTES // _job_bytes(state))))
-    state.notes.input_tokens += sum(one.input_tokens for one in state.good)
+    state.stats.input_tokens += sum(one.input_tokens for one in state.good)
     began = time.perf_counter()
 
     async def answer_all(instances: list[Instance]) -> None:
@@ -174,7 +174,7 @@ def _job_bytes(state: RequestState) -> int:
 
 
 def _note_times(state: RequestState, began: float, started: float | None, ended: float) -> None:
-    state.notes.periods.append(("queue", began, started or ended))
+    state.stats.periods.append(("queue", began, started or ended))
     metrics.QUEUE_SECONDS.labels(state.model.name).observe((started or ended) - began)
     if started:
-        state.notes.periods.append(("generate", started, ended))
+        state.stats.periods.append(("generate", started, ended))

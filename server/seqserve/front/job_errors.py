@@ -19,24 +19,27 @@ def error_of(index: int, result: Any) -> RequestError | None:
     if isinstance(result, AbandonedError):
         raise NotReadyError("The server's workers keep being killed or stopped. Try again.")
     if isinstance(result, GuiltyInputError):
-        return InputCrashesModelError(
-            f"Instance {index} fails in the {result.stage} stage even when it runs "
+        return InputCrashesModelError.about(
+            index,
+            f"fails in the {result.stage} stage even when it runs "
             f"alone ({result.reason}). Change it before you send it again.",
-            [{"instance": index, "stage": result.stage, "reason": result.reason}],
+            [{"stage": result.stage, "reason": result.reason}],
         )
     if isinstance(result, Exception):
         raise result
     if isinstance(result, DeadEnd) and result.obstacle:
-        return InvalidRequestError(
-            f"Instance {index} has no answer: after {result.after_tokens} token(s), its constraint "
+        return InvalidRequestError.about(
+            index,
+            f"has no answer: after {result.after_tokens} token(s), its constraint "
             f"{result.obstacle}.",
-            [{"instance": index, "field": "parameters"}],
+            [{"field": "parameters"}],
         )
     if isinstance(result, DeadEnd):
-        return InvalidRequestError(
-            f"Instance {index} has no answer: after {result.after_tokens} token(s), every token is "
+        return InvalidRequestError.about(
+            index,
+            f"has no answer: after {result.after_tokens} token(s), every token is "
             "banned. Loosen the parameters that ban them, such as no_repeat_ngram_size and "
             "min_new_tokens.",
-            [{"instance": index, "field": "parameters"}],
+            [{"field": "parameters"}],
         )
     return None

@@ -16,7 +16,7 @@ from seqserve.front.stopping import cut
 from seqserve.request.errors import InputTooLongError
 from seqserve.request.replies import Warning_
 from seqserve.text.gate import ModelInput
-from seqserve.text.languages import Tag
+from seqserve.text.languages import LanguageTag
 from seqserve.translation import checks, letters
 from seqserve.translation.alignment import Attention
 from seqserve.translation.letters import UNKNOWN
@@ -181,7 +181,7 @@ async def _spelt(one: Instance, read: ModelInput, output: Output, run: Run) -> A
         return Answer(text, output)
     places = [at for at, token in enumerate(output.tokens) if token == tokenizer.unknown]
     lacking = letters.proxies(
-        _alphabet(one.plan.task.target or Tag("de")), one.plan.alphabet.can_write
+        _alphabet(one.plan.task.target or LanguageTag("de")), one.plan.alphabet.can_write
     )
     found = await together(_letter(one, read, output, at, lacking, run) for at in places)
     first, *rest = text.split(UNKNOWN)

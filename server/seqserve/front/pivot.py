@@ -13,7 +13,7 @@ from seqserve.front.instance import Answer, Instance, Piece
 from seqserve.front.models.abilities import PIVOT
 from seqserve.front.prepare import prepare
 from seqserve.front.state import RequestState
-from seqserve.request.context import current_notes
+from seqserve.request.context import current_stats
 from seqserve.request.errors import combine, invalid
 from seqserve.request.replies import Predictions, Warning_
 from seqserve.request.schema import Request, of_instance
@@ -40,7 +40,7 @@ async def through_english(service: "Service", request: Request, second: str) -> 
     for name in _NOT_THROUGH_ENGLISH:
         if asked.get(name):
             raise invalid(f"parameters.{name}", "cannot apply to a translation through English")
-    current_notes().instances += len(request.instances)
+    current_stats().instances += len(request.instances)
     async with service.ticket(request) as ticket:
         first = {"target_language": PIVOT, "num_return_sequences": 1}
         inward = replace(request, parameters=asked | first)
@@ -55,7 +55,7 @@ async def through_english(service: "Service", request: Request, second: str) -> 
             for piece in one.pieces
             if piece.answers[0].text.strip()
         ]
-        ticket.add_pieces(len(pieces))
+        ticket.add_segments(len(pieces))
         onward = replace(
             request,
             instances=[piece.answers[0].text for _, piece in pieces],

@@ -26,12 +26,12 @@ async def prepare(state: RequestState) -> None:
     await _compile_constraint(state)
     if plan.calibration:
         plan.calibration.check(plan.answers.passes, plan.handling)
-    with state.notes.timing("tokenize"):
+    with state.stats.timing("tokenize"):
         await _each(state, state.good, lay_out)
         await _ask_the_model(state)
         await gate(state, state.good)  # text that is already too long is never annotated
     counts = (len(one.pieces) + len(one.inner_pieces) for one in state.good)
-    state.ticket.add_pieces(sum(max(0, count - 1) for count in counts))
+    state.ticket.add_segments(sum(max(0, count - 1) for count in counts))
     for one in state.good:
         for own in (one, one.attributes) if one.attributes else (one,):
             if any(own.needs_alignment(piece.sentence) for piece in own.pieces):
@@ -40,7 +40,7 @@ async def prepare(state: RequestState) -> None:
 
 def read(state: RequestState) -> None:
     """Gives it its instances, each with its fields and its plan, or its error."""
-    state.notes.beams = max(one.num_beams for one in state.plan.answers.passes)
+    state.stats.beams = max(one.num_beams for one in state.plan.answers.passes)
     for index, sent in enumerate(state.request.instances):
         state.instances.append(one := Instance(index, state.plan))
         try:

@@ -14,7 +14,7 @@ from seqserve.front.planning.translator import AUTO
 from seqserve.request.errors import InvalidRequestError, ModelUnavailableError
 from seqserve.request.replies import Prediction, Usage
 from seqserve.request.schema import Request, check_count
-from seqserve.text.languages import Tag, known
+from seqserve.text.languages import LanguageTag, known
 from seqserve.translation.glossary import Glossary, Terms
 from seqserve.translation.identify import Guess, are_kin, identify
 
@@ -67,9 +67,9 @@ class Router:
             found = find_route(await self.abilities(), source, target)
         if not found:
             pairs = await self.pairs()
-            own = f"It can translate {Tag(source).name} to {', '.join(pairs.get(source, ()))}."
+            own = f"It can translate {LanguageTag(source).name} to {', '.join(pairs.get(source, ()))}."
             raise InvalidRequestError(
-                f"No model here translates from {Tag(source).name} to {Tag(target).name}. "
+                f"No model here translates from {LanguageTag(source).name} to {LanguageTag(target).name}. "
                 + (own if source in pairs else f"Its sources are {', '.join(pairs)}."),
                 [{"field": "target_language" if source in pairs else "source_language"}],
             )

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from seqserve.contract.errors import StartError
 from seqserve.front import finish, metrics
@@ -20,15 +20,16 @@ from seqserve.front.prepare import prepare, read
 from seqserve.front.routing import Router
 from seqserve.front.state import RequestState
 from seqserve.front.streaming import Streamed, follow, stream
-from seqserve.request.context import current_caller, current_notes
+from seqserve.request.context import current_caller, current_stats
 from seqserve.request.errors import (
     ForbiddenError,
     ModelUnavailableError,
     NotReadyError,
     OverloadedError,
+    RequestError,
     invalid,
 )
-from seqserve.request.replies import Counts, InputToken, Predictions, Status
+from seqserve.request.replies import Counts, InputToken, Prediction, Predictions, Status
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.text.listing import list_tokens
@@ -69,6 +70,19 @@ class Service:
             await annotate(state)
             await generate(state)
             return finish.predictions(state)
+
+    async def answer_each(self, request: Request) -> list[Prediction | RequestError]:
+        """Return each instance's prediction or error, so that a bad instance fails alone."""
+        request = replace(request, parameters=request.parameters | {"on_error": "partial"})
+        async with self.admit(request) as state:
+            await prepare(state)
+            await annotate(state)
+            await generate(state)
+            replies = finish.predictions(state)["predictions"]
+            return [
+                instance.error or cast(Prediction, reply)
+                for instance, reply in zip(state.instances, replies, strict=True)
+            ]
 
     async def stream(
         self, request: Request, on_pieces: Callable[[Streamed], None] = lambda _: None
@@ -121,14 +135,14 @@ class Service:
         self, request: Request, caller: str | None = None
     ) -> AsyncIterator[RequestState]:
         """Starts the deadline, waits for the model, and plans the request on it."""
-        current_notes().instances += len(request.instances)
+        current_stats().instances += len(request.instances)
         async with self.ticket(request, caller) as ticket, self.planned(request, ticket) as state:
             yield state
 
     @asynccontextmanager
     async def ticket(self, request: Request, caller: str | None = None) -> AsyncIterator[Ticket]:
-        entry, notes = self.check_ready(request.model), current_notes()
-        notes.model = entry.name
+        entry, stats = self.check_ready(request.model), current_stats()
+        stats.model = entry.name
         limit = entry.settings.request_timeout
         timeout = min(request.parameters.get("request_timeout") or limit, limit)
         share = (entry.name, current_caller(caller))
@@ -139,7 +153,7 @@ class Service:
     @asynccontextmanager
     async def planned(self, request: Request, ticket: Ticket) -> AsyncIterator[RequestState]:
         async with self.models.use(self.models.find(request.model or ticket.model)) as model:
-            current_notes().revision = model.revision if model.engine else None
+            current_stats().revision = model.revision if model.engine else None
             yield RequestState(model, request, ticket, model.plan(request))
 
     async def retry_until_admitted(self, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -6,7 +6,7 @@ from seqserve.front.admission.queue import Ticket
 from seqserve.front.instance import Instance
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.planning.plan import Plan
-from seqserve.request.context import Notes, current_notes, current_request_id
+from seqserve.request.context import RequestStats, current_request_id, current_stats
 from seqserve.request.errors import combine
 from seqserve.request.schema import Request
 
@@ -19,7 +19,7 @@ class RequestState:
     plan: Plan
     instances: list[Instance] = field(default_factory=list)
     request_id: str = field(default_factory=current_request_id)
-    notes: Notes = field(default_factory=current_notes)
+    stats: RequestStats = field(default_factory=current_stats)
     chars: int = 0  # of all its instances
     owner: str = ""  # of its constraint: the caller, unless it is the model's default
     constraint_bytes: int = 0

@@ -27,7 +27,7 @@ class Streamed:
     entities: list[Entity]
     detected_language: str | None = None
     seed: int | None = None
-    pieces: list[Token] = field(default_factory=list)
+    tokens: list[Token] = field(default_factory=list)
     tops: list[list[TopToken]] = field(default_factory=list)  # one for each of the pieces
     probability: float | None = None
     finish_reason: Ending | None = None  # set with the last piece, as the warnings are
@@ -35,11 +35,11 @@ class Streamed:
 
     @property
     def answer(self) -> str:
-        return "".join(piece.text for piece in self.pieces)
+        return "".join(piece.text for piece in self.tokens)
 
     @property
     def output_tokens(self) -> int:
-        return sum(piece.id != GAP for piece in self.pieces)
+        return sum(piece.id != GAP for piece in self.tokens)
 
 
 async def stream(state: RequestState, on_pieces: Callable[[Streamed], None]) -> Streamed:
@@ -79,10 +79,10 @@ async def follow(state: RequestState, on_text: Callable[[str], None]) -> None:
     joiner = _Joiner(one, result)
 
     def watch(piece: Piece | None, tokens: list[NewToken]) -> None:
-        told = len(result.pieces)
+        told = len(result.tokens)
         if not result.finish_reason:
             joiner.add(piece, tokens)
-        if text := "".join(token.text for token in result.pieces[told:]):
+        if text := "".join(token.text for token in result.tokens[told:]):
             on_text(text)
 
     await generate(state, watch)
@@ -180,5 +180,5 @@ class _Joiner:
         if (end := end_of_stop(self._tail, token.text, self._stop)) is not None:
             token.text, self._has_stopped = token.text[:end], True
         self._tail = (self._tail + token.text)[-max(map(len, self._stop), default=1) :]
-        self._result.pieces.append(token)
+        self._result.tokens.append(token)
         self._result.tops.append(top)

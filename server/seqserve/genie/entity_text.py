@@ -9,7 +9,7 @@ from seqserve.formats.genie_folder import GenieFolder
 from seqserve.genie.banned import Banned
 from seqserve.genie.tasks import Token
 from seqserve.genie.types import HIDDEN, TypeNames
-from seqserve.text.segments import ENTITIES, Segment
+from seqserve.text.input_parts import ENTITIES, InputPart
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class EntityText:
 
     def write(
         self, part: str, text: str, tokens: list[Token], mentions: list[Mention]
-    ) -> list[Segment]:
+    ) -> list[InputPart]:
         pairs = zip(tokens, self._features(text, tokens, mentions), strict=True)
         runs = [(f, [token for token, _ in run]) for f, run in groupby(pairs, lambda p: p[1])]
         if self._folder.entity_style == "append":
@@ -53,21 +53,21 @@ class EntityText:
                 if features
             )
             return [
-                Segment(part, joined(tokens)),
-                Segment(ENTITIES, " <e>", trusted=True),
-                Segment(ENTITIES, "".join(listed)),
-                Segment(ENTITIES, " </e>", trusted=True),
+                InputPart(part, joined(tokens)),
+                InputPart(ENTITIES, " <e>", trusted=True),
+                InputPart(ENTITIES, "".join(listed)),
+                InputPart(ENTITIES, " </e>", trusted=True),
             ]
         segments = []
         for features, run in runs:
             if not features:
-                segments.append(Segment(part, joined(run)))
+                segments.append(InputPart(part, joined(run)))
                 continue
             segments += [
-                Segment(ENTITIES, f"{run[0].space}<e> ", trusted=True),
-                Segment(ENTITIES, "".join(self._labels(features)) + " " * self._folder.is_july),
-                Segment(part, joined(run).lstrip()),
-                Segment(ENTITIES, " </e>", trusted=True),
+                InputPart(ENTITIES, f"{run[0].space}<e> ", trusted=True),
+                InputPart(ENTITIES, "".join(self._labels(features)) + " " * self._folder.is_july),
+                InputPart(part, joined(run).lstrip()),
+                InputPart(ENTITIES, " </e>", trusted=True),
             ]
         return segments
 

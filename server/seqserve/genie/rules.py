@@ -13,8 +13,8 @@ from seqserve.genie.special_tokens import SpecialTokens
 from seqserve.genie.types import TypeNames
 from seqserve.request.errors import invalid
 from seqserve.settings import Settings
+from seqserve.text.input_parts import ADDED, InputPart
 from seqserve.text.prompt import Fields
-from seqserve.text.segments import ADDED, Segment
 from seqserve.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -39,12 +39,12 @@ class GenieRules:
         name = "text" if "text" in fields else self.task.utterance
         return name if name and fields.get(name, "").strip() else None
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[Segment]:
+    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
         context, question = (self._field(n, fields, mentions) for n in ("context", "question"))
         is_spaced = self.folder.get("no_separator", self.folder.is_july)
-        separator = Segment(ADDED, " " if is_spaced else " </s> ", trusted=True, joins=True)
+        separator = InputPart(ADDED, " " if is_spaced else " </s> ", trusted=True, joins=True)
         is_joined = question and (context or self.folder.is_july)
-        segments = [Segment(ADDED, self.prefix, trusted=True), *context]
+        segments = [InputPart(ADDED, self.prefix, trusted=True), *context]
         return self.special_tokens.spell(segments + ([separator] if is_joined else []) + question)
 
     def answer(self, decoded: str) -> str:
@@ -54,7 +54,7 @@ class GenieRules:
     def _detokenize(self) -> bool:
         return bool(self.folder.get("almond_detokenize_sentence"))
 
-    def _field(self, name: str, fields: Fields, mentions: list[Mention]) -> list[Segment]:
+    def _field(self, name: str, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
         # A plain `text` stands for the task's utterance.
         part = "text" if "text" in fields and name == (self.task.utterance or "context") else name
         text = fields.get(part, "")
@@ -65,7 +65,7 @@ class GenieRules:
             return []
         if self.entity_text and name == self.task.utterance:
             return self.entity_text.write(part, text, tokens, mentions)
-        return [Segment(part, joined(tokens))]
+        return [InputPart(part, joined(tokens))]
 
 
 class Genie:

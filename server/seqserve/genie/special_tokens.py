@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from seqserve.formats.genie_folder import GenieFolder, read_json
-from seqserve.text.segments import Segment
+from seqserve.text.input_parts import InputPart
 
 _UNKNOWN_TO_T5 = (("^^", "%"), ("~", "#"))
 
@@ -21,7 +21,7 @@ class SpecialTokens:
         ]
         self._swaps = _UNKNOWN_TO_T5 if is_on and is_t5 and not folder.is_july else ()
 
-    def spell(self, segments: list[Segment]) -> list[Segment]:
+    def spell(self, segments: list[InputPart]) -> list[InputPart]:
         """Only a token with a space after it is replaced, so the last one stays, as in training."""
         segments = [segment for segment in segments if segment.text]
         spelt = []

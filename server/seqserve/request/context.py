@@ -50,7 +50,7 @@ def current_request_id() -> str:
 
 
 @dataclass
-class Notes:
+class RequestStats:
     """Numbers and names of the server's own, and never a caller's text."""
 
     model: str = ""
@@ -81,13 +81,13 @@ class Notes:
         return totals
 
 
-_notes: ContextVar[Notes | None] = ContextVar("notes", default=None)
+_stats: ContextVar[RequestStats | None] = ContextVar("stats", default=None)
 
 
-def begin_notes() -> Notes:
-    _notes.set(notes := Notes())
-    return notes
+def begin_stats() -> RequestStats:
+    _stats.set(stats := RequestStats())
+    return stats
 
 
-def current_notes() -> Notes:
-    return _notes.get() or Notes()
+def current_stats() -> RequestStats:
+    return _stats.get() or RequestStats()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from grpc import StatusCode
 from grpc_interceptor.exceptions import GrpcException
@@ -22,11 +22,36 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
         self.items = list(items)
         self.headers = {"Retry-After": str(self.retry_after)} if self.retry_after else {}
         self.request_id = current_request_id()
+        self.instance: int | None = None  # the index of the instance at fault, if one is
+        self._predicate = ""  # the message after the instance's name
         super().__init__(details=json.dumps(self.body()))
 
-    def copy(self) -> "RequestError":
-        """For keeping. A raised error holds its frames, and they would hold the whole request."""
-        return type(self)(self.message, self.items)
+    @classmethod
+    def about(cls, instance: int, predicate: str, items: Sequence[dict[str, Any]] = ({},)) -> Self:
+        """Return an error that blames one instance.
+
+        The message is the instance's name and then `predicate`, which is either the rest of a
+        sentence ("is too long.") or a colon and a whole one. Each item gains the key `instance`.
+        """
+        predicate = predicate if predicate.startswith(":") else f" {predicate}"
+        error = cls(
+            f"Instance {instance}{predicate}", [{"instance": instance} | item for item in items]
+        )
+        error.instance, error._predicate = instance, predicate
+        return error
+
+    def message_about(self, subject: str) -> str:
+        """Return the message with the instance called `subject`, such as "Row 7"."""
+        return self.message if self.instance is None else subject + self._predicate
+
+    def copy(self) -> Self:
+        """Return a copy that is safe to keep.
+
+        A raised error holds its stack frames, and they would keep the whole request in memory.
+        """
+        error = type(self)(self.message, self.items)
+        error.instance, error._predicate = self.instance, self._predicate
+        return error
 
     def refusal(self) -> Refusal:
         """What stands in for one instance's prediction under `on_error=partial`."""

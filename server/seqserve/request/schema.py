@@ -120,9 +120,10 @@ def parse_instance(
     if (target := target_of(value)) is not None:
         parts["target"] = len(target)
     if (chars := sum(parts.values())) > max_chars:
-        raise InputTooLongError(
-            f"Instance {index} is {chars} characters; the limit is {max_chars}. Shorten it.",
-            [{"instance": index, "characters": chars, "limit": max_chars, "parts": parts}],
+        raise InputTooLongError.about(
+            index,
+            f"is {chars} characters; the limit is {max_chars}. Shorten it.",
+            [{"characters": chars, "limit": max_chars, "parts": parts}],
         )
     return fields
 
@@ -137,8 +138,7 @@ def target_of(value: Any) -> str | None:
 
 
 def of_instance(index: int, error: RequestError) -> InvalidRequestError:
-    items = [{"instance": index} | item for item in error.items]
-    return InvalidRequestError(f"Instance {index}: {error.message}", items)
+    return InvalidRequestError.about(index, f": {error.message}", error.items)
 
 
 def _fields(value: Any, placeholders: tuple[str, ...]) -> dict[str, str]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.request.schema import FIELD_NAMES
+from seqserve.text.input_parts import ADDED, ENTITIES, Encoded, InputPart, encode
 from seqserve.text.languages import Framing
 from seqserve.text.prompt import Fields, TextRules
-from seqserve.text.segments import ADDED, ENTITIES, Encoded, Segment, encode
 from seqserve.text.tokenizer import Tokenizer
 
 _EDGE_TOKENS = 128  # a word that is cut short can have so many more tokens than the whole one
@@ -36,7 +36,7 @@ class Gate:
     framing: Framing = Framing()  # noqa: RUF009, as it is frozen
 
     def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
-        lead = [Segment(ADDED, self.framing.lead, trusted=True)] if self.framing.lead else []
+        lead = [InputPart(ADDED, self.framing.lead, trusted=True)] if self.framing.lead else []
         return self._encode(lead + self.rules.segments(fields, mentions))
 
     def fit(self, fields: Fields, mentions: list[Mention]) -> tuple[Encoded, Encoded]:
@@ -59,7 +59,7 @@ class Gate:
         dropped = {part: count - left.get(part, 0) for part, count in whole.parts().items()}
         return ModelInput(kept.ids, {part: count for part, count in dropped.items() if count > 0})
 
-    def _encode(self, segments: list[Segment]) -> Encoded:
+    def _encode(self, segments: list[InputPart]) -> Encoded:
         return encode(self.tokenizer, segments, self.special_tokens, dict(self.framing.swaps))
 
     def _overlong_start(self, fields: Fields) -> Encoded | None:
@@ -103,10 +103,11 @@ class Gate:
         ways = [] if self.truncate else [self.how_to_truncate]
         ways = ["set split to run it in pieces", *ways] if self.may_split and ways else ways
         way_out = ", or ".join(["Shorten it", *ways]) + "."
-        detail = {"instance": instance, "tokens": tokens, "limit": self.limit, "parts": parts}
+        detail = {"tokens": tokens, "limit": self.limit, "parts": parts}
         bound = "at least " * at_least
-        return InputTooLongError(
-            f"Instance {instance} is {bound}{tokens} tokens; the limit is {self.limit}. "
+        return InputTooLongError.about(
+            instance,
+            f"is {bound}{tokens} tokens; the limit is {self.limit}. "
             f"{_SUBJECTS.get(largest, f'Its {largest} takes')} {bound}{parts[largest]}. {way_out}",
             [detail | {"at_least": True} if at_least else detail],
         )
@@ -125,11 +126,10 @@ class Gate:
             )
         else:
             return
-        details = [{"instance": instance, "field": field}]
-        raise InvalidRequestError(f"Instance {instance} {problem}.", details)
+        raise InvalidRequestError.about(instance, f"{problem}.", [{"field": field}])
 
 
-def _cut(encoded: Encoded, excess: int, keeps_end: bool) -> list[Segment] | None:
+def _cut(encoded: Encoded, excess: int, keeps_end: bool) -> list[InputPart] | None:
     """Shorten one segment: the context's first, else the text's last. None if there is none."""
     segments = list(encoded.segments)
     own = [i for i, s in enumerate(segments) if s.part in FIELD_NAMES and s.text]

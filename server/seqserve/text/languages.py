@@ -15,7 +15,7 @@ _STAND_INS = _USUAL_MEMBERS | {member: macro for macro, member in _USUAL_MEMBERS
 _TAG = re.compile(r"([a-z]{2,3})(?:[_-]([a-z]{4}))?(?:[_-]([a-z]{2}|\d{3}))?")
 
 
-class Tag(NamedTuple):
+class LanguageTag(NamedTuple):
     language: str
     script: str | None = None
     territory: str | None = None
@@ -32,7 +32,7 @@ class Tag(NamedTuple):
         name: str = _language(language=self.language).language_name()
         if self.script in ("Hans", "Hant") or self.script not in (
             None,
-            Tag(self.language).usual_script,
+            LanguageTag(self.language).usual_script,
         ):
             return f"{name} ({_language(script=self.script).script_name()})"
         return name
@@ -48,7 +48,7 @@ class Framing:
     first: int | None = None
 
 
-class Languages:
+class ModelLanguages:
     def __init__(self, exported: dict[str, Any], framing: list[int], prompt: str) -> None:
         """`framing` has the tokens that the tokenizer puts around an input."""
         self._tokens: dict[str, tuple[str, int]] = dict(sorted(exported.get("tokens", {}).items()))
@@ -65,10 +65,10 @@ class Languages:
         self.codes = sorted(self._tokens or filter(None, self._only.values()))
 
     @property
-    def tags(self) -> list[Tag]:
+    def tags(self) -> list[LanguageTag]:
         return list(self._tags.values())
 
-    def only(self, side: str) -> Tag | None:
+    def only(self, side: str) -> LanguageTag | None:
         """The one `source` or `target` that the model's files name."""
         tag = parse_tag(self._only.get(side) or "")
         return None if tag and is_group(tag) else tag
@@ -119,7 +119,7 @@ class Languages:
             raise invalid(field, f"should be {only.name}, the only one that this model has")
 
     @cached_property
-    def _tags(self) -> dict[str, Tag]:
+    def _tags(self) -> dict[str, LanguageTag]:
         tags = {code: parse_tag(code) for code in self._tokens}
         return {code: tag for code, tag in tags.items() if tag}
 
@@ -145,7 +145,7 @@ class Languages:
     def _kin(self, language: str | None) -> list[str]:
         return [code for code, own in self._tags.items() if own.language == language]
 
-    def _narrowed(self, codes: list[str], tag: Tag) -> list[str]:
+    def _narrowed(self, codes: list[str], tag: LanguageTag) -> list[str]:
         """`pt` is not ambiguous beside `pt_BR`, nor `ar` beside Arabic in Latin letters."""
         tags = self._tags
         if tag.script or tag.territory:
@@ -165,7 +165,7 @@ class Languages:
         return sorted(self._tokens, key=likeness, reverse=True)[:3]
 
 
-def parse(asked: str) -> Tag | None:
+def parse(asked: str) -> LanguageTag | None:
     """A tag, or an English name such as `Traditional Chinese` or `Serbian (Latin)`."""
     import langcodes
 
@@ -181,7 +181,7 @@ def parse(asked: str) -> Tag | None:
     return tag
 
 
-def parse_tag(text: str) -> Tag | None:
+def parse_tag(text: str) -> LanguageTag | None:
     """langcodes keeps every tag that it parses, so it is given one short part at a time."""
     import langcodes
     from langcodes.data_dicts import ALL_SCRIPTS
@@ -196,16 +196,16 @@ def parse_tag(text: str) -> Tag | None:
         return None
     member = own.language if own.language != language.language else None
     script, territory = script or language.script, territory or language.territory
-    return Tag(language.language or match[1], script, territory, member)
+    return LanguageTag(language.language or match[1], script, territory, member)
 
 
-def known(field: str, asked: str) -> Tag:
+def known(field: str, asked: str) -> LanguageTag:
     if tag := parse(asked):
         return tag
     raise invalid(field, "is not a language's code or its English name, such as de or German")
 
 
-def is_group(tag: Tag) -> bool:
+def is_group(tag: LanguageTag) -> bool:
     """Such as Marian's `mul` and `roa`."""
     return tag.language == "mul" or "languages" in tag.name.lower()
 

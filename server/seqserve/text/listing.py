@@ -1,7 +1,7 @@
 """A model input, token by token, with where each came from."""
 
 from seqserve.request.replies import InputToken
-from seqserve.text.segments import ADDED, ENTITIES, Encoded
+from seqserve.text.input_parts import ADDED, ENTITIES, Encoded
 from seqserve.text.tokenizer import Tokenizer
 
 

@@ -6,9 +6,9 @@ from typing import Protocol
 
 from seqserve.contract.mention import Mention
 from seqserve.request.schema import FIELD_NAMES
+from seqserve.text.entity_markup import EntityMarkup
+from seqserve.text.input_parts import ADDED, ENTITIES, InputPart
 from seqserve.text.languages import SIDES
-from seqserve.text.markup import Markup
-from seqserve.text.segments import ADDED, ENTITIES, Segment
 
 Fields = dict[str, str]  # `text`, or `context` and `question`; and the prompt's placeholders
 
@@ -34,7 +34,7 @@ class TextRules(Protocol):
     def utterance(self, fields: Fields) -> str | None:
         """The field that the annotator reads."""
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[Segment]: ...
+    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]: ...
 
     def answer(self, decoded: str) -> str: ...
 
@@ -42,7 +42,7 @@ class TextRules(Protocol):
 @dataclass(frozen=True)
 class Prompt:
     template: str
-    markup: Markup
+    markup: EntityMarkup
     values: dict[str, str] = field(default_factory=dict)  # of its other placeholders
     rewrites_answers = False
 
@@ -53,7 +53,7 @@ class Prompt:
     def utterance(self, fields: Fields) -> str | None:
         return next((n for n in ("text", "question", "context") if fields.get(n, "").strip()), None)
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[Segment]:
+    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
         before, _, after = self.template.partition("{text}")
         utterance = self.utterance(fields)
         segments = self._filled(before, fields)
@@ -61,7 +61,7 @@ class Prompt:
         for name in ("text", "context", "question"):
             if fields.get(name):
                 if len(segments) > opening:
-                    segments.append(Segment(ADDED, " ", trusted=True, joins=True))
+                    segments.append(InputPart(ADDED, " ", trusted=True, joins=True))
                 segments += self.markup.write(
                     name, fields[name], mentions if name == utterance else []
                 )
@@ -70,13 +70,13 @@ class Prompt:
     def answer(self, decoded: str) -> str:
         return decoded
 
-    def _filled(self, part: str, fields: Fields) -> list[Segment]:
+    def _filled(self, part: str, fields: Fields) -> list[InputPart]:
         first, *rest = _PLACEHOLDER.split(part)
-        segments = [Segment(ADDED, first, trusted=True)]
+        segments = [InputPart(ADDED, first, trusted=True)]
         for name, following in zip(rest[::2], rest[1::2], strict=True):
             if name in fields and name not in FIELD_NAMES:
-                segments.append(Segment(name, fields[name]))
+                segments.append(InputPart(name, fields[name]))
             else:
                 following = self.values.get(name, f"{{{name}}}") + following
-            segments.append(Segment(ADDED, following, trusted=True))
+            segments.append(InputPart(ADDED, following, trusted=True))
         return segments

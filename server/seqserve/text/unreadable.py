@@ -67,9 +67,10 @@ def stretches(name: str, text: str, spans: list[Span]) -> list[Unreadable]:
 
 
 def refusal(instance: int, found: list[Unreadable]) -> InvalidRequestError:
-    return InvalidRequestError(
-        f"Instance {instance} has {len(found)} stretch(es) that the model cannot read, the first "
+    return InvalidRequestError.about(
+        instance,
+        f"has {len(found)} stretch(es) that the model cannot read, the first "
         f"at character {found[0]['start']} of its {found[0]['field']}. Replace them, or set "
         "unreadable to report.",
-        [{"instance": instance, **one} for one in found],
+        [dict(stretch) for stretch in found],
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import regex
 
-from seqserve.text.languages import Tag
+from seqserve.text.languages import LanguageTag
 from seqserve.translation.identify import are_kin, can_identify, identify
 
 SHORTEST_SHARE = 0.5  # of the source's length
@@ -34,8 +34,11 @@ def problems(
     if lost := _lost_numbers(source, answer):
         yield "numbers_differ", f"The translation lacks the number {lost[0][:40]}."
     if found := _other_language(source, answer, source_language, target_language):
-        wanted = Tag(target_language or "").name
-        yield "wrong_language", f"The translation seems to be in {Tag(found).name}, not {wanted}."
+        wanted = LanguageTag(target_language or "").name
+        yield (
+            "wrong_language",
+            f"The translation seems to be in {LanguageTag(found).name}, not {wanted}.",
+        )
 
 
 def _length(text: str) -> int:

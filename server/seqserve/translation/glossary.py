@@ -9,7 +9,7 @@ from typing import Self
 
 import regex
 
-from seqserve.text.languages import Tag, parse
+from seqserve.text.languages import LanguageTag, parse
 from seqserve.translation.overlay import Edit
 from seqserve.translation.protect import INVISIBLE, SPACELESS
 
@@ -45,7 +45,7 @@ class Terms:
     are_held: bool = False  # the model does not write the target's language, so it never reads them
     _index: "_Index | None" = None
 
-    def between(self, source: Tag | None, target: Tag | None) -> Self:
+    def between(self, source: LanguageTag | None, target: LanguageTag | None) -> Self:
         return self
 
     def index(self) -> "_Index":
@@ -118,11 +118,11 @@ class Glossary:
     _pairs: dict[tuple[str, str], Terms] = field(default_factory=dict)
 
     @cached_property
-    def columns(self) -> dict[str, Tag]:
+    def columns(self) -> dict[str, LanguageTag]:
         names = dict.fromkeys(name for row in self.rows for name in row)
         return {name: tag for name in names if (tag := parse(name))}
 
-    def between(self, source: Tag | None, target: Tag | None) -> Terms | None:
+    def between(self, source: LanguageTag | None, target: LanguageTag | None) -> Terms | None:
         """None if it lacks one of the two. With two columns, one language tells the other."""
         one, other = self._column(source), self._column(target)
         if len(self.columns) == 2 and bool(source) != bool(target) and (one or other):
@@ -136,7 +136,7 @@ class Glossary:
             self._pairs[one, other] = Terms(entries)
         return self._pairs[one, other]
 
-    def _column(self, tag: Tag | None) -> str | None:
+    def _column(self, tag: LanguageTag | None) -> str | None:
         kin = [name for name, own in self.columns.items() if tag and own.language == tag.language]
         return next((name for name in kin if self.columns[name] == tag), next(iter(kin), None))
 

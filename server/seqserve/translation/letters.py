@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from seqserve.text.languages import Tag
+from seqserve.text.languages import LanguageTag
 
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 _SPELT = {
@@ -27,7 +27,7 @@ _SPELT = {
 _BASE_LETTERS = re.compile(r'^\s*base: "(.*)"', re.MULTILINE)
 
 
-def alphabet(language: Tag) -> str:
+def alphabet(language: LanguageTag) -> str:
     """CLDR's letters for it, from Google Fonts' package, whose own reader parses every file."""
     spec = find_spec("gflanguages")
     assert spec is not None

@@ -29,7 +29,7 @@ from seqserve.request.errors import InvalidRequestError, NotFoundError, NotReady
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import given, validate
-from seqserve.text.languages import Tag
+from seqserve.text.languages import LanguageTag
 from seqserve.translation.glossary import Terms
 
 routes = Routes(DEEPL)
@@ -178,7 +178,7 @@ async def _languages(service: Service) -> list[dict[str, Any]]:
     pairs = await service.router.pairs()
     targets, found = {one for own in pairs.values() for one in own}, []
     for code in sorted({*pairs, *targets}):
-        name, is_target = Tag(code).name, code in targets
+        name, is_target = LanguageTag(code).name, code in targets
         own = [(code, name, code in pairs)]
         own += [
             (n, f"{name} ({v})", False) for n, v in _VARIANTS.get(code, {}).items() if is_target

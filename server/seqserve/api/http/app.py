@@ -22,7 +22,7 @@ from seqserve.api.playground import routes as playground
 from seqserve.api.tgi import routes as tgi
 from seqserve.api.uploads import Uploads
 from seqserve.front.service import Service
-from seqserve.request.context import current_notes
+from seqserve.request.context import current_stats
 from seqserve.request.errors import MethodNotAllowedError, NotFoundError
 from seqserve.request.replies import Status
 
@@ -85,9 +85,9 @@ class _Endpoint:
             raise NotFoundError("This route finds its model by language pair. Leave out /models/.")
         # There, OpenAI's client may ask about an adapter.
         if name and not (self._path == v1.MODEL and name in openai.names(self._service)):
-            current_notes().model = self._service.models.find(name).name
+            current_stats().model = self._service.models.find(name).name
         elif not name and route.takes and not self._is_by_pair:
-            current_notes().model = self._service.models.first.name
+            current_stats().model = self._service.models.first.name
         response = await route.handler(self._service, request)
         await response(scope, receive, send)
 

@@ -21,7 +21,7 @@ from seqserve.request.context import current_key_name
 from seqserve.request.errors import NotFoundError, RequestError
 from seqserve.request.replies import Error, Prediction
 from seqserve.request.schema import check_count
-from seqserve.text.languages import Tag, parse_tag
+from seqserve.text.languages import LanguageTag, parse_tag
 
 
 def _error(error: RequestError) -> Error:
@@ -152,7 +152,7 @@ def _listed(language: str) -> str:
 
 
 def _language(code: str) -> dict[str, Any]:
-    return {"code": _listed(code), "name": Tag(code).name}
+    return {"code": _listed(code), "name": LanguageTag(code).name}
 
 
 def _detected(text: str, taken: str | None = None) -> dict[str, Any]:

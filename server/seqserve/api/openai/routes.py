@@ -157,7 +157,7 @@ class _Completion:
 
     async def _events(self) -> AsyncIterator[bytes]:
         async for choice in self._updates():
-            if choice.result and choice.result.pieces and not choice.has_ended:
+            if choice.result and choice.result.tokens and not choice.has_ended:
                 yield server_sent_event(self._reply([self._news(choice, "delta")], ".chunk"))
         if self._asked.stream_options and self._asked.stream_options.include_usage:
             yield server_sent_event(self._reply([], ".chunk") | {"usage": self._usage()})
@@ -198,7 +198,7 @@ class _Completion:
             text = text[: len(text) - max(starts, default=0)]
         new, logprobs = text[choice.chars :], self._logprobs(result, choice.tokens)
         role = {} if choice.tokens else {"role": "assistant"}  # a client joins a stream's deltas
-        choice.chars, choice.tokens, choice.has_ended = len(text), len(result.pieces), bool(reason)
+        choice.chars, choice.tokens, choice.has_ended = len(text), len(result.tokens), bool(reason)
         own: dict[str, Any] = {key: role | {"content": new}} if self._is_chat else {"text": new}
         ending = reason and ("length" if reason == "length" else "stop")
         own |= {"warnings": result.warnings} if result.warnings else {}
@@ -207,7 +207,7 @@ class _Completion:
     def _logprobs(self, result: Streamed, first: int) -> dict[str, Any] | None:
         if self._asked.logprobs is None or self._asked.logprobs is False:
             return None
-        pairs = list(zip(result.pieces, result.tops, strict=False))[first:]
+        pairs = list(zip(result.tokens, result.tops, strict=False))[first:]
         if self._is_chat:
             return {
                 "content": [
@@ -216,7 +216,7 @@ class _Completion:
                     for one, top in pairs
                 ]
             }
-        before = [len(one.text) for one in result.pieces]
+        before = [len(one.text) for one in result.tokens]
         return {
             "tokens": [one.text for one, _ in pairs],
             "token_logprobs": [one.logprob for one, _ in pairs],

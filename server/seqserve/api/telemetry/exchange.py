@@ -16,7 +16,7 @@ from seqserve.api.openai.shapes import ChatBody, CompletionBody
 from seqserve.api.telemetry import traces
 from seqserve.api.tgi.shapes import TgiBody, TgiParameters
 from seqserve.front import metrics
-from seqserve.request.context import begin_call, begin_notes, begin_request
+from seqserve.request.context import begin_call, begin_request, begin_stats
 from seqserve.request.errors import InternalError, RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import Body, Instance
@@ -54,7 +54,7 @@ class Exchange:
     ) -> None:
         self.request_id = begin_request(headers.get("x-request-id"))
         self.caller = begin_call(key_name or caller, bool(key_name))
-        self.notes = begin_notes()
+        self.stats = begin_stats()
         self.route = route
         self.code = "ok"
         self.describe: Callable[[Status], dict[str, Any]] = lambda _: {}  # the call, for a trace
@@ -71,8 +71,8 @@ class Exchange:
 
     def headers(self) -> list[tuple[str, str]]:
         """For its reply, as far as they are known."""
-        found = {"x-request-id": self.request_id, REVISION_HEADER: self.notes.revision}
-        found[WARNINGS_HEADER] = ",".join(self.notes.warnings)
+        found = {"x-request-id": self.request_id, REVISION_HEADER: self.stats.revision}
+        found[WARNINGS_HEADER] = ",".join(self.stats.warnings)
         return [(name, value) for name, value in found.items() if value]
 
     def __enter__(self) -> Self:
@@ -98,28 +98,28 @@ class Exchange:
             ) from None
 
     def _report(self, error: BaseException | None) -> None:
-        seconds, notes = time.perf_counter() - self._began, self.notes
-        metrics.REQUESTS.labels(notes.model, self.code).inc()
+        seconds, stats = time.perf_counter() - self._began, self.stats
+        metrics.REQUESTS.labels(stats.model, self.code).inc()
         if key := self._key_name:
-            metrics.CALLER_REQUESTS.labels(notes.model, key, self.code).inc()
-            metrics.CALLER_TOKENS.labels(notes.model, key, "input").inc(notes.input_tokens)
-            metrics.CALLER_TOKENS.labels(notes.model, key, "output").inc(notes.output_tokens)
+            metrics.CALLER_REQUESTS.labels(stats.model, key, self.code).inc()
+            metrics.CALLER_TOKENS.labels(stats.model, key, "input").inc(stats.input_tokens)
+            metrics.CALLER_TOKENS.labels(stats.model, key, "output").inc(stats.output_tokens)
         if self._is_timed:
-            metrics.REQUEST_SECONDS.labels(notes.model).observe(seconds)
+            metrics.REQUEST_SECONDS.labels(stats.model).observe(seconds)
         facts: dict[str, Any] = {"route": self.route, "code": self.code}
         facts |= {"ms": round(seconds * 1000, 1), "caller": self.caller}
-        if notes.instances:
-            facts |= {"instances": notes.instances, "beams": notes.beams}
-            facts |= {"input_tokens": notes.input_tokens, "output_tokens": notes.output_tokens}
-        facts |= {f"{name}_ms": round(ms, 1) for name, ms in notes.milliseconds().items()}
-        facts |= {"model": notes.model} if notes.model else {}
+        if stats.instances:
+            facts |= {"instances": stats.instances, "beams": stats.beams}
+            facts |= {"input_tokens": stats.input_tokens, "output_tokens": stats.output_tokens}
+        facts |= {f"{name}_ms": round(ms, 1) for name, ms in stats.milliseconds().items()}
+        facts |= {"model": stats.model} if stats.model else {}
         if isinstance(error, RequestError) and (field := _field(error)):
             facts["field"] = field
         if traces.tracing:
             named = {"request_id": self.request_id} | facts
             call = self.describe(_STATUSES.get(self.code, _OK))
             facts["trace_id"] = traces.tracing.record(
-                self._headers, self._began, notes, named, call
+                self._headers, self._began, stats, named, call
             )
         words = " ".join(f"{name}={value}" for name, value in facts.items())
         extra = {"facts": {"request_id": self.request_id} | facts}

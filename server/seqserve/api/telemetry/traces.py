@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, made from a request's notes once it has ended. The SDK loads only if on."""
+"""OpenTelemetry spans, made from a request's stats once it has ended. The SDK loads only if on."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from typing import Any
 
 from seqserve import __version__
 from seqserve.contract.errors import StartError
-from seqserve.request.context import Notes
+from seqserve.request.context import RequestStats
 from seqserve.request.errors import RequestError
 
 _OUR_FAULTS = {kind.code for kind in RequestError.__subclasses__() if kind.http_status >= 500}
@@ -30,7 +30,7 @@ class Tracing:
         self,
         headers: Mapping[str, str],
         began: float,
-        notes: Notes,
+        stats: RequestStats,
         facts: dict[str, Any],
         call: dict[str, Any],
     ) -> str:
@@ -51,7 +51,7 @@ class Tracing:
         )
         if root.is_recording():
             within = trace.set_span_in_context(root)
-            for name, start, end in notes.periods:
+            for name, start, end in stats.periods:
                 self._tracer.start_span(name, within, start_time=at(start)).end(at(end))
         if facts["code"] in _OUR_FAULTS:
             root.set_attribute("error.type", facts["code"])

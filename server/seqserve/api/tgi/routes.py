@@ -103,7 +103,7 @@ async def _generated(service: Service, body: TgiBody, name: str | None) -> shape
     result, *others = await _samples(service, body, name)
     reply = shapes.Generated(generated_text=_text(body, result))
     if body.asked.details:
-        details = cast(shapes.Details, {**_details(result), "prefill": [], "tokens": result.pieces})
+        details = cast(shapes.Details, {**_details(result), "prefill": [], "tokens": result.tokens})
         reply["details"] = details
         if body.asked.top_n_tokens:
             details["top_tokens"] = [_top(top) for top in result.tops]
@@ -125,7 +125,7 @@ async def _samples(service: Service, body: TgiBody, name: str | None) -> list[St
     seed = request.parameters.get("seed", secrets.randbits(62))
     seeded = (request.parameters | {"seed": (seed + n) % 2**64} for n in range(count))
     found = await together(service.stream(replace(request, parameters=own)) for own in seeded)
-    return sorted(found, key=lambda one: -sum(t.logprob for t in one.pieces) / len(one.pieces))
+    return sorted(found, key=lambda one: -sum(t.logprob for t in one.tokens) / len(one.tokens))
 
 
 class _Stream:
@@ -144,7 +144,7 @@ class _Stream:
         sent = 0
         try:
             while result := await updates.get():
-                if events := [self._event(result, i) for i in range(sent, len(result.pieces))]:
+                if events := [self._event(result, i) for i in range(sent, len(result.tokens))]:
                     sent += len(events)
                     yield b"".join(events)
             await running
@@ -153,11 +153,11 @@ class _Stream:
 
     def _event(self, result: Streamed, index: int) -> bytes:
         event = shapes.StreamEvent(
-            index=index + 1, token=result.pieces[index], generated_text=None, details=None
+            index=index + 1, token=result.tokens[index], generated_text=None, details=None
         )
         if self._body.asked.top_n_tokens:
             event["top_tokens"] = _top(result.tops[index])
-        if result.finish_reason and index + 1 == len(result.pieces):
+        if result.finish_reason and index + 1 == len(result.tokens):
             event["generated_text"] = _text(self._body, result)
             event["details"] = _details(result) if self._body.asked.details else None
             event.update(shapes.remarks(vars(result)))
@@ -188,7 +188,7 @@ def _sample(body: TgiBody, result: Streamed) -> shapes.Sample:
         generated_tokens=result.output_tokens,
         seed=result.seed,
         prefill=[],
-        tokens=result.pieces,
+        tokens=result.tokens,
         generated_text=_text(body, result),
     )
     if body.asked.top_n_tokens:

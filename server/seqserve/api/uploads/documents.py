@@ -20,11 +20,11 @@ from seqserve.api.http.forms import Upload
 from seqserve.api.telemetry.exchange import Exchange
 from seqserve.api.uploads.document_files import DocumentFiles, Job
 from seqserve.api.uploads.folder import StateFolder
-from seqserve.formats.documents.base import DocumentError
 from seqserve.front.files import FileJob, Translated, suffix_of
 from seqserve.front.service import Service
 from seqserve.request.context import current_caller, current_key_name
 from seqserve.request.errors import InternalError, InvalidRequestError, NotReadyError, RequestError
+from seqserve.translation.files.base import DocumentError
 from seqserve.translation.glossary import Terms
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,7 @@ Share = tuple[str, str]  # a model's name, and a caller
 class Ticket(Demand):
     """An admitted request. A document's pieces count as instances."""
 
-    add_pieces: Callable[[int], None]  # may raise OverloadedError
+    add_segments: Callable[[int], None]  # may raise OverloadedError
 
     def __init__(self, share: Share, number: int, instances: int, timeout: float) -> None:
         self.share, (self.model, caller) = share, share
@@ -63,7 +63,7 @@ class Admission:
         """A request with more pieces than `max_places` runs that many at a time."""
         now = asyncio.get_running_loop().time
         ticket = Ticket(share, next(self._numbers), instances, timeout)
-        ticket.add_pieces = partial(self._add_pieces, ticket, max_places)
+        ticket.add_segments = partial(self._add_segments, ticket, max_places)
         if (overload := self._overloads.get(ticket.model)) is None:
             overload = self._overloads[ticket.model] = Overload(max_timeout)
         displaced = self._displaced_by(share, instances)
@@ -121,7 +121,7 @@ class Admission:
             own["seconds"] = max(own["seconds"], round(now + ticket.timeout - ticket.deadline, 3))
         return sorted(found.values(), key=lambda one: -one["instances"])
 
-    def _add_pieces(self, ticket: Ticket, max_places: int, pieces: int) -> None:
+    def _add_segments(self, ticket: Ticket, max_places: int, pieces: int) -> None:
         more = min(pieces, max_places - ticket.places)
         if pieces and ticket in self._tickets:
             for other in self._displaced_by(ticket.share, more):

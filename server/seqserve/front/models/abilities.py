@@ -11,8 +11,8 @@ from typing import Self
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.planning.translator import Pair, parse_pair
 from seqserve.settings import Settings
+from seqserve.text.instructions import find_instruction
 from seqserve.text.languages import is_group, parse_tag
-from seqserve.translation.instructions import find_instruction
 
 ANY = "*"  # a source language, for a model that detects it
 PIVOT = "en"

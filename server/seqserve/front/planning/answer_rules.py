@@ -19,7 +19,7 @@ from seqserve.contract.parameters import (
 )
 from seqserve.request.errors import RequestError, invalid
 from seqserve.text.detokenizer import Detokenizer
-from seqserve.text.languages import Languages
+from seqserve.text.languages import ModelLanguages
 from seqserve.text.prompt import TextRules
 from seqserve.text.tokenizer import Tokenizer
 
@@ -52,7 +52,7 @@ class AnswerRules:
 
 class AnswerPlanner:
     def __init__(
-        self, tokenizer: Tokenizer, languages: Languages, facts: ModelFacts, most: int
+        self, tokenizer: Tokenizer, languages: ModelLanguages, facts: ModelFacts, most: int
     ) -> None:
         self._tokenizer = tokenizer
         self._facts = facts

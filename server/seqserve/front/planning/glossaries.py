@@ -8,7 +8,7 @@ from seqserve.formats.glossary_file import read_glossary
 from seqserve.formats.model_folder import files_of
 from seqserve.request.errors import invalid
 from seqserve.settings import Settings
-from seqserve.text.languages import Tag, parse
+from seqserve.text.languages import LanguageTag, parse
 from seqserve.translation.glossary import MAX_TERM_CHARS, Glossary, Terms, problem_of
 
 MAX_SENT_TERMS = 10_000
@@ -36,7 +36,7 @@ class Glossaries:
         self._named = {name: load_glossary(path, settings.encoding) for name, path in files}
         for glossary in self._named.values():
             for source, target in pairs:
-                if terms := glossary.between(Tag(source), Tag(target)):
+                if terms := glossary.between(LanguageTag(source), LanguageTag(target)):
                     terms.index()
 
     def find(self, asked: dict[str, str] | str | None) -> Glossary | Terms | None:

@@ -16,7 +16,7 @@ from seqserve.front.planning.translator import Task, Translator
 from seqserve.request.errors import invalid
 from seqserve.text.detokenizer import stray_marks
 from seqserve.text.gate import Gate, ModelInput
-from seqserve.text.languages import Languages
+from seqserve.text.languages import ModelLanguages
 from seqserve.text.prompt import Fields, Prompt
 from seqserve.text.unreadable import Alphabet
 from seqserve.translation.glossary import Glossary, Terms
@@ -25,7 +25,7 @@ from seqserve.translation.glossary import Glossary, Terms
 @dataclass(frozen=True)
 class Plan:
     dialect: Dialect
-    languages: Languages
+    languages: ModelLanguages
     translator: Translator
     alphabet: Alphabet
     adapters: Collection[str]

@@ -23,9 +23,9 @@ from seqserve.request.options import parameter_names
 from seqserve.request.parameters import DecodingLimits
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
+from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.gate import Gate
-from seqserve.text.languages import SIDES, Languages
-from seqserve.text.markup import Markup
+from seqserve.text.languages import SIDES, ModelLanguages
 from seqserve.text.prompt import Fields, Prompt, placeholders
 from seqserve.text.tokenizer import load_tokenizer
 from seqserve.text.unreadable import Alphabet
@@ -52,7 +52,7 @@ class Planner:
         if not settings.generates:
             self._handling["entities_only"] = True
         self.defaults = settings.parameter_defaults
-        markup = Markup(settings.entity_markup, settings.entity_start, settings.entity_end)
+        markup = EntityMarkup(settings.entity_markup, settings.entity_start, settings.entity_end)
         self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
         most_in = _within(settings.max_input_tokens, facts.encoder_positions, "max_input_tokens")
         most_out = _within(settings.max_output_tokens, facts.decoder_positions, "max_output_tokens")
@@ -75,7 +75,7 @@ class Planner:
         self._has_own_length = "max_new_tokens" in facts.defaults
         self._alphabet = Alphabet(self.tokenizer)
         framing = self.tokenizer.before + self.tokenizer.after
-        self.languages = Languages(facts.tokenizer["languages"], framing, settings.prompt)
+        self.languages = ModelLanguages(facts.tokenizer["languages"], framing, settings.prompt)
         self.translator = Translator(settings, facts, self.languages)
         self._glossaries = Glossaries(settings, self.translator.likely_pairs)
         most_out = self._limits.max_output_tokens

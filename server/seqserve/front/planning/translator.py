@@ -9,10 +9,10 @@ from seqserve.contract.lru import Lru
 from seqserve.contract.parameters import Handling
 from seqserve.request.errors import InvalidRequestError
 from seqserve.settings import Settings
-from seqserve.text.languages import Languages, Tag, known, parse, parse_tag
+from seqserve.text.instructions import Instruction, find_instruction
+from seqserve.text.languages import LanguageTag, ModelLanguages, known, parse, parse_tag
 from seqserve.translation import probes
 from seqserve.translation.identify import are_kin, can_identify, identify
-from seqserve.translation.instructions import Instruction, find_instruction
 from seqserve.translation.sentence import FORMS
 
 Pair = tuple[str, str]
@@ -26,8 +26,8 @@ class Task:
     """One instance's. The languages are None where nothing says."""
 
     translates: bool = False
-    source: Tag | None = None
-    target: Tag | None = None
+    source: LanguageTag | None = None
+    target: LanguageTag | None = None
     carried: tuple[str | None, str | None] = (None, None)  # by tokens or placeholders, as asked
     typed: str = ""  # an instruction at the start of the text
     added: str = ""  # one that the server puts there
@@ -40,7 +40,7 @@ Try = Callable[[Task, list[str], str | None], Awaitable[list[str]]]
 
 
 class Translator:
-    def __init__(self, settings: Settings, facts: ModelFacts, languages: Languages) -> None:
+    def __init__(self, settings: Settings, facts: ModelFacts, languages: ModelLanguages) -> None:
         self.forms: tuple[str, ...] = FORMS  # of stand-in, the best first
         self._languages = languages
         self._forced = (
@@ -116,7 +116,7 @@ class Translator:
         ) or self._languages.only("target")
         added = ""
         if adds and target_tag:
-            source_tag = source_tag or Tag(self._hinted[0][0])
+            source_tag = source_tag or LanguageTag(self._hinted[0][0])
             added = f"translate {source_tag.name} to {target_tag.name}: "
         is_open = adds or typed.translates or self._languages.prompts_for("target_language")
         task = Task(
@@ -196,8 +196,8 @@ class Translator:
         return source, None if is_spoken and "target_language" not in languages.sides else target
 
     def _agreed(
-        self, field: str, asked: str | None, own: Tag | None, stated: Instruction
-    ) -> Tag | None:
+        self, field: str, asked: str | None, own: LanguageTag | None, stated: Instruction
+    ) -> LanguageTag | None:
         if not asked:
             return own
         tag = known(field, asked) if own else parse(asked)
@@ -254,7 +254,7 @@ class Translator:
         return passes
 
     async def _language_of_answers(self, pair: Pair, try_: Try, adapter: str | None) -> str | None:
-        source, target = map(Tag, pair)
+        source, target = map(LanguageTag, pair)
         is_asked = self._languages.prompts_for("target_language")
         added = "" if is_asked else f"translate {source.name} to {target.name}: "
         carried = self._carried(*pair, is_spoken=True, is_used=True)
@@ -280,7 +280,10 @@ def _refusal(task: Task, pairs: list[Pair]) -> InvalidRequestError:
     has_target = any(task.target and task.target.language == target for _, target in pairs)
     sides = (("from", task.source), ("to", task.target))
     asked = " ".join(f"{word} {tag.name}" for word, tag in sides if tag)
-    named = (f"{one}-{other} ({Tag(one).name} to {Tag(other).name})" for one, other in pairs[:20])
+    named = (
+        f"{one}-{other} ({LanguageTag(one).name} to {LanguageTag(other).name})"
+        for one, other in pairs[:20]
+    )
     return InvalidRequestError(
         f"This model cannot translate {asked}. It can do {', '.join(named)}.",
         [{"field": "source_language" if has_target else "target_language", "pairs": listed}],

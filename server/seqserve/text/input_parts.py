@@ -11,7 +11,7 @@ ENTITIES = "entities"
 
 
 @dataclass(frozen=True)
-class Segment:
+class InputPart:
     part: str  # a field of the caller's, ENTITIES or ADDED
     text: str
     trusted: bool = False  # the server wrote it, so control tokens in it are meant
@@ -20,7 +20,7 @@ class Segment:
 
 @dataclass
 class Encoded:
-    segments: list[Segment]
+    segments: list[InputPart]
     ids: list[int]  # exactly what the encoder gets
     spans: list[Span]  # in the joined text, for the ids between the start and end tokens
     ranges: list[range]  # the indexes of `spans` that each segment has
@@ -34,7 +34,7 @@ class Encoded:
 
 
 def encode(
-    tokenizer: Tokenizer, segments: list[Segment], special_tokens: bool, swaps: dict[int, int]
+    tokenizer: Tokenizer, segments: list[InputPart], special_tokens: bool, swaps: dict[int, int]
 ) -> Encoded:
     """The joined text is tokenized in one piece, as in training: tokens can cross segments.
 
@@ -54,7 +54,7 @@ def encode(
 
 
 def _spell_out_untrusted(
-    tokenizer: Tokenizer, text: str, tokens: Tokens, segments: list[Segment], ends: list[int]
+    tokenizer: Tokenizer, text: str, tokens: Tokens, segments: list[InputPart], ends: list[int]
 ) -> Tokens:
     meant = []
     found = 0

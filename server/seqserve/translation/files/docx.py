@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from lxml import etree
 
-from seqserve.formats.documents.base import (
+from seqserve.translation.files.base import (
     MAX_INFLATED_BYTES,
     Document,
     DocumentError,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from seqserve.text.languages import Tag, parse
+from seqserve.text.languages import LanguageTag, parse
 
 _LANGUAGE = r"\{\w+\}|[^\W\d_][\w-]*(?: [^\W\d_]+){0,2}?(?: \([^\W\d_]+\))?"
 _WHAT = r"(?:(?:this|the following|the|following)(?: text| sentences?| paragraph)? |text )?"
@@ -23,8 +23,8 @@ _TOKEN = re.compile(r"\s*(?:>>(\w{2,20})<<|<2([\w-]{2,20})>)\s*")
 class Instruction(NamedTuple):
     text: str = ""  # as it was typed, with the space after it
     translates: bool = False
-    source: Tag | None = None  # None also for a prompt's placeholder
-    target: Tag | None = None
+    source: LanguageTag | None = None  # None also for a prompt's placeholder
+    target: LanguageTag | None = None
 
 
 def find_instruction(text: str, prefixes: Collection[str] = ()) -> Instruction:

@@ -7,7 +7,7 @@ import polib
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
-from seqserve.formats.documents.base import (
+from seqserve.translation.files.base import (
     Document,
     DocumentError,
     Languages,

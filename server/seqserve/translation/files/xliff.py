@@ -5,7 +5,7 @@ from typing import cast
 
 from lxml import etree
 
-from seqserve.formats.documents.base import (
+from seqserve.translation.files.base import (
     Document,
     DocumentError,
     Languages,

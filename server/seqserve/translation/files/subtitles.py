@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from seqserve.formats.documents.base import Document, DocumentError, Languages, Unit, decoded
+from seqserve.translation.files.base import Document, DocumentError, Languages, Unit, decoded
 
 MAX_CUES = 8  # of one sentence
 MAX_PAUSE = 3.0  # seconds, inside one

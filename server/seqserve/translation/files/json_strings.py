@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from seqserve.formats.documents.base import (
+from seqserve.translation.files.base import (
     Document,
     DocumentError,
     Languages,

@@ -16,6 +16,9 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from seqserve.commands.main import main
+from support.in_process import call_main
+
 BIN = Path(sys.executable).parent
 SEQSERVE = str(BIN / "seqserve")
 PREDICT = "/v1/models/model:predict"
@@ -44,6 +47,11 @@ def flags(**settings):
 def run(*arguments, **options):
     command = [SEQSERVE, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+
+
+def run_main(*arguments, **options):
+    """Do as `run` does, but in this process. The options are `input`, `cwd` and `env`."""
+    return call_main(main, arguments, **options)
 
 
 def error_of(reply, status, code):

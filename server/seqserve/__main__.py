@@ -1,3 +1,7 @@
+"""`python -m seqserve` is the `seqserve` command."""
+
+import sys
+
 from seqserve.commands.main import main
 
-main()
+sys.exit(main())

@@ -10,9 +10,11 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
+from seqserve.commands import process_state
 from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import DECLARED, FIELDS
 from seqserve.request.parameters import from_text
@@ -115,16 +117,45 @@ def ignore_early_reloads() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
+def run_command_line(parser: Parser, argv: Sequence[str] | None) -> int:
+    """Run the `command` that the arguments select, and return its exit code.
+
+    Without `argv`, the arguments are the process's own, and the command may change the process
+    for good. With `argv`, another program is calling, and gets its process back as it was.
+    """
+    owns_process = argv is None
+    try:
+        args = parser.parse_args(argv, argparse.Namespace(owns_process=owns_process))
+    except SystemExit as stop:  # argparse has printed the help, the version or an error
+        return int(stop.code or 0)
+    if owns_process:
+        return _exit_code(partial(args.command, args))
+    with process_state.preserved():
+        return _exit_code(partial(args.command, args))
+
+
 def run(command: Callable[[], int | None]) -> NoReturn:
-    """What every entry point shares: logging, and an end with one line and no traceback."""
+    """Run a script that reads its own arguments, and exit with its code."""
+    sys.exit(_exit_code(command))
+
+
+def _exit_code(command: Callable[[], int | None]) -> int:
+    """Set the process up and run the command. A StartError is one line, with no traceback."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the cores are the workers'
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("seqserve").setLevel(logging.INFO)
-    linux.adopt_orphans()
+    _log_to_stderr()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is something to drain
     try:
-        sys.exit(command())
+        with linux.adopting():  # so that it can wait for every process that a worker started
+            return command() or 0
     except StartError as error:
-        sys.exit(f"seqserve: {str(error).rstrip('.')}.")
+        print(f"seqserve: {str(error).rstrip('.')}.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+        return INTERRUPTED
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("seqserve").setLevel(logging.INFO)

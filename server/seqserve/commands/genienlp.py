@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from seqserve.commands import cli
 from seqserve.contract.errors import StartError
@@ -84,17 +84,17 @@ def _serve(args: argparse.Namespace) -> None:
         from seqserve.api.server import Server
         from seqserve.front.service import Service
 
-    if args.command == "kfserver":
+    if args.protocol == "kfserver":
         Server(Service(settings)).run()
     else:
         lines.serve(Service(settings), None if args.stdin else args.port)
 
 
-def main(argv: Sequence[str] | None = None) -> NoReturn:
+def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser(prog="genienlp", description="seqserve, with genienlp's command line.")
-    commands = parser.add_subparsers(required=True, dest="command")
+    commands = parser.add_subparsers(required=True, dest="protocol", metavar="COMMAND")
     about = {"kfserver": "Serve KServe's protocols.", "server": "Serve JSON lines, with no HTTP."}
     for name, text in about.items():
         _add_flags(commands.add_parser(name, help=text, conflict_handler="resolve"))
-    args = parser.parse_args(argv)
-    cli.run(lambda: _serve(args))
+    parser.set_defaults(command=_serve)
+    return cli.run_command_line(parser, argv)

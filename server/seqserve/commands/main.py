@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from seqserve import __version__
 from seqserve.commands.cli import (
@@ -12,7 +12,7 @@ from seqserve.commands.cli import (
     Parser,
     add_settings,
     ignore_early_reloads,
-    run,
+    run_command_line,
     settings_flags,
 )
 from seqserve.settings import load_settings
@@ -22,7 +22,8 @@ from seqserve.workers.importing import importing
 def serve(args: argparse.Namespace) -> None:
     ignore_early_reloads()
     settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
-    sys.modules.setdefault("pyarrow", None)  # type: ignore[arg-type]  # or kserve's pandas loads it
+    if args.owns_process:  # KServe imports pandas, which would load pyarrow for nothing
+        sys.modules.setdefault("pyarrow", None)  # type: ignore[arg-type]
     with importing():
         from seqserve.api.server import Server
         from seqserve.front.service import Service
@@ -149,7 +150,7 @@ def build_catalog(args: argparse.Namespace) -> None:
     build(args.source, args.folder, args.catalog_columns, args.encoding, args.link_model)
 
 
-def main(argv: Sequence[str] | None = None) -> NoReturn:
+def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="seqserve", description="Serve a seq2seq model, with entities, on KServe.")
     parser.add_argument("--version", action="version", version=f"seqserve {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -174,5 +175,4 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     building.add_argument("--catalog_columns", metavar="PARTS", help="As in id=Symbol,title=Name.")
     building.add_argument("--encoding", metavar="NAME", help="The table's, if it is not UTF-8.")
     building.add_argument("--link_model", metavar="MODEL", help="Store this encoder's embeddings.")
-    args = parser.parse_args(argv)
-    run(lambda: args.command(args))
+    return run_command_line(parser, argv)

@@ -1,1 +1,4 @@
-"""Rows of a table in, and predictions as columns out: for `predict`, Ray and Spark."""
+"""Turns a table's rows into instances, and their predictions into columns.
+
+`seqserve predict`, `seqserve evaluate` and `BatchPredictor`, which runs in Ray and Spark, share it.
+"""

@@ -1,80 +1,126 @@
-"""Predictions as Arrow columns, in one schema whatever the rows hold."""
+"""Adds results to an Arrow table as new columns, whose types never depend on what the rows hold.
+
+This module needs the `parquet` extra.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from seqserve.batch.lines import Line, as_text, cells_of, free_names
+from seqserve.batch.results import RowResult, as_text, flatten, unique_names
 
-_TEXT, _NUMBER, _COUNT = pa.string(), pa.float64(), pa.int64()
-_SPAN = [("start", _COUNT), ("end", _COUNT)]
-_LINK = [("id", _TEXT), ("title", _TEXT), ("types", pa.list_(_TEXT)), ("probability", _NUMBER)]
-_LINK += [("catalog", _TEXT), ("fields", pa.map_(_TEXT, _TEXT))]
-_IN_THE_ANSWER = [("answer_start", _COUNT), ("answer_end", _COUNT)]
-_ENTITY = pa.struct([("text", _TEXT), ("field", _TEXT), *_SPAN, *_LINK, *_IN_THE_ANSWER])
-PREDICTION = {
-    "answer": _TEXT,
-    "probability": _NUMBER,
-    "is_correct": _NUMBER,
-    "finish_reason": _TEXT,
-    "logprob": _NUMBER,
-    "entities": pa.list_(_ENTITY),
-    "input_tokens": _COUNT,
-    "output_tokens": _COUNT,
-    "warnings": pa.list_(pa.struct([("code", _TEXT), ("message", _TEXT), *_SPAN])),
-    "more": _TEXT,
-    "error": _TEXT,
-    "error_code": _TEXT,
+ColumnTypes = Mapping[str, Any]  # the Arrow type of each column, by name
+
+_STRING = pa.string()
+_FLOAT = pa.float64()
+_INTEGER = pa.int64()
+
+_SPAN_FIELDS = {"start": _INTEGER, "end": _INTEGER}
+_LINK_FIELDS = {
+    "id": _STRING,
+    "title": _STRING,
+    "types": pa.list_(_STRING),
+    "probability": _FLOAT,
+    "catalog": _STRING,
+    "fields": pa.map_(_STRING, _STRING),
 }
-SOURCE = {"source_file": _TEXT, "source_row": _COUNT}
-_MENTION = {f"entity_{name}": kind for name, kind in [("text", _TEXT), *_SPAN, *_LINK]}
-_MENTION["entity_types"] = _TEXT
+_ENTITY = pa.struct(
+    {
+        "text": _STRING,
+        "field": _STRING,
+        **_SPAN_FIELDS,
+        **_LINK_FIELDS,
+        "answer_start": _INTEGER,
+        "answer_end": _INTEGER,
+    }
+)
+_WARNING = pa.struct({"code": _STRING, "message": _STRING, **_SPAN_FIELDS})
+
+PREDICTION_COLUMNS = {
+    "answer": _STRING,
+    "probability": _FLOAT,
+    "is_correct": _FLOAT,
+    "finish_reason": _STRING,
+    "logprob": _FLOAT,
+    "entities": pa.list_(_ENTITY),
+    "input_tokens": _INTEGER,
+    "output_tokens": _INTEGER,
+    "warnings": pa.list_(_WARNING),
+    "more": _STRING,
+    "error": _STRING,
+    "error_code": _STRING,
+}
+# In a row for one mention, its types are joined into one string.
+_MENTION_FIELDS = {"text": _STRING} | _SPAN_FIELDS | _LINK_FIELDS | {"types": _STRING}
+_SOURCE_COLUMNS = {"source_file": _STRING, "source_row": _INTEGER}
 
 
-def added_columns(entity_rows: bool) -> dict[str, Any]:
-    """Those of a file, which says where each row came from."""
-    own = {n: kind for n, kind in PREDICTION.items() if not (entity_rows and n == "entities")}
-    return own | (_MENTION if entity_rows else {}) | SOURCE
+def output_file_columns(entity_rows: bool) -> ColumnTypes:
+    """Return the columns that an output file adds: the prediction's, and each row's source.
+
+    With `entity_rows`, the columns of one mention take the place of `entities`.
+    """
+    columns = dict(PREDICTION_COLUMNS)
+    if entity_rows:
+        del columns["entities"]
+        columns |= {f"entity_{name}": arrow_type for name, arrow_type in _MENTION_FIELDS.items()}
+    return columns | _SOURCE_COLUMNS
 
 
-def widened(schema: Any, added: Mapping[str, Any]) -> Any:
-    names = free_names(schema.names, added)
-    return pa.schema([*schema, *zip(names, added.values(), strict=True)])
+def extend_schema(schema: Any, new_columns: ColumnTypes) -> Any:
+    """Return the schema with the new columns at its end, renamed where a name is taken."""
+    names = unique_names(schema.names, new_columns)
+    return pa.schema([*schema, *zip(names, new_columns.values(), strict=True)])
 
 
-def with_results(table: Any, lines: Sequence[Line], added: Mapping[str, Any]) -> Any:
-    """A table or a batch, with a line for each row."""
-    inputs = set(table.schema.names)
-    rows = [cells_of(line, added, inputs) for line in lines]
-    for row in rows:
-        row["more"], row["error"] = as_text(row["more"] or None), as_text(row.get("error"))
-        row.setdefault("warnings", None if row["error"] else [])
-    columns = [pa.array([row.get(name) for row in rows], kind) for name, kind in added.items()]
-    return type(table).from_arrays([*table.columns, *columns], schema=widened(table.schema, added))
+def append_results(table: Any, results: Sequence[RowResult], new_columns: ColumnTypes) -> Any:
+    """Return the table or record batch with the new columns, filled from each row's result."""
+    input_columns = set(table.schema.names)
+    rows = [flatten(result, new_columns, input_columns) for result in results]
+    for cells in rows:
+        cells["more"] = as_text(cells["more"] or None)
+        cells["error"] = as_text(cells.get("error"))
+        cells.setdefault("warnings", None if cells["error"] else [])
+    arrays = [
+        pa.array([cells.get(name) for cells in rows], arrow_type)
+        for name, arrow_type in new_columns.items()
+    ]
+    schema = extend_schema(table.schema, new_columns)
+    return type(table).from_arrays([*table.columns, *arrays], schema=schema)
 
 
-def schema_of(kinds: Mapping[str, set[type]]) -> Any:
-    """For columns whose cells are of these Python types. A mixed one holds text."""
-
-    def arrow(own: set[type]) -> Any:
-        is_number = own and own <= {int, float}
-        return (
-            _COUNT
-            if own == {int}
-            else _NUMBER
-            if is_number
-            else pa.bool_()
-            if own == {bool}
-            else _TEXT
-        )
-
-    return pa.schema((as_text(name), arrow(own)) for name, own in kinds.items())
+def infer_schema(cell_types: Mapping[str, set[type]]) -> Any:
+    """Return the schema for columns whose cells have these Python types."""
+    return pa.schema((as_text(name), _arrow_type(types)) for name, types in cell_types.items())
 
 
-def table_of(rows: Sequence[Mapping[str, Any]], schema: Any) -> Any:
-    def column(name: str, kind: Any) -> Any:
+def _arrow_type(cell_types: set[type]) -> Any:
+    if cell_types == {int}:
+        return _INTEGER
+    if cell_types in ({float}, {int, float}):
+        return _FLOAT
+    if cell_types == {bool}:
+        return pa.bool_()
+    return _STRING  # Any other mixture is written as text.
+
+
+def build_table(rows: Sequence[Mapping[str, Any]], schema: Any) -> Any:
+    """Return a table of the rows' cells. A cell that a row lacks is null."""
+    arrays = []
+    for column in schema:
+        name = column.name
         cells = [row.get(name) for row in rows]
-        return pa.array(map(as_text, cells) if kind == _TEXT else cells, kind)
+        if column.type == _STRING:
+            cells = list(map(as_text, cells))
+        arrays.append(pa.array(cells, column.type))
+    return pa.table(arrays, schema=schema)
 
-    return pa.table([column(field.name, field.type) for field in schema], schema=schema)
+
+def serialize(table: Any) -> bytes:
+    """Return the table as a compressed Arrow IPC stream, which `pa.ipc.open_stream` reads."""
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
+        stream.write(table)
+    return bytes(sink.getvalue())

@@ -1,26 +1,33 @@
-"""`BatchPredictor`: a model as a function of batches, for Ray's and Spark's workers."""
+"""`BatchPredictor` makes a model a function of batches, for the workers of Ray and Spark."""
 
 import os
-import pickle
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from seqserve.batch.instances import Columns
-from seqserve.batch.lines import Line, free_names
+from seqserve.batch.columns import InputColumns
+from seqserve.batch.resources import task_resource_settings
+from seqserve.batch.results import RowResult, error_result, unique_names
 from seqserve.contract.errors import PredictionError, require_extra
-from seqserve.formats.tables import Row
+from seqserve.request.errors import RequestError
 from seqserve.runner import Runner, load
 from seqserve.settings import DEFAULT_MODEL
 
+_RunnerKey = tuple[int, str, str]  # a process id, a model, and its settings
+
 # Spark unpickles a function for each task, and Ray for each call, in processes that last longer.
-_runners: dict[bytes, Runner] = {}
-_loading = threading.Lock()
+# So a loaded model belongs to the process, and not to a BatchPredictor.
+_runners: dict[_RunnerKey, Runner] = {}
+_loading_lock = threading.Lock()
 
 
 class BatchPredictor:
-    """It can be pickled, and loads at its first call, once in a process."""
+    """A function from a batch of rows to the same batch with the predictions' columns added.
+
+    It can be pickled. The model is loaded at the first call, and only once in a process.
+    """
 
     def __init__(
         self,
@@ -34,117 +41,127 @@ class BatchPredictor:
         **settings: Any,
     ) -> None:
         require_extra("pyarrow", "parquet", "BatchPredictor")
-        self._model, self._parameters = os.fspath(model), dict(parameters or {})
-        self._columns = (text_column, context_column, question_column, target_column)
+        self._model = os.fspath(model)
+        self._parameters = dict(parameters or {})
+        self._named_columns = InputColumns(
+            text=text_column, context=context_column, question=question_column, target=target_column
+        )
         self._settings = settings
-        self.__name__ = "seqserve"  # Ray names a step after its function
+        self.__name__ = "seqserve"  # Ray names a step after its function.
 
     def __call__(self, batch: Any) -> Any:
-        """The same kind of batch, with the prediction's columns. A bad row gets an `error`.
+        """Return the same kind of batch with the predictions' columns. A bad row gets an `error`.
 
-        It takes an Arrow table or batch, a pandas or Polars frame, a dict of columns, or, as Spark
-        gives, an iterator of those.
+        The batch is an Arrow table or record batch, a pandas or Polars frame, a dict of columns,
+        or an iterator of those, as Spark gives. Raises PredictionError if it lacks a needed column.
         """
         import pyarrow as pa
 
-        from seqserve.batch import arrow
-        from seqserve.formats.parquet import records
-
         if isinstance(batch, Iterator):
             return map(self, batch)
-        is_arrow = isinstance(batch, pa.Table | pa.RecordBatch)
-        names = list(batch.schema.names if is_arrow else getattr(batch, "columns", batch))
-        used = self._used([name for name in names if isinstance(name, str)])
-        if is_arrow:
-            return arrow.with_results(batch, self.lines(records(batch, used)), arrow.PREDICTION)
-        rows = [
-            dict(zip(used, row, strict=True))
-            for row in zip(*(_listed(batch[n]) for n in used), strict=True)
-        ]
-        results = arrow.with_results(pa.table({}), self.lines(rows), arrow.PREDICTION)
-        return _joined(batch, results.rename_columns(free_names(map(str, names), arrow.PREDICTION)))
+        if isinstance(batch, pa.Table | pa.RecordBatch):
+            return self._predict_arrow(batch)
+        return self._predict_frame(batch)
 
     def schema(self, schema: Any) -> Any:
-        """That of its results, for batches of this Arrow or Spark schema. It loads nothing."""
-        from seqserve.batch import arrow
+        """Return the schema of the output for batches of this Arrow or Spark schema.
 
-        if hasattr(schema, "names") and hasattr(schema, "jsonValue"):
-            from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+        This does not load the model.
+        """
+        from seqserve.batch.arrow import PREDICTION_COLUMNS, extend_schema
 
-            added = from_arrow_schema(arrow.widened(to_arrow_schema(schema), arrow.PREDICTION))
-            return type(schema)([*schema, *added[len(schema) :]])
-        return arrow.widened(schema, arrow.PREDICTION)
+        is_spark_schema = hasattr(schema, "names") and hasattr(schema, "jsonValue")
+        if not is_spark_schema:
+            return extend_schema(schema, PREDICTION_COLUMNS)
+
+        from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+        extended = from_arrow_schema(extend_schema(to_arrow_schema(schema), PREDICTION_COLUMNS))
+        return type(schema)([*schema, *extended[len(schema) :]])
 
     def close(self) -> None:
-        """Ends its workers in this process. They also end with it, however it ends."""
-        if runner := _runners.pop(self._key(), None):
+        """End the model's workers in this process. They also end with it, however it ends."""
+        if runner := _runners.pop(self._runner_key(), None):
             runner.close()
 
-    def lines(self, rows: Sequence[dict[str, Any]]) -> list[Line]:
+    def answer_rows(self, rows: Sequence[Mapping[str, Any]]) -> list[RowResult]:
+        """Return the result for each row, which is given as its cells by column name."""
         if not rows:
             return []
-        columns = Columns(*self._columns, placeholders=self.runner().placeholders)
-        instances = [columns.instance(Row(0, row)) for row in rows]
-        return self.runner().answer_batch(instances, self._parameters)
+        columns = self._columns()
+        instances = [columns.instance(cells) for cells in rows]
+        return [
+            error_result(outcome, "The row") if isinstance(outcome, RequestError) else dict(outcome)
+            for outcome in self.runner().answer_batch(instances, self._parameters)
+        ]
 
     def runner(self) -> Runner:
-        with _loading:
-            if (key := self._key()) not in _runners:
-                _runners[key] = load(self._model, **_allowance() | self._settings)
+        """Return this process's runner of the model, and load it if there is none yet."""
+        key = self._runner_key()
+        with _loading_lock:
+            if key not in _runners:
+                settings = task_resource_settings() | self._settings
+                _runners[key] = load(self._model, **settings)
             return _runners[key]
 
-    def _key(self) -> bytes:
-        return pickle.dumps((os.getpid(), self._model, repr(sorted(self._settings.items()))))
+    def _runner_key(self) -> _RunnerKey:
+        return os.getpid(), self._model, repr(sorted(self._settings.items()))
 
-    def _used(self, names: list[str]) -> list[str]:
-        """A wrong column is named before the model loads."""
-        if not (columns := Columns(*self._columns)).suits(names):
+    def _predict_arrow(self, table: Any) -> Any:
+        from seqserve.batch.arrow import PREDICTION_COLUMNS, append_results
+        from seqserve.formats.parquet import cells_by_row
+
+        rows = cells_by_row(table, self._select_columns(table.schema.names))
+        return append_results(table, self.answer_rows(rows), PREDICTION_COLUMNS)
+
+    def _predict_frame(self, frame: Any) -> Any:
+        """Answer a pandas or Polars frame, or a dict of columns."""
+        import pyarrow as pa
+
+        from seqserve.batch.arrow import PREDICTION_COLUMNS, append_results
+
+        all_names = list(getattr(frame, "columns", frame))
+        names = self._select_columns([name for name in all_names if isinstance(name, str)])
+        columns = [_python_cells(frame[name]) for name in names]
+        rows = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
+        results = append_results(pa.table({}), self.answer_rows(rows), PREDICTION_COLUMNS)
+        result_names = unique_names(map(str, all_names), PREDICTION_COLUMNS)
+        return _append_columns(frame, results.rename_columns(result_names))
+
+    def _select_columns(self, names: list[str]) -> list[str]:
+        """Return the columns that instances are made from. A missing one raises before any load."""
+        if not self._named_columns.are_in(names):
             raise PredictionError(
-                f"The batch has no {columns}. Its columns are {', '.join(names)}. Set text_column.",
+                f"The batch has no {self._named_columns.describe()}. "
+                f"Its columns are {', '.join(names)}. Set text_column.",
                 "invalid_request",
             )
-        return Columns(*self._columns, placeholders=self.runner().placeholders).used(names)
+        return self._columns().select(names)
+
+    def _columns(self) -> InputColumns:
+        """Return the named columns and the prompt's placeholders. This loads the model."""
+        return replace(self._named_columns, placeholders=self.runner().placeholders)
 
 
-def _allowance() -> dict[str, Any]:
-    """The settings that keep it to what Ray or Spark has given this process."""
-    found: dict[str, Any] = {}
-    memory = int(os.environ.get("PYSPARK_EXECUTOR_MEMORY_MB", 0)) << 20
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdigit():  # both set it
-        found["threads"] = max(1, int(threads))
-    ray, spark = sys.modules.get("ray"), sys.modules.get("pyspark")
-    if ray and ray.is_initialized() and ray.get_runtime_context().get_task_id():
-        given = ray.get_runtime_context().get_assigned_resources()
-        found["threads"], memory = max(1, int(given.get("CPU", 1))), int(given.get("memory", 0))
-        found |= {} if given.get("GPU") else {"devices": "cpu"}
-    elif spark and (task := spark.TaskContext.get()):
-        cards = task.resources()["gpu"].addresses if "gpu" in task.resources() else []
-        found |= {"threads": task.cpus(), "devices": [f"cuda:{one}" for one in cards] or "cpu"}
-    if memory > 0:
-        found |= {"max_model_memory": memory, "max_worker_memory": memory // 2}
-    return {
-        name: own for name, own in found.items() if f"SEQSERVE_{name.upper()}" not in os.environ
-    }
-
-
-def _listed(column: Any) -> list[Any]:
-    """pandas and NumPy have several ways to say that a cell is empty."""
+def _python_cells(column: Any) -> list[Any]:
+    """Return a column's cells, with None for each of pandas' and NumPy's kinds of empty cell."""
     import pandas
 
-    convert = next(
-        (getattr(column, n) for n in ("to_pylist", "tolist") if hasattr(column, n)), None
-    )
-    return [
-        None if pandas.isna(cell) is True else cell for cell in (convert() if convert else column)
-    ]
+    if hasattr(column, "to_pylist"):
+        column = column.to_pylist()
+    elif hasattr(column, "tolist"):
+        column = column.tolist()
+    # For a cell that is itself a list, `isna` gives an array.
+    return [None if pandas.isna(cell) is True else cell for cell in column]
 
 
-def _joined(batch: Any, results: Any) -> Any:
+def _append_columns(frame: Any, table: Any) -> Any:
+    """Return a pandas frame, a Polars frame or a dict with an Arrow table's columns added."""
     import pandas
 
-    if isinstance(batch, pandas.DataFrame):
-        own = results.to_pandas(types_mapper=pandas.ArrowDtype).set_axis(batch.index)
-        return batch.assign(**{name: own[name].array for name in own})
-    if hasattr(batch, "hstack"):
-        return batch.hstack(sys.modules["polars"].from_arrow(results))
-    return {**batch, **dict(zip(results.column_names, results.columns, strict=True))}
+    if isinstance(frame, pandas.DataFrame):
+        new_columns = table.to_pandas(types_mapper=pandas.ArrowDtype).set_axis(frame.index)
+        return frame.assign(**{name: new_columns[name].array for name in new_columns})
+    if hasattr(frame, "hstack"):
+        return frame.hstack(sys.modules["polars"].from_arrow(table))
+    return {**frame, **dict(zip(table.column_names, table.columns, strict=True))}

@@ -1,4 +1,9 @@
-"""Reads rows from text, CSV, TSV or JSON Lines, as people and spreadsheets save them."""
+"""Reads rows from plain text, CSV, TSV, JSON Lines and workbooks.
+
+The readers accept files as people and spreadsheets save them: with a byte order mark, a title
+above the header, or semicolons for commas. A line that cannot be read does not stop them. It
+becomes a `Row` with a `problem`, so that the caller can name it and go on.
+"""
 
 import codecs
 import contextlib
@@ -19,68 +24,87 @@ from seqserve.contract.errors import StartError, one_line
 
 STDIN = Path("-")
 DELIMITERS = ",\t;"
-HEADER_WITHIN = 20  # lines
+HEADER_WITHIN = 20  # The header must be among this many first lines.
+_MAX_HEADER_CHARS = 10_000
+# `surrogateescape` turns a byte that it cannot decode into one of these surrogates. A NUL is the
+# sign of UTF-16 read as UTF-8.
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
-NOT_UTF8 = "it is not UTF-8. Save the file as UTF-8, or name its --encoding, such as cp1252"
+_NOT_UTF8 = "it is not UTF-8. Save the file as UTF-8, or name its --encoding, such as cp1252"
+
+_NumberedLine = tuple[int, str]
 
 
 @dataclass(frozen=True)
 class Row:
-    line: int  # where it starts, from 1
-    cells: dict[str, Any] = field(default_factory=dict)
-    problem: str | None = None
-    blank: str | None = None  # a line of plain text that has only white space
-    file: str | None = None  # where the input has several
-    origin: Any = field(default=None, compare=False)  # an Arrow batch, and its place in that
+    """One row of an input file, or the reason why it could not be read."""
+
+    line: int  # the line on which it starts, counted from 1
+    cells: dict[str, Any] = field(default_factory=dict)  # by the name of their column
+    problem: str | None = None  # a clause such as "it is not UTF-8"
+    blank: str | None = None  # the white space of a blank line of plain text
+    file: str | None = None  # its file, if the input has several
+    # For a row of Parquet, the Arrow batch that holds it and its index in that batch.
+    arrow_batch: Any = field(default=None, compare=False)
+    arrow_index: int = field(default=0, compare=False)
 
 
 def column_key(name: str) -> str:
+    """Return the form in which column names are compared, without case or outer spaces."""
     return name.strip().casefold()
 
 
 def suffix(path: Path) -> str:
+    """Return the suffix that gives the file's format: ".csv" for both a.CSV and a.csv.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def is_json_lines(path: Path) -> bool:
+    """Return whether the file's name says that it holds JSON Lines."""
     return suffix(path) in (".jsonl", ".ndjson", ".json")
 
 
 def open_text(path: Path, encoding: str | None = None) -> IO[str]:
-    """`-` is stdin. Bytes that are not UTF-8 are kept, so that their row can be named."""
+    """Open a text file, a gzipped one, a workbook (as CSV), or stdin for the path `-`.
+
+    Bytes that cannot be decoded are kept as surrogates, so that a reader can name their row.
+    Raises StartError if the file cannot be opened or the encoding is unknown.
+    """
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _sheet_as_csv(path)
+        return _workbook_as_csv(path)
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    source = 0 if path == STDIN else path
     try:
-        file: IO[str] = opener(
-            0 if path == STDIN else path, "rt", encoding=_codec(encoding), errors="surrogateescape"
-        )
+        file: IO[str] = opener(source, "rt", encoding=_codec(encoding), errors="surrogateescape")
     except OSError as error:
         raise StartError(f"Cannot read {path}: {error.strerror}") from None
     return file
 
 
-def _codec(name: str | None) -> str:
+def _codec(encoding: str | None) -> str:
+    """Return the codec for an encoding's name. The one for UTF-8 skips a byte order mark."""
     try:
-        found = codecs.lookup(name or "utf-8").name
-        "a".encode(found)  # hex and its like are codecs, and not of text
+        codec = codecs.lookup(encoding or "utf-8").name
+        "a".encode(codec)  # This raises for a codec that is not of text, such as hex.
     except LookupError:
-        raise StartError(f"--encoding {name} is unknown. Try cp1252, latin-1 or utf-16") from None
-    return "utf-8-sig" if found == "utf-8" else found
+        raise StartError(
+            f"--encoding {encoding} is unknown. Try cp1252, latin-1 or utf-16"
+        ) from None
+    return "utf-8-sig" if codec == "utf-8" else codec
 
 
-def _sheet_as_csv(path: Path) -> IO[str]:
-    """The workbook's open sheet, with each formula's last result."""
+def _workbook_as_csv(path: Path) -> IO[str]:
+    """Return a temporary CSV file of the open sheet, with each formula's last result."""
     import openpyxl
 
     file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="")  # noqa: SIM115, returned
     try:
-        with contextlib.closing(
-            openpyxl.load_workbook(path, read_only=True, data_only=True)
-        ) as book:
-            book.active.reset_dimensions()  # some programs write wrong ones
-            rows = book.active.iter_rows(values_only=True)
-            csv.writer(file, lineterminator="\n").writerows(map(_as_shown, row) for row in rows)
+        workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        with contextlib.closing(workbook):
+            sheet = workbook.active
+            sheet.reset_dimensions()  # Some programs write wrong ones.
+            writer = csv.writer(file, lineterminator="\n")
+            for cells in sheet.iter_rows(values_only=True):
+                writer.writerow(map(_as_displayed, cells))
     except Exception as error:
         file.close()
         raise StartError(f"Cannot read {path} as a workbook: {one_line(error)}") from None
@@ -88,112 +112,147 @@ def _sheet_as_csv(path: Path) -> IO[str]:
     return file
 
 
-def _as_shown(cell: Any) -> Any:
+def _as_displayed(cell: Any) -> Any:
+    """Return a cell as a spreadsheet shows it: a date with no 00:00:00, and 7 for 7.0."""
     if isinstance(cell, datetime) and cell.time() == datetime.min.time():
         return cell.date()
-    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    return cell
 
 
-def text_rows(lines: Iterable[str], keeps_blanks: bool = False) -> Iterator[Row]:
+def text_rows(lines: Iterable[str], keep_blanks: bool = False) -> Iterator[Row]:
+    """Yield a row with one cell, `text`, for each line. Blank lines are skipped by default."""
     for number, line in enumerate(lines, 1):
         if _UNDECODED.search(line):
-            yield Row(number, problem=NOT_UTF8)
+            yield Row(number, problem=_NOT_UTF8)
         elif line.strip():
             yield Row(number, {"text": line.removesuffix("\n")})
-        elif keeps_blanks:
+        elif keep_blanks:
             yield Row(number, blank=line.removesuffix("\n"))
 
 
 def json_rows(lines: Iterable[str]) -> Iterator[Row]:
+    """Yield a row for each line of JSON Lines that is not blank."""
     for row in text_rows(lines):
+        if row.problem:
+            yield row
+            continue
         try:
-            value = json.loads(row.cells.get("text", ""))
+            value = json.loads(row.cells["text"])
         except (ValueError, RecursionError):
             value = None
         if isinstance(value, dict):
             yield Row(row.line, value)
         else:
-            yield Row(row.line, problem=row.problem or "it is not a JSON object on one line")
+            yield Row(row.line, problem="it is not a JSON object on one line")
 
 
 def table_rows(
-    lines: Iterable[str], is_header: Callable[[set[str]], bool], wanted: str, usual: str = ","
+    lines: Iterable[str],
+    is_header: Callable[[set[str]], bool],
+    wanted: str,
+    default_delimiter: str = ",",
 ) -> Iterator[Row]:
-    """The header is the first line whose column keys satisfy `is_header`. A title may be above.
+    """Yield the rows of a CSV or TSV table, except those whose cells are all empty.
 
-    A header of one column shows no delimiter, so it is taken to be the `usual` one.
+    The header is the first line whose column keys satisfy `is_header`, so a title may stand above
+    it. The header also shows the delimiter, unless it has one column: then `default_delimiter` is
+    used. Raises StartError if there is no header, with `wanted` as the columns that it should have.
     """
-    numbered = enumerate(lines, 1)
-    names, delimiter = _header(numbered, is_header, wanted, usual)
-    for number, cells in _records(numbered, delimiter):
+    numbered_lines = enumerate(lines, 1)
+    names, delimiter = _read_header(numbered_lines, is_header, wanted, default_delimiter)
+    for number, cells in _read_records(numbered_lines, delimiter):
         if cells is None:
             yield Row(number, problem="a quotation mark is out of place, or a cell is too long")
         elif _UNDECODED.search("".join(cells)):
             readable = (_UNDECODED.sub("\N{REPLACEMENT CHARACTER}", cell) for cell in cells)
-            yield Row(number, {n: c for n, c in zip(names, readable, strict=False) if n}, NOT_UTF8)
+            pairs = zip(names, readable, strict=False)
+            yield Row(number, {name: cell for name, cell in pairs if name}, problem=_NOT_UTF8)
         elif any(cell.strip() for cell in cells[len(names) :]):
             yield Row(number, problem=f"it has more cells than the header. Quote any {delimiter!r}")
         elif any(cell.strip() for cell in cells):
-            pairs = itertools.zip_longest(names, cells, fillvalue="")
-            yield Row(number, {name: cell for name, cell in pairs if name})
+            padded_pairs = itertools.zip_longest(names, cells, fillvalue="")
+            yield Row(number, {name: cell for name, cell in padded_pairs if name})
 
 
 def likely_header(lines: list[str]) -> list[str]:
-    """For a message: the cells of the first line that has about as many as any."""
-    readers = (csv.reader([line[:10_000]], delimiter=d) for line in lines for d in DELIMITERS)
-    found = ([cell.strip() for cell in next(reader, []) if cell.strip()] for reader in readers)
-    rows = [cells for cells in found if cells]
-    widest = max(map(len, rows), default=0)
-    return next((cells for cells in rows if 2 * len(cells) > widest), [])
+    """Guess a table's column names, for an error message that lists them.
+
+    The guess is the first line that has more than half as many cells as the widest line.
+    """
+    candidates = []
+    for line in lines:
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[:_MAX_HEADER_CHARS]], delimiter=delimiter), [])
+            candidates.append([cell.strip() for cell in cells if cell.strip()])
+    widest = max(map(len, candidates), default=0)
+    return next((names for names in candidates if 2 * len(names) > widest), [])
 
 
-def _header(
-    numbered: Iterator[tuple[int, str]],
+def _read_header(
+    numbered_lines: Iterator[_NumberedLine],
     is_header: Callable[[set[str]], bool],
     wanted: str,
-    usual: str,
+    default_delimiter: str,
 ) -> tuple[list[str], str]:
-    undecoded = False
-    for number, line in itertools.islice(numbered, HEADER_WITHIN):
-        undecoded |= bool(_UNDECODED.search(line))
-        for delimiter in usual + DELIMITERS:
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+    """Consume the lines up to the header, and return its column names and its delimiter."""
+    has_undecoded_bytes = False
+    for number, line in itertools.islice(numbered_lines, HEADER_WITHIN):
+        if _UNDECODED.search(line):
+            has_undecoded_bytes = True
+        start = line[:_MAX_HEADER_CHARS]
+        for delimiter in default_delimiter + DELIMITERS:
+            cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
             keys = [column_key(cell) for cell in cells if cell.strip()]
-            if is_header(set(keys)):
-                if twice := [key for key in keys if keys.count(key) > 1]:
-                    raise StartError(f"line {number} has two columns named {twice[0]}")
-                names = [cell.strip() for cell in cells]
-                while not names[-1]:
-                    names.pop()
-                return names, delimiter
-    raise StartError(
-        NOT_UTF8 if undecoded else f"its first {HEADER_WITHIN} lines have no header with {wanted}"
-    )
+            if not is_header(set(keys)):
+                continue
+            if repeated := [key for key in keys if keys.count(key) > 1]:
+                raise StartError(f"line {number} has two columns named {repeated[0]}")
+            names = [cell.strip() for cell in cells]
+            while not names[-1]:
+                names.pop()
+            return names, delimiter
+    if has_undecoded_bytes:
+        raise StartError(_NOT_UTF8)
+    raise StartError(f"its first {HEADER_WITHIN} lines have no header with {wanted}")
 
 
-def _records(
-    numbered: Iterator[tuple[int, str]], delimiter: str
+def _read_records(
+    numbered_lines: Iterator[_NumberedLine], delimiter: str
 ) -> Iterator[tuple[int, list[str] | None]]:
-    """A stray quotation mark costs its own line, not the lines that it would have swallowed."""
-    taken: list[tuple[int, str]] = []
-    again: deque[tuple[int, str]] = deque()
+    """Yield the first line number and the cells of each record, or None for a malformed one.
 
-    def feed() -> Iterator[str]:
-        while pair := again.popleft() if again else next(numbered, None):
-            taken.append(pair)
-            yield pair[1]
+    A stray quotation mark makes the CSV reader swallow the lines after it before it fails. Those
+    lines are then read again, so that only the line with the mark is lost.
+    """
+    is_tsv = delimiter == "\t"
+    record_lines: list[_NumberedLine] = []  # what the reader has taken for the current record
+    lines_to_reread: deque[_NumberedLine] = deque()
+
+    def feed_reader() -> Iterator[str]:
+        while lines_to_reread:
+            record_lines.append(lines_to_reread.popleft())
+            yield record_lines[-1][1]
+        for number, line in numbered_lines:
+            record_lines.append((number, line))
+            yield line
 
     while True:
+        reader = csv.reader(
+            feed_reader(), delimiter=delimiter, strict=True, skipinitialspace=not is_tsv
+        )
         try:
-            for cells in csv.reader(
-                feed(), delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t"
-            ):
-                yield taken[0][0], cells
-                taken.clear()
+            for cells in reader:
+                first_number, _ = record_lines[0]
+                yield first_number, cells
+                record_lines.clear()
             return
         except csv.Error:
-            (number, line), *swallowed = taken
-            again.extendleft(reversed(swallowed))
-            taken.clear()
-            # Only spreadsheets quote the cells of a TSV. Elsewhere a quotation mark is text.
-            yield number, line.rstrip("\n").split("\t") if delimiter == "\t" else None
+            (number, line), *swallowed = record_lines
+            lines_to_reread.extendleft(reversed(swallowed))
+            record_lines.clear()
+            if is_tsv:  # Only spreadsheets quote a TSV's cells. Elsewhere the mark is just text.
+                yield number, line.rstrip("\n").split("\t")
+            else:
+                yield number, None

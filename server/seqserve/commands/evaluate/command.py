@@ -1,87 +1,136 @@
-"""The two commands."""
+"""The flows of `seqserve evaluate` and `seqserve calibrate`.
+
+Each checks its flags and files, loads the model, answers every example, and then reports.
+"""
 
 import argparse
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import uvloop
 
-from seqserve.commands.evaluate import fit, reliability, report
-from seqserve.commands.evaluate.labelled import Example, answer_all, read_earlier, read_examples
-from seqserve.commands.predict.setup import Setup
+from seqserve.commands.evaluate import regression, reliability, report
+from seqserve.commands.evaluate.examples import (
+    Example,
+    answer_examples,
+    read_baseline,
+    read_examples,
+)
+from seqserve.commands.evaluate.measures import Floats
+from seqserve.commands.predict.config import RunConfig
 from seqserve.contract.errors import StartError
-from seqserve.front.planning.calibration import Calibration, circumstances, features
+from seqserve.front.planning.calibration import (
+    Calibration,
+    Feature,
+    answer_features,
+    relevant_parameters,
+)
 from seqserve.request.schema import Request
 
-FEWEST = 10  # right answers, and wrong ones
+MIN_CLASS_ROWS = 10  # Calibrating needs this many right answers, and this many wrong ones.
 
 
 def evaluate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
-    setup = Setup.read(args, flags)
-    examples = read_examples(args, setup)
-    earlier = read_earlier(args.against, examples, setup.columns) if args.against else None
+    """Print the model's scores, and return the exit code, which is 1 if any row failed.
+
+    `flags` are the settings among the arguments. Raises StartError.
+    """
+    config = RunConfig.from_flags(args, flags)
+    examples = read_examples(args, config)
+    baseline = read_baseline(args.against, examples, config.columns) if args.against else None
     if args.plot:
-        if not setup.settings.calibration or not args.target_column:
+        if not config.settings.calibration or not args.target_column:
             raise StartError(
                 "--plot shows is_correct, so it needs --calibration and --target_column"
             )
-        reliability.require_plotting()
-    uvloop.run(_answer(setup, examples))
-    found = report.summarise(examples, earlier)
-    print(json.dumps(found) if args.json else report.as_text(found))
-    if args.plot and (scored := report.confidence(examples)):
-        reliability.plot(reliability.bins(scored[0], scored[2]), args.plot)
-    return int(found["failed"] > 0)
+        reliability.require_matplotlib()
+
+    uvloop.run(_load_and_answer(config, examples))
+
+    summary = report.summarise(examples, baseline)
+    print(json.dumps(summary) if args.json else report.as_text(summary))
+    if args.plot and (confidences := report.confidences(examples)):
+        reliability.plot(confidences.probabilities, confidences.is_right, args.plot)
+    return 1 if summary["failed"] else 0
 
 
 def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
-    setup = Setup.read(args, flags | {"calibration": None})
-    setup.parameters["details"] = True
-    if "min_confidence" in setup.parameters | setup.settings.parameter_defaults:
-        setup.parameters["min_confidence"] = 0  # it is the model's own picks that are judged
-    examples = read_examples(args, setup)
-    if not args.output.parent.is_dir() or (
-        args.output.exists() and args.output.samefile(args.input)
-    ):
+    """Fit a calibration, and write it to `--output`.
+
+    `flags` are the settings among the arguments. Raises StartError.
+    """
+    config = RunConfig.from_flags(args, flags | {"calibration": None})
+    parameters = config.parameters | {"details": True}  # for each token's log probability
+    if "min_confidence" in parameters or "min_confidence" in config.settings.parameter_defaults:
+        parameters["min_confidence"] = 0  # The model's own picks are judged, and not the fallback.
+    config = replace(config, parameters=parameters)
+    examples = read_examples(args, config)
+    is_input = args.output.exists() and args.output.samefile(args.input)
+    if is_input or not args.output.parent.is_dir():
         raise StartError(f"Cannot write {args.output}: name a new file in a folder that exists")
-    about = uvloop.run(_answer(setup, examples))
-    lines = [example.line for example in examples if "error" not in example.line]
-    right = np.array([e.is_right for e in examples if "error" not in e.line], float)
-    if min(right.sum(), len(right) - right.sum()) < FEWEST:
+
+    provenance = uvloop.run(_load_and_answer(config, examples))
+
+    answered = [example for example in examples if not example.has_failed]
+    right_count = sum(example.is_right for example in answered)
+    counts = f"{right_count} of {len(answered)} answers are right."
+    if min(right_count, len(answered) - right_count) < MIN_CLASS_ROWS:
         raise StartError(
-            f"{right.sum():.0f} of {len(right)} answers are right. Calibrating needs at least "
-            f"{FEWEST} right and {FEWEST} wrong ones, from rows that the model was not trained on"
+            f"{counts} Calibrating needs at least {MIN_CLASS_ROWS} right and {MIN_CLASS_ROWS} "
+            "wrong ones, from rows that the model was not trained on"
         )
-    rows = [
-        features([t["logprob"] for t in one["tokens"]], one.get("probability")) for one in lines
-    ]
-    names = sorted(rows[0], key=lambda name: name != "share")
-    table = np.array([[row[name] for name in names] for row in rows])
-    logprobs = np.array([line["logprob"] for line in lines])
-    quality = reliability.quality(fit.held_out(table, right), logprobs, right)
-    fitted = fit.fit(table, right)
-    weights = {name: float(w) for name, w in zip(names, fitted.weights, strict=True) if w}
-    held_out = quality | {"rows": len(right)}
-    found = Calibration(version=2, **about, weights=weights, bias=fitted.bias, held_out=held_out)
+    calibration = _fit_calibration(answered, provenance)
     try:
-        args.output.write_text(found.model_dump_json(indent=2) + "\n")
+        args.output.write_text(calibration.model_dump_json(indent=2) + "\n")
     except OSError as error:
         raise StartError(f"Cannot write {args.output}: {error.strerror}") from None
-    print(f"{right.sum():.0f} of {len(right)} answers are right.")
-    print(f"On held-out rows, in {fit.FOLDS} folds: {reliability.describe(quality)}.")
+    print(counts)
+    quality = reliability.describe(calibration.held_out)
+    print(f"On held-out rows, in {regression.FOLDS} folds: {quality}.")
     print(f"Serve with --calibration {args.output}")
 
 
-async def _answer(setup: Setup, examples: list[Example]) -> dict[str, Any]:
-    """Returns what a calibration says of the run."""
-    async with setup.running() as run:
-        await answer_all(run, examples)
-        model, settings = run.service.model, setup.settings
-        plan = model.plan(Request([], setup.parameters))
+async def _load_and_answer(config: RunConfig, examples: list[Example]) -> dict[str, Any]:
+    """Fill in each example's result, and return what a calibration records of the run."""
+    async with config.load_model() as answerer:
+        await answer_examples(answerer, examples)
+        model = answerer.service.model
+        plan = model.plan(Request([], config.parameters))
         return {
-            "model": settings.generator or settings.model,
+            "model": config.settings.generator or config.settings.model,
             "revision": model.revision,
             "settings": model.circumstances(),
-            "parameters": circumstances(plan.answers.passes, plan.handling),
+            "parameters": relevant_parameters(plan.answers.passes, plan.handling),
         }
+
+
+def _fit_calibration(examples: list[Example], provenance: dict[str, Any]) -> Calibration:
+    feature_names, features = _feature_matrix(examples)
+    is_right = np.array([example.is_right for example in examples], float)
+    logprobs = np.array([example.result["logprob"] for example in examples])
+    held_out_probabilities = regression.cross_validate(features, is_right)
+    quality = reliability.quality(held_out_probabilities, logprobs, is_right)
+    model = regression.fit(features, is_right)
+    named_weights = zip(feature_names, model.weights, strict=True)
+    return Calibration(
+        version=2,
+        **provenance,
+        weights={name: float(weight) for name, weight in named_weights if weight},
+        bias=model.bias,
+        held_out=quality | {"rows": len(examples)},
+    )
+
+
+def _feature_matrix(examples: list[Example]) -> tuple[list[Feature], Floats]:
+    """Return the features' names and their values, as [rows, features].
+
+    The feature that is usually the best comes first: a choice's share, or else the sum.
+    """
+    rows = []
+    for example in examples:
+        logprobs = [token["logprob"] for token in example.result["tokens"]]
+        rows.append(answer_features(logprobs, example.result.get("probability")))
+    names = sorted(rows[0], key=lambda name: name != "share")
+    return names, np.array([[row[name] for name in names] for row in rows])

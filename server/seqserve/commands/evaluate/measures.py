@@ -1,4 +1,8 @@
-"""Scores from 0 to 100, each a function of sums over the rows, so that rows can be resampled."""
+"""Exact match, BLEU, chrF, ROUGE-L and the scores of entity linking, each from 0 to 100.
+
+Every measure is a function of statistics that are summed over the rows. A bootstrap can therefore
+resample the rows a thousand times without scoring any text again.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,74 +16,108 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-RESAMPLES = 1000
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-# On ASCII these are rouge-score's own words. It would drop every other letter.
-_WORD = regex.compile(rf"(?V1)[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+")
+BOOTSTRAP_SAMPLES = 1000
+_UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+# A word is one character of a script that has no spaces, or a run of other letters and digits. On
+# ASCII these are rouge-score's own words, but its tokenizer would drop every other letter.
+_WORD = regex.compile(
+    rf"(?V1)[{_UNSPACED_SCRIPTS}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED_SCRIPTS}]]+"
+)
 
 
 @dataclass(frozen=True)
 class Measure:
-    rows: Floats  # [rows, statistics]
-    of_sums: Callable[[Floats], float]
+    """Each row's statistics, and the function that makes a score of their sums."""
+
+    statistics: Floats  # [rows, statistics]
+    score_of_sums: Callable[[Floats], float]
 
     @property
     def value(self) -> float:
-        return self.of_sums(self.rows.sum(axis=0))
+        """The score of all the rows together."""
+        return self.score_of_sums(self.statistics.sum(axis=0))
 
-    def resampled(self) -> Floats:
-        """Every measure of as many rows draws the same ones, so two can be paired."""
-        return np.array([self.of_sums(counts @ self.rows) for counts in _draws(len(self.rows))])
+    def row_score(self, index: int) -> float:
+        """Return the score of one row alone."""
+        return self.score_of_sums(self.statistics[index])
+
+    def bootstrap(self) -> Floats:
+        """Return the score of each bootstrap sample.
+
+        Measures with the same number of rows draw the same samples, so their scores can be paired.
+        """
+        samples = _bootstrap_counts(len(self.statistics))
+        return np.array([self.score_of_sums(counts @ self.statistics) for counts in samples])
 
 
 def exact_match(answers: Sequence[str], targets: Sequence[str]) -> Measure:
+    """Measure the share of answers that equal their target."""
     return _mean([answer == target for answer, target in zip(answers, targets, strict=True)])
 
 
 def bleu(answers: Sequence[str], targets: Sequence[str]) -> Measure:
-    return _sacre(sacrebleu.BLEU(force=True), answers, targets)
+    """Measure corpus BLEU, as sacreBLEU computes it by default."""
+    # `force` only silences a warning about text that looks tokenized.
+    return _sacrebleu_measure(sacrebleu.BLEU(force=True), answers, targets)
 
 
 def chrf(answers: Sequence[str], targets: Sequence[str]) -> Measure:
-    return _sacre(sacrebleu.CHRF(), answers, targets)
+    """Measure corpus chrF, as sacreBLEU computes it by default."""
+    return _sacrebleu_measure(sacrebleu.CHRF(), answers, targets)
 
 
 def rouge_l(answers: Sequence[str], targets: Sequence[str]) -> Measure:
+    """Measure the mean F-score of ROUGE-L, on words of any script."""
     from rouge_score.rouge_scorer import RougeScorer
 
-    words = SimpleNamespace(tokenize=lambda text: _WORD.findall(text.lower()))
-    score = RougeScorer(["rougeL"], tokenizer=words).score
-    return _mean([score(t, a)["rougeL"].fmeasure for a, t in zip(answers, targets, strict=True)])
+    tokenizer = SimpleNamespace(tokenize=lambda text: _WORD.findall(text.lower()))
+    scorer = RougeScorer(["rougeL"], tokenizer=tokenizer)
+    pairs = zip(answers, targets, strict=True)
+    return _mean([scorer.score(target, answer)["rougeL"].fmeasure for answer, target in pairs])
 
 
-def linking(found: Sequence[set[str]], wanted: Sequence[set[str]]) -> dict[str, Measure]:
-    """On each text's set of ids."""
-    rows = np.array(
-        [(len(a & b), len(a), len(b)) for a, b in zip(found, wanted, strict=True)], float
-    )
+def linking(linked_ids: Sequence[set[str]], target_ids: Sequence[set[str]]) -> dict[str, Measure]:
+    """Measure the micro-averaged `precision`, `recall` and `f1` of each row's set of entity ids."""
+    pairs = zip(linked_ids, target_ids, strict=True)
+    counts = [(len(linked & targets), len(linked), len(targets)) for linked, targets in pairs]
+    statistics = np.array(counts, float)
+
+    def precision(sums: Floats) -> float:
+        correct, linked, _ = sums
+        return float(100 * correct / max(1, linked))
+
+    def recall(sums: Floats) -> float:
+        correct, _, targets = sums
+        return float(100 * correct / max(1, targets))
+
+    def f1(sums: Floats) -> float:
+        correct, linked, targets = sums
+        return float(200 * correct / max(1, linked + targets))
+
     return {
-        "precision": Measure(rows, lambda sums: 100 * sums[0] / max(1, sums[1])),
-        "recall": Measure(rows, lambda sums: 100 * sums[0] / max(1, sums[2])),
-        "f1": Measure(rows, lambda sums: 200 * sums[0] / max(1, sums[1] + sums[2])),
+        "precision": Measure(statistics, precision),
+        "recall": Measure(statistics, recall),
+        "f1": Measure(statistics, f1),
     }
 
 
-def interval(resampled: Floats) -> list[float]:
-    """The middle 95%."""
-    return [float(bound) for bound in np.percentile(resampled, [2.5, 97.5])]
+def confidence_interval(bootstrap_scores: Floats) -> list[float]:
+    """Return the bounds of the middle 95% of the scores."""
+    return [float(bound) for bound in np.percentile(bootstrap_scores, [2.5, 97.5])]
 
 
 def _mean(values: Sequence[float]) -> Measure:
-    rows = np.array([(value, 1) for value in values], float)
-    return Measure(rows, lambda sums: 100 * sums[0] / sums[1])
+    statistics = np.array([(value, 1) for value in values], float)  # They sum to a total and count.
+    return Measure(statistics, lambda sums: 100 * sums[0] / sums[1])
 
 
-def _sacre(metric: Any, answers: Sequence[str], targets: Sequence[str]) -> Measure:
-    rows = np.array(metric._extract_corpus_statistics(answers, [targets]), float)
-    return Measure(rows, lambda sums: metric._compute_score_from_stats(sums.tolist()).score)
+def _sacrebleu_measure(metric: Any, answers: Sequence[str], targets: Sequence[str]) -> Measure:
+    statistics = np.array(metric._extract_corpus_statistics(answers, [targets]), float)
+    return Measure(statistics, lambda sums: metric._compute_score_from_stats(sums.tolist()).score)
 
 
-def _draws(rows: int) -> Iterator[Floats]:
+def _bootstrap_counts(rows: int) -> Iterator[Floats]:
+    """Yield, for each sample, how many times each row was drawn."""
     rng = np.random.default_rng(0)
-    for _ in range(RESAMPLES):
+    for _ in range(BOOTSTRAP_SAMPLES):
         yield np.bincount(rng.integers(rows, size=rows), minlength=rows).astype(float)

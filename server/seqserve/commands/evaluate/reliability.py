@@ -1,4 +1,7 @@
-"""How well chances of being right agree with what was right."""
+"""Measures and plots how well predicted probabilities of being right agree with what was right.
+
+The arrays here have one element for each row, and `is_right` holds 0 or 1.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -8,69 +11,94 @@ import numpy as np
 from seqserve.commands.evaluate.measures import Floats
 from seqserve.contract.errors import StartError
 
-BINS = 10
+BIN_COUNT = 10
 
 
-class Bin(NamedTuple):
-    chance: float
-    right: float
+class _ReliabilityBin(NamedTuple):
+    """The rows whose probabilities fall in one range."""
+
+    mean_probability: float
+    accuracy: float
     rows: int
 
 
-def quality(chances: Floats, logprobs: Floats, right: Floats) -> dict[str, float | None]:
-    error = sum(abs(one.chance - one.right) * one.rows for one in bins(chances, right)) / len(right)
+def quality(probabilities: Floats, logprobs: Floats, is_right: Floats) -> dict[str, float | None]:
+    """Return the expected calibration error, the Brier score and the AUROC of the probabilities.
+
+    For comparison, it also has the AUROC of the answers' plain log probabilities.
+    """
+    bins = _bins(probabilities, is_right)
+    total_error = sum(abs(probability - accuracy) * rows for probability, accuracy, rows in bins)
     return {
-        "ece": error,
-        "brier": float(np.mean((chances - right) ** 2)),
-        "auroc": auroc(chances, right),
-        "logprob_auroc": auroc(logprobs, right),
+        "ece": total_error / len(is_right),
+        "brier": float(np.mean((probabilities - is_right) ** 2)),
+        "auroc": auroc(probabilities, is_right),
+        "logprob_auroc": auroc(logprobs, is_right),
     }
 
 
-def describe(found: dict[str, float | None]) -> str:
-    text = f"calibration error {found['ece']:.3f}, Brier score {found['brier']:.3f}"
-    if found["auroc"] is None:
+def describe(scores: dict[str, float | None]) -> str:
+    """Return the result of `quality` in words."""
+    text = f"calibration error {scores['ece']:.3f}, Brier score {scores['brier']:.3f}"
+    if scores["auroc"] is None:
         return text
-    return f"{text}, AUROC {found['auroc']:.3f} (logprob alone: {found['logprob_auroc']:.3f})"
+    return f"{text}, AUROC {scores['auroc']:.3f} (logprob alone: {scores['logprob_auroc']:.3f})"
 
 
-def bins(chances: Floats, right: Floats) -> list[Bin]:
-    """Of equal width. Empty ones are left out."""
-    places = np.minimum(chances * BINS, BINS - 1).astype(int)
-    each = (places == place for place in np.unique(places))
-    return [
-        Bin(float(chances[own].mean()), float(right[own].mean()), int(own.sum())) for own in each
-    ]
+def auroc(scores: Floats, is_right: Floats) -> float | None:
+    """Return the probability that a right answer scores above a wrong one. A tie counts as half.
 
-
-def auroc(scores: Floats, right: Floats) -> float | None:
-    """The chance that a right answer scores over a wrong one."""
-    good, bad = scores[right > 0], np.sort(scores[right == 0])
-    if not len(good) or not len(bad):
+    Returns None if the answers are all right or all wrong.
+    """
+    right_scores = scores[is_right > 0]
+    wrong_scores = np.sort(scores[is_right == 0])
+    if not len(right_scores) or not len(wrong_scores):
         return None
-    beaten = bad.searchsorted(good, "left") + bad.searchsorted(good, "right")
-    return float(beaten.mean() / (2 * len(bad)))
+    wrong_below = wrong_scores.searchsorted(right_scores, "left")
+    wrong_below_or_tied = wrong_scores.searchsorted(right_scores, "right")
+    return float((wrong_below + wrong_below_or_tied).mean() / (2 * len(wrong_scores)))
 
 
-def require_plotting() -> None:
+def require_matplotlib() -> None:
+    """Raise StartError if `plot` could not run."""
     try:
         import matplotlib  # noqa: F401
     except ImportError:
         raise StartError("--plot needs matplotlib: pip install matplotlib") from None
 
 
-def plot(found: list[Bin], path: Path) -> None:
+def plot(probabilities: Floats, is_right: Floats, path: Path) -> None:
+    """Save a reliability diagram, in the format that the path's suffix names. Raises StartError."""
     from matplotlib.figure import Figure
 
+    bins = _bins(probabilities, is_right)
+    mean_probabilities, accuracies, _ = zip(*bins, strict=True)
     figure = Figure(figsize=(4.5, 4.5), layout="constrained")
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], "--", color="#888888", label="perfect")
-    axes.plot([one.chance for one in found], [one.right for one in found], "o-", label="is_correct")
-    for one in found:
-        axes.annotate(str(one.rows), one[:2], (5, -10), textcoords="offset points", fontsize=8)
+    axes.plot(mean_probabilities, accuracies, "o-", label="is_correct")
+    for probability, accuracy, rows in bins:
+        point = (probability, accuracy)
+        axes.annotate(str(rows), point, xytext=(5, -10), textcoords="offset points", fontsize=8)
     axes.set(xlabel="is_correct (beside each point, its rows)", ylabel="share that was right")
     axes.legend(frameon=False)
     try:
         figure.savefig(path, dpi=120)
     except (OSError, ValueError) as error:
         raise StartError(f"Cannot write {path}: {error}") from None
+
+
+def _bins(probabilities: Floats, is_right: Floats) -> list[_ReliabilityBin]:
+    """Group the rows into bins of equal width, and return those that are not empty."""
+    bin_of_row = np.minimum(probabilities * BIN_COUNT, BIN_COUNT - 1).astype(int)
+    bins = []
+    for index in np.unique(bin_of_row):
+        in_bin = bin_of_row == index
+        bins.append(
+            _ReliabilityBin(
+                mean_probability=float(probabilities[in_bin].mean()),
+                accuracy=float(is_right[in_bin].mean()),
+                rows=int(in_bin.sum()),
+            )
+        )
+    return bins

@@ -1,109 +1,149 @@
-"""What `seqserve evaluate` finds, as one object and as text."""
+"""Builds the report of `seqserve evaluate`: the object that `--json` prints, and its text."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqserve.commands.evaluate import labels, measures, reliability
-from seqserve.commands.evaluate.labelled import Example
+from seqserve.commands.evaluate import classification, measures, reliability
+from seqserve.commands.evaluate.examples import Example
 from seqserve.commands.evaluate.measures import Floats, Measure
 
-WORST = 5
-_OF_ANSWERS = {
+WORST_ROW_COUNT = 5
+_MAX_QUOTED_CHARS = 160
+_ANSWER_MEASURES = {
     "exact_match": measures.exact_match,
     "bleu": measures.bleu,
     "chrf": measures.chrf,
     "rouge_l": measures.rouge_l,
 }
-_NAMES = {"exact_match": "exact match", "bleu": "BLEU", "chrf": "chrF", "rouge_l": "ROUGE-L"}
-_NAMES |= {"precision": "link precision", "recall": "link recall", "f1": "link F1"}
+_TITLES = {
+    "exact_match": "exact match",
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "rouge_l": "ROUGE-L",
+    "precision": "link precision",
+    "recall": "link recall",
+    "f1": "link F1",
+}
 
 
-def summarise(examples: list[Example], earlier: list[Example] | None) -> dict[str, Any]:
-    own = _measures(examples)
-    resampled = {name: measure.resampled() for name, measure in own.items()}
-    found: dict[str, Any] = {
+class Confidences(NamedTuple):
+    """Arrays with an element for each row that has both a target and `score.is_correct`."""
+
+    probabilities: Floats  # `is_correct`
+    logprobs: Floats
+    is_right: Floats  # 0 or 1
+
+
+def summarise(examples: list[Example], baseline: list[Example] | None) -> dict[str, Any]:
+    """Return the report on the answered examples, and their comparison with any baseline."""
+    measured = _measure(examples)
+    bootstraps = {name: measure.bootstrap() for name, measure in measured.items()}
+    intervals = {name: measures.confidence_interval(scores) for name, scores in bootstraps.items()}
+    summary: dict[str, Any] = {
         "rows": len(examples),
-        "failed": sum("error" in e.line for e in examples),
+        "failed": sum(example.has_failed for example in examples),
+        **{name: float(measure.value) for name, measure in measured.items()},
+        "intervals": intervals,
+        **classification.summarise(examples),
     }
-    found |= {name: float(measure.value) for name, measure in own.items()}
-    found["intervals"] = {name: measures.interval(values) for name, values in resampled.items()}
-    found |= labels.summarise(examples)
-    if "chrf" in own:
-        found["worst"] = _worst(examples, own["chrf"])
-    if scored := confidence(examples):
-        found["calibration"] = reliability.quality(*scored)
-    if earlier:
-        pairs = zip(examples, earlier, strict=True)
-        found["against"] = {"changed": sum(now.answer != then.answer for now, then in pairs)}
-        for name, then in _measures(earlier).items():
-            if name in own:
-                low, high = measures.interval(resampled[name] - then.resampled())
-                found["against"][name] = {
-                    "before": float(then.value),
-                    "difference": float(own[name].value - then.value),
-                    "interval": [low, high],
-                    "is_significant": not low <= 0 <= high,
-                }
-    return found
+    if "chrf" in measured:
+        summary["worst"] = _worst_rows(examples, measured["chrf"])
+    if scored := confidences(examples):
+        summary["calibration"] = reliability.quality(
+            scored.probabilities, scored.logprobs, scored.is_right
+        )
+    if baseline:
+        pairs = zip(examples, baseline, strict=True)
+        summary["against"] = {"changed": sum(new.answer != old.answer for new, old in pairs)}
+        for name, old_measure in _measure(baseline).items():
+            if name in measured:
+                summary["against"][name] = _compare(measured[name], bootstraps[name], old_measure)
+    return summary
 
 
-def confidence(examples: list[Example]) -> tuple[Floats, Floats, Floats] | None:
-    """`is_correct`, `logprob` and whether it was right, of the rows that have them."""
-    scored = [e for e in examples if e.line.get("score") and e.target is not None]
-    rows = [(e.line["score"]["is_correct"], e.line["logprob"], e.is_right) for e in scored]
+def confidences(examples: list[Example]) -> Confidences | None:
+    """Return how sure the model was of its answers, or None if it has no calibration."""
+    rows = [
+        (example.result["score"]["is_correct"], example.result["logprob"], example.is_right)
+        for example in examples
+        if example.result.get("score") and example.target is not None
+    ]
     if not rows:
         return None
-    chances, logprobs, right = np.array(rows, float).T
-    return chances, logprobs, right
+    probabilities, logprobs, is_right = np.array(rows, float).T
+    return Confidences(probabilities, logprobs, is_right)
 
 
-def as_text(found: dict[str, Any]) -> str:
-    lines = [
-        f"{found['rows']} rows, of which {found['failed']} failed. In brackets, 95% intervals."
-    ]
-    against = found.get("against", {})
-    for name, (low, high) in found["intervals"].items():
-        lines.append(f"  {_NAMES[name]:<15}{found[name]:6.1f}  ({low:.1f} to {high:.1f})")
-        if then := against.get(name):
-            verdict = "more than noise" if then["is_significant"] else "within noise"
-            lines[-1] = (
-                f"{lines[-1]:<42} was {then['before']:.1f}: {then['difference']:+.1f}, {verdict}"
-            )
-    if against:
-        lines.append(f"{against['changed']} of {found['rows']} answers changed.")
-    if "calibration" in found:
-        lines.append(f"is_correct: {reliability.describe(found['calibration'])}.")
-    lines += labels.as_lines(found)
-    if found.get("worst"):
-        lines.append("The worst rows, by chrF:")
-    for one in found.get("worst", ()):
-        lines.append(f"  line {one['row']}")
-        lines += [f"    {key:<7}{one[key][:160]!r}" for key in ("input", "target", "answer")]
-    return "\n".join(lines)
-
-
-def _measures(examples: list[Example]) -> dict[str, Measure]:
-    found = {}
+def _measure(examples: list[Example]) -> dict[str, Measure]:
+    """Return every measure for which the examples have labels."""
+    measured = {}
     if examples[0].target is not None:
-        answers, targets = [e.answer for e in examples], [e.target or "" for e in examples]
-        found = {name: measure(answers, targets) for name, measure in _OF_ANSWERS.items()}
-    labelled = [e for e in examples if e.ids is not None]
-    if labelled and any("entities" in e.line for e in examples):
-        linked = [{one["id"] for one in e.line.get("entities", ())} - {None} for e in labelled]
-        found |= measures.linking(linked, [e.ids or set() for e in labelled])
-    return found
+        answers = [example.answer for example in examples]
+        targets = [example.target or "" for example in examples]
+        measured = {name: measure(answers, targets) for name, measure in _ANSWER_MEASURES.items()}
+    linked_ids, target_ids = [], []
+    for example in examples:
+        if example.target_ids is not None:
+            entities = example.result.get("entities", ())
+            linked_ids.append({entity["id"] for entity in entities} - {None})
+            target_ids.append(example.target_ids)
+    if target_ids and any("entities" in example.result for example in examples):
+        measured |= measures.linking(linked_ids, target_ids)
+    return measured
 
 
-def _worst(examples: list[Example], chrf: Measure) -> list[dict[str, Any]]:
-    wrong = (number for number, example in enumerate(examples) if not example.is_right)
-    worst = (examples[n] for n in sorted(wrong, key=lambda n: chrf.of_sums(chrf.rows[n]))[:WORST])
+def _compare(new: Measure, new_bootstrap: Floats, old: Measure) -> dict[str, Any]:
+    """Return the change in a score, and by a paired bootstrap whether it is more than noise."""
+    low, high = measures.confidence_interval(new_bootstrap - old.bootstrap())
+    return {
+        "before": float(old.value),
+        "difference": float(new.value - old.value),
+        "interval": [low, high],
+        "is_significant": not low <= 0 <= high,
+    }
+
+
+def _worst_rows(examples: list[Example], chrf: Measure) -> list[dict[str, Any]]:
+    wrong_indexes = [index for index, example in enumerate(examples) if not example.is_right]
+    worst_indexes = sorted(wrong_indexes, key=chrf.row_score)[:WORST_ROW_COUNT]
+    worst = [examples[index] for index in worst_indexes]
     return [
         {
-            "row": e.row.line,
-            "input": " ".join(map(str, e.instance.values())),
-            "target": e.target,
-            "answer": e.line.get("error", e.answer),
+            "row": example.row.line,
+            "input": " ".join(map(str, example.instance.values())),
+            "target": example.target,
+            "answer": example.result.get("error", example.answer),
         }
-        for e in worst
+        for example in worst
     ]
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    """Return the result of `summarise` for a person to read."""
+    return "\n".join(_text_lines(summary))
+
+
+def _text_lines(summary: dict[str, Any]) -> Iterator[str]:
+    rows = summary["rows"]
+    yield f"{rows} rows, of which {summary['failed']} failed. In brackets, 95% intervals."
+    comparisons = summary.get("against", {})
+    for name, (low, high) in summary["intervals"].items():
+        line = f"  {_TITLES[name]:<15}{summary[name]:6.1f}  ({low:.1f} to {high:.1f})"
+        if change := comparisons.get(name):
+            verdict = "more than noise" if change["is_significant"] else "within noise"
+            line = f"{line:<42} was {change['before']:.1f}: {change['difference']:+.1f}, {verdict}"
+        yield line
+    if comparisons:
+        yield f"{comparisons['changed']} of {rows} answers changed."
+    if "calibration" in summary:
+        yield f"is_correct: {reliability.describe(summary['calibration'])}."
+    if "labels" in summary:
+        yield from classification.text_lines(summary)
+    if summary.get("worst"):
+        yield "The worst rows, by chrF:"
+        for worst_row in summary["worst"]:
+            yield f"  line {worst_row['row']}"
+            for key in ("input", "target", "answer"):
+                yield f"    {key:<7}{worst_row[key][:_MAX_QUOTED_CHARS]!r}"

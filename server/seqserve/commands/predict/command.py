@@ -1,4 +1,7 @@
-"""Reads the flags, loads the model, and answers one sentence or every row."""
+"""Checks the flags of `seqserve predict`, opens its input and output, and runs it.
+
+Everything that can be checked without the model is checked before the model loads.
+"""
 
 import argparse
 import asyncio
@@ -12,79 +15,116 @@ from typing import Any
 
 import uvloop
 
-from seqserve.batch.instances import Columns
-from seqserve.commands.predict.identity import identity
-from seqserve.commands.predict.inputs import Inputs
-from seqserve.commands.predict.output import Output
-from seqserve.commands.predict.run import show
-from seqserve.commands.predict.setup import Setup
-from seqserve.commands.predict.writers import Writer, choose_writer
+from seqserve.batch.columns import InputColumns
+from seqserve.batch.reader import RowReader
+from seqserve.commands.predict.config import RunConfig
+from seqserve.commands.predict.display import print_result
+from seqserve.commands.predict.identity import run_identity
+from seqserve.commands.predict.inputs import InputRows
+from seqserve.commands.predict.output import OutputFile
+from seqserve.commands.predict.writers.base import Writer
+from seqserve.commands.predict.writers.choose import choose_writer
+from seqserve.commands.predict.writing import answer_and_write
 from seqserve.contract.errors import StartError, require_extra
 from seqserve.formats.tables import STDIN, Row
 
+BROKEN_PIPE_EXIT_CODE = 128 + signal.SIGPIPE
+
 
 def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
-    setup = Setup.read(args, flags)
-    setup.columns = replace(setup.columns, target=args.target_column)
-    output = None if args.output in (None, "-") else Path(args.output)
-    if args.resume and not output:
+    """Run the command, and return its exit code, which is 1 if any row failed.
+
+    `flags` are the settings among the arguments. Raises StartError.
+    """
+    config = RunConfig.from_flags(args, flags)
+    config = replace(config, columns=replace(config.columns, target=args.target_column))
+    output_path = None if args.output in (None, "-") else Path(args.output)
+    if args.resume and not output_path:
         raise StartError("--resume needs --output, the file to go on with")
     if args.resume and args.overwrite:
         raise StartError("--resume cannot go with --overwrite")
-    if args.ray:
-        if not args.input or not output:
-            raise StartError("--ray needs --input, and a folder as --output")
-        if args.ray == "local" or args.ray.startswith(("127.", "localhost:")):
-            # Ray reads this on import, on every system. Without it, its ports are open to the
-            # network, and it takes a loopback address to mean this machine's public one.
-            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        require_extra("ray", "ray", "--ray")
-        from seqserve.commands.predict.on_ray.job import predict_on_ray
+    if not args.ray:
+        return _predict_locally(args, config, output_path)
+    if not args.input or not output_path:
+        raise StartError("--ray needs --input, and a folder as --output")
+    return _predict_on_ray(args, config)
 
-        return predict_on_ray(args, setup)
-    if remote := next(
-        (name for name in (*(args.input or ()), args.output or "") if "://" in name), None
-    ):
-        raise StartError(
-            f"{remote.partition(':')[0]}:// needs --ray. For this machine, add --ray local"
-        )
+
+def _predict_on_ray(args: argparse.Namespace, config: RunConfig) -> int:
+    if args.ray == "local" or args.ray.startswith(("127.", "localhost:")):
+        # Ray reads this on import, on every system. Without it, its ports are open to the
+        # network, and it takes a loopback address to mean this machine's public one.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    require_extra("ray", "ray", "--ray")
+    from seqserve.commands.predict.on_ray.command import predict_on_ray
+
+    return predict_on_ray(args, config)
+
+
+def _predict_locally(args: argparse.Namespace, config: RunConfig, output_path: Path | None) -> int:
+    for name in (*(args.input or ()), args.output or ""):
+        if "://" in name:
+            scheme = name.partition(":")[0]
+            raise StartError(f"{scheme}:// needs --ray. For this machine, add --ray local")
     if args.text is not None:
-        inputs, setup.columns = Inputs.of(iter([Row(1, {"text": args.text})]), []), Columns()
-    elif args.input is None and os.isatty(0):
-        raise StartError("give a sentence, or --input with a file")
+        config = replace(config, columns=InputColumns())  # A sentence has no columns to name.
+        inputs = InputRows.from_stream(iter([Row(1, {"text": args.text})]), paths=[])
     else:
-        keeps_blanks = output is not None and output.suffix.lower() == ".txt"
-        how = (args.format, setup.columns, keeps_blanks, setup.settings.encoding)
-        inputs = Inputs.open(args.input or [str(STDIN)], *how)
-    writer = choose_writer(output, inputs, args.entity_rows)
+        inputs = _open_input_files(args, config, output_path)
+    writer = choose_writer(output_path, inputs, args.entity_rows)
     try:
-        with Output(output, inputs.paths, writer.is_spooled) as taken:
+        with OutputFile(output_path, inputs.paths, writer.is_spooled) as output:
             if not args.resume and not args.overwrite:
-                taken.refuse_if_unfinished(inputs.total)
-            return uvloop.run(_answer(args, setup, inputs, writer, taken))
+                output.refuse_if_unfinished(inputs.total)
+            return uvloop.run(_load_and_answer(args, config, inputs, writer, output))
     except BrokenPipeError:  # as after `| head`
-        return 128 + signal.SIGPIPE
+        return BROKEN_PIPE_EXIT_CODE
     except OSError as error:
-        raise StartError(f"Cannot write {output or 'stdout'}: {error.strerror}") from None
+        raise StartError(f"Cannot write {output_path or 'stdout'}: {error.strerror}") from None
 
 
-async def _answer(
-    args: argparse.Namespace, setup: Setup, inputs: Inputs, writer: Writer, output: Output
+def _open_input_files(
+    args: argparse.Namespace, config: RunConfig, output_path: Path | None
+) -> InputRows:
+    if args.input is None and os.isatty(0):
+        raise StartError("give a sentence, or --input with a file")
+    # A plain text output matches its input line for line, blank lines included.
+    is_text_output = output_path is not None and output_path.suffix.lower() == ".txt"
+    reader = RowReader(
+        config.columns, args.format, config.settings.encoding, keep_blanks=is_text_output
+    )
+    return InputRows.open(args.input or [str(STDIN)], reader)
+
+
+async def _load_and_answer(
+    args: argparse.Namespace,
+    config: RunConfig,
+    inputs: InputRows,
+    writer: Writer,
+    output: OutputFile,
 ) -> int:
-    async with setup.running() as run:
+    async with config.load_model() as answerer:
         if args.text is not None and args.output is None and not args.entity_rows:
-            show(*await run.answer(list(inputs.rows), "The text"))
+            (result,) = await answerer.answer(list(inputs.rows), subject="The text")
+            print_result(result)
             return 0
-        own = partial(identity, setup=setup, model=run.service.model, kind=writer.identity)
-        if args.resume and output.skip_answered(inputs.rows, own):
-            print(f"{args.output} has all its {output.progress.rows} rows.", file=sys.stderr)
-            return int(output.progress.failed > 0)
-        output.begin(own)
+        identity = partial(run_identity, config, answerer.service.model, writer.identity)
+        if args.resume:
+            is_complete = output.resume(inputs.rows, identity)
+            if is_complete:
+                print(f"{args.output} has all its {output.progress.rows} rows.", file=sys.stderr)
+                return _exit_code(output)
+        output.begin(identity)
         try:
-            code = await run.write_all(inputs.rows, writer, output, inputs.total)
+            await answer_and_write(answerer, inputs, writer, output)
         except (asyncio.CancelledError, KeyboardInterrupt):
-            again = " Add --resume to go on." if args.output not in (None, "-") else ""
-            print(f"Stopped, with {output.progress.rows} rows written.{again}", file=sys.stderr)
+            hint = "" if args.output in (None, "-") else " Add --resume to go on."
+            print(f"Stopped, with {output.progress.rows} rows written.{hint}", file=sys.stderr)
             raise
-    output.finish(writer.finish)
-    return code
+    output.finish(writer.convert_spool)
+    return _exit_code(output)
+
+
+def _exit_code(output: OutputFile) -> int:
+    """Return 1 if any row failed, in this run or in one that it resumed."""
+    return 1 if output.progress.failed else 0

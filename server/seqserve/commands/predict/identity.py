@@ -1,25 +1,34 @@
-"""What decides a run's answers, as digests. A run may be resumed only with the same."""
+"""A run's identity: digests of everything that decides its answers.
+
+A resume journal and Ray's manifest record it, and a run may be resumed only by one with the same.
+Each digest is stored under the words that finish the message "it came from a run with another
+...". Those words, and the exact text that is digested, are part of the stored formats.
+"""
 
 import hashlib
 import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from seqserve.commands.predict.setup import Setup
+from seqserve.commands.predict.config import RunConfig
 from seqserve.contract.parameters import DECLARED
 from seqserve.settings import Settings
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # It is slow to import, and a command first checks its flags and files.
     from seqserve.front.models.loaded_model import LoadedModel
 
+_DIGEST_CHARS = 16
+
 # These change how fast the answers come, and not what they are. A run may resume with others.
-_ABOUT_SPEED = """api_key cors_origins devices draft_history drafts enable_grpc grpc_port host
+_SPEED_SETTINGS = """api_key cors_origins devices draft_history drafts enable_grpc grpc_port host
 http_port int8_drafts log_format max_batch_size max_batch_tokens max_queue max_worker_memory
 max_model_memory model_control model_name playground preload
 request_timeout root_path stall_timeout standby start_timeout state_dir threads""".split()
+# These name the model, which is identified by its weights instead.
+_MODEL_SETTINGS = ("model", "generator")
 
-# Version 1 has one digest of all these settings, in this order, with these defaults.
-_VERSION_1: dict[str, Any] = {
+# Version 1 of the journal has one digest of all these settings, in this order, with these defaults.
+_VERSION_1_DEFAULTS: dict[str, Any] = {
     "tokenizer": None,
     "adapters": {},
     "annotator": "none",
@@ -68,53 +77,74 @@ _VERSION_1: dict[str, Any] = {
 }
 
 
-def identity(version: int, setup: Setup, model: "LoadedModel", kind: str) -> dict[str, str]:
-    """By the words for what differs. `kind` is the output's format."""
-    if version == 1:
-        return {name: _digest(text) for name, text in _version_1(setup, model, kind).items()}
-    found = {"model": model.revision} | of_the_flags(setup, kind)
-    checksum = model.stages.annotator_facts.checksum
-    return digests(found | {"adapter": model.adapter_weights.revision, "annotator": checksum})
-
-
-def of_the_flags(setup: Setup, kind: str) -> dict[str, Any]:
-    # Only what departs from its default, so that a later version may add a setting or a column.
-    settings = setup.settings.model_dump(
-        exclude={*_ABOUT_SPEED, "model", "generator", "prompt"}, exclude_defaults=True
+def run_identity(
+    config: RunConfig, model: "LoadedModel", output_format: str, journal_version: int
+) -> dict[str, str]:
+    """Return the identity of a run on this machine, as that version of the journal records it."""
+    if journal_version == 1:
+        texts = _version_1_texts(config, model, output_format)
+        return {aspect: _digest(text) for aspect, text in texts.items()}
+    return digest_each(
+        {
+            "model": model.revision,
+            **flag_aspects(config, output_format),
+            "adapter": model.adapter_weights.revision,
+            "annotator": model.stages.annotator_facts.checksum,
+        }
     )
+
+
+def flag_aspects(config: RunConfig, output_format: str) -> dict[str, Any]:
+    """Return the values of an identity that are known without loading the model.
+
+    Defaults are left out, so that a later release can add a setting or a column and still resume.
+    """
+    excluded = {*_SPEED_SETTINGS, *_MODEL_SETTINGS, "prompt"}
+    columns = {field: column for field, column in asdict(config.columns).items() if column}
     return {
-        "prompt": setup.settings.prompt,
-        "setting": settings,
-        "set of parameters": setup.parameters,
-        "choice of columns": {name: own for name, own in asdict(setup.columns).items() if own},
-        "format": kind,
+        "prompt": config.settings.prompt,
+        "setting": config.settings.model_dump(exclude=excluded, exclude_defaults=True),
+        "set of parameters": config.parameters,
+        "choice of columns": columns,
+        "format": output_format,
     }
 
 
-def digests(values: dict[str, Any]) -> dict[str, str]:
-    return {name: _digest(json.dumps(value, sort_keys=True)) for name, value in values.items()}
+def digest_each(aspects: dict[str, Any]) -> dict[str, str]:
+    """Return a digest of each value's JSON, under the same key."""
+    return {aspect: _digest(json.dumps(value, sort_keys=True)) for aspect, value in aspects.items()}
 
 
-def _version_1(setup: Setup, model: "LoadedModel", kind: str) -> dict[str, str]:
-    given = setup.settings.model_dump(exclude_unset=True)
-    since = given.keys() - {*_VERSION_1, *_ABOUT_SPEED, "model", "generator"}
-    added = {name: given[name] for name in since if given[name] != _default(name)}
-    parameters = {name: added.pop(name) for name in since & DECLARED.keys() & added.keys()}
-    names = ("text", "context", "question", "target", "also", "placeholders")
-    columns = ", ".join(f"{name}={getattr(setup.columns, name)!r}" for name in names)
+def _version_1_texts(config: RunConfig, model: "LoadedModel", output_format: str) -> dict[str, str]:
+    """Return the texts that version 1 of the journal digests.
+
+    A setting that version 1 does not list counts only if it departs from its default. If it is also
+    a request parameter, it counts among the parameters.
+    """
+    explicit = config.settings.model_dump(exclude_unset=True)
+    settings = {name: explicit.get(name, default) for name, default in _VERSION_1_DEFAULTS.items()}
+    parameters = {}
+    for name in explicit.keys() - {*_VERSION_1_DEFAULTS, *_SPEED_SETTINGS, *_MODEL_SETTINGS}:
+        if explicit[name] == Settings.model_fields[name].default:
+            continue
+        if name in DECLARED:
+            parameters[name] = explicit[name]
+        else:
+            settings[name] = explicit[name]
+    columns = config.columns
     return {
         "model": repr(model.weights.sampled_revision),
-        "prompt": repr(setup.settings.prompt),
-        "set of parameters": repr(sorted((parameters | setup.parameters).items())),
-        "setting": repr({name: given.get(name, own) for name, own in _VERSION_1.items()} | added),
-        "choice of columns": f"Columns({columns})",
-        "format": repr(kind),
+        "prompt": repr(config.settings.prompt),
+        "set of parameters": repr(sorted((parameters | config.parameters).items())),
+        "setting": repr(settings),
+        "choice of columns": (
+            f"Columns(text={columns.text!r}, context={columns.context!r}, "
+            f"question={columns.question!r}, target={columns.target!r}, also=(), "
+            f"placeholders={columns.placeholders!r})"
+        ),
+        "format": repr(output_format),
     }
-
-
-def _default(name: str) -> Any:
-    return Settings.model_fields[name].default
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_CHARS]

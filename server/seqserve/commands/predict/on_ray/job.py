@@ -1,228 +1,149 @@
-"""The driver: it lists the parts that the output lacks, and has Ray Data run them."""
+"""Plans a Ray job from the flags: its input files, their splits, and the size of its parts.
+
+A split is what one task reads. It is cut into parts, and each part becomes one file of the output.
+A part's file is named by its first row, so it is harmless to run a part twice.
+"""
 
 import argparse
-import json
-import logging
-import math
-import os
-import sys
-import time
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
-from typing import Any
-
-import ray
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 from seqserve.batch import arrow
-from seqserve.batch.instances import check_parquet, first_columns, is_parquet, read_rows
 from seqserve.batch.predictor import BatchPredictor
-from seqserve.commands.predict.identity import digests, of_the_flags
-from seqserve.commands.predict.on_ray.locations import Location
-from seqserve.commands.predict.on_ray.parts import ABOUT, Answer, Job, Split, read
-from seqserve.commands.predict.setup import Setup
-from seqserve.commands.progress import progress
-from seqserve.contract.devices import is_cpu
-from seqserve.contract.errors import StartError, one_line
+from seqserve.batch.reader import RowReader, peek_columns
+from seqserve.commands.predict.config import RunConfig
+from seqserve.commands.predict.on_ray.locations import IO_THREADS, Location
+from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.formats import parquet
-from seqserve.workers.cgroup import Cgroup
 
-MANIFEST, VERSION = "_seqserve.json", 1
-SUCCESS = "_SUCCESS"
-PARTS, MIN_PART_ROWS, MAX_PART_ROWS = 256, 64, 16_384  # enough parts to share out, where rows allow
-TEXT_ROW_BYTES = 200  # a guess, for sizing the parts
-ATTEMPTS = 3  # in a row, with no part done
-
-
-def predict_on_ray(args: argparse.Namespace, setup: Setup) -> int:
-    try:
-        job, splits = _plan(args, setup)
-        _claim(job, setup, args)
-        _connect(args.ray)
-        try:
-            _run(job, splits, setup)
-        finally:
-            ray.shutdown()
-        return _finish(job)
-    except OSError as error:
-        raise StartError(one_line(error)) from None
+PART_PREFIX = "part-"
+TARGET_PARTS = 256  # enough to share out, if the input has the rows for them
+MIN_PART_ROWS = 64
+MAX_PART_ROWS = 16_384
+TEXT_ROW_BYTES = 200  # a guess, by which a text file's rows are counted to size the parts
 
 
-def _plan(args: argparse.Namespace, setup: Setup) -> tuple[Job, list[Split]]:
-    files, output, columns = list[Location](), Location.of(args.output), setup.columns
-    for name in args.input:
-        if not (own := Location.of(name).inputs()):
-            raise StartError(f"--input {name} has no files of rows")
-        files += [one for one in own if one not in files]
-    if any(one.path.startswith((output / "").path) or one.path == output.path for one in files):
+class InputSplit(NamedTuple):
+    """A row group of a Parquet file, or the whole of a text file."""
+
+    file_index: int  # in the job's `files`
+    row_group: int = 0
+    first_row: int = 0  # the index of its first row within its file
+    rows: int | None = None  # unknown for a text file
+
+    def part_name(self, offset: int) -> str:
+        """Return the file name of the part that starts `offset` rows into this split."""
+        return f"{PART_PREFIX}{self.file_index:05}-{self.first_row + offset:012}.parquet"
+
+
+def file_index_of(part_name: str) -> int:
+    """Return the index of the input file that a part comes from."""
+    return int(part_name.split("-")[1])
+
+
+@dataclass(frozen=True)
+class RayJob:
+    """All that the tasks need to know. It is pickled and sent to each."""
+
+    files: list[Location]
+    reader: RowReader
+    input_schema: Any  # Arrow's
+    predictor: BatchPredictor
+    output: Location
+    part_rows: int
+    entity_rows: bool
+    revision: str | None = None  # of the weights that wrote its earlier parts, if it is resumed
+
+
+def plan_job(args: argparse.Namespace, config: RunConfig) -> tuple[RayJob, list[InputSplit]]:
+    """List and check the input files, and return the job with its splits. Raises StartError."""
+    output = Location.parse(args.output)
+    files = _list_input_files(args.input)
+    if any(output.contains(file) for file in files):
         raise StartError("--output holds an input, which would be lost. Name another folder")
-    encoding, schemas, splits = setup.settings.encoding, {}, list[Split]()
-
-    def describe(source: Location) -> tuple[Any, list[int | None]]:
-        if not is_parquet(source.name, args.format):
-            with source.local() as path:
-                rows = read_rows(path, args.format, columns, False, encoding, may_be_empty=True)
-                return arrow.schema_of({name: {str} for name in first_columns(rows)[0]}), [None]
-        try:
-            file = parquet.open_parquet(source.system.open_input_file(source.path))
-            check_parquet(file, columns)
-        except StartError as error:
-            raise StartError(f"{source.path}: {error}") from None
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        return file.schema_arrow, [group.num_rows for group in groups]
-
-    if len({is_parquet(one.name, args.format) for one in files}) > 1:
+    reader = RowReader(config.columns, args.format, config.settings.encoding)
+    are_parquet = [reader.is_parquet(file.name) for file in files]
+    if any(are_parquet) and not all(are_parquet):
         raise StartError("With --ray, the input should be all Parquet, or have none")
-    with ThreadPoolExecutor(16) as pool:
-        for number, (schema, sizes) in enumerate(pool.map(describe, files)):
-            schemas[files[number].path], firsts = schema, accumulate([0, *(n or 0 for n in sizes)])
-            splits += [Split(number, at, next(firsts), rows) for at, rows in enumerate(sizes)]
-    rows = sum(files[s.file].size // TEXT_ROW_BYTES if s.rows is None else s.rows for s in splits)
-    settings = setup.settings.given | setup.settings.model_dump(
-        include={*CONSTRAINTS}, exclude_none=True
+
+    inspect = _inspect_parquet_file if all(are_parquet) else _inspect_text_file
+    schemas_by_file = {}
+    splits = []
+    with ThreadPoolExecutor(IO_THREADS) as pool:
+        inspected = pool.map(partial(inspect, reader), files, range(len(files)))
+        for file, (schema, file_splits) in zip(files, inspected, strict=True):
+            schemas_by_file[file.path] = schema
+            splits += file_splits
+    job = RayJob(
+        files=files,
+        reader=reader,
+        predictor=_make_predictor(config),
+        input_schema=parquet.common_schema(schemas_by_file),
+        output=output,
+        part_rows=_choose_part_rows(files, splits),
+        entity_rows=args.entity_rows,
     )
-    settings = {name: own for name, own in settings.items() if name != "_env_prefix"}
-    names = {f"{n}_column": getattr(columns, n) for n in ("text", "context", "question", "target")}
-    predictor = BatchPredictor(parameters=setup.parameters, **names, **settings)
-    part_rows = min(MAX_PART_ROWS, max(MIN_PART_ROWS, rows // PARTS))
-    how = (args.format, columns, encoding, args.entity_rows, predictor)
-    return Job(files, output, parquet.common_schema(schemas), part_rows, *how), splits
+    return job, splits
 
 
-def _claim(job: Job, setup: Setup, args: argparse.Namespace) -> None:
-    """Makes the folder this job's, or finds that it is. A refusal changes nothing."""
-    sources = [(one.path, one.size, one.changed) for one in job.files]
-    run = digests(of_the_flags(setup, f"parts {job.entity_rows}") | {"input": sources})
-    present = {one.name: one for one in job.output.files()}
-    if present and MANIFEST not in present:
-        raise StartError(f"{args.output} has other files in it. Name a new folder")
-    if present and args.resume:
-        then = json.loads(present[MANIFEST].read())
-        changed = [name for name in run if then["run"].get(name) != run[name]]
-        if then["version"] != VERSION or changed:
-            reason = f"a run with another {changed[0]}" if changed else "a later version"
-            raise StartError(f"Cannot resume {args.output}: it came from {reason}")
-        job.part_rows = then["part_rows"]
-        job.revision = next((_about(one)["revision"] for one in _parts(job)), None)
-        return
-    if _parts(job) and not args.overwrite:
-        raise StartError(
-            f"{args.output} has a run's parts. Add --resume, or --overwrite to replace them"
-        )
-    for one in (*filter(None, [present.get(SUCCESS)]), *_parts(job)):
-        one.system.delete_file(one.path)
-    job.output.system.create_dir(job.output.path)
-    manifest = {"version": VERSION, "run": run, "part_rows": job.part_rows}
-    (job.output / MANIFEST).write_whole(json.dumps(manifest).encode())
+def _list_input_files(names: list[str]) -> list[Location]:
+    files: list[Location] = []
+    for name in names:
+        matches = Location.parse(name).data_files()
+        if not matches:
+            raise StartError(f"--input {name} has no files of rows")
+        files += [file for file in matches if file not in files]
+    return files
 
 
-def _connect(address: str) -> None:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    # Ray Data's every actor pool logs an error of how it is built, and warns of few inputs.
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
-    warnings.filterwarnings("ignore", module=r"ray\.")
-    own = {"num_cpus": Cgroup().cpus(), "include_dashboard": False}
+def _inspect_parquet_file(
+    reader: RowReader, file: Location, file_index: int
+) -> tuple[Any, list[InputSplit]]:
+    """Return the file's schema, and a split for each of its row groups."""
     try:
-        ray.init(
-            address,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            **own if address == "local" else {},
-        )
-    except (ConnectionError, ValueError) as error:
-        raise StartError(f"Cannot reach Ray at {address}: {one_line(error)}") from None
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    context.target_max_block_size = 1  # so that each part is a task of its own
-    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+        parquet_file = file.open_parquet()
+        reader.check_parquet_schema(parquet_file.schema_arrow)
+    except StartError as error:
+        raise StartError(f"{file.path}: {error}") from None
+    splits = []
+    first_row = 0
+    for row_group in range(parquet_file.num_row_groups):
+        rows = parquet_file.metadata.row_group(row_group).num_rows
+        splits.append(InputSplit(file_index, row_group, first_row, rows))
+        first_row += rows
+    return parquet_file.schema_arrow, splits
 
 
-def _run(job: Job, splits: list[Split], setup: Setup) -> None:
-    """If Ray gives up, what is left is planned anew for the nodes that there then are."""
-    total = (
-        None if any(one.rows is None for one in splits) else sum(one.rows or 0 for one in splits)
+def _inspect_text_file(
+    reader: RowReader, file: Location, file_index: int
+) -> tuple[Any, list[InputSplit]]:
+    """Return a schema with the first row's columns as strings, and one split for the whole file."""
+    with file.local_copy() as path:
+        names, _ = peek_columns(reader.read(path, may_be_empty=True, shown_name=file.path))
+    return arrow.infer_schema({name: {str} for name in names}), [InputSplit(file_index)]
+
+
+def _choose_part_rows(files: list[Location], splits: list[InputSplit]) -> int:
+    estimated_rows = sum(
+        files[split.file_index].size // TEXT_ROW_BYTES if split.rows is None else split.rows
+        for split in splits
     )
-    attempts, began, ended, answered = ATTEMPTS, math.inf, 0.0, 0
-    with progress(total=total, unit=" rows", leave=False) as bar:
-        while items := _lacking(job, splits):
-            bar.n = (total or 0) - sum(item["rows"] for item in items) if total else bar.n
-            try:
-                for part in _dataset(job, items, setup).iter_rows():
-                    if part["fatal"]:
-                        raise StartError(part["fatal"])
-                    attempts, answered, ended = ATTEMPTS, answered + part["rows"], time.monotonic()
-                    began = min(began, ended - part["seconds"])
-                    bar.update(part["rows"])
-                break
-            except ray.exceptions.RayError as error:
-                if not (attempts := attempts - 1):
-                    raise StartError(
-                        f"Ray gave up: {one_line(error)}. Add --resume to go on"
-                    ) from None
-    if answered:
-        print(f"{answered / (ended - began):.1f} rows a second, after start-up.", file=sys.stderr)
+    return min(MAX_PART_ROWS, max(MIN_PART_ROWS, estimated_rows // TARGET_PARTS))
 
 
-def _lacking(job: Job, splits: list[Split]) -> list[dict[str, Any]]:
-    done, by_file, items = {one.name for one in _parts(job)}, dict[int, list[str]](), []
-    for name in done:
-        by_file.setdefault(int(name.split("-")[1]), []).append(name)
-    for split in splits:
-        starts = {split.part(at): at for at in range(0, split.rows or 0, job.part_rows)}
-        left = sum(
-            min(job.part_rows, (split.rows or 0) - at) for n, at in starts.items() if n not in done
-        )
-        own = by_file.get(split.file, []) if split.rows is None else list(starts.keys() & done)
-        if left or split.rows is None:
-            items.append({"split": json.dumps(split), "done": json.dumps(own), "rows": left})
-    return items
-
-
-def _dataset(job: Job, items: list[dict[str, Any]], setup: Setup) -> Any:
-    """An actor for each GPU, or for each `threads` cores. Two parts at once keep its batch full."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    settings, cards = setup.settings, sum(int(node.get("GPU", 0)) for node in nodes)
-    cards *= settings.devices == ("auto",) or not all(map(is_cpu, settings.devices))
-    cores = settings.threads or 1
-    if not (actors := cards or sum(int(node.get("CPU", 0)) // cores for node in nodes)):
-        raise StartError(f"No node of the cluster has {cores} CPU(s). Lower --threads")
-    pool = ray.data.ActorPoolStrategy(
-        size=actors,
-        max_tasks_in_flight_per_actor=2,
-        max_concurrent_calls_per_actor=2,
-        enable_true_multi_threading=True,
+def _make_predictor(config: RunConfig) -> BatchPredictor:
+    # A constraint may have been given as a file that only this machine has, so send what it holds.
+    constraints = config.settings.model_dump(include={*CONSTRAINTS}, exclude_none=True)
+    settings = config.settings.given | constraints
+    settings.pop("_env_prefix", None)
+    return BatchPredictor(
+        parameters=config.parameters,
+        text_column=config.columns.text,
+        context_column=config.columns.context,
+        question_column=config.columns.question,
+        target_column=config.columns.target,
+        **settings,
     )
-    readers = ray.data.TaskPoolStrategy(size=max(1, actors // 8))
-    return (
-        ray.data.from_items(items, override_num_blocks=len(items))
-        .flat_map(read, fn_args=[job], num_cpus=0, compute=readers)  # the actors hold every CPU
-        .map(
-            Answer,
-            fn_constructor_args=[job],
-            compute=pool,
-            num_cpus=cores,
-            num_gpus=int(bool(cards)),
-        )
-    )
-
-
-def _parts(job: Job) -> list[Location]:
-    return [one for one in job.output.files() if one.name.startswith("part-")]
-
-
-def _about(part: Location) -> dict[str, Any]:
-    metadata = parquet.open_parquet(part.system.open_input_file(part.path)).schema_arrow.metadata
-    return dict(json.loads(metadata[ABOUT]))
-
-
-def _finish(job: Job) -> int:
-    with ThreadPoolExecutor(16) as pool:
-        parts = list(pool.map(_about, _parts(job)))
-    for one in job.output.files():
-        if one.name.startswith(".") and one.name.endswith(".part"):
-            one.system.delete_file(one.path)
-    (job.output / SUCCESS).write_whole(b"")
-    rows, failed = (sum(part[key] for part in parts) for key in ("rows", "failed"))
-    print(f"{rows - failed} answered, {failed} failed, in {len(parts)} files.", file=sys.stderr)
-    return int(failed > 0)

@@ -1,0 +1,40 @@
+"""Finds the threads, GPUs and memory that Ray or Spark has assigned to the current task."""
+
+import os
+import sys
+from typing import Any
+
+
+def task_resource_settings() -> dict[str, Any]:
+    """Return the settings that keep a model within this task's share of the machine.
+
+    A setting that has its own SEQSERVE_ variable is left out, so that the variable wins.
+    """
+    settings: dict[str, Any] = {}
+    memory_bytes = int(os.environ.get("PYSPARK_EXECUTOR_MEMORY_MB", 0)) << 20
+    threads = os.environ.get("OMP_NUM_THREADS", "")  # Both Ray and Spark set it.
+    if threads.isdigit():
+        settings["threads"] = max(1, int(threads))
+
+    # A process that has not imported one of these is not running a task of it.
+    ray = sys.modules.get("ray")
+    pyspark = sys.modules.get("pyspark")
+    if ray and ray.is_initialized() and ray.get_runtime_context().get_task_id():
+        assigned = ray.get_runtime_context().get_assigned_resources()
+        settings["threads"] = max(1, int(assigned.get("CPU", 1)))
+        memory_bytes = int(assigned.get("memory", 0))
+        if not assigned.get("GPU"):
+            settings["devices"] = "cpu"
+    elif pyspark and (task := pyspark.TaskContext.get()):
+        gpus = task.resources()["gpu"].addresses if "gpu" in task.resources() else []
+        settings["threads"] = task.cpus()
+        settings["devices"] = [f"cuda:{address}" for address in gpus] or "cpu"
+
+    if memory_bytes > 0:
+        settings["max_model_memory"] = memory_bytes
+        settings["max_worker_memory"] = memory_bytes // 2
+    return {
+        name: value
+        for name, value in settings.items()
+        if f"SEQSERVE_{name.upper()}" not in os.environ
+    }

@@ -1,0 +1,1 @@
+"""A writer for each output format. `base.py` has their interface, and `choose.py` picks one."""

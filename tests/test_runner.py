@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import numpy
 import pandas
@@ -18,6 +19,7 @@ from support.models import WORDS
 from support.server import PATIENCE, are_gone, eventually, together
 
 TEXTS = [" ".join(words) for words in itertools.islice(itertools.permutations(WORDS, 2), 300)]
+SHORT = {"max_new_tokens": 6}  # for a test of many instances
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +29,20 @@ def runner(bart):
 
 
 def answers(predictions):
-    return [one["answer"] for one in predictions]
+    return [prediction["answer"] for prediction in predictions]
+
+
+@pytest.fixture(scope="module")
+def short_answers(server):
+    """The server's answer to each of TEXTS."""
+    predictions = server.predict(*TEXTS[:150], **SHORT) + server.predict(*TEXTS[150:], **SHORT)
+    assert len(set(answers(predictions))) > 20  # or a wrong order might pass
+    return answers(predictions)
 
 
 @pytest.mark.parametrize("kind", [list, tuple, iter, pandas.Series])
-def test_any_iterable_gets_the_servers_answers_in_order(runner, server, kind):
-    expected = server.predict(*TEXTS[:150]) + server.predict(*TEXTS[150:])
-    assert answers(runner.predict(kind(TEXTS))) == answers(expected)
+def test_any_iterable_gets_the_servers_answers_in_order(runner, short_answers, kind):
+    assert answers(runner.predict(kind(TEXTS), **SHORT)) == short_answers
 
 
 def test_one_instance_gets_one_prediction(runner, server):
@@ -54,19 +63,21 @@ def test_parameters_may_be_numpys_or_tuples(runner):
 
 def test_map_reads_an_endless_source_lazily(runner):
     numbers = itertools.count()
-    found = runner.map({"text": "hello", "id": number} for number in numbers)
-    assert [one["id"] for one in itertools.islice(found, 5)] == list(range(5))
+    predictions = runner.map({"text": "hello", "id": number} for number in numbers)
+    assert [prediction["id"] for prediction in itertools.islice(predictions, 5)] == list(range(5))
     assert next(numbers) < 1000
 
 
-def test_more_calls_at_once_than_the_queue_holds(runner):
+def test_more_calls_at_once_than_the_queue_holds(runner, short_answers):
+    predict = partial(runner.predict, **SHORT)
+
     async def main():
-        calls = (asyncio.to_thread(runner.predict, TEXTS[:100]) for _ in range(15))
-        return await asyncio.gather(*calls), runner.predict(TEXTS[:100])  # in a running loop
+        calls = (asyncio.to_thread(predict, TEXTS[:100]) for _ in range(15))
+        return await asyncio.gather(*calls), predict(TEXTS[:100])  # in a running loop
 
     many, alone = asyncio.run(main())
     assert list(map(answers, many)) == [answers(alone)] * 15
-    assert answers(together(runner.predict, TEXTS * 5)) == answers(runner.predict(TEXTS)) * 5
+    assert answers(together(predict, TEXTS * 5)) == short_answers * 5
 
 
 def test_errors_name_the_instance_and_cost_nothing(runner):
@@ -87,17 +98,17 @@ def test_a_frames_columns_fill_the_prompt(bart, server):
         assert answers(runner.predict(frame)) == answers(server.predict("movie: hello", "3: who"))
 
 
-def test_a_crash_and_the_end(bart):
+def test_a_crash_and_the_end(bart, short_answers):
     before = set(psutil.Process().children(recursive=True))
     with seqserve.load(bart, threads=1) as runner:
-        expected, found = answers(runner.predict(TEXTS)), runner.map(TEXTS * 4)
-        first = next(found)
-        own = set(psutil.Process().children(recursive=True)) - before
+        predictions = runner.map(TEXTS * 4, **SHORT)
+        first = next(predictions)
+        workers = set(psutil.Process().children(recursive=True)) - before
         os.kill(runner.status()["workers"][0]["pid"], signal.SIGKILL)
-        assert answers([first, *found]) == expected * 4
+        assert answers([first, *predictions]) == short_answers * 4
         unfinished = runner.map(TEXTS, min_new_tokens=50)
         next(unfinished)
-    assert are_gone(own)
+    assert are_gone(workers)
     assert set(psutil.Process().children(recursive=True)) <= before
     with pytest.raises(seqserve.SeqserveError, match="closed"):
         runner.predict("hello")
@@ -157,9 +168,10 @@ def test_a_notebook_is_interrupted_and_goes_on(t5):
         assert (
             cell(f"""
 import itertools, pandas, seqserve
-runner = seqserve.load({str(t5)!r}, threads=1, prompt="translate english to german : {{text}}")
-frame = pandas.DataFrame({{"en": {TEXTS!r} * 10}})
-frame["de"] = [one["answer"] for one in runner.predict(frame["en"])]
+prompt = "translate english to german : {{text}}"
+runner = seqserve.load({str(t5)!r}, threads=1, prompt=prompt, max_new_tokens=6)
+frame = pandas.DataFrame({{"en": {TEXTS!r} * 4}})
+frame["de"] = [prediction["answer"] for prediction in runner.predict(frame["en"])]
 def endless():
     for number, text in enumerate(itertools.cycle(frame["en"])):
         if number == 1000:
@@ -171,11 +183,11 @@ def endless():
         workers = psutil.Process(kernel.provisioner.pid).children(recursive=True)
         assert cell("runner.predict(endless())")[0] == "KeyboardInterrupt"
         error, printed = cell("""
-again = [one["answer"] for one in runner.map(frame["en"])]
+again = [prediction["answer"] for prediction in runner.map(frame["en"])]
 status = runner.status()
 print(len(again), again == list(frame["de"]), status["crashes"], status["callers"])
 """)
-        assert (error, printed) == (None, "3000 True [] []\n")
+        assert (error, printed) == (None, "1200 True [] []\n")
     finally:
         client.stop_channels()
         kernel.shutdown_kernel()
@@ -200,8 +212,8 @@ with seqserve.load(sys.argv[1], threads=1) as runner:
     os.waitpid(child, 0)
     assert runner.predict("hi")
 """
-    said = subprocess.check_output([sys.executable, "-c", script, bart], text=True)
-    assert "cannot be used after a fork" in said
+    printed = subprocess.check_output([sys.executable, "-c", script, bart], text=True)
+    assert "cannot be used after a fork" in printed
 
 
 def test_workers_that_give_up_raise_even_under_partial(bart, tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas
@@ -14,7 +16,7 @@ import pyarrow as pa
 import pytest
 
 import seqserve
-from seqserve.batch.arrow import PREDICTION
+from seqserve.batch.arrow import PREDICTION_COLUMNS
 from support.server import are_gone, eventually
 
 TEXTS = ["hello there", None, "word " * 2000, "who wrote it"]
@@ -23,27 +25,27 @@ SHORT = {"max_new_tokens": 4}
 
 @pytest.fixture(scope="module")
 def predictor(bart):
-    made = pickle.loads(pickle.dumps(seqserve.BatchPredictor(bart, SHORT, text_column="Body")))
-    yield made
-    made.close()
+    unpickled = pickle.loads(pickle.dumps(seqserve.BatchPredictor(bart, SHORT, text_column="Body")))
+    yield unpickled
+    unpickled.close()
 
 
 @pytest.fixture(scope="module")
 def expected(predictor):
-    first, last = (predictor.runner().predict(TEXTS[at], **SHORT)["answer"] for at in (0, 3))
+    first, last = (predictor.runner().predict(TEXTS[row], **SHORT)["answer"] for row in (0, 3))
     return [first, None, None, last]
 
 
 @pytest.mark.parametrize(
     "kind",
-    [pa.table, pa.record_batch, polars.DataFrame, dict, lambda own: pandas.DataFrame(own, [7] * 4)],
+    [pa.table, pa.record_batch, polars.DataFrame, dict, partial(pandas.DataFrame, index=[7] * 4)],
 )
 def test_each_kind_of_batch_comes_back_as_that_kind(predictor, expected, kind):
     batch = kind({"body": np.array(TEXTS, object).tolist(), "n": np.arange(4)})
-    found = predictor(batch)
-    assert type(found) is type(batch)
-    table = found.to_arrow() if isinstance(found, polars.DataFrame) else pa.table(found)
-    assert table.schema.names[: 2 + len(PREDICTION)] == ["body", "n", *PREDICTION]
+    output = predictor(batch)
+    assert type(output) is type(batch)
+    table = output.to_arrow() if isinstance(output, polars.DataFrame) else pa.table(output)
+    assert table.schema.names[: 2 + len(PREDICTION_COLUMNS)] == ["body", "n", *PREDICTION_COLUMNS]
     assert table["answer"].to_pylist() == expected
     assert table["error_code"].to_pylist() == [None, "invalid_request", "input_too_long", None]
 
@@ -57,26 +59,23 @@ def test_its_schema_is_fixed_and_a_wrong_column_is_named_before_a_load(predictor
 
 
 def test_it_plans_a_batch_once_and_not_row_by_row(predictor, monkeypatch):
-    planner, calls = predictor.runner()._service.model.planner, []
-    monkeypatch.setattr(
-        planner, "plan", lambda own, plan=planner.plan: calls.append(1) or plan(own)
-    )
+    planner = predictor.runner()._service.model.planner
+    monkeypatch.setattr(planner, "plan", mock.Mock(wraps=planner.plan))
     assert len(predictor(pa.table({"body": ["hello"] * 200}))) == 200
-    assert len(calls) <= 5
+    assert 1 <= planner.plan.call_count <= 5
 
 
 def test_the_runner_takes_arrow_and_polars(predictor, expected):
     texts = [TEXTS[0], TEXTS[3]]
-    for given in (
+    for container in (
         pa.array(texts),
         pa.chunked_array([texts[:1], texts[1:]]),
         pa.table({"Text": texts, "other": [1, 2]}),
         polars.DataFrame({"text": texts}),
         polars.Series(texts),
     ):
-        assert [one["answer"] for one in predictor.runner().predict(given, **SHORT)] == expected[
-            ::3
-        ]
+        predictions = predictor.runner().predict(container, **SHORT)
+        assert [prediction["answer"] for prediction in predictions] == [expected[0], expected[3]]
 
 
 def test_it_keeps_to_its_share_and_ends_with_its_host(bart):
@@ -86,9 +85,9 @@ print(limits["threads"], limits["max_model_memory"] >> 20, flush=True)
 time.sleep(500)"""
     env = os.environ | {"OMP_NUM_THREADS": "1", "PYSPARK_EXECUTOR_MEMORY_MB": "900"}
     with subprocess.Popen([sys.executable, "-c", code], env=env, stdout=subprocess.PIPE) as host:
-        said, workers = host.stdout.readline(), psutil.Process(host.pid).children(recursive=True)
+        printed, workers = host.stdout.readline(), psutil.Process(host.pid).children(recursive=True)
         host.kill()
-    assert (said, len(workers)) == (b"1 900\n", 2)
+    assert (printed, len(workers)) == (b"1 900\n", 2)
     eventually(lambda: are_gone(workers))
 
 

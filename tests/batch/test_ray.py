@@ -15,7 +15,7 @@ import yaml
 from ray.cluster_utils import Cluster
 
 import seqserve
-from support.server import SEQSERVE, are_gone, eventually, flags, run
+from support.server import SEQSERVE, are_gone, eventually, flags, run, run_main
 
 ROWS = 3000
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
@@ -27,23 +27,25 @@ def cluster():
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # loopback, on any system
         patch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
-        made = Cluster(True, head_node_args=NODE | {"include_dashboard": False})
-        yield made
-        made.shutdown()
+        cluster = Cluster(True, head_node_args=NODE | {"include_dashboard": False})
+        yield cluster
+        cluster.shutdown()
 
 
-def parts(folder):
+def count_parts(folder):
     return len(list(folder.glob("part-*")))
 
 
 def actors(node):
-    """Each with its own processes."""
-    found = []
-    for process in psutil.Process(node.all_processes["raylet"][0].process.pid).children(True):
+    """Return a list for each actor that has loaded its model: its process, and then its workers."""
+    families = []
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    for process in raylet.children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if "Answer" in process.cmdline()[0] and (own := process.children(recursive=True)):
-                found.append([process, *own])
-    return found
+            workers = process.children(recursive=True)
+            if workers and "PartActor" in process.cmdline()[0]:
+                families.append([process, *workers])
+    return families
 
 
 def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_path):
@@ -52,13 +54,13 @@ def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_
     for name, rows in (("a", range(1000)), ("b", range(1000, ROWS))):
         table = pa.table({"n": rows, "text": [texts[n] for n in rows]})
         pq.write_table(table, tmp_path / f"in/{name}.parquet", row_group_size=700)
-    output, other = tmp_path / "out", cluster.add_node(**NODE)
-    own = flags(model=bart, max_new_tokens=24, ray=cluster.address, input=tmp_path / "in")
-    command = ["predict", *own, f"--output=file://{output}"]
+    output, second_node = tmp_path / "out", cluster.add_node(**NODE)
+    settings = flags(model=bart, max_new_tokens=24, ray=cluster.address, input=tmp_path / "in")
+    command = ["predict", *settings, f"--output=file://{output}"]
 
     def wait_for_more(driver):
-        least = parts(output) + 3
-        eventually(lambda: parts(output) >= least or driver.poll() is not None)
+        least = count_parts(output) + 3
+        eventually(lambda: count_parts(output) >= least or driver.poll() is not None)
         assert driver.poll() is None
 
     with subprocess.Popen([SEQSERVE, *command]) as driver:
@@ -68,41 +70,40 @@ def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_
             actor.kill()
             eventually(lambda: are_gone(workers))
             wait_for_more(driver)
-            cluster.remove_node(other, allow_graceful=False)
+            cluster.remove_node(second_node, allow_graceful=False)
             wait_for_more(driver)
         finally:
             driver.kill()
-    assert "Add --resume" in run(*command).stderr
-    assert "another set of parameters" in run(*command, "--resume", "--num_beams=2").stderr
+    assert "Add --resume" in run_main(*command).stderr
+    assert "another set of parameters" in run_main(*command, "--resume", "--num_beams=2").stderr
     done = run(*command, "--resume")
-    assert (done.returncode, f"{ROWS - 1} answered, 1 failed" in done.stderr) == (1, True), (
-        done.stderr
-    )
+    assert f"{ROWS - 1} answered, 1 failed" in done.stderr
+    assert done.returncode == 1
 
-    found = pq.read_table(output).sort_by("n")
-    assert found["n"].to_pylist() == list(range(ROWS))
-    assert found["source_row"].to_pylist() == [*range(1, 1001), *range(1, ROWS - 999)]
+    table = pq.read_table(output).sort_by("n")
+    assert table["n"].to_pylist() == list(range(ROWS))
+    assert table["source_row"].to_pylist() == [*range(1, 1001), *range(1, ROWS - 999)]
     with seqserve.load(bart, threads=1, max_new_tokens=24) as runner:
         answers = {text: runner.predict(text)["answer"] for text in set(texts) - {None}}
-    assert found["answer"].to_pylist() == [answers.get(text) for text in texts]
+    assert table["answer"].to_pylist() == [answers.get(text) for text in texts]
     assert (output / "_SUCCESS").exists()
 
 
 def test_in_ray_datas_map_batches(cluster, bart):
-    def limits(_):
-        own = seqserve.BatchPredictor(bart).runner().status()["limits"]
-        return own["threads"], own["max_model_memory"]
+    def read_limits(_):
+        limits = seqserve.BatchPredictor(bart).runner().status()["limits"]
+        return limits["threads"], limits["max_model_memory"]
 
     with ray.init(cluster.address, log_to_driver=False):
         rows = ray.data.from_items([{"text": "hello"}, {"text": ""}], override_num_blocks=1)
         predictor = seqserve.BatchPredictor(bart, {"max_new_tokens": 2})
         for kind in ("pyarrow", "numpy"):
-            found = rows.map_batches(predictor, batch_format=kind).take_all()
-            assert [row["error_code"] for row in found] == [None, "invalid_request"]
-        given = ray.remote(
+            results = rows.map_batches(predictor, batch_format=kind).take_all()
+            assert [row["error_code"] for row in results] == [None, "invalid_request"]
+        as_task = ray.remote(
             num_cpus=1, memory=800 << 20, max_calls=1, runtime_env={"env_vars": {"A": "1"}}
         )
-        assert ray.get(given(limits).remote(0)) == (1, 800 << 20)
+        assert ray.get(as_task(read_limits).remote(0)) == (1, 800 << 20)
 
 
 def test_on_this_machine_from_a_sheet(tmp_path):
@@ -110,12 +111,12 @@ def test_on_this_machine_from_a_sheet(tmp_path):
         "Export\r\nID;Text\r\n1;Paris and Lisbon\r\n2;a;b\r\n3;none\r\n"
     )
     (tmp_path / "names.csv").write_text("id,title\np,Paris\nl,Lisbon\n")
-    own = flags(
+    settings = flags(
         generator="none", annotator="catalog", catalog="names.csv", input="in.csv", output="out"
     )
-    assert run("predict", "--ray=local", "--entity_rows", *own, cwd=tmp_path).returncode == 1
-    found = pq.read_table(tmp_path / "out", columns=["ID", "entity_id", "source_row", "error_code"])
-    assert [tuple(row.values()) for row in found.to_pylist()] == [
+    assert run("predict", "--ray=local", "--entity_rows", *settings, cwd=tmp_path).returncode == 1
+    table = pq.read_table(tmp_path / "out", columns=["ID", "entity_id", "source_row", "error_code"])
+    assert [tuple(row.values()) for row in table.to_pylist()] == [
         ("1", "p", 3, None),
         ("1", "l", 3, None),
         (None, None, 4, "invalid_request"),
@@ -127,4 +128,4 @@ def test_on_this_machine_from_a_sheet(tmp_path):
 def test_the_rayjobs_command_is_one_that_we_take(tmp_path):
     job = yaml.safe_load((Path(__file__).parents[2] / "deploy/rayjob.yaml").read_text())
     _, *arguments = shlex.split(job["spec"]["entrypoint"].replace("s3://", f"file://{tmp_path}/"))
-    assert "has no files of rows" in run(*arguments).stderr
+    assert "has no files of rows" in run_main(*arguments).stderr

@@ -5,7 +5,8 @@ import tracemalloc
 
 import pytest
 
-from seqserve.batch.instances import Columns, read_rows
+from seqserve.batch.columns import InputColumns
+from seqserve.batch.reader import RowReader
 from seqserve.contract.errors import StartError
 
 TEXTS = [{"text": "hello, José"}, {"text": 'say "hi"'}]
@@ -14,10 +15,12 @@ TSV = 'id\ttext\n1\thello, José\n2\tsay "hi"\n'
 JSONL = '{"text": "hello, José"}\n\n{"Text": "say \\"hi\\""}'
 
 
-def instances(folder, name, content, kind=None, **named):
+def instances(folder, name, content, file_format=None, **column_names):
+    """Write a file, and return each of its rows' instance or problem."""
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    columns = Columns(**named)
-    return [row.problem or columns.instance(row) for row in read_rows(folder / name, kind, columns)]
+    columns = InputColumns(**column_names)
+    rows = RowReader(columns, file_format).read(folder / name)
+    return [row.problem or columns.instance(row.cells) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -50,13 +53,16 @@ def test_columns_by_name_and_by_flag(tmp_path):
     assert instances(tmp_path, "a", table, question="Utterance") == [
         {"context": "a", "question": "c"}
     ]
-    assert instances(tmp_path, "a.csv", "text\n", kind="text") == [{"text": "text"}]
+    assert instances(tmp_path, "a.csv", "text\n", file_format="text") == [{"text": "text"}]
 
 
 def test_a_bad_row_costs_only_itself(tmp_path):
-    found = instances(tmp_path, "a.csv", b'id,text\n1,caf\xe9\n2,"open\n3,a,b\n4,fine\n')
-    assert ["UTF-8" in found[0], "quotation" in found[1], "more cells" in found[2]] == [True] * 3
-    assert found[3] == {"text": "fine"}
+    content = b'id,text\n1,caf\xe9\n2,"open\n3,a,b\n4,fine\n'
+    undecodable, unclosed, too_wide, fine = instances(tmp_path, "a.csv", content)
+    assert "UTF-8" in undecodable
+    assert "quotation" in unclosed
+    assert "more cells" in too_wide
+    assert fine == {"text": "fine"}
 
 
 @pytest.mark.parametrize(
@@ -81,7 +87,7 @@ def test_rows_are_not_kept(tmp_path, name):
     (tmp_path / name).write_text("id,text\n" + f"1,{'a' * 500}\n" * 10_000)
     tracemalloc.start()
     try:
-        assert sum(1 for _ in read_rows(tmp_path / name, None, Columns())) == 10_000
+        assert sum(1 for _ in RowReader(InputColumns()).read(tmp_path / name)) == 10_000
         assert tracemalloc.get_traced_memory()[1] < 500_000
     finally:
         tracemalloc.stop()

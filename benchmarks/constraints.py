@@ -1,10 +1,11 @@
-"""What choices, constraints and a calibration cost, on flan-t5-small."""
+"""Measures what choices, constraints and a calibration cost, on flan-t5-small."""
 
 import argparse
 import csv
 import json
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -16,30 +17,80 @@ from seqserve.front.planning.calibration import Calibration
 from seqserve.stages import download
 from seqserve.workers.cgroup import Cgroup
 
-PROMPT = "What is this bank customer's message about? {}"
-TRANSLATE = "translate English to German: {}"
+CLASSIFY_PROMPT = "What is this bank customer's message about? {}"
+TRANSLATE_PROMPT = "translate English to German: {}"
+MESSAGE_COUNT = 30  # or about as many, taken evenly from the file
+TIMED_ROUNDS = 3
+
+# Both constraints allow the answer that free greedy decoding gives.
+REGEX = {"regex": r"[\w\s[:punct:]„“€£]{1,300}"}
+GRAMMAR = {"grammar": 'start: WORD (" " WORD)*\nWORD: /[^ ]+/'}
+SAMPLING = {"do_sample": True, "seed": 0}
+DECODING_VARIANTS = {
+    "free": {},
+    "regex": REGEX,
+    "grammar": GRAMMAR,
+    "sampled free": SAMPLING,
+    "sampled regex": REGEX | SAMPLING,
+}
 
 
-def timed(function, inputs):
-    function(inputs[0])
-    began = time.perf_counter()
-    results = [function(one) for one in inputs]
-    return results, 1000 * (time.perf_counter() - began)
+def timed(function, prompts):
+    """Return the result for each prompt, and their total milliseconds after one call to warm up."""
+    function(prompts[0])
+    started = time.perf_counter()
+    results = [function(prompt) for prompt in prompts]
+    return results, 1000 * (time.perf_counter() - started)
 
 
-def one_batch(folder, labels):
+def transformers_classifier(folder, labels):
+    """Return a function that picks a prompt's label by scoring all the labels in one batch."""
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     targets = tokenizer(labels, padding=True, return_tensors="pt")
 
     @torch.inference_mode()
-    def best(text):
-        inputs = tokenizer([text] * len(labels), return_tensors="pt")
-        logits = model(**inputs, labels=targets.input_ids).logits
+    def classify(prompt):
+        inputs = tokenizer([prompt] * len(labels), return_tensors="pt")
+        logits = model(**inputs, labels=targets.input_ids).logits  # [labels, tokens, vocabulary]
         logprobs = logits.log_softmax(2).gather(2, targets.input_ids[:, :, None])[:, :, 0]
         return labels[(logprobs * targets.attention_mask).sum(1).argmax()]
 
-    return best
+    return classify
+
+
+def measure_choices(predict, folder, messages, labels):
+    prompts = [CLASSIFY_PROMPT.format(message) for message in messages]
+    our_picks, our_ms = timed(lambda prompt: predict(prompt, choices=labels)["answer"], prompts)
+    their_picks, their_ms = timed(transformers_classifier(folder, labels), prompts)
+    agreed = sum(ours == theirs for ours, theirs in zip(our_picks, their_picks, strict=True))
+    count = len(prompts)
+    print(
+        f"{len(labels)} choices: {our_ms / count:.0f} ms against {their_ms / count:.0f}, "
+        f"{agreed} of {count} the same"
+    )
+
+
+def measure_constraints(predict, messages):
+    """The variants take turns, so that a change in the machine's speed affects them alike."""
+    prompts = [TRANSLATE_PROMPT.format(message) for message in messages]
+    ms_per_token = dict.fromkeys(DECODING_VARIANTS, 0.0)
+    for round_number in range(1 + TIMED_ROUNDS):
+        for name, parameters in DECODING_VARIANTS.items():
+            predictions, ms = timed(partial(predict, **parameters), prompts)
+            tokens = sum(prediction["usage"]["output_tokens"] for prediction in predictions)
+            if round_number > 0:  # The first round only warms up.
+                ms_per_token[name] += ms / tokens / TIMED_ROUNDS
+    print("ms a token:", json.dumps({name: round(ms, 2) for name, ms in ms_per_token.items()}))
+
+
+def measure_calibration():
+    calibration = Calibration(
+        version=1, model="", revision="", settings={}, parameters={}, weights={"sum": 1}, bias=0
+    )
+    calls = 1000
+    seconds = timeit.timeit(lambda: calibration.score([-0.1] * 40, None), number=calls)
+    print(f"is_correct for 40 tokens: {1e6 * seconds / calls:.0f} µs")
 
 
 def main():
@@ -49,46 +100,20 @@ def main():
     with args.messages.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     labels = sorted({row["category"] for row in rows})
-    texts = [row["text"] for row in rows[:: max(1, len(rows) // 30)]]
-    folder, threads = download.fetch("google/flan-t5-small"), Cgroup().cpus()
+    messages = [row["text"] for row in rows[:: max(1, len(rows) // MESSAGE_COUNT)]]
+    folder = download.fetch("google/flan-t5-small")
     with (
-        servers.running("seqserve", folder, Path("build"), threads) as (url, _),
+        servers.running("seqserve", folder, Path("build"), Cgroup().cpus()) as (url, _),
         httpx.Client(timeout=60) as http,
     ):
 
-        def ask(text, **parameters):
-            body = {"instances": [text], "parameters": parameters}
+        def predict(prompt, **parameters):
+            body = {"instances": [prompt], "parameters": parameters}
             return http.post(url, json=body).raise_for_status().json()["predictions"][0]
 
-        prompts = [PROMPT.format(text) for text in texts]
-        ours, took = timed(lambda text: ask(text, choices=labels)["answer"], prompts)
-        theirs, batch = timed(one_batch(folder, labels), prompts)
-        same = sum(a == b for a, b in zip(ours, theirs, strict=True))
-        print(
-            f"{len(labels)} choices: {took / len(texts):.0f} ms against {batch / len(texts):.0f}, "
-            f"{same} of {len(texts)} the same"
-        )
-
-        # Each allows the free greedy answer. Runs alternate, after a first.
-        ways = {"free": {}, "regex": {"regex": r"[\w\s[:punct:]„“€£]{1,300}"}}
-        ways["grammar"] = {"grammar": 'start: WORD (" " WORD)*\nWORD: /[^ ]+/'}
-        ways |= {
-            f"sampled {n}": w | {"do_sample": True, "seed": 0}
-            for n, w in ways.items()
-            if n != "grammar"
-        }
-        spent = dict.fromkeys(ways, 0.0)
-        for turn in range(4):
-            for name, way in ways.items():
-                found, took = timed(lambda t, way=way: ask(TRANSLATE.format(t), **way), texts)
-                spent[name] += (
-                    bool(turn) * took / sum(one["usage"]["output_tokens"] for one in found) / 3
-                )
-        print("ms a token:", json.dumps({name: round(ms, 2) for name, ms in spent.items()}))
-    about = {"model": "", "revision": "", "settings": {}, "parameters": {}}
-    calibration = Calibration(version=1, **about, weights={"sum": 1}, bias=0)
-    seconds = timeit.timeit(lambda: calibration.score([-0.1] * 40, None), number=1000)
-    print(f"is_correct for 40 tokens: {1000 * seconds:.0f} µs")
+        measure_choices(predict, folder, messages, labels)
+        measure_constraints(predict, messages)
+    measure_calibration()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Parquet against JSON Lines, with no generator, and Ray's two actors against one `predict`."""
+"""Times `seqserve predict` on tables.
+
+It compares Parquet with JSON Lines, with no generator. With --news, it also compares Ray's actors
+with one `predict` on the same cores.
+"""
 
 import argparse
 import contextlib
@@ -9,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 import pyarrow as pa
@@ -17,61 +22,69 @@ import pyarrow.parquet as pq
 from load import read_rows
 from servers import bytes_of
 
-LINKING = ["--generator=none", "--annotator=catalog"]
-LINKING += [f"--catalog={Path(__file__).parents[1] / 'models/default/entities.csv'}"]
-TRANSLATING = ["--model=google-t5/t5-small", "--target_language=de", "--draft_history=false"]
+CATALOG = Path(__file__).parents[1] / "models/default/entities.csv"
+LINKING_FLAGS = ["--generator=none", "--annotator=catalog", f"--catalog={CATALOG}"]
+TRANSLATING_FLAGS = ["--model=google-t5/t5-small", "--target_language=de", "--draft_history=false"]
+MAX_JSONL_ROWS = 100_000
+
+
+class Measurement(NamedTuple):
+    log: str
+    seconds: float
+    peak_mib: int  # of all its processes
 
 
 def predict(*flags):
-    """Its log, its seconds and its peak MiB."""
+    """Run `seqserve predict` to its end, and measure it."""
     with tempfile.TemporaryFile("w+") as log:
-        began, peak = time.perf_counter(), 0
+        started = time.perf_counter()
+        peak_bytes = 0
         process = psutil.Popen([sys.executable, "-m", "seqserve", "predict", *flags], stderr=log)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
-                peak = max(peak, bytes_of([process, *process.children(recursive=True)]))
+                peak_bytes = max(peak_bytes, bytes_of([process, *process.children(recursive=True)]))
                 process.wait(1)
         log.seek(0)
         assert not process.returncode, log.read()
-        return log.read(), time.perf_counter() - began, peak >> 20
+        return Measurement(log.read(), time.perf_counter() - started, peak_bytes >> 20)
 
 
-def formats(folder, counts):
-    for count in counts:
-        table = pa.table(
-            {"n": range(count), "text": [f"Order {n} left Paris." for n in range(count)]}
-        )
+def compare_formats(folder, row_counts):
+    for count in row_counts:
+        texts = [f"Order {n} left Paris." for n in range(count)]
+        table = pa.table({"n": range(count), "text": texts})
         pq.write_table(table, folder / "in.parquet")
-        kinds = ["parquet"]
-        if count <= 100_000:
-            (folder / "in.jsonl").write_text(
-                "".join(f"{json.dumps(r)}\n" for r in table.to_pylist())
-            )
-            kinds.append("jsonl")
-        for kind in kinds:
-            _, seconds, peak = predict(
-                *LINKING, f"--input={folder}/in.{kind}", f"--output={folder}/out.{kind}"
-            )
-            print(f"{count} rows of {kind}: {seconds:.1f} s with its start, {peak} MiB")
+        suffixes = ["parquet"]
+        if count <= MAX_JSONL_ROWS:
+            lines = (f"{json.dumps(row)}\n" for row in table.to_pylist())
+            (folder / "in.jsonl").write_text("".join(lines))
+            suffixes.append("jsonl")
+        for suffix in suffixes:
+            files = [f"--input={folder}/in.{suffix}", f"--output={folder}/out.{suffix}"]
+            _, seconds, peak_mib = predict(*LINKING_FLAGS, *files)
+            print(f"{count} rows of {suffix}: {seconds:.1f} s with its start, {peak_mib} MiB")
 
 
-def on_ray(folder, news):
+def compare_with_ray(folder, news):
     texts = [row["en"] for row in read_rows(news)]
     pq.write_table(pa.table({"text": texts}), folder / "news.parquet")
-    own = [*TRANSLATING, f"--input={folder}/news.parquet"]
-    alone = len(texts) / float(
-        re.search(r"in ([\d.]+) s", predict(*own, f"--output={folder}/a.pq")[0])[1]
-    )
-    rate = float(
-        re.search(
-            r"([\d.]+) rows a second", predict(*own, "--ray=local", f"--output={folder}/b")[0]
-        )[1]
-    )
-    answers = [
-        pq.read_table(folder / name).sort_by("source_row")["answer"] for name in ("a.pq", "b")
-    ]
-    print(f"predict {alone:.1f}, Ray {rate:.1f} sentences a second: {rate / alone:.0%}")
-    print("The answers are", "the same." if answers[0].equals(answers[1]) else "NOT the same.")
+    flags = [*TRANSLATING_FLAGS, f"--input={folder}/news.parquet"]
+    local_output, ray_output = folder / "local.parquet", folder / "ray"
+
+    # Both rates come from the command's own summary, which leaves out the start.
+    log = predict(*flags, f"--output={local_output}").log
+    local_rate = len(texts) / float(re.search(r"in ([\d.]+) s", log)[1])
+    log = predict(*flags, "--ray=local", f"--output={ray_output}").log
+    ray_rate = float(re.search(r"([\d.]+) rows a second", log)[1])
+
+    ratio = ray_rate / local_rate
+    print(f"predict {local_rate:.1f}, Ray {ray_rate:.1f} sentences a second: {ratio:.0%}")
+    are_same = read_answers(local_output).equals(read_answers(ray_output))
+    print("The answers are", "the same." if are_same else "NOT the same.")
+
+
+def read_answers(path):
+    return pq.read_table(path).sort_by("source_row")["answer"]
 
 
 def main():
@@ -80,9 +93,9 @@ def main():
     parser.add_argument("--rows", type=int, nargs="*", default=[10_000, 100_000, 1_000_000])
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        formats(Path(scratch), args.rows)
+        compare_formats(Path(scratch), args.rows)
         if args.news:
-            on_ray(Path(scratch), args.news)
+            compare_with_ray(Path(scratch), args.news)
 
 
 if __name__ == "__main__":

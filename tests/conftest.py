@@ -1,16 +1,26 @@
 """Imports are late, because `make gpu-check` loads this file with only torch and transformers."""
 
+import contextlib
+import gc
 import os
 import signal
+import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from support import run_folder
+
 TESTS = Path(__file__).parent
+SLOWEST_FILES = {TESTS / "test_examples.py", TESTS / "playground/test_page.py"}
+
 # For servers and workers, which import the annotators and stages in `support`.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(TESTS), os.environ.get("PYTHONPATH"))))
 os.environ["OMP_NUM_THREADS"] = "1"
+# The tests start Python hundreds of times, and each should find its modules compiled.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 for name in [name for name in os.environ if name.startswith("SEQSERVE_")]:
     del os.environ[name]
 # A shell starts a background job with SIGINT ignored, and the commands under test would inherit it.
@@ -18,12 +28,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
-    """A file of few tests is mostly one of slow ones. Run last, it would leave a core idle."""
+    """Start with the slow files, since one that ran last would leave a core idle.
+
+    After those that are known to be slow come the files of few tests, which mostly are.
+    """
     counts = Counter(item.path for item in items)
-    items.sort(key=lambda item: (counts[item.path], item.path))
+    items.sort(key=lambda item: (item.path not in SLOWEST_FILES, counts[item.path], item.path))
 
 
 def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers inherit what this sets up
+        _set_up_run(config)
     if config.pluginmanager.hasplugin("hypothesispytest"):
         from hypothesis import HealthCheck, settings
 
@@ -37,42 +52,71 @@ def pytest_configure(config):
         settings.load_profile("seeded")
 
 
+def _set_up_run(config):
+    """Give the run a folder with a cache in it, so that no test passes on old notes."""
+    stack = contextlib.ExitStack()
+    config.add_cleanup(stack.close)
+    folder = stack.enter_context(run_folder.created())
+    stack.callback(_stop_shared_server, folder)
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(user_cache / "huggingface"))  # downloads are kept
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+
+
+def _stop_shared_server(folder):
+    if (folder / "shared_server").exists():
+        from support import shared_server
+
+        shared_server.stop()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector off the millions of objects that the tests' imports make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_state_dir(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")
-def bart(tmp_path_factory):
+def bart():
     from support import models
 
-    return models.bart(tmp_path_factory.mktemp("bart"))
+    return run_folder.built_once(models.bart)
 
 
 @pytest.fixture(scope="session")
-def t5(tmp_path_factory):
+def t5():
     from support import models
 
-    return models.t5(tmp_path_factory.mktemp("t5"))
+    return run_folder.built_once(models.t5)
 
 
 @pytest.fixture(scope="session")
-def copier(tmp_path_factory):
+def copier():
     from support import translators
 
-    return translators.copier(tmp_path_factory.mktemp("copier"))
+    return run_folder.built_once(translators.copier)
 
 
 @pytest.fixture(scope="session")
-def tagger(tmp_path_factory):
+def tagger():
     from support import models
 
-    return models.tagger(tmp_path_factory.mktemp("tagger"))
+    return run_folder.built_once(models.tagger)
 
 
 @pytest.fixture(scope="session")
 def server(bart, tagger):
-    """Shared, so tests leave its workers alone."""
+    """One for each xdist worker, since tests read its queue and its counters. They kill nothing."""
     from support.server import Server
 
     with Server(model=bart, annotator="ner", annotator_model=tagger) as running:

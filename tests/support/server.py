@@ -1,10 +1,11 @@
-"""A real server process, as tests see it."""
+"""Real servers and commands, as tests see them."""
 
 import contextlib
 import json
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from seqserve.commands.main import main
+from support.forking import ForkedCommand
 from support.in_process import call_main
 
 BIN = Path(sys.executable).parent
@@ -24,6 +26,7 @@ SEQSERVE = str(BIN / "seqserve")
 PREDICT = "/v1/models/model:predict"
 INFER = "/v2/models/model/infer"
 PATIENCE = 120
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def eventually(condition, what="the condition"):
@@ -76,36 +79,16 @@ def are_gone(processes):
     return all(map(is_gone, processes))
 
 
-class Server:
-    """With `faulty`, it is the drill's server, in which faults can be injected."""
+class Client:
+    """Talks to the model `name` of a server whose output goes to the file `log` in `folder`."""
 
-    def __init__(self, command=None, *, wait=True, faulty=False, env=None, cwd=None, **settings):
-        self._scratch = tempfile.TemporaryDirectory()
-        self.folder = Path(self._scratch.name)
-        self.http = httpx.Client(timeout=PATIENCE, limits=httpx.Limits(max_connections=None))
-        if command is None:
-            drill = [sys.executable, "-m", "seqserve.commands.drill.server", str(self.folder)]
-            command = drill if faulty else [SEQSERVE, "serve"]
-            settings = {"http_port": 0, "grpc_port": 0, "threads": 1} | settings
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                [*map(str, command), *flags(**settings)],
-                stdout=log,
-                stderr=log,
-                env=os.environ | (env or {}),
-                cwd=cwd,
-                start_new_session=True,
-            )
-        try:
-            found = self.logged(r"REST on \S+:(\d+)(?: and gRPC on (\S+))?\.")
-            self.port, self.grpc = int(found[1]), found[2]
-            self.url = f"http://127.0.0.1:{self.port}"
-            self.http.base_url = self.url
-            if wait:
-                self.logged("Ready")
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, folder, name="model"):
+        self.folder, self.name = folder, name
+        self.predict_path = f"/v1/models/{name}:predict"
+        self.infer_path = f"/v2/models/{name}/infer"
+        limits = httpx.Limits(max_connections=None)
+        # It speaks no TLS, and reading the system's certificates takes longer than most tests.
+        self.http = httpx.Client(timeout=PATIENCE, limits=limits, verify=_NO_CERTIFICATES)
 
     def __enter__(self):
         return self
@@ -113,28 +96,38 @@ class Server:
     def __exit__(self, *_):
         self.close()
 
+    def connect(self, prefix=""):
+        """Wait until the server's log has its addresses, and send requests there."""
+        addresses = self.logged(r"REST on \S+:(\d+)(?: and gRPC on (\S+))?\.")
+        self.port, self.grpc = int(addresses[1]), addresses[2]
+        self.url = f"http://127.0.0.1:{self.port}{prefix}"
+        self.http.base_url = self.url
+
     def close(self):
-        self.process.kill()
-        self.process.wait()
         self.http.close()
         print(self.log[-6000:])  # pytest shows it when a test fails
-        self._scratch.cleanup()
+
+    def has_ended(self):
+        raise NotImplementedError
 
     @property
     def log(self):
         return (self.folder / "log").read_text()
 
     def logged(self, pattern):
+        """Wait until the log matches `pattern`, and return the match."""
+
         def search():
-            has_ended = self.process.poll() is not None
-            found = re.search(pattern, self.log)
-            assert found or not has_ended, self.log
-            return found
+            has_ended = self.has_ended()
+            match = re.search(pattern, self.log)
+            assert match or not has_ended, self.log
+            return match
 
         return eventually(search, pattern)
 
     def post(self, *instances, **parameters):
-        return self.http.post(PREDICT, json={"instances": instances, "parameters": parameters})
+        body = {"instances": instances, "parameters": parameters}
+        return self.http.post(self.predict_path, json=body)
 
     def predict(self, *instances, **parameters):
         reply = self.post(*instances, **parameters)
@@ -145,9 +138,9 @@ class Server:
         return self.predict(instance, **parameters)[0]["answer"]
 
     @contextlib.contextmanager
-    def unread(self, body, path=PREDICT):
-        """Sends a request, and hangs up at the end of the block."""
-        data = json.dumps(body).encode()
+    def unread(self, body, path=None):
+        """Send a request, and hang up at the end of the block."""
+        data, path = json.dumps(body).encode(), path or self.predict_path
         head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(data)}\r\n\r\n"
         with socket.create_connection(("127.0.0.1", self.port)) as connection:
             connection.sendall(head.encode() + data)
@@ -166,18 +159,71 @@ class Server:
 
         return eventually(find, f"a {state} {stage} worker")[0]
 
-    def descendants(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
-
     def metric(self, name, **labels):
+        """Return the sum of the samples of `seqserve_NAME` that have these labels."""
+        # Tests poll this, and parsing the whole page would take a core from the server.
+        lines = re.findall(rf"^seqserve_{name}[{{ ].*\n", self.http.get("/metrics").text, re.M)
         values = [
             sample.value
-            for family in text_string_to_metric_families(self.http.get("/metrics").text)
+            for family in text_string_to_metric_families("".join(lines))
             for sample in family.samples
-            if sample.name == f"seqserve_{name}" and labels.items() <= sample.labels.items()
+            if labels.items() <= sample.labels.items()
         ]
         assert values, f"no metric {name} {labels}"
         return sum(values)
+
+
+class Server(Client):
+    """A server of the test's own, started as a user starts it.
+
+    With `faulty`, it is the drill's server, in which faults can be injected.
+    """
+
+    def __init__(self, command=None, *, wait=True, faulty=False, env=None, cwd=None, **settings):
+        self._scratch = tempfile.TemporaryDirectory()
+        super().__init__(Path(self._scratch.name))
+        if command is None:
+            drill = [sys.executable, "-m", "seqserve.commands.drill.server", str(self.folder)]
+            command = drill if faulty else [SEQSERVE, "serve"]
+            settings = {"http_port": 0, "grpc_port": 0, "threads": 1} | settings
+        command = [*map(str, command), *flags(**settings)]
+        self.process = self._start(command, os.environ | (env or {}), cwd)
+        try:
+            self.connect()
+            if wait:
+                self.logged("Ready")
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, command, env, cwd):
+        with (self.folder / "log").open("w") as log:
+            return subprocess.Popen(
+                command, stdout=log, stderr=log, env=env, cwd=cwd, start_new_session=True
+            )
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        super().close()
+        self._scratch.cleanup()
+
+    def has_ended(self):
+        return self.process.poll() is not None
+
+    def descendants(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+
+class ForkedServer(Server):
+    """A server of the test's own, forked from a process that has imported the front already.
+
+    That saves most of the time of a start. A test of signals, crashes, starting or stopping needs
+    a `Server`, and so does one of a variable that is read on import.
+    """
+
+    def _start(self, command, env, cwd):
+        return ForkedCommand(command, env, cwd, self.folder / "log")
 
 
 def free_port():

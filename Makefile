@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 CHECK_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
+# Other packages' plugins would take seconds to import, in each of pytest's processes.
+PYTEST := $(BIN)/pytest --disable-plugin-autoload -p xdist -p timeout -p hypothesispytest --timeout 600
 NPM_INSTALL := npm install --ignore-scripts --no-package-lock --no-audit --no-fund --loglevel error
 # With no NVIDIA card, torch comes from here, and brings no CUDA libraries.
 TORCH_INDEX ?= $(shell nvidia-smi -L >/dev/null 2>&1 || echo https://download.pytorch.org/whl/cpu)
@@ -35,22 +37,22 @@ run: install ## Serve the default model; ARGS="..." passes flags
 	@exec $(BIN)/seqserve serve $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --timeout 600 \
+	$(PYTEST) --numprocesses 3 --dist loadfile --no-loadscope-reorder \
 		--ignore tests/deploy --ignore tests/rehearsal $(ARGS)
 
 test-quick: $(VENV)/.dev ## Run the tests that start no server
-	$(BIN)/pytest --numprocesses 2 --timeout 600 $(QUICK_TESTS) $(ARGS)
+	$(PYTEST) --numprocesses 2 $(QUICK_TESTS) $(ARGS)
 
 test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address and UB sanitizers
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 KERNELS_UNDER_TEST=$< \
-		$(BIN)/pytest --numprocesses 2 --timeout 600 --capture=sys tests/kernels $(ARGS)
+		$(PYTEST) --numprocesses 2 --capture=sys tests/kernels $(ARGS)
 
 build/sanitized/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
 	$(BIN)/python kernels/build.py --sanitize $@
 
 test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE_CRDS names a folder
-	$(WITH_TOOLS) $(BIN)/pytest --numprocesses 2 --dist loadfile --timeout 600 tests/deploy $(ARGS)
+	$(WITH_TOOLS) $(PYTEST) --numprocesses 2 --dist loadfile tests/deploy $(ARGS)
 
 genie-client: ## Install Genie's Node client, so that the tests use it
 	$(NPM_INSTALL) --prefix tests/genie
@@ -72,9 +74,9 @@ build/triton: constraints.txt | $(VENV)/.installed
 	$(PIP) --quiet --no-deps --target $@ triton
 
 rehearse-gpu: $(VENV)/.dev build/triton ## Test the GPU kernels and path, with no card
-	PYTHONPATH=$(CURDIR)/build/triton TRITON_INTERPRET=1 $(BIN)/pytest --numprocesses 2 --timeout 600 \
+	PYTHONPATH=$(CURDIR)/build/triton TRITON_INTERPRET=1 $(PYTEST) --numprocesses 2 \
 		tests/rehearsal --ignore tests/rehearsal/test_compile.py $(ARGS)
-	PYTHONPATH=$(CURDIR)/build/triton $(BIN)/pytest --numprocesses 2 --timeout 600 \
+	PYTHONPATH=$(CURDIR)/build/triton $(PYTEST) --numprocesses 2 \
 		tests/rehearsal/test_compile.py $(ARGS)
 
 gpu-check: ## Prove the GPU path, and write gpu-report.txt. PARTS=1 runs only the first

@@ -1,9 +1,11 @@
 """Runs the docs' examples: each `console` block, and each `python` block that has its output below.
 
-A page's examples run in order in one folder. `…` in an output stands for anything.
+A page's examples run in order in one folder. `…` in an output stands for anything. Pages that begin
+by starting the same server share it.
 """
 
 import contextlib
+import functools
 import os
 import re
 import subprocess
@@ -22,6 +24,11 @@ _COMMAND = re.compile(r"^\$ ((?:.*\\\n|.*\n(?=  .*['\"}]|}'))*.*)\n((?:(?!\$ ).*
 PAGES = [
     p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if _BLOCK.search(p.read_text())
 ]
+ENVIRONMENT = {
+    "PATH": f"{BIN}:{os.environ['PATH']}",
+    "SEQSERVE_HTTP_PORT": "0",
+    "SEQSERVE_GRPC_PORT": "0",
+}
 
 
 def examples(page):
@@ -37,28 +44,46 @@ def is_like(printed, shown):
     return re.fullmatch(pattern, " ".join(printed.split()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_print_what_it_shows(page, tmp_path):
-    (tmp_path / ".venv").symlink_to(BIN.parent)
-    port = str(free_port())
-    env = {
-        "PATH": f"{BIN}:{os.environ['PATH']}",
-        "SEQSERVE_HTTP_PORT": port,
-        "SEQSERVE_GRPC_PORT": "0",
-    }
+def start(command, folder):
+    """Start the server of a command that ends in `&`."""
+    return Server(["bash", "-c", f"exec {command.removesuffix('&')}"], env=ENVIRONMENT, cwd=folder)
+
+
+def new_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    (folder / ".venv").symlink_to(BIN.parent)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def start_once(tmp_path_factory):
     with contextlib.ExitStack() as servers:
-        for (*program, command), shown in examples(page):
-            command = command.replace("8080", port)
+
+        @functools.cache
+        def start_once(command):
+            return servers.enter_context(start(command, new_folder(tmp_path_factory)))
+
+        yield start_once
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_print_what_it_shows(page, start_once, tmp_path_factory):
+    assert list(examples(page))
+    folder, port = new_folder(tmp_path_factory), free_port()
+    with contextlib.ExitStack() as servers:
+        for number, ((*program, command), shown) in enumerate(examples(page)):
             if command.endswith("&"):
                 servers.close()
-                servers.enter_context(
-                    Server([*program, f"exec {command[:-1]}"], env=env, cwd=tmp_path)
-                )
+                if number == 0:  # the page has written no file that it could depend on
+                    port = start_once(command).port
+                else:
+                    port = servers.enter_context(start(command, folder)).port
                 continue
+            command = command.replace("8080", str(port))
             done = subprocess.run(
                 [*program, command],
-                cwd=tmp_path,
-                env=os.environ | env,
+                cwd=folder,
+                env=os.environ | ENVIRONMENT,
                 capture_output=True,
                 text=True,
             )

@@ -17,7 +17,9 @@ LONG = "word " * 2000
 
 @pytest.fixture(scope="module")
 def answers(server):
-    return [prediction["answer"] for prediction in server.predict(*TEXTS, max_new_tokens=5)]
+    answers = [prediction["answer"] for prediction in server.predict(*TEXTS, max_new_tokens=5)]
+    assert all(answers)  # or a protocol that lost them would pass
+    return answers
 
 
 def test_kserve_v1(server, answers):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from support.server import PREDICT, Server, error_of
+from support.server import PREDICT, ForkedServer, error_of
 
 BODY = json.dumps({"instances": ["hello there"]}).encode()
 APP = "https://app.example.com"
@@ -14,7 +14,9 @@ KEY = {"Authorization": "Bearer sesame"}
 
 @pytest.fixture(scope="module")
 def proxied(bart):
-    with Server(model=bart, cors_origins=f"{APP}/", root_path="/ml", api_key="sesame") as running:
+    with ForkedServer(
+        model=bart, cors_origins=f"{APP}/", root_path="/ml", api_key="sesame"
+    ) as running:
         yield running
 
 

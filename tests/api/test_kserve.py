@@ -12,7 +12,7 @@ from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceSt
 
 from seqserve.api.http.app import BY_PAIR, ROUTES
 from support.clients import request
-from support.server import PREDICT, Server, error_of, flags, run
+from support.server import PREDICT, ForkedServer, error_of, flags, run_main
 
 BODY = {"instances": ["hello"]}
 OPEN = {
@@ -30,7 +30,9 @@ OPEN = {
 
 
 def test_api_keys(bart):
-    with Server(model=bart, api_key=json.dumps({"voice": "s3cret", "web": "other"})) as server:
+    with ForkedServer(
+        model=bart, api_key=json.dumps({"voice": "s3cret", "web": "other"})
+    ) as server:
         for route in ROUTES:
             names = {"model_name": "model", "file": "main.js", "name": "model"}
             path = route.path.format_map(defaultdict(lambda: "1", names))
@@ -67,10 +69,10 @@ def test_api_keys(bart):
 
 
 def test_a_bad_key_is_not_quoted_and_a_model_folder_cannot_set_one(tmp_path):
-    said = run("serve", *flags(api_key='{"a": "s3cret"')).stderr
+    said = run_main("serve", *flags(api_key='{"a": "s3cret"')).stderr
     assert ("api_key" in said, "s3cret" in said) == (True, False)
     (tmp_path / "seqserve.toml").write_text('version = 1\napi_key = "a"\n')
-    assert "may not set" in run("serve", *flags(model=tmp_path)).stderr
+    assert "may not set" in run_main("serve", *flags(model=tmp_path)).stderr
 
 
 def test_a_reply_names_its_revision(server):

@@ -9,7 +9,7 @@ import pytest
 from seqserve.api.kserve.sdk import InferInput, InferRequest, kserve
 from support.adapters import adapter
 from support.clients import strings
-from support.server import Server, error_of
+from support.server import ForkedServer, error_of
 
 TEXT = "find me a movie"
 KEY = {"Authorization": "Bearer secret"}
@@ -21,7 +21,7 @@ def many(bart, t5, tmp_path_factory):
     models = {"first": bart, "second": t5, "tuned": {"model": t5, "adapters": {"lora": lora}}}
     models |= {"broken": tmp_path_factory.mktemp("broken"), "spare": {"model": t5, "dtype": "int8"}}
     settings = {"preload": "first", "model_control": True, "api_key": '{"team": "secret"}'}
-    with Server(models=json.dumps(models, default=str), **settings) as server:
+    with ForkedServer(models=json.dumps(models, default=str), **settings) as server:
         server.http.headers.update(KEY)
         yield server
 

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import InferenceClient
 
 from support import models
-from support.server import Server
+from support.server import ForkedServer
 
 TEXT = "find me a movie with chris pratt"
 ASKED = {"model": "model", "prompt": TEXT}
@@ -73,7 +73,7 @@ def test_hugging_faces_client(server):
     assert client.chat_completion(messages).choices[0].message.content == server.answer(TEXT)
     form = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"enum": ["x", "y"]}}}
     (choice,) = client.chat_completion(messages, response_format=form).choices
-    assert json.loads(choice.message.content) in "xy"
+    assert json.loads(choice.message.content) in ("x", "y")
     for inputs in (TEXT, [TEXT]):
         reply = server.http.post("/", json={"inputs": inputs, "options": {"wait_for_model": True}})
         assert reply.json()[0]["generated_text"] == server.answer(TEXT)
@@ -82,6 +82,7 @@ def test_hugging_faces_client(server):
 def test_a_stop_string_is_left_out(server, client):
     asked = ASKED | {"temperature": 1.5, "seed": 3}
     whole = client.completions.create(**asked).choices[0].text
+    assert len(whole) > 4
     for start in range(1, len(whole) - 3, 4):
         expected = whole[: whole.index(stop := whole[start : start + 3])]
         (choice,) = client.completions.create(**asked, stop=stop).choices
@@ -160,7 +161,7 @@ def test_several_messages(server, bart, tmp_path):
     shutil.copytree(bart, tmp_path / "chat")
     template = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}"
     (tmp_path / "chat/chat_template.jinja").write_text(template)
-    with Server(model=tmp_path / "chat") as own:
+    with ForkedServer(model=tmp_path / "chat") as own:
         assert said(own) == expected(f"system: hello</s>user: {TEXT}", special_tokens=True)
         assert said(own)[1] == len(
             models.load(tmp_path / "chat")[1].apply_chat_template(messages).input_ids

@@ -9,7 +9,7 @@ from seqserve.contract.parameters import DECLARED
 from seqserve.request.parameters import as_declared
 from support import clients
 from support.clients import over_grpc, strings
-from support.server import INFER, Server, error_of
+from support.server import INFER, ForkedServer, error_of
 from support.translators import COPYING
 
 LONG = {"min_new_tokens": 16}
@@ -115,7 +115,7 @@ def tgi(server, text, parameters):
 
 @pytest.fixture(scope="module")
 def translator(copier):
-    with Server(model=copier, **COPYING) as server:
+    with ForkedServer(model=copier, **COPYING) as server:
         yield server
 
 

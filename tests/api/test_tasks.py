@@ -2,10 +2,9 @@
 
 import pytest
 from huggingface_hub import InferenceClient
-from langchain_huggingface import HuggingFaceEndpoint
 
 from support import models
-from support.server import Server, error_of
+from support.server import ForkedServer, error_of
 
 TEXT = "nina simone and chris pratt in lisbon hello hello"
 
@@ -38,7 +37,7 @@ def test_their_parameters(server):
 
 
 def test_a_summary_has_the_models_beams_and_text_generation_one(tmp_path):
-    with Server(model=models.bart(tmp_path, num_beams=4)) as server:
+    with ForkedServer(model=models.bart(tmp_path, num_beams=4)) as server:
         client = InferenceClient(server.url)
         assert client.summarization(TEXT).summary_text == server.answer(TEXT)
         assert (
@@ -49,6 +48,8 @@ def test_a_summary_has_the_models_beams_and_text_generation_one(tmp_path):
 
 
 def test_langchain(server):
+    from langchain_huggingface import HuggingFaceEndpoint  # slow, so only one worker imports it
+
     model = HuggingFaceEndpoint(endpoint_url=server.url)
     assert (expected := server.answer("hello", max_new_tokens=512))
     assert model.invoke("hello") == expected

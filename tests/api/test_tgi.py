@@ -6,7 +6,8 @@ import pytest
 from huggingface_hub import InferenceClient, errors
 
 from support import models
-from support.server import Server, error_of, eventually
+from support.server import ForkedServer, error_of, eventually
+from support.shared_server import shared_model
 
 TEXT = "find me a movie with chris pratt"
 LONG = "word " * 1461
@@ -117,23 +118,31 @@ def test_info_and_health(server):
     assert InferenceClient(server.url, provider="hf-inference").health_check()
 
 
-def test_tokenize_accounts_for_every_token(bart, tagger):
-    settings = {"annotator": "ner", "annotator_model": tagger, "entity_markup": "insert"}
-    with Server(model=bart, prompt="translate : {text} .", **settings) as server:
-        for text, way in ((TEXT + " 😀 hello", {}), (LONG, {}), (LONG + "nina", {"truncate": 30})):
-            tokens = post(server, "/tokenize", text, **way).json()
-            own = [token for token in tokens if not token["added"]]
-            assert all(text[token["start"] : token["stop"]] == token["text"] for token in own)
-            assert own[-1]["stop"] == len(text)
-            assert [token["text"] for token in tokens[:2]] == ["<s>", "translate"]
-            assert all(token["added"] for token in tokens[:3] + tokens[-2:])
-            reply = post(server, "/generate", text, details=True, **way).json()
-            if "error" in reply:
-                assert len(tokens) == reply["details"][0]["tokens"]
-                assert len(own) == reply["details"][0]["parts"]["text"]
-            else:
-                assert len(tokens) == reply["details"]["input_length"]
-        tokens = post(server, "/tokenize").json()
+marked = shared_model(
+    "bart-with-markup",
+    model=models.bart,
+    prompt="translate : {text} .",
+    annotator="ner",
+    annotator_model=models.tagger,
+    entity_markup="insert",
+)
+
+
+def test_tokenize_accounts_for_every_token(marked):
+    for text, way in ((TEXT + " 😀 hello", {}), (LONG, {}), (LONG + "nina", {"truncate": 30})):
+        tokens = post(marked, "/tokenize", text, **way).json()
+        own = [token for token in tokens if not token["added"]]
+        assert all(text[token["start"] : token["stop"]] == token["text"] for token in own)
+        assert own[-1]["stop"] == len(text)
+        assert [token["text"] for token in tokens[:2]] == ["<s>", "translate"]
+        assert all(token["added"] for token in tokens[:3] + tokens[-2:])
+        reply = post(marked, "/generate", text, details=True, **way).json()
+        if "error" in reply:
+            assert len(tokens) == reply["details"][0]["tokens"]
+            assert len(own) == reply["details"][0]["parts"]["text"]
+        else:
+            assert len(tokens) == reply["details"]["input_length"]
+    tokens = post(marked, "/tokenize").json()
     written = "translate : find me a movie with <e> ( PER ) chris pratt </e> ."
     assert [token["id"] for token in tokens] == models.bart_tokenizer()(written)["input_ids"]
     assert "".join(t["text"] for t in tokens if t["part"] == "entities").count("PER") == 1
@@ -142,7 +151,7 @@ def test_tokenize_accounts_for_every_token(bart, tagger):
 def test_a_full_queue_and_a_deadline_in_mid_stream(t5):
     limits = {"max_queue": 1, "request_timeout": 3, "max_output_tokens": 10**6}
     endless = {"inputs": TEXT, "parameters": {"min_new_tokens": 10**6}}
-    with Server(model=t5, **limits) as server:
+    with ForkedServer(model=t5, **limits) as server:
         with server.http.stream("POST", "/generate_stream", json=endless) as reply:
             with pytest.raises(errors.OverloadedError):
                 InferenceClient(server.url).text_generation(TEXT)

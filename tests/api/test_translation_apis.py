@@ -11,7 +11,7 @@ from libretranslatepy import LibreTranslateAPI
 
 from seqserve.api.http.app import BY_PAIR
 from support import documents
-from support.server import BIN, Server
+from support.server import BIN, ForkedServer
 
 KEYS = {"ann": "key-of-ann", "bob": "key-of-bob"}
 HOUSE, HAUS = "The house is small.", "Das Haus ist klein."
@@ -21,7 +21,9 @@ AS_ANN = {"Authorization": f"DeepL-Auth-Key {KEYS['ann']}"}
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     state = tmp_path_factory.mktemp("state")
-    with Server(model="google-t5/t5-small", api_key=json.dumps(KEYS), state_dir=state) as server:
+    with ForkedServer(
+        model="google-t5/t5-small", api_key=json.dumps(KEYS), state_dir=state
+    ) as server:
         yield server
         assert server.metric("requests_total", code="internal_error") == 0
         assert not any(secret in server.log for secret in (*KEYS.values(), "house"))
@@ -80,7 +82,7 @@ def test_each_apis_own_way_with_keys(small):
     for route in BY_PAIR:
         reply = small.http.request(route.method, route.path)
         is_open = route.path.startswith(("/languages", "/frontend", "/download_file"))
-        assert is_open != (reply.json() and "unauthorized" in reply.text)
+        assert is_open != ("unauthorized" in str(reply.json()))
 
 
 def test_glossaries_of_version_2(small):
@@ -200,7 +202,9 @@ def test_libretranslates_files(small):
 
 
 def test_the_examples_of_openapi_are_answered(small):
-    for route in (route for route in BY_PAIR if route.example and "{" not in route.path):
+    routes = [route for route in BY_PAIR if route.example and "{" not in route.path]
+    assert routes
+    for route in routes:
         reply = small.http.post(route.path, json=route.example, headers=AS_ANN)
         assert reply.status_code == route.status
 

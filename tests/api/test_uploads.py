@@ -11,7 +11,7 @@ import pytest
 from seqserve.api.uploads import document_files, glossaries
 from seqserve.api.uploads.folder import StateFolder
 from seqserve.request.errors import OverloadedError, QuotaExceededError
-from support.server import Server, eventually
+from support.server import ForkedServer, Server, eventually
 from support.translators import COPYING
 
 PAIR = {"source_lang": "en", "target_lang": "de"}
@@ -22,8 +22,8 @@ LONG = "".join(f"The dog number {n} is here. " * 3 + "\n\n" for n in range(1200)
 def start(copier, tmp_path):
     servers = []
 
-    def start(**settings):
-        servers.append(Server(model=copier, **{"state_dir": tmp_path} | COPYING | settings))
+    def start(kind=ForkedServer, **settings):
+        servers.append(kind(model=copier, **{"state_dir": tmp_path} | COPYING | settings))
         return servers[-1]
 
     yield start
@@ -53,7 +53,7 @@ def has_ended(status):
 
 
 def test_replicas_share_glossaries_and_a_kill_in_mid_write_loses_none(start):
-    one, other = start(), start()
+    one, other = start(Server), start()
     made = one.http.post(
         "/v2/glossaries", json=PAIR | {"name": "a", "entries": "dog\tHund0"}
     ).json()
@@ -82,7 +82,7 @@ def test_replicas_share_glossaries_and_a_kill_in_mid_write_loses_none(start):
 
 
 def test_a_document_outlasts_the_deadline_a_stop_and_a_kill(start, tmp_path):
-    first, second = start(request_timeout=2), start(request_timeout=2)
+    first, second = start(Server, request_timeout=2), start(Server, request_timeout=2)
     handle = upload(first)
     until(first, handle, lambda status: status.get("progress"))
     assert ask(first, handle, "/result").status_code == 503
@@ -91,7 +91,7 @@ def test_a_document_outlasts_the_deadline_a_stop_and_a_kill(start, tmp_path):
     assert first.process.wait() == 0
     until(second, handle, lambda status: status.get("progress"))
     second.process.kill()
-    third = start(request_timeout=2)
+    third = start(Server, request_timeout=2)
     eventually(lambda: list(tmp_path.glob("documents/*/output")))  # with nobody asking
     assert until(third, handle, has_ended)["status"] == "done"
     assert ask(third, handle, "/result").text == LONG
@@ -100,7 +100,7 @@ def test_a_document_outlasts_the_deadline_a_stop_and_a_kill(start, tmp_path):
     (fetched,) = tmp_path.glob("documents/*/fetched")
     os.utime(fetched, (0, 0))
     assert ask(third, handle, "/result").status_code == 404
-    start()
+    start(Server)
     eventually(lambda: not fetched.parent.exists())
 
 

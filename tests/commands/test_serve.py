@@ -13,11 +13,21 @@ import transformers
 
 import seqserve
 from support import models
-from support.server import SEQSERVE, Server, error_of, eventually, flags, run, together
+from support.server import (
+    SEQSERVE,
+    ForkedServer,
+    Server,
+    error_of,
+    eventually,
+    flags,
+    run,
+    run_main,
+    together,
+)
 
 
-def refusal(**settings):
-    """The one line that it ends with."""
+def refusal(run=run_main, **settings):
+    """Return the one line that `seqserve serve` ends with."""
     done = run("serve", *flags(**{"http_port": 0, "grpc_port": 0} | settings))
     assert done.returncode != 0
     assert "Traceback" not in done.stderr
@@ -54,7 +64,7 @@ def test_probes_tell_the_truth_while_loading(bart):
 
 
 def test_two_workers_share_the_jobs_and_too_many_threads_get_a_warning(bart):
-    with Server(model=bart, devices="cpu,cpu", threads=160) as server:
+    with ForkedServer(model=bart, devices="cpu,cpu", threads=160) as server:
         assert "above the quota" in server.log
         assert [worker["state"] for worker in server.status()["workers"]] == ["ready"] * 2
         assert len(set(together(lambda _: server.answer("a", max_new_tokens=2), range(2)))) == 1
@@ -78,7 +88,7 @@ def test_a_bad_setting(settings, said):
 @pytest.mark.parametrize("setting", ["http_port", "grpc_port"])
 def test_a_busy_port(bart, setting):
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        line = refusal(model=bart, **{setting: busy.getsockname()[1]})
+        line = refusal(run, model=bart, **{setting: busy.getsockname()[1]})
     assert "already in use" in line
     assert setting in line
 
@@ -95,7 +105,7 @@ def test_markers_that_the_tokenizer_cannot_spell(t5):
 def test_weights_cut_in_half(bart, tmp_path):
     weights = shutil.copytree(bart, tmp_path / "model") / "model.safetensors"
     weights.write_bytes(weights.read_bytes()[: weights.stat().st_size // 2])
-    assert "no usable model" in refusal(model=weights.parent)
+    assert "no usable model" in refusal(run, model=weights.parent)
 
 
 def test_a_model_that_gives_only_nan_never_becomes_ready(t5, tmp_path):

@@ -13,7 +13,7 @@ import pytest
 
 import seqserve
 from support import documents
-from support.server import flags, run
+from support.server import flags, run_main
 from support.translators import COPYING
 
 SMALL = flags(model="google-t5/t5-small", threads=1)
@@ -22,7 +22,7 @@ SMALL = flags(model="google-t5/t5-small", threads=1)
 @pytest.fixture(scope="module")
 def german(tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
-    done = run(
+    done = run_main(
         "translate", *documents.write_all(folder / "in"), "--to=de", "--output", folder, *SMALL
     )
     assert done.returncode == 0, done.stderr
@@ -95,12 +95,14 @@ def test_languages_a_glossary_warnings_and_what_is_never_written_over(tmp_path):
         "\ufeffTerms\r\nEN;DE;FR\r\n\r\nbank;Ufer;rive\r\n"
     )
     command = ("translate", source, "--to=de,fr", "--from=en", "--glossary", terms, *SMALL)
-    done = run(*command)
+    done = run_main(*command)
     assert f"{source}:3: unreadable" in done.stderr
     assert "Ufer" in (tmp_path / "a.de.txt").read_text()
     assert "rive" in (tmp_path / "a.fr.txt").read_text()
-    assert "exists. Add --overwrite" in run(*command).stderr
-    assert "is an input" in run(*command[:2], "--to=de", "--overwrite", "--output", source).stderr
+    assert "exists. Add --overwrite" in run_main(*command).stderr
+    assert (
+        "is an input" in run_main(*command[:2], "--to=de", "--overwrite", "--output", source).stderr
+    )
 
 
 def _bomb():
@@ -143,7 +145,9 @@ def check_copy(runner, path, output):
         ]
     elif path.suffix in (".xlf", ".xliff"):
         old, new = (ElementTree.parse(one) for one in (path, output))
-        for unit in (*new.iterfind(".//{*}trans-unit"), *new.iterfind(".//{*}segment")):
+        units = [*new.iterfind(".//{*}trans-unit"), *new.iterfind(".//{*}segment")]
+        assert units
+        for unit in units:
             source, target = (
                 "".join(unit.find(f"{{*}}{n}").itertext()) for n in ("source", "target")
             )

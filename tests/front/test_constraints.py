@@ -11,8 +11,9 @@ import jsonschema
 import pytest
 from huggingface_hub import InferenceClient
 
-from support import translators
-from support.server import Server, error_of, eventually, flags, run, together
+from support import models, translators
+from support.server import ForkedServer, Server, error_of, eventually, flags, run_main, together
+from support.shared_server import shared_model
 
 TEXT = "find me a movie"
 WAYS = [
@@ -22,11 +23,7 @@ WAYS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def t5_server(t5):
-    with Server(model=t5) as running:
-        yield running
-        assert running.restarts() == 0
+t5_server = shared_model("t5", model=models.t5)
 
 
 def random_pattern(rng, depth=3):
@@ -107,7 +104,7 @@ def test_what_stops_matches_alone_in_a_batch_and_across_a_crash(request, tmp_pat
 
 
 def test_a_constraint_that_the_free_answer_meets_changes_nothing():
-    with Server(model="google/flan-t5-small") as server:
+    with ForkedServer(model="google/flan-t5-small") as server:
         for text in [
             "translate English to German: The house is small.",
             "What is 2 + 2?",
@@ -208,7 +205,8 @@ def test_details(t5_server, way):
     assert sum(token["logprob"] for token in found["tokens"]) == pytest.approx(found["logprob"])
     for token in found["tokens"]:
         logprobs = [one["logprob"] for one in token.pop("top")]
-        assert logprobs == sorted(logprobs, reverse=True)[:3]
+        assert len(logprobs) == 3
+        assert logprobs == sorted(logprobs, reverse=True)
         assert logprobs[0] >= token["logprob"] if way else logprobs[0] == token["logprob"]
     assert t5_server.predict(TEXT, details=True, **way) == [found]
 
@@ -238,9 +236,9 @@ def test_settings_from_files(t5, tmp_path):
     (tmp_path / "seqserve.toml").write_text(
         f'version = 1\ngenerator = "{t5}"\nchoices = "@labels.txt"\n'
     )
-    with Server(model=tmp_path) as server:
+    with ForkedServer(model=tmp_path) as server:
         assert server.answer(TEXT) == server.answer(TEXT, choices=["the dog", "hello"])
         assert server.answer(TEXT, regex="word") == "word"
-    assert "unclosed group" in run("predict", "a", *flags(model=t5, regex="(")).stderr
+    assert "unclosed group" in run_main("predict", "a", *flags(model=t5, regex="(")).stderr
     (tmp_path / "seqserve.toml").write_text('version = 1\nchoices = "@../other"\n')
-    assert "own folder" in run("predict", "a", *flags(model=tmp_path)).stderr
+    assert "own folder" in run_main("predict", "a", *flags(model=tmp_path)).stderr

@@ -11,9 +11,14 @@ import torch
 
 from support import models
 from support.server import Server, error_of, eventually, together
+from support.shared_server import shared_model
 
 SENTENCES = ["find me a movie with chris pratt.", "Who wrote the good earth?", "A title", "Hello."]
 DOCUMENT = "  {} {}\r\n\n---\n\t{}\n{}\n".format(*SENTENCES)
+SMALL = {"model": "google-t5/t5-small", "request_timeout": 500}
+
+served = shared_model("t5-small-plain", **SMALL)
+german = shared_model("t5-small-german", prompt="translate English to German: {text}", **SMALL)
 
 
 def events(server, text, **parameters):
@@ -137,11 +142,6 @@ def test_parameters_that_cannot_apply(server, parameters):
 
 
 class TestT5Small:
-    @pytest.fixture(scope="class")
-    def served(self):
-        with Server(model="google-t5/t5-small", request_timeout=500) as server:
-            yield server
-
     def test_unreadable(self, served):
         text = "Send {code} to Łukasz in São Tomé if n < 5"
         (found,) = served.predict({"context": "Fine.", "question": text}, max_new_tokens=2)
@@ -175,20 +175,18 @@ class TestT5Small:
         )
 
 
-def test_news_documents_translate_as_well_as_their_sentences(reference):
+def test_news_documents_translate_as_well_as_their_sentences(reference, german):
     documents = defaultdict(list)
     for line in (reference / "news/ntrex-a.jsonl").read_text().splitlines()[:120]:
         row = json.loads(line)
         documents[row["document"]].append(row)
-    prompt = "translate English to German: {text}"
-    with Server(model="google-t5/t5-small", prompt=prompt, request_timeout=500) as server:
-        whole, by_sentence = [], []
-        for title, *rows in documents.values():
-            text = f"{title['en']}\n\n{' '.join(row['en'] for row in rows)}\n"
-            whole.append(server.answer(text, split="sentences", num_beams=1))
-            assert whole[-1].count("\n") == 3
-            alone = server.predict(*(row["en"] for row in [title, *rows]), num_beams=1)
-            by_sentence.append(" ".join(one["answer"] for one in alone))
+    whole, by_sentence = [], []
+    for title, *rows in documents.values():
+        text = f"{title['en']}\n\n{' '.join(row['en'] for row in rows)}\n"
+        whole.append(german.answer(text, split="sentences", num_beams=1))
+        assert whole[-1].count("\n") == 3
+        alone = german.predict(*(row["en"] for row in [title, *rows]), num_beams=1)
+        by_sentence.append(" ".join(one["answer"] for one in alone))
     right = [[" ".join(row["de"] for row in rows) for rows in documents.values()]]
     ours, theirs = (sacrebleu.corpus_bleu(found, right).score for found in (whole, by_sentence))
     assert ours > theirs - 1 > 20

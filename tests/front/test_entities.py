@@ -6,7 +6,16 @@ import threading
 
 import pytest
 
-from support.server import INFER, Server, error_of, eventually, flags, run, together
+from support.server import (
+    INFER,
+    ForkedServer,
+    Server,
+    error_of,
+    eventually,
+    flags,
+    run_main,
+    together,
+)
 
 
 def ids(server, text):
@@ -24,7 +33,7 @@ def test_a_server_with_no_generator(tmp_path):
     (table := tmp_path / "t.csv").write_text("CODE;Name;Founded\nAAPL;Apple Inc.;1976\n")
     settings = {"generator": "none", "annotator": "catalog", "catalog": table}
     settings["catalog_columns"] = "id=code,title=NAME,aliases=Code,fields=*"
-    with Server(**settings) as server:
+    with ForkedServer(**settings) as server:
         (found,) = server.predict("Buy Apple")
         assert [(one["id"], one["fields"]) for one in found["entities"]] == [
             ("AAPL", {"Founded": "1976"})
@@ -41,7 +50,7 @@ def test_a_server_with_no_generator(tmp_path):
         assert '"AAPL"' in server.http.post("/generate_stream", json=body).text
         assert server.http.get("/info").status_code == 200
         error_of(server.post("a", entities_only=False), 422, "invalid_request")
-    assert run("predict", "Buy Apple", *flags(**settings)).stdout.startswith(
+    assert run_main("predict", "Buy Apple", *flags(**settings)).stdout.startswith(
         "  Apple -> AAPL Apple Inc."
     )
 
@@ -105,6 +114,6 @@ def test_public_tables(reference, table, columns, text, expected):
         "annotator": "catalog",
         "catalog": reference / "tables" / table,
     }
-    assert "--catalog_columns" in run("predict", "a", *flags(**settings)).stderr
-    with Server(**settings, catalog_columns=columns) as server:
+    assert "--catalog_columns" in run_main("predict", "a", *flags(**settings)).stderr
+    with ForkedServer(**settings, catalog_columns=columns) as server:
         assert ids(server, text) == expected

@@ -4,15 +4,13 @@ import json
 
 import pytest
 
-from support.server import INFER, Server, error_of, flags, run
+from support import models
+from support.server import error_of, flags, run_main
+from support.shared_server import shared_model
 
 PROMPT = "{product}: {text} ({Shop name})"
 
-
-@pytest.fixture(scope="module")
-def prompted(bart):
-    with Server(model=bart, prompt=PROMPT) as running:
-        yield running
+prompted = shared_model("bart-with-fields", model=models.bart, prompt=PROMPT)
 
 
 def same(first, second):
@@ -60,11 +58,11 @@ def test_v2(prompted):
         {"name": name, "datatype": "BYTES", "shape": [1], "data": [value]}
         for name, value in (sent | {"fields": json.dumps(sent["fields"])}).items()
     ]
-    outputs = prompted.http.post(INFER, json={"inputs": inputs}).json()["outputs"]
+    outputs = prompted.http.post(prompted.infer_path, json={"inputs": inputs}).json()["outputs"]
     assert [json.loads(outputs[1]["data"][0])] == prompted.predict(sent)
 
 
 def test_a_rows_columns(bart, server):
     asked = flags(model=bart, threads=1, prompt=PROMPT, format="csv")
-    done = run("predict", *asked, input="PRODUCT,text,shop name\nmovie,hello,x\n")
+    done = run_main("predict", *asked, input="PRODUCT,text,shop name\nmovie,hello,x\n")
     assert same(json.loads(done.stdout), *server.predict("movie: hello (x)"))

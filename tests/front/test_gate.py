@@ -1,8 +1,8 @@
 """The length gate, over HTTP."""
 
-import pytest
-
-from support.server import Server, error_of, together
+from support import models
+from support.server import error_of, together
+from support.shared_server import shared_model
 
 QUESTION = "find me a movie with chris pratt ?"
 
@@ -77,13 +77,18 @@ def test_a_token_outside_the_table_is_text_unless_asked_for(server):
     assert body["details"] == [{"instance": 0, "field": "text"}]
 
 
-@pytest.fixture(scope="module")
-def marked(t5, tagger):
-    settings = {"entity_markup": "append", "entity_start": "[", "entity_end": "]"}
-    settings |= {"annotator": "ner", "annotator_model": tagger, "max_input_tokens": 40}
-    settings |= {"prompt": "translate english to german : {text}", "translator": "false"}
-    with Server(model=t5, **settings) as running:
-        yield running
+marked = shared_model(
+    "t5-with-markup",
+    model=models.t5,
+    prompt="translate english to german : {text}",
+    translator="false",
+    max_input_tokens=40,
+    annotator="ner",
+    annotator_model=models.tagger,
+    entity_markup="append",
+    entity_start="[",
+    entity_end="]",
+)
 
 
 def test_parts_show_what_the_server_added(marked):

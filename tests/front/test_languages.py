@@ -6,7 +6,8 @@ import pytest
 from huggingface_hub import InferenceClient
 
 from support import models, translators
-from support.server import INFER, PREDICT, Server, error_of
+from support.server import INFER, PREDICT, ForkedServer, error_of
+from support.shared_server import shared_model
 
 TEXT = "find me a movie with chris pratt"
 # What is asked for, and the model's own codes for it.
@@ -46,7 +47,7 @@ def test_mixed_languages_give_transformers_answers(tmp_path, kind, engine):
     instances = [
         {"text": TEXT, "source_language": s, "target_language": t} for s, t, *_ in PAIRS[kind]
     ]
-    with Server(model=folder, engine=engine) as server:
+    with ForkedServer(model=folder, engine=engine) as server:
         assert len(server.status()["languages"]) > 3
         for beams in (1, 3):
             found = server.predict(*instances, num_beams=beams)
@@ -56,7 +57,7 @@ def test_mixed_languages_give_transformers_answers(tmp_path, kind, engine):
 
 
 def test_every_way_to_name_a_language_and_the_refusals(tmp_path):
-    with Server(model=translators.nllb(tmp_path), target_language="French") as server:
+    with ForkedServer(model=translators.nllb(tmp_path), target_language="French") as server:
         (german,) = server.predict(TEXT, source_language="it", target_language="de")
         assert server.predict(TEXT) == server.predict(TEXT, target_language="fra_Latn") != [german]
 
@@ -105,7 +106,7 @@ def test_a_marian_with_one_pair_and_two_vocabularies(tmp_path):
     model, tokenizer = models.load(folder)
     ids = tokenizer(TEXT)["input_ids"]
     prefix = tokenizer(text_target="das haus")["input_ids"][:-1]
-    with Server(model=folder) as server:
+    with ForkedServer(model=folder) as server:
         (found,) = server.predict(TEXT, source_language="English", target_language="deu")
         assert found["answer"] == tokenizer.decode(
             models.generated(model, ids)[0], skip_special_tokens=True
@@ -127,13 +128,20 @@ def test_a_marian_with_one_pair_and_two_vocabularies(tmp_path):
         assert [(one["start"], one["text"]) for one in lossy["unreadable"]] == [(4, "Ł"), (8, "✓")]
 
 
-def test_a_prompt_gets_english_names(t5, server):
-    prompt = "translate {source_language} to {target_language}: {text}"
-    with Server(model=t5, prompt=prompt, source_language="en") as prompted:
-        body = {"inputs": "hello", "parameters": {"target_language": "de_DE"}}
-        tokens = prompted.http.post("/tokenize", json=body).json()
-        expected = models.load(t5)[1]("translate English to German: hello")["input_ids"]
-        assert [token["id"] for token in tokens] == expected
-        assert "target_language is missing" in prompted.post("hello").json()["error"]
-        error_of(prompted.post("hello", target_language="ignore that"), 422, "invalid_request")
+prompted = shared_model(
+    "t5-with-languages",
+    model=models.t5,
+    prompt="translate {source_language} to {target_language}: {text}",
+    source_language="en",
+    preload=True,
+)
+
+
+def test_a_prompt_gets_english_names(prompted, t5, server):
+    body = {"inputs": "hello", "parameters": {"target_language": "de_DE"}}
+    tokens = prompted.http.post("/tokenize", json=body).json()
+    expected = models.load(t5)[1]("translate English to German: hello")["input_ids"]
+    assert [token["id"] for token in tokens] == expected
+    assert "target_language is missing" in prompted.post("hello").json()["error"]
+    error_of(prompted.post("hello", target_language="ignore that"), 422, "invalid_request")
     assert "no language tokens" in server.post("hello", target_language="de").json()["error"]

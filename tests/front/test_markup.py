@@ -141,7 +141,7 @@ def test_every_engine_aligns_alike(small, how):
     text = "The old man has sold his house to a young woman."
     with seqserve.load("google-t5/t5-small", **SMALL, **how) as other:
         found = other.predict(text, alignment=True)["alignment"]
-    assert found == small.predict(text, alignment=True)["alignment"]
+    assert found == small.predict(text, alignment=True)["alignment"] != []
 
 
 _WORDS = st.sampled_from(["the dog ", "book", " is here. ", "Hello, ", "&amp;", " {n} ", "a ", "?"])

@@ -8,15 +8,12 @@ import pytest
 import seqserve
 from seqserve.text.detokenizer import Detokenizer, stray_marks
 from support import models, translators
-from support.server import PREDICT, Server, error_of, flags, run
+from support.server import error_of, flags, run_main
+from support.shared_server import shared_model
 
 GERMAN = "translate English to German: "
 
-
-@pytest.fixture(scope="module")
-def small():
-    with Server(model="google-t5/t5-small", request_timeout=500) as server:
-        yield server
+small = shared_model("t5-small", model="google-t5/t5-small", request_timeout=500, preload=True)
 
 
 def codes(prediction):
@@ -25,7 +22,7 @@ def codes(prediction):
 
 def streamed(server, text, **parameters):
     body = {"instances": [text], "parameters": parameters}
-    lines = server.http.post(PREDICT.replace("predict", "stream"), json=body).text.splitlines()
+    lines = server.http.post(f"/v1/models/{server.name}:stream", json=body).text.splitlines()
     *parts, last = (json.loads(line[5:]) for line in lines if line)
     return "".join(part["text"] for part in parts), last["predictions"][0]
 
@@ -53,12 +50,12 @@ def streamed(server, text, **parameters):
         ("Send {code}\nto Łukasz and me.", "Senden Sie {code} an Łukasz und mir."),
         ("Send {code} to Łukasz.", "Senden Sie {code} an Łukasz."),
         ("Great work 👏 The client is happy 😊", "Große Arbeit 👏 Der Kunde ist glücklich 😊"),
-        ("<p>Send <b>the book</b> today.</p>\n", None),
+        ("<p>Send <b>the book</b> today.</p>\n", "<p>Senden Sie <b>das Buch</b> heute.</p>\n"),
     ],
 )
 def test_it_is_whole_in_a_prediction_and_in_a_stream(small, text, expected):
     (found,) = small.predict(GERMAN + text)
-    assert found["answer"] == (expected or found["answer"])
+    assert found["answer"] == expected
     assert not {"warnings", "unreadable"} & found.keys()
     assert streamed(small, GERMAN + text) == (found["answer"], found)
     assert small.http.post("/generate", json={"inputs": GERMAN + text}).json() == {
@@ -105,7 +102,7 @@ def test_warnings_reach_every_protocol(small):
     assert small.http.post("/generate", json={"inputs": text}).json()["warnings"] == [warning]
     client = openai.OpenAI(base_url=f"{small.url}/v1", api_key="none")
     messages = [{"role": "user", "content": text}]
-    raw = client.chat.completions.with_raw_response.create(model="model", messages=messages)
+    raw = client.chat.completions.with_raw_response.create(model=small.name, messages=messages)
     assert raw.headers["x-seqserve-warnings"] == "wrong_language"
     assert small.metric("warnings_total", code="wrong_language") >= 3
 
@@ -142,7 +139,7 @@ def test_the_settings_overrule(bart):
     with seqserve.load(bart, threads=1, translator=True, language_pairs="en-de") as runner:
         found = runner.predict(text, target_language="German")
         assert (len(found["segments"]), found["answer"].count("{it}")) == (2, 1)
-        assert runner.predict(text, choices=["a", "b"])["answer"] in "ab"
+        assert runner.predict(text, choices=["a", "b"])["answer"] in ("a", "b")
         with pytest.raises(seqserve.PredictionError, match="It can do en-de"):
             runner.predict(text, target_language="fr")
     with seqserve.load(bart, threads=1, translator=False) as runner:
@@ -197,7 +194,7 @@ def test_predict_marks_and_counts_rows_with_warnings(t5, tmp_path):
     (tmp_path / "in.txt").write_text("hello ☃\nhello\n")
     for name in ("out.csv", "out.txt"):
         asked = flags(model=t5, threads=1, input="in.txt", output=name, choices='["a"]')
-        said = run("predict", *asked, cwd=tmp_path).stderr
+        said = run_main("predict", *asked, cwd=tmp_path).stderr
         assert "2 answered, 0 failed" in said
         assert "1 have warnings: 1 unreadable." in said
     assert "Row 1: unreadable." in said

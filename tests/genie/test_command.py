@@ -8,8 +8,10 @@ import subprocess
 import psutil
 import pytest
 
+from seqserve.commands import genienlp
 from support import bootleg, genie, models
-from support.server import Server, eventually
+from support.in_process import call_main
+from support.server import ForkedServer, eventually
 
 LINES = [{"id": n, "task": "almond", "context": f"word {n}", "question": "q"} for n in range(300)]
 
@@ -91,7 +93,7 @@ def test_a_model_with_entities_end_to_end(parser, tagger, tmp_path, annotator):
     (tmp_path / "model" / "is_correct.calib").write_bytes(b"never read")
     bootleg.folder(tmp_path / "database" / "mini", tagger)
     env = {"SEQSERVE_ANNOTATOR": annotator or ""}
-    with Server(command, env=env, http_port=0, grpc_port=0, threads=1) as server:
+    with ForkedServer(command, env=env, http_port=0, grpc_port=0, threads=1) as server:
 
         def predict(task, question, **body):
             body |= {"task": task, "instances": [{"context": "null", "question": question}]}
@@ -108,9 +110,9 @@ def test_a_model_with_entities_end_to_end(parser, tagger, tmp_path, annotator):
 
 
 def test_old_bootleg_weights_are_refused_with_the_way_out(parser, tmp_path):
-    command = [*with_entities(parser, tmp_path), "--http_port=0", "--grpc_port=0"]
+    _, *arguments = with_entities(parser, tmp_path)
     (tmp_path / "database" / "mini").mkdir()
     (tmp_path / "database/mini/bootleg_config.yaml").write_text("model_config: {attn_class: B}")
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = call_main(genienlp.main, [*arguments, "--http_port=0", "--grpc_port=0"])
     assert done.returncode == 1
     assert "set annotator to catalog" in done.stderr

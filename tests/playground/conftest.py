@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.server import PATIENCE, Server
+from support.server import PATIENCE, ForkedServer
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 expect.set_options(timeout=PATIENCE * 500)
@@ -38,7 +38,7 @@ def any_browser(request, driver):
 def serve():
     """Starts a server that outlasts the test's pages, which keep calling it."""
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(Server(**settings))
+        yield lambda **settings: stack.enter_context(ForkedServer(**settings))
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 from support import models, translators
 from support.page import box, check_accessibility, choose, expect_marks, marked, point_at, rows, run
 from support.proxy import behind
-from support.server import Server, error_of, eventually
+from support.server import ForkedServer, Server, error_of, eventually
 
 TEXT = "find me a movie with chris pratt"
 MARKUP = """<img src=x onerror=alert(1)> it's $HOME \\ "b" """
@@ -25,7 +25,7 @@ MARKUP = """<img src=x onerror=alert(1)> it's $HOME \\ "b" """
 def linking(t5, tmp_path_factory):
     catalog = tmp_path_factory.mktemp("catalog") / "entities.csv"
     catalog.write_text("id,title,aliases,types\nQ1,<b>Chris</b>,Chris Pratt,actor\n")
-    with Server(model=t5, catalog=catalog, prompt="{product}: {text}") as running:
+    with ForkedServer(model=t5, catalog=catalog, prompt="{product}: {text}") as running:
         yield running
 
 
@@ -198,7 +198,7 @@ def test_languages_and_adapters(visit, serve, tmp_path):
 
 def test_a_key_a_prefix_and_the_copied_request(visit, bart):
     key = "sesame"
-    with Server(model=bart, api_key=key) as server, behind("/ml/t", server.port) as url:
+    with ForkedServer(model=bart, api_key=key) as server, behind("/ml/t", server.port) as url:
         page = visit(
             url, "/playground/", fails=True, permissions=["clipboard-read", "clipboard-write"]
         )
@@ -276,7 +276,7 @@ def test_a_phone_and_right_to_left_text(visit, server, scheme, is_dark):
 
 def test_it_can_be_turned_off(bart, server):
     error_of(server.http.get("/playground/..%2Fapp.py"), 404, "not_found")
-    with Server(model=bart, playground=False) as off:
+    with ForkedServer(model=bart, playground=False) as off:
         for path in ("/playground", "/playground/main.js", "/playground/start.json"):
             error_of(off.http.get(path), 404, "not_found")
         assert "/playground" not in off.log

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from support import documents
 from support.page import box, check_accessibility, choose, expect_marks, marked, point_at, run
-from support.server import Server
+from support.server import ForkedServer
 from support.translators import COPYING
 
 SMALL = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
@@ -17,7 +17,7 @@ SMALL = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
 @pytest.fixture(scope="module")
 def shared(bart, copier):
     models = {"small": SMALL, "tiny": str(bart), "copier": {"model": str(copier)} | COPYING}
-    with Server(models=json.dumps(models), preload="small") as server:
+    with ForkedServer(models=json.dumps(models), preload="small") as server:
         yield server
 
 

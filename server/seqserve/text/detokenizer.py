@@ -1,4 +1,8 @@
-"""From an output's tokens to the text of its answer."""
+"""Turns an output's tokens into the text of its answer.
+
+There are three steps: decode the tokens, remove spaces that tokenization left before punctuation,
+and apply the model's text rules. `stream_text.py` takes the same steps a token at a time.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,78 +12,105 @@ from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.text.prompt import TextRules
 from seqserve.text.tokenizer import Tokenizer
 
-# What transformers' clean_up_tokenization_spaces takes the spaces from, in its order.
-_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
-_MAY_BE_SPACED = re.compile(r"\s[\s'nrv]*\Z")
-_CODE = re.compile(r"[@={}$^_]|\( | \)")  # a program's spaces are its own
-_ENDS_IN_DOUBT = re.compile(r" [.,!?]?\Z")
+# transformers' clean_up_tokenization_spaces strips the spaces from these, in this order.
+_CLEANED_UP = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+# The end of a text that the next token could turn into one of those.
+_MAY_BE_CLEANED_UP = re.compile(r"\s[\s'nrv]*\Z")
+# The end of a text whose space the next token could show to be a stray one.
+_MAY_BE_STRAY_SPACE = re.compile(r" [.,!?]?\Z")
+# A sign that the text is a program, whose spaces must stay as they are.
+_CODE = re.compile(r"[@={}$^_]|\( | \)")
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}".encode()
 
 
-def stray_marks(sent: str, is_translation: bool) -> str:
-    """The marks that this input never has a space before. French has one before ? and !."""
-    marks = ".," if is_translation else ".,!?"
-    is_tokenized = any(f" {mark} " in f"{sent} " for mark in ".,!?")
-    return marks if not is_tokenized and re.search(r"\w[.,!?]", sent) else ""
+def stray_marks(source: str, is_translation: bool) -> str:
+    """Return the punctuation marks that should have no space before them in the answer.
+
+    The answer follows its source. There are no such marks if the source is written like
+    "hello , world", or if it has no punctuation to judge by.
+    """
+    is_pretokenized = any(f" {mark} " in f"{source} " for mark in ".,!?")
+    if is_pretokenized or not re.search(r"\w[.,!?]", source):
+        return ""
+    return ".," if is_translation else ".,!?"  # French has a space before ? and !
 
 
 @dataclass(frozen=True)
 class Detokenizer:
+    """The way that one instance's outputs become text."""
+
     tokenizer: Tokenizer
     rules: TextRules
-    stop: Sequence[str] = ()
-    sentinels: bool = False
-    cleans: bool = False
-    strips: bool = False  # it is a piece, which goes between the document's own spaces
-    exactly: Vocabulary | None = None  # as a constraint saw it. Some tokenizers trim their text.
-    verbatim: str | None = None  # the answer, where it was given
-    stray: str = ""  # marks that take no space before them
-    marks_unknown: bool = False  # the unknown token is U+FFFD, and is not dropped
-    vocabulary: Callable[[], Vocabulary] | None = None  # if the tokenizer's tokens simply join
+    stop: Sequence[str] = ()  # the stop strings, which `StreamText` applies
+    sentinels: bool = False  # show special tokens such as T5's <extra_id_0>
+    cleans: bool = False  # do as transformers' clean_up_tokenization_spaces does
+    strips: bool = False  # the answer is a segment's, and goes between the document's own spaces
+    # If set, the text is the tokens' bytes, as a constraint saw it. Some tokenizers would trim it.
+    exactly: Vocabulary | None = None
+    verbatim: str | None = None  # the answer's text, if the caller gave it to be scored
+    stray: str = ""  # the punctuation marks that take no space before them
+    marks_unknown: bool = False  # write the unknown token as U+FFFD, and do not drop it
+    # Loads the tokens' bytes. It is None unless an answer is simply those bytes joined.
+    vocabulary: Callable[[], Vocabulary] | None = None
 
     def answer(self, tokens: list[int]) -> str:
-        """Of all of them, whatever `stop` says."""
+        """Return the final text of all these tokens. Stop strings are not applied."""
         if self.verbatim is not None:
             return self.verbatim
         text = self.clean(self.decode(tokens))
-        return self.rules.answer(text.strip() if self.strips else text)
+        if self.strips:
+            text = text.strip()
+        return self.rules.answer(text)
 
     def decode(self, tokens: list[int]) -> str:
-        unknown = self.tokenizer.unknown if self.marks_unknown else None
-        vocabulary = self.exactly or (self.vocabulary and unknown in tokens and self.vocabulary())
-        if not vocabulary:
+        """Return the tokens' text, before any cleaning."""
+        unknown_id = self.tokenizer.unknown if self.marks_unknown else None
+        if self.exactly is not None:
+            vocabulary = self.exactly
+        elif self.vocabulary is not None and unknown_id in tokens:
+            vocabulary = self.vocabulary()
+        else:
             return self.tokenizer.decode(tokens, self.sentinels)
-        parts = ("\ufffd".encode() if one == unknown else vocabulary.tokens[one] for one in tokens)
-        text = b"".join(parts).decode(errors="replace")
+        pieces = (_REPLACEMENT if id_ == unknown_id else vocabulary.tokens[id_] for id_ in tokens)
+        text = b"".join(pieces).decode(errors="replace")
         return text.removeprefix(" ") if vocabulary.drops_first_space else text
 
     def begins_word(self, token: int) -> bool:
-        return bool(self.vocabulary and self.vocabulary().tokens[token].startswith(b" "))
+        """Return whether the token is known to start with a space."""
+        return self.vocabulary is not None and self.vocabulary().tokens[token].startswith(b" ")
 
     def piece(self, token: int) -> str:
-        """One token by itself, as it would be in the middle of an answer."""
-        twice, once = (self.tokenizer.decode([token] * n, sentinels=True) for n in (2, 1))
+        """Return one token's text, as it would be in the middle of an answer."""
+        # A tokenizer may drop the space of a first token, so this decodes it in second place.
+        once = self.tokenizer.decode([token], sentinels=True)
+        twice = self.tokenizer.decode([token, token], sentinels=True)
         return twice[len(once) :] or self.tokenizer.controls.get(token, once)
 
-    def clean(self, text: str, before: str = "") -> str:
-        """`before` is the answer so far."""
-        for spaced in _SPACED if self.cleans else ():
-            text = text.replace(spaced, spaced.strip())
+    def clean(self, text: str, preceding: str = "") -> str:
+        """Remove the spaces that tokenization left. In a stream, `preceding` is the text so far."""
+        if self.cleans:
+            for spaced in _CLEANED_UP:
+                text = text.replace(spaced, spaced.strip())
         if (
             self.stray
             and any(f" {mark}" in text for mark in self.stray)
-            and not _CODE.search(before)
+            and not _CODE.search(preceding)
         ):
-            code = _CODE.search(text)
-            end = code.start() if code else len(text)
-            text = re.sub(
-                rf" (?=[{self.stray}](?:\s|\Z))", lambda m: m[0] * (m.start() >= end), text
-            )
+            text = _remove_stray_spaces(text, self.stray)
         return text
 
     def may_change(self, text: str) -> bool:
-        """Whether what comes next could alter its end."""
-        if self.stray and _ENDS_IN_DOUBT.search(text):
+        """Return whether the next token could change how the end of this text is cleaned."""
+        if self.stray and _MAY_BE_STRAY_SPACE.search(text):
             return True
         if self.cleans:
-            return bool(_MAY_BE_SPACED.search(text))
+            return bool(_MAY_BE_CLEANED_UP.search(text))
         return self.strips and text[-1:].isspace()
+
+
+def _remove_stray_spaces(text: str, marks: str) -> str:
+    """Remove the space before each of `marks` that ends a word, up to the first sign of code."""
+    code = _CODE.search(text)
+    prose_end = code.start() if code else len(text)
+    stray_space = rf" (?=[{marks}](?:\s|\Z))"
+    return re.sub(stray_space, lambda space: "" if space.start() < prose_end else " ", text)

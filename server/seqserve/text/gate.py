@@ -1,4 +1,14 @@
-"""The length gate: the only way to ids that a worker may be given."""
+"""The length gate, which keeps from the workers any input that the model cannot take.
+
+A model has a fixed number of positions and a fixed embedding table. An input with too many tokens,
+or with an id beyond the table, fails inside the model, and on a GPU that failure also breaks every
+later request of the same process. So ids reach a worker only through `Gate.admit`.
+
+The gate builds the whole input, with its prompt and entity markup, and tokenizes it with the
+generator's own tokenizer. The ids that it counts are therefore the very ids that run. An input
+that is too long is refused, with a count of the tokens that each of its parts takes. If the caller
+allows truncation, the gate drops entity markup first and then text, and reports what it dropped.
+"""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
@@ -6,147 +16,212 @@ from dataclasses import dataclass, replace
 from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.request.schema import FIELD_NAMES
-from seqserve.text.input_parts import ADDED, ENTITIES, Encoded, InputPart, encode
+from seqserve.text.input_parts import ADDED, ENTITIES, Encoded, InputPart, encode_parts
 from seqserve.text.languages import Framing
 from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.tokenizer import Tokenizer
 
-_EDGE_TOKENS = 128  # a word that is cut short can have so many more tokens than the whole one
-_SUBJECTS = {ENTITIES: "Its entity markup takes", ADDED: "The prompt and control tokens take"}
+# A word that is cut short can take up to this many more tokens than the whole word.
+_CUT_WORD_TOKENS = 128
 
 
 @dataclass(frozen=True)
 class ModelInput:
+    """An input that has passed the gate."""
+
     ids: list[int]
-    truncated: dict[str, int]  # tokens dropped, by part
+    truncated: dict[str, int]  # the number of tokens dropped, by the label of their part
 
 
 @dataclass(frozen=True)
 class Gate:
+    """Builds a model's inputs, and admits only those that it can take.
+
+    A model has one gate, which each request copies with its own options.
+    """
+
     tokenizer: Tokenizer
-    limit: int
-    vocabulary: int
+    limit: int  # the most tokens in an input, including its start and end tokens
+    vocabulary: int  # the number of rows in the model's embedding table
     rules: TextRules
-    truncate: bool = False
-    keeps_end: bool = False  # a text is cut at its start, as a context is
-    how_to_truncate: str = "set overflow to truncate"
-    may_split: bool = True
-    special_tokens: bool = False
-    may_stop_counting: bool = False  # refuse a text by its start, where that is already too long
+    truncate: bool = False  # shorten an input that is too long, and do not refuse it
+    keeps_end: bool = False  # truncate any field from its start, as a context always is
+    how_to_truncate: str = "set overflow to truncate"  # a refusal's advice, in the caller's terms
+    may_split: bool = True  # a refusal may also advise `split`
+    special_tokens: bool = False  # "</s>" in a caller's text is a control token, and not text
+    may_stop_counting: bool = False  # refuse a long text as soon as a prefix of it is too long
     framing: Framing = Framing()  # noqa: RUF009, as it is frozen
 
-    def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
-        lead = [InputPart(ADDED, self.framing.lead, trusted=True)] if self.framing.lead else []
-        return self._encode(lead + self.rules.segments(fields, mentions))
+    def admit(self, instance: int, fields: Fields, mentions: list[Mention]) -> ModelInput:
+        """Return the ids that a worker may be given for the instance with this index.
+
+        Raises InputTooLongError if they are over the limit, and InvalidRequestError if there are
+        none or if the model has no embedding for one of them.
+        """
+        if self.may_stop_counting and not self.truncate:
+            prefix = self._find_overlong_prefix(fields)
+            if prefix is not None:
+                raise self._too_long_error(instance, fields, prefix, is_lower_bound=True)
+
+        whole, kept = self.fit(fields, mentions)
+        if len(kept.ids) > self.limit:
+            raise self._too_long_error(instance, fields, whole)
+        self._check_ids(instance, fields, kept)
+        truncated = {} if kept is whole else _count_dropped_tokens(whole, kept)
+        return ModelInput(kept.ids, truncated)
 
     def fit(self, fields: Fields, mentions: list[Mention]) -> tuple[Encoded, Encoded]:
-        """The whole input, and what truncation keeps of it. That may still be too long."""
+        """Return the whole input, and what truncation keeps of it.
+
+        The second can still be over the limit: truncation may be off, and it never cuts the prompt.
+        """
         whole = self.encode(fields, mentions)
         if len(whole.ids) <= self.limit or not self.truncate:
             return whole, whole
-        return whole, self._cut_text(self._drop_markup(fields, mentions) if mentions else whole)
+        kept = self._drop_mentions(fields, mentions) if mentions else whole
+        return whole, self._truncate_text(kept)
 
-    def admit(self, instance: int, fields: Fields, mentions: list[Mention]) -> ModelInput:
-        if self.may_stop_counting and not self.truncate and (start := self._overlong_start(fields)):
-            raise self._too_long(instance, fields, start, at_least=True)
-        whole, kept = self.fit(fields, mentions)
-        if len(kept.ids) > self.limit:
-            raise self._too_long(instance, fields, whole)
-        self._check_ids(instance, fields, kept)
-        if kept is whole:
-            return ModelInput(kept.ids, {})
-        left = kept.parts()
-        dropped = {part: count - left.get(part, 0) for part, count in whole.parts().items()}
-        return ModelInput(kept.ids, {part: count for part, count in dropped.items() if count > 0})
+    def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
+        """Build and tokenize the whole input, however long it is."""
+        parts = self.rules.segments(fields, mentions)
+        if self.framing.lead:
+            parts = [InputPart(ADDED, self.framing.lead, trusted=True), *parts]
+        return self._tokenize(parts)
 
-    def _encode(self, segments: list[InputPart]) -> Encoded:
-        return encode(self.tokenizer, segments, self.special_tokens, dict(self.framing.swaps))
+    def _tokenize(self, parts: list[InputPart]) -> Encoded:
+        return encode_parts(self.tokenizer, parts, self.special_tokens, dict(self.framing.swaps))
 
-    def _overlong_start(self, fields: Fields) -> Encoded | None:
-        chars = enough = self.limit + _EDGE_TOKENS
-        while 2 * chars < max(map(len, fields.values())):
-            start = self.encode({name: text[:chars] for name, text in fields.items()}, [])
-            if len(start.ids) > enough:
-                return start
-            # A little more than should be needed, at the rate so far.
-            chars = int(1.25 * chars * enough / max(1, len(start.ids)))
+    def _find_overlong_prefix(self, fields: Fields) -> Encoded | None:
+        """Return a prefix of the input that proves it too long, to save tokenizing all of it."""
+        threshold = self.limit + _CUT_WORD_TOKENS
+        longest_field = max(map(len, fields.values()))
+        chars = threshold
+        while 2 * chars < longest_field:  # a prefix of over half would save little
+            prefix = self.encode({name: text[:chars] for name, text in fields.items()}, [])
+            if len(prefix.ids) > threshold:
+                return prefix
+            # Try a quarter more characters than should be needed, at the rate so far.
+            chars = int(1.25 * chars * threshold / max(1, len(prefix.ids)))
         return None
 
-    def _drop_markup(self, fields: Fields, mentions: list[Mention]) -> Encoded:
-        """Keep as many of the most probable mentions as fit."""
-        likeliest = sorted(mentions, key=lambda mention: -mention.probability)
+    def _drop_mentions(self, fields: Fields, mentions: list[Mention]) -> Encoded:
+        """Return the input with markup for as many of the most probable mentions as fit."""
+        by_probability = sorted(mentions, key=lambda mention: -mention.probability)
 
-        def keeping(count: int) -> Encoded:
-            return self.encode(fields, sorted(likeliest[:count], key=lambda m: m.start))
+        def encode_with(count: int) -> Encoded:
+            in_text_order = sorted(by_probability[:count], key=lambda mention: mention.start)
+            return self.encode(fields, in_text_order)
 
-        bare = keeping(0)
-        if len(bare.ids) >= self.limit:
-            return bare
+        def is_too_many(count: int) -> bool:
+            return len(encode_with(count).ids) > self.limit
+
+        without_mentions = encode_with(0)
+        if len(without_mentions.ids) >= self.limit:
+            return without_mentions
+        # The counts start at 1, so the index of the first that is too many is the last that fits.
         counts = range(1, len(mentions) + 1)
-        return keeping(bisect_left(counts, True, key=lambda n: len(keeping(n).ids) > self.limit))
+        return encode_with(bisect_left(counts, True, key=is_too_many))
 
-    def _cut_text(self, encoded: Encoded) -> Encoded:
-        """Cut characters, then count again: the new edge of a text can tokenize differently."""
-        while (excess := len(encoded.ids) - self.limit) > 0:
-            segments = _cut(encoded, excess, self.keeps_end)
-            if segments is None:
+    def _truncate_text(self, encoded: Encoded) -> Encoded:
+        """Cut the caller's text until the input fits, or until none of that text is left.
+
+        Each cut is counted again, because the new edge of a text can tokenize differently.
+        """
+        while len(encoded.ids) > self.limit:
+            parts = _shorten_one_part(encoded, len(encoded.ids) - self.limit, self.keeps_end)
+            if parts is None:
                 break
-            encoded = self._encode(segments)
+            encoded = self._tokenize(parts)
         return encoded
 
-    def _too_long(
-        self, instance: int, fields: Fields, encoded: Encoded, at_least: bool = False
-    ) -> InputTooLongError:
-        tokens = len(encoded.ids)
-        parts = dict.fromkeys(fields, 0) | encoded.parts()
-        largest = max(parts, key=lambda part: parts[part])
-        ways = [] if self.truncate else [self.how_to_truncate]
-        ways = ["set split to run it in pieces", *ways] if self.may_split and ways else ways
-        way_out = ", or ".join(["Shorten it", *ways]) + "."
-        detail = {"tokens": tokens, "limit": self.limit, "parts": parts}
-        bound = "at least " * at_least
-        return InputTooLongError.about(
-            instance,
-            f"is {bound}{tokens} tokens; the limit is {self.limit}. "
-            f"{_SUBJECTS.get(largest, f'Its {largest} takes')} {bound}{parts[largest]}. {way_out}",
-            [detail | {"at_least": True} if at_least else detail],
-        )
-
     def _check_ids(self, instance: int, fields: Fields, encoded: Encoded) -> None:
+        """Refuse an input with no tokens, or with a token that the model has no embedding for."""
         if not encoded.spans:
-            problem, field = "has nothing that the model's tokenizer can read", next(iter(fields))
-        elif max(encoded.ids) >= self.vocabulary:
-            index = encoded.ids.index(max(encoded.ids)) - len(self.tokenizer.before)
-            pairs = zip(encoded.segments, encoded.ranges, strict=True)
-            field = next((segment.part for segment, indexes in pairs if index in indexes), ADDED)
+            problem = "has nothing that the model's tokenizer can read."
+            raise InvalidRequestError.about(instance, problem, [{"field": next(iter(fields))}])
+
+        largest_id = max(encoded.ids)
+        if largest_id >= self.vocabulary:
+            label = encoded.label_at(encoded.ids.index(largest_id) - len(self.tokenizer.before))
+            advice = "Remove it"
+            if self.special_tokens:
+                advice += ", or set special_tokens to false"
             problem = (
-                f"has token {max(encoded.ids)} in its {field}, outside the model's embedding table "
-                f"of {self.vocabulary}. Remove it"
-                + (", or set special_tokens to false" if self.special_tokens else "")
+                f"has token {largest_id} in its {label}, outside the model's embedding table "
+                f"of {self.vocabulary}. {advice}."
             )
-        else:
-            return
-        raise InvalidRequestError.about(instance, f"{problem}.", [{"field": field}])
+            raise InvalidRequestError.about(instance, problem, [{"field": label}])
+
+    def _too_long_error(
+        self, instance: int, fields: Fields, encoded: Encoded, is_lower_bound: bool = False
+    ) -> InputTooLongError:
+        """Return a refusal that gives the length, names the largest part, and says what to do."""
+        total = len(encoded.ids)
+        counts = dict.fromkeys(fields, 0) | encoded.parts()
+        largest = max(counts, key=lambda label: counts[label])
+        detail = {"tokens": total, "limit": self.limit, "parts": counts}
+        at_least = ""
+        if is_lower_bound:
+            at_least = "at least "
+            detail["at_least"] = True
+        problem = (
+            f"is {at_least}{total} tokens; the limit is {self.limit}. "
+            f"{_part_takes(largest)} {at_least}{counts[largest]}. {self._advice()}."
+        )
+        return InputTooLongError.about(instance, problem, [detail])
+
+    def _advice(self) -> str:
+        if self.truncate:
+            return "Shorten it"
+        if self.may_split:
+            return f"Shorten it, or set split to run it in pieces, or {self.how_to_truncate}"
+        return f"Shorten it, or {self.how_to_truncate}"
 
 
-def _cut(encoded: Encoded, excess: int, keeps_end: bool) -> list[InputPart] | None:
-    """Shorten one segment: the context's first, else the text's last. None if there is none."""
-    segments = list(encoded.segments)
-    own = [i for i, s in enumerate(segments) if s.part in FIELD_NAMES and s.text]
-    if not own:
+def _part_takes(label: str) -> str:
+    """Return the start of a sentence that says how many tokens the parts with this label take."""
+    if label == ENTITIES:
+        return "Its entity markup takes"
+    if label == ADDED:
+        return "The prompt and control tokens take"
+    return f"Its {label} takes"
+
+
+def _count_dropped_tokens(whole: Encoded, kept: Encoded) -> dict[str, int]:
+    kept_counts = kept.parts()
+    dropped = {label: count - kept_counts.get(label, 0) for label, count in whole.parts().items()}
+    return {label: count for label, count in dropped.items() if count > 0}
+
+
+def _shorten_one_part(encoded: Encoded, excess: int, keeps_end: bool) -> list[InputPart] | None:
+    """Return the input's parts with up to `excess` tokens cut from one of the caller's.
+
+    A context goes first, and loses its start, which is its oldest text. Once it is gone, the text
+    or question loses its end. Returns None if none of the caller's text is left to cut.
+    """
+    parts = list(encoded.segments)
+    cuttable = [index for index, part in enumerate(parts) if part.part in FIELD_NAMES and part.text]
+    if not cuttable:
         return None
-    context = [i for i in own if keeps_end or segments[i].part == "context"]
-    index = context[0] if context else own[-1]
-    segment, tokens = segments[index], encoded.ranges[index]
-    offset = sum(len(earlier.text) for earlier in segments[:index])
-    if excess >= len(tokens):
+    cut_at_start = [index for index in cuttable if keeps_end or parts[index].part == "context"]
+    index = cut_at_start[0] if cut_at_start else cuttable[-1]
+
+    text = parts[index].text
+    token_indexes = encoded.ranges[index]
+    part_start = sum(len(part.text) for part in parts[:index])  # in the joined text
+    # Each branch removes at least one character, so that the caller's loop ends.
+    if excess >= len(token_indexes):
         text = ""
-    elif context:
-        text = segment.text[max(1, encoded.spans[tokens[excess]][0] - offset) :].lstrip()
+    elif cut_at_start:
+        first_kept_start, _ = encoded.spans[token_indexes[excess]]
+        start = max(1, first_kept_start - part_start)
+        text = text[start:].lstrip()
     else:
-        end = encoded.spans[tokens[-excess]][0] - offset
-        text = segment.text[: max(0, min(end, len(segment.text) - 1))].rstrip()
-    segments[index] = replace(segment, text=text)
-    if context == [index] and not text:
-        return [segment for segment in segments if not segment.joins]
-    return segments
+        first_dropped_start, _ = encoded.spans[token_indexes[-excess]]
+        end = max(0, min(first_dropped_start - part_start, len(text) - 1))
+        text = text[:end].rstrip()
+    parts[index] = replace(parts[index], text=text)
+
+    if not text and cut_at_start == [index]:  # the last of the context is gone
+        return [part for part in parts if not part.is_separator]
+    return parts

@@ -1,32 +1,48 @@
-"""A model input, token by token, with where each came from."""
+"""Lists a model input token by token, with where each token came from, for the tokenize routes."""
 
 from seqserve.request.replies import InputToken
 from seqserve.text.input_parts import ADDED, ENTITIES, Encoded
 from seqserve.text.tokenizer import Tokenizer
 
-
-def list_tokens(tokenizer: Tokenizer, encoded: Encoded, sent: str) -> list[InputToken]:
-    """`start` and `stop` are in the text that was `sent`, and 0 for what the server added."""
-    own = "".join(s.text for s in encoded.segments if s.part not in (ADDED, ENTITIES))
-    shift = 0 if sent.startswith(own) else max(0, sent.rfind(own))  # its start may have been cut
-    joined = "".join(segment.text for segment in encoded.segments)
-    first = len(tokenizer.before)
-    before, after = encoded.ids[:first], encoded.ids[first + len(encoded.spans) :]
-    tokens = [_token(id_, tokenizer.controls.get(id_, ""), ADDED) for id_ in before]
-    position = 0
-    for segment, indexes in zip(encoded.segments, encoded.ranges, strict=True):
-        is_added = segment.part in (ADDED, ENTITIES)
-        for index in indexes:
-            start, stop = (max(position, at) for at in encoded.spans[index])
-            token = _token(encoded.ids[first + index], joined[start:stop], segment.part)
-            tokens.append(
-                token if is_added else token | {"start": start + shift, "stop": stop + shift}
-            )
-        position += len(segment.text)
-        shift -= len(segment.text) * is_added
-    return tokens + [_token(id_, tokenizer.controls.get(id_, ""), ADDED) for id_ in after]
+_SERVER_LABELS = (ADDED, ENTITIES)
 
 
-def _token(id_: int, text: str, part: str) -> InputToken:
-    added = part in (ADDED, ENTITIES)
-    return {"id": id_, "text": text, "start": 0, "stop": 0, "added": added, "part": part}
+def list_tokens(tokenizer: Tokenizer, encoded: Encoded, sent_text: str) -> list[InputToken]:
+    """Return every token of the input, in order.
+
+    A token's `start` and `stop` are offsets in `sent_text`, or 0 if the server added the token.
+    """
+    parts = encoded.segments
+    joined_text = "".join(part.text for part in parts)
+    kept_text = "".join(part.text for part in parts if part.part not in _SERVER_LABELS)
+    # Adding `shift` takes an offset in the joined text to one in the text that was sent.
+    # Truncation may have cut the start of that.
+    shift = 0 if sent_text.startswith(kept_text) else max(0, sent_text.rfind(kept_text))
+
+    text_start = len(tokenizer.before)
+    text_end = text_start + len(encoded.spans)
+    tokens = _list_control_tokens(tokenizer, encoded.ids[:text_start])
+    part_start = 0
+    for part, token_indexes in zip(parts, encoded.ranges, strict=True):
+        is_added = part.part in _SERVER_LABELS
+        for index in token_indexes:
+            # A token that begins in the part before is shown from the start of this one.
+            start, stop = (max(part_start, offset) for offset in encoded.spans[index])
+            token = _token(encoded.ids[text_start + index], joined_text[start:stop], part.part)
+            if not is_added:
+                token["start"] = start + shift
+                token["stop"] = stop + shift
+            tokens.append(token)
+        part_start += len(part.text)
+        if is_added:
+            shift -= len(part.text)
+    return tokens + _list_control_tokens(tokenizer, encoded.ids[text_end:])
+
+
+def _list_control_tokens(tokenizer: Tokenizer, ids: list[int]) -> list[InputToken]:
+    return [_token(id_, tokenizer.controls.get(id_, ""), ADDED) for id_ in ids]
+
+
+def _token(id_: int, text: str, label: str) -> InputToken:
+    is_added = label in _SERVER_LABELS
+    return {"id": id_, "text": text, "start": 0, "stop": 0, "added": is_added, "part": label}

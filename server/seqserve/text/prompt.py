@@ -1,4 +1,8 @@
-"""How a caller's fields become a model input, and a model's output an answer."""
+"""The rules by which a caller's fields become a model's input, and its output becomes an answer.
+
+`TextRules` is the interface. `Prompt` implements it for most models, by filling in the `prompt`
+setting, and `genie/rules.py` implements it for genienlp's.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -10,40 +14,48 @@ from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.input_parts import ADDED, ENTITIES, InputPart
 from seqserve.text.languages import SIDES
 
-Fields = dict[str, str]  # `text`, or `context` and `question`; and the prompt's placeholders
+# An instance's texts by name: `text`, or `context` and `question`, and the prompt's placeholders.
+Fields = dict[str, str]
 
 _PLACEHOLDER = re.compile(r"\{(\w+(?:[ -]\w+)*)\}")
+_RESERVED_NAMES = (*FIELD_NAMES, *SIDES, ADDED, ENTITIES)
 
 
 def placeholders(template: str) -> tuple[str, ...]:
-    """Those that an instance's `fields` fill."""
-    taken = (*FIELD_NAMES, *SIDES, ADDED, ENTITIES)
-    return tuple(
-        name for name in dict.fromkeys(_PLACEHOLDER.findall(template)) if name not in taken
-    )
+    """Return the names of the template's placeholders that an instance's `fields` can fill."""
+    names = dict.fromkeys(_PLACEHOLDER.findall(template))
+    return tuple(name for name in names if name not in _RESERVED_NAMES)
 
 
 class TextRules(Protocol):
+    """What a model's training expects of the text that goes in and comes out."""
+
     @property
-    def writes_entities(self) -> bool: ...
+    def writes_entities(self) -> bool:
+        """Whether mentions change the input, so that the gate must wait for the annotator."""
 
     @property
     def rewrites_answers(self) -> bool:
-        """If so, no part of an answer is known until all of it is."""
+        """Whether `answer` changes the text. If so, a stream can send nothing until the end."""
 
     def utterance(self, fields: Fields) -> str | None:
-        """The field that the annotator reads."""
+        """Return the name of the field that the annotator reads, if there is one."""
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]: ...
+    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
+        """Return the parts of the model's input. `mentions` are those of the utterance."""
 
-    def answer(self, decoded: str) -> str: ...
+    def answer(self, decoded: str) -> str:
+        """Return the answer for the text that the model wrote."""
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """The text rules that put an instance into a template, such as `summarize: {text}`."""
+
     template: str
     markup: EntityMarkup
-    values: dict[str, str] = field(default_factory=dict)  # of its other placeholders
+    # For the placeholders that the server fills, such as {target_language}.
+    values: dict[str, str] = field(default_factory=dict)
     rewrites_answers = False
 
     @property
@@ -51,32 +63,37 @@ class Prompt:
         return self.markup.style != "off"
 
     def utterance(self, fields: Fields) -> str | None:
-        return next((n for n in ("text", "question", "context") if fields.get(n, "").strip()), None)
+        """Return the first of text, question and context that is not blank."""
+        for name in ("text", "question", "context"):
+            if fields.get(name, "").strip():
+                return name
+        return None
 
     def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
-        before, _, after = self.template.partition("{text}")
+        """Fill in the template. `{text}` takes the text, or the context and then the question."""
         utterance = self.utterance(fields)
-        segments = self._filled(before, fields)
-        opening = len(segments)
+        body: list[InputPart] = []
         for name in ("text", "context", "question"):
-            if fields.get(name):
-                if len(segments) > opening:
-                    segments.append(InputPart(ADDED, " ", trusted=True, joins=True))
-                segments += self.markup.write(
-                    name, fields[name], mentions if name == utterance else []
-                )
-        return segments + self._filled(after, fields)
+            if not fields.get(name):
+                continue
+            if body:
+                body.append(InputPart(ADDED, " ", trusted=True, is_separator=True))
+            body += self.markup.write(name, fields[name], mentions if name == utterance else [])
+        before, _, after = self.template.partition("{text}")
+        return self._fill(before, fields) + body + self._fill(after, fields)
 
     def answer(self, decoded: str) -> str:
         return decoded
 
-    def _filled(self, part: str, fields: Fields) -> list[InputPart]:
-        first, *rest = _PLACEHOLDER.split(part)
-        segments = [InputPart(ADDED, first, trusted=True)]
-        for name, following in zip(rest[::2], rest[1::2], strict=True):
+    def _fill(self, template: str, fields: Fields) -> list[InputPart]:
+        """Fill in a stretch of the template. A placeholder with no value stays as it is written."""
+        pieces = _PLACEHOLDER.split(template)  # literal, name, literal, name, ..., literal
+        parts = [InputPart(ADDED, pieces[0], trusted=True)]
+        for name, literal in zip(pieces[1::2], pieces[2::2], strict=True):
             if name in fields and name not in FIELD_NAMES:
-                segments.append(InputPart(name, fields[name]))
+                parts.append(InputPart(name, fields[name]))
+                parts.append(InputPart(ADDED, literal, trusted=True))
             else:
-                following = self.values.get(name, f"{{{name}}}") + following
-            segments.append(InputPart(ADDED, following, trusted=True))
-        return segments
+                value = self.values.get(name, "{" + name + "}")
+                parts.append(InputPart(ADDED, value + literal, trusted=True))
+        return parts

@@ -1,4 +1,11 @@
-"""The generator's tokenizer, in the front. It has no state that a request can change."""
+"""The generator's tokenizer, as the front runs it, without torch.
+
+A worker exports what the front needs of transformers' tokenizer, and `load_tokenizer` builds one of
+two classes from that. Neither has any state that a request can change, so threads share them.
+
+A control token is a special token or an entity marker. `encode` reads "</s>" in a text as one, as
+transformers does. `encode_plain` reads it as four characters, which is how a caller's text is read.
+"""
 
 import copy
 import hashlib
@@ -17,211 +24,284 @@ import tokenizers
 from seqserve.text.offsets import Span as Span
 from seqserve.text.offsets import locate
 
-_SHORT = 2000  # characters, which can be searched for control tokens without holding up others
+# Searching a longer text for control tokens would hold the GIL, and so hold up other requests.
+_MAX_SEARCHED_CHARS = 2000
 
 
 @dataclass
 class Tokens:
-    ids: list[int]
-    spans: list[Span]  # of the text, one a token
+    """A text's token ids, and where in the text each token is."""
 
-    def extend(self, other: "Tokens", offset: int) -> None:
-        self.ids += other.ids
-        self.spans += [(start + offset, end + offset) for start, end in other.spans]
+    ids: list[int]
+    spans: list[Span]
+
+    def append(self, id_: int, span: Span) -> None:
+        self.ids.append(id_)
+        self.spans.append(span)
+
+    def extend(self, tokens: "Tokens", offset: int) -> None:
+        """Append the tokens of the stretch of the text that starts at `offset`."""
+        self.ids += tokens.ids
+        self.spans += [(start + offset, end + offset) for start, end in tokens.spans]
 
 
 class Tokenizer(ABC):
-    before: list[int]  # what the model wants around every input
-    after: list[int]
-    controls: dict[int, str]  # special tokens and entity markers
-    unknown: int | None
-    hidden: frozenset[int] = frozenset()  # start, end, padding and language tokens
+    """What the front needs of a tokenizer, whichever library is behind it."""
+
+    before: list[int]  # the ids that the model wants before every input
+    after: list[int]  # and after it
+    controls: dict[int, str]  # the text of each control token, by id
+    unknown: int | None  # the id of the unknown token
+    hidden: frozenset[int] = frozenset()  # start, end, padding and language tokens: never shown
 
     @abstractmethod
     def encode(self, text: str) -> Tokens:
-        """As transformers would, less `before` and `after`."""
+        """Tokenize as transformers would, but add no start or end tokens."""
 
     @abstractmethod
     def encode_plain(self, text: str) -> Tokens:
-        """The same, but what looks like a control token is spelt out."""
+        """Tokenize as `encode` does, but read what looks like a control token as plain text."""
 
     @abstractmethod
-    def _decode(self, ids: list[int], skips_special: bool) -> str: ...
+    def _decode(self, ids: list[int], skip_special: bool) -> str: ...
 
     def encode_answer(self, text: str, special_tokens: bool = False) -> list[int]:
-        """As the decoder would write it, less its framing."""
-        return (self.encode if special_tokens else self.encode_plain)(text).ids
+        """Return the ids that the decoder would write for a text, with no start or end tokens."""
+        encode = self.encode if special_tokens else self.encode_plain
+        return encode(text).ids
 
     def unknown_spans(self, text: str, special_tokens: bool) -> list[Span]:
-        tokens = (self.encode if special_tokens else self.encode_plain)(text)
-        return [at for id_, at in zip(tokens.ids, tokens.spans, strict=True) if id_ == self.unknown]
+        """Return the stretches of a text that become the unknown token."""
+        encode = self.encode if special_tokens else self.encode_plain
+        tokens = encode(text)
+        pairs = zip(tokens.ids, tokens.spans, strict=True)
+        return [span for id_, span in pairs if id_ == self.unknown]
 
     def decode(self, ids: list[int], sentinels: bool = False) -> str:
-        """Without special tokens, or with `sentinels` without the hidden ones."""
-        return self._decode([id_ for id_ in ids if id_ not in self.hidden], not sentinels)
+        """Return the text of these ids, without special tokens.
+
+        With `sentinels`, special tokens such as T5's <extra_id_0> stay, and only hidden ones go.
+        """
+        shown_ids = [id_ for id_ in ids if id_ not in self.hidden]
+        return self._decode(shown_ids, skip_special=not sentinels)
 
     def is_shown(self, id_: int, sentinels: bool = False) -> bool:
-        is_plain = id_ not in self.controls and id_ not in self.hidden
-        return is_plain or bool(self.decode([id_], sentinels))
+        """Return whether `decode` keeps this token."""
+        is_ordinary = id_ not in self.controls and id_ not in self.hidden
+        return is_ordinary or bool(self.decode([id_], sentinels))
 
 
-_in_use: WeakValueDictionary[bytes, Tokenizer] = WeakValueDictionary()
+# Models with the same tokenizer share one copy, since T5's takes 50 MiB.
+_shared_tokenizers: WeakValueDictionary[bytes, Tokenizer] = WeakValueDictionary()
 
 
 def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> Tokenizer:
-    """Models with the same one share it, since T5's takes 50 MiB."""
-    key = hashlib.sha256(json.dumps([exported, [*markers]]).encode()).digest()
-    if (tokenizer := _in_use.get(key)) is not None:
+    """Return the tokenizer that a worker exported. `markers` are the entity markers."""
+    hidden = frozenset(exported.get("hidden", ()))
+    if "backend" not in exported:
+        # It is read from a folder whose files may change, so it is not shared.
+        return PythonTokenizer(exported["kind"], exported["folder"], markers, hidden)
+
+    key = hashlib.sha256(json.dumps([exported, list(markers)]).encode()).digest()
+    if (tokenizer := _shared_tokenizers.get(key)) is not None:
         return tokenizer
-    if "backend" in exported:
-        tokenizer = RustTokenizer(exported["backend"], markers)
-    else:  # its folder's files may change, so it is not shared
-        tokenizer = PythonTokenizer(exported["kind"], exported["folder"], markers)
-    tokenizer.hidden = frozenset(exported.get("hidden", ()))
-    return _in_use.setdefault(key, tokenizer) if "backend" in exported else tokenizer
+    return _shared_tokenizers.setdefault(key, RustTokenizer(exported["backend"], markers, hidden))
 
 
 class RustTokenizer(Tokenizer):
-    def __init__(self, backend: str, markers: Collection[str]) -> None:
+    """A tokenizer of the `tokenizers` library, which most models have. `backend` is its JSON.
+
+    Switching one library object between modes would not be safe among threads, so there are up to
+    three: one that never finds control tokens, one that does, and a small one that only decodes.
+    """
+
+    def __init__(self, backend: str, markers: Collection[str], hidden: frozenset[int]) -> None:
         self._backend = backend
+        self.hidden = hidden
         spec = json.loads(backend)
         model = spec["model"]
-        added = [t for t in spec["added_tokens"] if t["special"] or t["content"] in markers]
-        self.controls = {token["id"]: token["content"] for token in added}
-        if is_unigram := model["type"] == "Unigram":  # decoding has no use for its large trie
-            words = {piece: id_ for id_, (piece, _) in enumerate(model["vocab"])}
-            model = {"type": "WordLevel", "vocab": words, "unk_token": ""}
-        is_whole = is_unigram and len(words) == len(spec["model"]["vocab"])
-        self._decoder = _build(spec | {"model": model}) if is_whole else self._with_controls
-        self.unknown = spec["model"].get(
-            "unk_id", self._decoder.token_to_id(model.get("unk_token") or "")
-        )
-        for token in added:
+        control_tokens = [
+            token
+            for token in spec["added_tokens"]
+            if token["special"] or token["content"] in markers
+        ]
+        self.controls = {token["id"]: token["content"] for token in control_tokens}
+        self._decoder = _build_small_decoder(spec) or self._with_controls
+        if "unk_id" in model:
+            self.unknown = model["unk_id"]
+        else:
+            self.unknown = self._decoder.token_to_id(model.get("unk_token") or "")
+
+        # From here on, `spec` is changed into that of the tokenizer that finds no control tokens.
+        for token in control_tokens:
             token["special"] = True
-            # T5's vocabulary has "</s>" as an ordinary piece too. No piece with a space can match.
-            if is_unigram and token["id"] < len(spec["model"]["vocab"]):
-                token["content"] = spec["model"]["vocab"][token["id"]][0] = f" {token['id']} "
+            if model["type"] == "Unigram" and token["id"] < len(model["vocab"]):
+                # T5's vocabulary also has "</s>" as an ordinary piece. A piece with a space in it
+                # can never match, so this name takes it out of use.
+                unmatchable = f" {token['id']} "
+                token["content"] = unmatchable
+                model["vocab"][token["id"]][0] = unmatchable
         self._plain = _build(spec)
-        framed = self._plain.encode("a")
-        inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
-        self.before, self.after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
-        self._plain.post_processor = None  # it would also trim the spans
+        sample = self._plain.encode("a")
+        self.before, self.after = _surrounding_ids(sample.ids, sample.special_tokens_mask)
+        self._plain.post_processor = None  # besides adding those ids, it would trim the spans
         self._plain.encode_special_tokens = True
 
     def encode(self, text: str) -> Tokens:
-        if len(text) > _SHORT:
+        if len(text) > _MAX_SEARCHED_CHARS or self._has_control_token(text):
             return _encode(self._with_controls, text)
-        normalizer = self._plain.normalizer
-        forms = f"{text} {normalizer.normalize_str(text) if normalizer else ''}"
-        has_control = any(control in forms for control in self.controls.values())
-        return _encode(self._with_controls if has_control else self._plain, text)
+        return _encode(self._plain, text)
 
     def encode_plain(self, text: str) -> Tokens:
         return _encode(self._plain, text)
 
-    def _decode(self, ids: list[int], skips_special: bool) -> str:
-        return str(self._decoder.decode(ids, skip_special_tokens=skips_special))
+    def _decode(self, ids: list[int], skip_special: bool) -> str:
+        return str(self._decoder.decode(ids, skip_special_tokens=skip_special))
+
+    def _has_control_token(self, text: str) -> bool:
+        """Return whether the text has one, either as it is or once it is normalized."""
+        normalizer = self._plain.normalizer
+        normalized = normalizer.normalize_str(text) if normalizer else ""
+        both_forms = f"{text} {normalized}"
+        return any(control in both_forms for control in self.controls.values())
 
     @cached_property
     def _with_controls(self) -> tokenizers.Tokenizer:
-        """Few texts need it, and T5's takes 35 MiB."""
+        """The tokenizer that finds control tokens. Few texts need it, and T5's takes 35 MiB."""
         return _build(json.loads(self._backend) | {"post_processor": None})
 
 
 def _build(spec: dict[str, Any]) -> tokenizers.Tokenizer:
-    tokenizer = tokenizers.Tokenizer.from_str(
-        json.dumps(spec | {"truncation": None, "padding": None})
-    )
+    spec = spec | {"truncation": None, "padding": None}
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(spec))
     # BPE and Unigram cache words for each thread, and unique words fill 64 MB in every one.
-    if resize := getattr(tokenizer.model, "_resize_cache", None):
-        resize(0)
+    if resize_cache := getattr(tokenizer.model, "_resize_cache", None):
+        resize_cache(0)
     return tokenizer
 
 
+def _build_small_decoder(spec: dict[str, Any]) -> tokenizers.Tokenizer | None:
+    """Return a Unigram tokenizer without its large trie, which decoding does not need.
+
+    Returns None for any other kind, and for a vocabulary that has the same piece twice.
+    """
+    model = spec["model"]
+    if model["type"] != "Unigram":
+        return None
+    ids_by_piece = {piece: id_ for id_, (piece, _score) in enumerate(model["vocab"])}
+    if len(ids_by_piece) < len(model["vocab"]):
+        return None
+    return _build(spec | {"model": {"type": "WordLevel", "vocab": ids_by_piece, "unk_token": ""}})
+
+
 def _encode(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
-    (encoding,) = tokenizer.encode_batch([text], add_special_tokens=False)  # releases the GIL
+    # Unlike `encode`, `encode_batch` releases the GIL.
+    (encoding,) = tokenizer.encode_batch([text], add_special_tokens=False)
     return Tokens(encoding.ids, encoding.offsets)
 
 
-class PythonTokenizer(Tokenizer):
-    """For the few models, such as Marian and ByT5, whose tokenizer has no Rust backend."""
+def _surrounding_ids(ids: list[int], special_mask: list[int]) -> tuple[list[int], list[int]]:
+    """Return the special ids before an encoded text, and those after it."""
+    text_indexes = [index for index, is_special in enumerate(special_mask) if not is_special]
+    return ids[: text_indexes[0]], ids[text_indexes[-1] + 1 :]
 
-    def __init__(self, kind: str, folder: str, markers: Collection[str]) -> None:
-        self._tokenizer = _load_without_torch(kind, folder)
-        framed = self._tokenizer("a", return_special_tokens_mask=True)
-        inside = [i for i, special in enumerate(framed["special_tokens_mask"]) if not special]
-        ids = framed["input_ids"]
-        self.before, self.after = ids[: inside[0]], ids[inside[-1] + 1 :]
-        added = self._tokenizer.added_tokens_decoder.items()
-        names = {*self._tokenizer.all_special_tokens, *markers}
-        self.controls = {i: t.content for i, t in added if t.special or t.content in names}
+
+class PythonTokenizer(Tokenizer):
+    """transformers' own tokenizer, for the few models, such as Marian and ByT5, with no Rust one.
+
+    It gives no offsets, so they are found by looking for each token in the text.
+    """
+
+    def __init__(
+        self, class_name: str, folder: str, markers: Collection[str], hidden: frozenset[int]
+    ) -> None:
+        self._tokenizer = _load_without_torch(class_name, folder)
+        self.hidden = hidden
+        sample = self._tokenizer("a", return_special_tokens_mask=True)
+        special_mask = sample["special_tokens_mask"]
+        self.before, self.after = _surrounding_ids(sample["input_ids"], special_mask)
+        control_texts = {*self._tokenizer.all_special_tokens, *markers}
+        self.controls = {
+            id_: token.content
+            for id_, token in self._tokenizer.added_tokens_decoder.items()
+            if token.special or token.content in control_texts
+        }
         self.unknown = self._tokenizer.unk_token_id
 
     def encode(self, text: str) -> Tokens:
         ids = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        # Find each control token in the text, and then the ordinary tokens in the run before it.
         tokens = Tokens([], [])
-        first = position = 0
+        run_start = 0  # in `ids`
+        position = 0  # in `text`
         for index, id_ in enumerate(ids):
             if id_ in self.controls and id_ != self.unknown:
-                start = max(text.find(self.controls[id_], position), position)
-                tokens.extend(self._located(ids[first:index], text[position:start]), position)
-                first, position = index + 1, start + len(self.controls[id_])
-                tokens.extend(Tokens([id_], [(start, position)]), 0)
-        tokens.extend(self._located(ids[first:], text[position:]), position)
+                control = self.controls[id_]
+                start = max(text.find(control, position), position)
+                tokens.extend(self._locate(ids[run_start:index], text[position:start]), position)
+                run_start = index + 1
+                position = start + len(control)
+                tokens.append(id_, (start, position))
+        tokens.extend(self._locate(ids[run_start:], text[position:]), position)
         return tokens
 
     def encode_plain(self, text: str) -> Tokens:
         pieces = self._tokenizer.tokenize(text, split_special_tokens=True)
-        return self._located(self._tokenizer.convert_tokens_to_ids(pieces), text, pieces)
+        return self._locate(self._tokenizer.convert_tokens_to_ids(pieces), text, pieces)
 
     def encode_answer(self, text: str, special_tokens: bool = False) -> list[int]:
-        pieces = self._target.tokenize(text, split_special_tokens=not special_tokens)
-        return list(self._target.convert_tokens_to_ids(pieces))
+        pieces = self._target_tokenizer.tokenize(text, split_special_tokens=not special_tokens)
+        return list(self._target_tokenizer.convert_tokens_to_ids(pieces))
 
     def unknown_spans(self, text: str, special_tokens: bool) -> list[Span]:
-        """The characters that are unknown by themselves, or else the whole word."""
+        """Return each unknown character, or a whole word if none of its own is unknown alone."""
         encode = self.encode if special_tokens else self.encode_plain
-        lacks = cache(lambda part: self.unknown in encode(part).ids)
+
+        @cache
+        def has_unknown(substring: str) -> bool:
+            return self.unknown in encode(substring).ids
+
         spans: list[Span] = []
         for word in re.finditer(r"\S+", text):
-            if lacks(word[0]):
-                spans += [(i, i + 1) for i in range(*word.span()) if lacks(text[i])] or [
-                    word.span()
-                ]
+            if has_unknown(word[0]):
+                offsets = range(word.start(), word.end())
+                characters = [(at, at + 1) for at in offsets if has_unknown(text[at])]
+                spans += characters or [word.span()]
         return spans
 
-    def _decode(self, ids: list[int], skips_special: bool) -> str:
-        return str(
-            self._tokenizer.decode(
-                ids, skip_special_tokens=skips_special, clean_up_tokenization_spaces=False
-            )
+    def _decode(self, ids: list[int], skip_special: bool) -> str:
+        text: str = self._tokenizer.decode(
+            ids, skip_special_tokens=skip_special, clean_up_tokenization_spaces=False
         )
+        return text
 
-    def _located(self, ids: list[int], text: str, pieces: list[str] | None = None) -> Tokens:
-        # By the source's vocabulary, where a Marian model has two.
+    def _locate(self, ids: list[int], text: str, pieces: list[str] | None = None) -> Tokens:
+        """Pair the ids of a text that has no control tokens with their spans in it."""
+        # The pieces come from the text, and not from the ids. A Marian model can have two
+        # vocabularies, and would look the ids up in the target's.
         pieces = pieces or self._tokenizer.tokenize(text, split_special_tokens=True)
         if len(pieces) != len(ids):
-            pieces = ["\0"] * len(ids)
+            pieces = ["\0"] * len(ids)  # none will match, so the ids share the text evenly
         return Tokens(ids, locate([piece.replace("▁", " ") for piece in pieces], text))
 
     @cached_property
-    def _target(self) -> Any:
-        """Marian's has a mode for each side, and requests on other threads need the source's."""
-        target = copy.copy(self._tokenizer)
-        if hasattr(target, "spm_target"):
-            target._switch_to_target_mode()
-        return target
+    def _target_tokenizer(self) -> Any:
+        """A copy in Marian's target mode. Other threads need the original in its source mode."""
+        tokenizer = copy.copy(self._tokenizer)
+        if hasattr(tokenizer, "spm_target"):
+            tokenizer._switch_to_target_mode()
+        return tokenizer
 
 
-def _load_without_torch(kind: str, folder: str) -> Any:
-    """transformers imports torch wherever it is installed, unless it is hidden meanwhile."""
+def _load_without_torch(class_name: str, folder: str) -> Any:
+    """Load a transformers tokenizer while torch is hidden, or transformers would import it."""
     modules: dict[str, Any] = sys.modules
-    if "transformers" not in modules:  # else it has looked already
-        modules.setdefault("torch", None)
+    if "transformers" not in modules:  # otherwise it has already looked for torch
+        modules.setdefault("torch", None)  # None makes an import fail
     try:
         import transformers
 
-        return getattr(transformers, kind).from_pretrained(folder)
+        return getattr(transformers, class_name).from_pretrained(folder)
     finally:
-        if modules.get("torch", True) is None:
+        if "torch" in modules and modules["torch"] is None:
             del modules["torch"]

@@ -1,4 +1,4 @@
-"""The aliases that genienlp never writes as entities."""
+"""The aliases that genienlp never writes as entities, such as stop words and "5 star"."""
 
 import logging
 import re
@@ -9,9 +9,9 @@ from seqserve.formats import tables
 
 log = logging.getLogger(__name__)
 
-_UNITS = "hour|min|sec|day|month|year"
-_PATTERN = re.compile(rf"\d (star|rating)|\dth|a \d|(\d|this) ({_UNITS})")
-# The words of NLTK's English list, which genienlp bans, less those with an apostrophe.
+_TIME_UNITS = "hour|min|sec|day|month|year"
+_BANNED_START = re.compile(rf"\d (star|rating)|\dth|a \d|(\d|this) ({_TIME_UNITS})")
+# The stop words of NLTK's English list, which genienlp bans, except those with an apostrophe.
 _STOP_WORDS = frozenset(
     """
     a about above after again against ain all am an and any are aren as at be because been before
@@ -26,9 +26,11 @@ _STOP_WORDS = frozenset(
 )
 
 
-class Banned:
+class BannedAliases:
+    """The banned aliases: the stop words, a few patterns, and the lines of genienlp's file."""
+
     def __init__(self, file: str | None) -> None:
-        self._phrases = set(_STOP_WORDS)
+        self._aliases = set(_STOP_WORDS)
         if file is None:
             log.warning(
                 "banned_phrases is not set, so the model will see entities that training left out. "
@@ -36,13 +38,14 @@ class Banned:
             )
             return
         with tables.open_text(Path(file)) as lines:
-            self._phrases.update(map(_alias, lines))
+            self._aliases.update(map(_normalize, lines))
 
-    def __contains__(self, written: str) -> bool:
-        alias = _alias(written)
-        return alias in self._phrases or bool(_PATTERN.match(alias))
+    def __contains__(self, text: str) -> bool:
+        alias = _normalize(text)
+        return alias in self._aliases or bool(_BANNED_START.match(alias))
 
 
-def _alias(text: str) -> str:
-    _, glued = whole_keys(text)
-    return glued
+def _normalize(text: str) -> str:
+    """Return the text as the catalog keys an alias: in lower case, and without punctuation."""
+    _, glued_key = whole_keys(text)
+    return glued_key

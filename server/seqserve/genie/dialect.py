@@ -1,11 +1,15 @@
-"""How a server that stands in for genienlp reads a request. No other server uses this."""
+"""The dialect of a server that stands in for genienlp. No other server uses it.
+
+It takes the text rules from a request's `task`, and the decoding passes from its `options`, with
+genienlp's defaults.
+"""
 
 from typing import Any
 
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import ModelFacts
 from seqserve.contract.parameters import Decoding
-from seqserve.genie.rules import Genie
+from seqserve.genie.rules import GenieModel
 from seqserve.request.errors import RequestError
 from seqserve.request.options import Options, parameter_names, passes
 from seqserve.request.parameters import DecodingLimits, inherited
@@ -16,7 +20,7 @@ from seqserve.settings import Settings
 from seqserve.text.gate import Gate
 from seqserve.text.prompt import TextRules
 
-DEFAULTS: dict[str, Any] = {
+_DEFAULT_OPTIONS: dict[str, Any] = {
     "num_outputs": [1],
     "temperature": [0.0],
     "top_k": [0],
@@ -32,43 +36,53 @@ DEFAULTS: dict[str, Any] = {
 
 
 class GenieDialect:
+    """genienlp's implementation of the planner's `Dialect`. Raises StartError for bad options."""
+
     warns = False
 
     def __init__(
         self, settings: Settings, facts: ModelFacts, gate: Gate, limits: DecodingLimits
     ) -> None:
-        folder = settings.genie  # without one, it is `seqserve-genienlp` on a transformers model
-        self._genie = folder and Genie(folder, settings, facts.architecture, gate.tokenizer)
+        # `seqserve-genienlp` can also serve a transformers model, which keeps its plain text rules.
         self._plain_rules = gate.rules
-        self._task = settings.genie_task
-        self._defaults = facts.defaults
-        self._own_defaults = inherited(settings.parameter_defaults)
+        self._model: GenieModel | None = None
+        self.reads: set[str] = set()
+        if folder := settings.genie:
+            self._model = GenieModel(folder, settings, facts.architecture, gate.tokenizer)
+            self.reads = {"task", "tgt_locale"} if self._model.reads_locale else {"task"}
+        self._default_task = settings.genie_task
+        self._model_defaults = facts.defaults
+        self._setting_defaults = inherited(settings.parameter_defaults)
         self._limits = limits
-        length = min(DEFAULTS["max_output_length"], limits.max_output_tokens + 1)
-        self._options: dict[str, Any] = DEFAULTS | {"max_output_length": length}
+
+        # genienlp's lengths count the decoder's start token.
+        max_length = min(_DEFAULT_OPTIONS["max_output_length"], limits.max_output_tokens + 1)
+        self._options: dict[str, Any] = _DEFAULT_OPTIONS | {"max_output_length": max_length}
         try:
             self._options |= given(validate(Options, settings.genie_options or {}))
-            self.passes(Request([]))
+            self.passes(Request([]))  # so that bad options fail now, and not in each request
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message.removeprefix('options.')}") from None
-        self.reads: set[str] = set()
-        if self._genie:
-            self.reads = {"task", "tgt_locale"} if self._genie.reads_locale else {"task"}
 
     def rules(self, request: Request) -> TextRules:
-        if not self._genie:
+        """Return the text rules for the request's task and target locale."""
+        if self._model is None:
             return self._plain_rules
         options: dict[str, Any] = self._options | request.options
-        locale = options.get("tgt_locale")
-        return self._genie.rules(request.task or self._task, locale)
+        return self._model.rules(request.task or self._default_task, options.get("tgt_locale"))
 
     def passes(self, request: Request) -> list[Decoding]:
+        """Return the decoding for each pass that the options ask for."""
         options = self._options | request.options
-        # The settings outrank the server's options, and give way to a request's.
-        taken = parameter_names(request.options)
-        own = {name: value for name, value in self._own_defaults.items() if name not in taken}
-        return passes(options, request.parameters, self._defaults, self._limits, own)
+        # The settings outrank the server's options, but a request's options outrank the settings.
+        set_by_request = parameter_names(request.options)
+        overrides = {
+            name: value
+            for name, value in self._setting_defaults.items()
+            if name not in set_by_request
+        }
+        return passes(options, request.parameters, self._model_defaults, self._limits, overrides)
 
     def refusal(self, error: RequestError) -> Refusal:
-        """Genie's client reads this as a failed parse."""
+        """Return the error in a form that Genie's client reads as a failed parse."""
         return error.refusal() | {"answer": "$failed ;", "score": {"is_correct": 0}}

@@ -1,1 +1,1 @@
-"""What a caller sends and gets back, whichever protocol carries it. Front only."""
+"""What a caller sends and gets back, whichever protocol carries it. Only the front uses this."""

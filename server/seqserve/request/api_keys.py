@@ -1,4 +1,4 @@
-"""The `api_key` setting: who may call, and under what name."""
+"""Authenticates callers by the `api_key` setting, which has one key or several named ones."""
 
 import hashlib
 import hmac
@@ -9,16 +9,20 @@ from pydantic import SecretStr
 
 from seqserve.request.errors import UnauthorizedError
 
-_TOKEN = re.compile(r"[!-~]+")
+_VALID_KEY = re.compile(r"[!-~]+")  # printable ASCII with no spaces
+_SCHEMES = ("bearer", "deepl-auth-key")
 
 
 def parse_keys(text: str) -> dict[str, str]:
-    """By name. A single key has none. Raises ValueError, which never quotes a key."""
+    """Return the setting's keys by name. A single key has the empty name.
+
+    Raises ValueError, whose message never quotes a key.
+    """
     try:
         keys = json.loads(text) if text.lstrip().startswith("{") else {"": text.strip()}
     except ValueError:
         keys = None
-    if not keys or not all(isinstance(k, str) and _TOKEN.fullmatch(k) for k in keys.values()):
+    if not keys or not all(map(_is_valid_key, keys.values())):
         raise ValueError("should be one key of ASCII with no spaces, or a JSON object of such keys")
     if len(set(keys.values())) < len(keys):
         raise ValueError("has one key under two names")
@@ -26,24 +30,39 @@ def parse_keys(text: str) -> dict[str, str]:
 
 
 class ApiKeys:
+    """The keys that the server accepts. If there are none, anyone may call."""
+
     def __init__(self, setting: SecretStr | None) -> None:
         keys = parse_keys(setting.get_secret_value()) if setting else {}
         self._digests = {name: _digest(key) for name, key in keys.items()}
         self.names = [name for name in keys if name]
 
     def name_of(self, authorization: str | None) -> str | None:
-        """Empty if it is allowed and has no name. None if it is not allowed."""
+        """Return the name of the key in an Authorization header, or None if it is not accepted.
+
+        The name is empty if the server has a single key, or needs none.
+        """
+        if not self._digests:
+            return ""
         scheme, _, key = (authorization or "").strip().partition(" ")
-        offered = _digest(key.strip() if scheme.lower() in ("bearer", "deepl-auth-key") else "")
-        # Digests have one length and every key is tried, so the time tells nothing.
-        found = [name for name, own in self._digests.items() if hmac.compare_digest(own, offered)]
-        return next(iter(found), None) if self._digests else ""
+        offered = _digest(key.strip() if scheme.lower() in _SCHEMES else "")
+        # All digests have the same length and every key is tried, so the timing reveals nothing.
+        matching_name = None
+        for name, digest in self._digests.items():
+            if hmac.compare_digest(digest, offered):
+                matching_name = name
+        return matching_name
 
 
 def unauthorized() -> UnauthorizedError:
+    """Return the error for a request whose key is missing or wrong."""
     error = UnauthorizedError("Send this server's API key, as Authorization: Bearer KEY.")
     error.headers["WWW-Authenticate"] = "Bearer"
     return error
+
+
+def _is_valid_key(key: object) -> bool:
+    return isinstance(key, str) and bool(_VALID_KEY.fullmatch(key))
 
 
 def _digest(key: str) -> bytes:

@@ -1,4 +1,8 @@
-"""The request in hand: who sent it, its id, and what the front learns of it for the log."""
+"""The current request's caller, id and statistics.
+
+They are context variables. A protocol sets them when a request arrives, and any code that runs for
+that request can then read them, in whichever task or thread.
+"""
 
 import re
 import time
@@ -10,48 +14,13 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 CALLER_HEADER = "x-caller"
-NAME_CHARS = 128
-_caller: ContextVar[str] = ContextVar("caller", default="local")
-_key_name: ContextVar[str] = ContextVar("key_name", default="")
-
-
-def caller_name(offered: str) -> str:
-    """Escaped, so that it is safe in a log line."""
-    return quote(offered[:NAME_CHARS], safe="@:/[]", errors="replace")
-
-
-def begin_call(offered: str, is_vouched_for: bool = False) -> str:
-    _key_name.set(offered if is_vouched_for else "")
-    _caller.set(caller_name(offered))
-    return _caller.get()
-
-
-def current_caller(claimed: str | None = None) -> str:
-    """A key's name outranks what a request claims."""
-    return caller_name(claimed) if claimed and not _key_name.get() else _caller.get()
-
-
-def current_key_name() -> str:
-    """Empty unless the request has one of several named keys."""
-    return _key_name.get()
-
-
-_request_id: ContextVar[str] = ContextVar("request_id", default="")
-_ACCEPTED = re.compile(r"[!-~]{1,128}")  # safe in a header and in a log line
-
-
-def begin_request(offered: str | None) -> str:
-    _request_id.set(offered if offered and _ACCEPTED.fullmatch(offered) else uuid.uuid4().hex)
-    return _request_id.get()
-
-
-def current_request_id() -> str:
-    return _request_id.get() or uuid.uuid4().hex
+_MAX_CALLER_CHARS = 128
+_SAFE_REQUEST_ID = re.compile(r"[!-~]{1,128}")  # safe in a header and in a log line
 
 
 @dataclass
 class RequestStats:
-    """Numbers and names of the server's own, and never a caller's text."""
+    """What the log says of one request: the server's numbers and names, never a caller's text."""
 
     model: str = ""
     revision: str | None = None
@@ -59,35 +28,88 @@ class RequestStats:
     beams: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
-    warnings: dict[str, None] = field(default_factory=dict)  # their codes, in order
-    periods: list[tuple[str, float, float]] = field(default_factory=list)  # by perf_counter
+    warnings: dict[str, None] = field(default_factory=dict)  # an ordered set of their codes
+    # The name, start and end of each timed step, in seconds by perf_counter.
+    periods: list[tuple[str, float, float]] = field(default_factory=list)
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
+        """Record the time that the block takes as a period of this name."""
+        start = time.perf_counter()
         try:
             yield
         finally:
-            self.periods.append((name, began, time.perf_counter()))
+            self.periods.append((name, start, time.perf_counter()))
 
     def milliseconds(self) -> dict[str, float]:
-        """By name. Periods that overlap, as those of several samples do, count once."""
+        """Return the total time for each name.
+
+        Where periods overlap, as those of several samples do, the time counts once.
+        """
         totals: dict[str, float] = {}
-        ends: dict[str, float] = {}
+        counted_until: dict[str, float] = {}
         for name, start, end in sorted(self.periods, key=lambda period: period[1]):
-            reached = max(start, ends.get(name, start))
-            ends[name] = max(end, reached)
-            totals[name] = totals.get(name, 0) + 1000 * (ends[name] - reached)
+            start = max(start, counted_until.get(name, start))
+            end = max(start, end)
+            totals[name] = totals.get(name, 0) + 1000 * (end - start)
+            counted_until[name] = end
         return totals
 
 
+_caller: ContextVar[str] = ContextVar("caller", default="local")
+_key_name: ContextVar[str] = ContextVar("key_name", default="")
+_request_id: ContextVar[str] = ContextVar("request_id", default="")
 _stats: ContextVar[RequestStats | None] = ContextVar("stats", default=None)
 
 
+def begin_call(name: str, is_key_name: bool = False) -> str:
+    """Set the current caller, and return its name as logs show it.
+
+    `is_key_name` says that the name is that of an API key, and not just what the request claims.
+    """
+    _key_name.set(name if is_key_name else "")
+    _caller.set(_escape_caller(name))
+    return _caller.get()
+
+
+def current_caller(claimed: str | None = None) -> str:
+    """Return the caller's name. A `claimed` name is used unless the request has a named key."""
+    if claimed and not _key_name.get():
+        return _escape_caller(claimed)
+    return _caller.get()
+
+
+def current_key_name() -> str:
+    """Return the name of the request's API key, or "" unless it is one of several named keys."""
+    return _key_name.get()
+
+
+def begin_request(offered_id: str | None) -> str:
+    """Set and return the request's id, which is the caller's if that is safe, or else a new one."""
+    if offered_id and _SAFE_REQUEST_ID.fullmatch(offered_id):
+        _request_id.set(offered_id)
+    else:
+        _request_id.set(uuid.uuid4().hex)
+    return _request_id.get()
+
+
+def current_request_id() -> str:
+    """Return the request's id. Outside a request, each call returns a new one."""
+    return _request_id.get() or uuid.uuid4().hex
+
+
 def begin_stats() -> RequestStats:
-    _stats.set(stats := RequestStats())
+    """Give the request empty statistics, and return them."""
+    stats = RequestStats()
+    _stats.set(stats)
     return stats
 
 
 def current_stats() -> RequestStats:
+    """Return the request's statistics. Outside a request, return ones that nothing will read."""
     return _stats.get() or RequestStats()
+
+
+def _escape_caller(name: str) -> str:
+    """Shorten and percent-encode a name, so that it is safe in a log line."""
+    return quote(name[:_MAX_CALLER_CHARS], safe="@:/[]", errors="replace")

@@ -1,4 +1,8 @@
-"""Every error that a caller can get. Each carries its own HTTP and gRPC status."""
+"""Every error that a caller can get.
+
+Each kind is a class with its own code, HTTP status and gRPC status, so the code that raises an
+error need not know which protocol will carry it.
+"""
 
 import json
 from collections.abc import Sequence
@@ -11,10 +15,15 @@ from seqserve.request.context import current_request_id
 from seqserve.request.replies import Error, Refusal, TgiErrorType
 
 
-class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as it is
+class RequestError(GrpcException):
+    """An error to send to the caller: a `message` for a person, and `items` for a program.
+
+    It is a GrpcException because KServe's gRPC server sends those on as they are.
+    """
+
     code: ClassVar[str]
     http_status: ClassVar[int]
-    retry_after: ClassVar[int | None] = None
+    retry_after: ClassVar[int | None] = None  # seconds
     tgi_type: ClassVar[TgiErrorType] = "validation"  # picks the exception of Hugging Face's client
 
     def __init__(self, message: str, items: Sequence[dict[str, Any]] = ()) -> None:
@@ -33,10 +42,10 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
         The message is the instance's name and then `predicate`, which is either the rest of a
         sentence ("is too long.") or a colon and a whole one. Each item gains the key `instance`.
         """
-        predicate = predicate if predicate.startswith(":") else f" {predicate}"
-        error = cls(
-            f"Instance {instance}{predicate}", [{"instance": instance} | item for item in items]
-        )
+        if not predicate.startswith(":"):
+            predicate = f" {predicate}"
+        details = [{"instance": instance} | detail for detail in items]
+        error = cls(f"Instance {instance}{predicate}", details)
         error.instance, error._predicate = instance, predicate
         return error
 
@@ -54,93 +63,160 @@ class RequestError(GrpcException):  # KServe's gRPC server sends this kind on as
         return error
 
     def refusal(self) -> Refusal:
-        """What stands in for one instance's prediction under `on_error=partial`."""
+        """Return what replaces one instance's prediction under `on_error=partial`."""
         return {"error": self.message, "code": self.code, "details": self.items}
 
     def body(self) -> Error:
+        """Return the JSON body of the reply."""
         return Error(
             error=self.message, code=self.code, details=self.items, request_id=self.request_id
         )
 
 
 class MalformedRequestError(RequestError):
-    code, http_status, status_code = "malformed_request", 400, StatusCode.INVALID_ARGUMENT
+    """The request cannot be parsed at all."""
+
+    code = "malformed_request"
+    http_status = 400
+    status_code = StatusCode.INVALID_ARGUMENT
 
 
 class UnauthorizedError(RequestError):
-    code, http_status, status_code = "unauthorized", 401, StatusCode.UNAUTHENTICATED
+    """The API key is missing or wrong."""
+
+    code = "unauthorized"
+    http_status = 401
+    status_code = StatusCode.UNAUTHENTICATED
 
 
 class ForbiddenError(RequestError):
-    code, http_status, status_code = "forbidden", 403, StatusCode.PERMISSION_DENIED
+    """The server does not allow this, as with loading a model without `model_control`."""
+
+    code = "forbidden"
+    http_status = 403
+    status_code = StatusCode.PERMISSION_DENIED
 
 
 class NotFoundError(RequestError):
-    code, http_status, status_code = "not_found", 404, StatusCode.NOT_FOUND
+    """There is no such route, model or stored object."""
+
+    code = "not_found"
+    http_status = 404
+    status_code = StatusCode.NOT_FOUND
 
 
 class MethodNotAllowedError(RequestError):
-    code, http_status, status_code = "method_not_allowed", 405, StatusCode.UNIMPLEMENTED
+    """The route does not take this HTTP method."""
+
+    code = "method_not_allowed"
+    http_status = 405
+    status_code = StatusCode.UNIMPLEMENTED
 
 
 class UploadTimeoutError(RequestError):
-    code, http_status, status_code = "upload_timeout", 408, StatusCode.DEADLINE_EXCEEDED
+    """The request's bytes did not all arrive in time."""
+
+    code = "upload_timeout"
+    http_status = 408
+    status_code = StatusCode.DEADLINE_EXCEEDED
     tgi_type = "incomplete_generation"
 
 
 class RequestTooLargeError(RequestError):
-    code, http_status, status_code = "request_too_large", 413, StatusCode.RESOURCE_EXHAUSTED
+    """The request as a whole is over a limit, such as on bytes or instances."""
+
+    code = "request_too_large"
+    http_status = 413
+    status_code = StatusCode.RESOURCE_EXHAUSTED
 
 
 class InvalidRequestError(RequestError):
-    code, http_status, status_code = "invalid_request", 422, StatusCode.INVALID_ARGUMENT
+    """A field of the request is wrong, or does not suit the model."""
+
+    code = "invalid_request"
+    http_status = 422
+    status_code = StatusCode.INVALID_ARGUMENT
 
 
 class InputTooLongError(RequestError):
-    code, http_status, status_code = "input_too_long", 422, StatusCode.INVALID_ARGUMENT
+    """An instance has more tokens or characters than the limit."""
+
+    code = "input_too_long"
+    http_status = 422
+    status_code = StatusCode.INVALID_ARGUMENT
 
 
 class InputCrashesModelError(RequestError):
-    code, http_status, status_code = "input_crashes_model", 422, StatusCode.INVALID_ARGUMENT
+    """An input fails even when it runs alone on a healthy worker."""
+
+    code = "input_crashes_model"
+    http_status = 422
+    status_code = StatusCode.INVALID_ARGUMENT
     tgi_type = "generation"
 
 
 class OverloadedError(RequestError):
-    code, http_status, status_code = "overloaded", 429, StatusCode.RESOURCE_EXHAUSTED
+    """The server has no room for the request now."""
+
+    code = "overloaded"
+    http_status = 429
+    status_code = StatusCode.RESOURCE_EXHAUSTED
     tgi_type = "overloaded"
     retry_after = 1
 
 
 class QuotaExceededError(RequestError):
-    code, http_status, status_code = "quota_exceeded", 456, StatusCode.RESOURCE_EXHAUSTED
+    """The caller has stored as much as it may. The status 456 is DeepL's."""
+
+    code = "quota_exceeded"
+    http_status = 456
+    status_code = StatusCode.RESOURCE_EXHAUSTED
 
 
 class InternalError(RequestError):
-    code, http_status, status_code = "internal_error", 500, StatusCode.INTERNAL
+    """The server has a fault of its own."""
+
+    code = "internal_error"
+    http_status = 500
+    status_code = StatusCode.INTERNAL
     tgi_type = "generation"
 
 
 class NotReadyError(RequestError):
-    code, http_status, status_code = "not_ready", 503, StatusCode.UNAVAILABLE
+    """The server is loading or draining, or has no worker that can run."""
+
+    code = "not_ready"
+    http_status = 503
+    status_code = StatusCode.UNAVAILABLE
     tgi_type = "overloaded"
     retry_after = 5
 
 
 class ModelUnavailableError(RequestError):
-    code, http_status, status_code = "model_unavailable", 503, StatusCode.UNAVAILABLE
+    """One of several models cannot be loaded, or does not fit in memory."""
+
+    code = "model_unavailable"
+    http_status = 503
+    status_code = StatusCode.UNAVAILABLE
     tgi_type = "generation"
 
 
 class DeadlineExceededError(RequestError):
-    code, http_status, status_code = "deadline_exceeded", 504, StatusCode.DEADLINE_EXCEEDED
+    """The request was not answered within its timeout."""
+
+    code = "deadline_exceeded"
+    http_status = 504
+    status_code = StatusCode.DEADLINE_EXCEEDED
     tgi_type = "incomplete_generation"
 
 
 def invalid(field: str, problem: str) -> InvalidRequestError:
+    """Return the error for one bad field, as in `invalid("text", "is empty")`."""
     return InvalidRequestError(f"{field} {problem}.", [{"field": field}])
 
 
 def too_many_bytes(limit: int) -> RequestTooLargeError:
+    """Return the error for a body of over `limit` bytes."""
     return RequestTooLargeError(
         f"The request is over the limit of {limit} bytes. Send it in smaller parts.",
         [{"limit": limit}],
@@ -148,23 +224,30 @@ def too_many_bytes(limit: int) -> RequestTooLargeError:
 
 
 def too_slow_to_arrive(seconds: float) -> UploadTimeoutError:
+    """Return the error for a request that was still arriving after `seconds`."""
     return UploadTimeoutError(
         f"The request did not arrive whole within request_timeout, {seconds:g} s. Send it again."
     )
 
 
 def too_many_connections(limit: int) -> OverloadedError:
+    """Return the error for a connection that comes while `limit` are open."""
     return OverloadedError(f"The server has max_connections, {limit}, open. Try again shortly.")
 
 
 def combine(errors: Sequence[RequestError]) -> RequestError:
-    """One error for a request with several bad instances. The first gives the code."""
-    first, *others = errors
-    if not others:
+    """Return one error for a request that has several bad instances.
+
+    It has the first error's code and message, and the details of all. A detail has its own `code`
+    where that differs from the first.
+    """
+    first, *rest = errors
+    if not rest:
         return first.copy()
-    items = [
-        item if error.code == first.code else item | {"code": error.code}
-        for error in errors
-        for item in error.items
-    ]
-    return type(first)(f"{first.message} {len(others)} more failed; see details.", items)
+    details = []
+    for error in errors:
+        if error.code == first.code:
+            details += error.items
+        else:
+            details += [detail | {"code": error.code} for detail in error.items]
+    return type(first)(f"{first.message} {len(rest)} more failed; see details.", details)

@@ -1,4 +1,8 @@
-"""The replies. The front builds these very types, and /openapi.json is made from them."""
+"""The types of the replies. The front builds these very dicts, and /openapi.json is made from them.
+
+A class's name and docstring and a field's description are published there. Notes for the reader of
+this file are therefore comments.
+"""
 
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -11,11 +15,13 @@ TgiErrorType = Literal["validation", "overloaded", "generation", "incomplete_gen
 Truncated = Annotated[dict[str, int], Field(description="Tokens dropped, by part.")]
 
 
+# The base of every reply type, so that no schema allows keys that it does not list.
 @with_config(extra="forbid")
 class Reply(TypedDict):
     pass
 
 
+# What the two forms of an error have in common.
 class _Problem(Reply):
     error: Annotated[str, Field(description="A sentence for a person.")]
     code: str
@@ -30,10 +36,12 @@ class Refusal(_Problem):
     score: NotRequired[dict[str, float]]
 
 
+# The body of every reply whose status is an error.
 class Error(_Problem):
     request_id: str
 
 
+# A mention that the annotator found, and the catalog's entry for it if it was linked.
 class Entity(Reply):
     text: str
     field: Annotated[str, Field(json_schema_extra={"enum": ["text", "context", "question"]})]
@@ -49,6 +57,7 @@ class Entity(Reply):
     answer_end: NotRequired[int]
 
 
+# A word of the input, and the word of the answer that it is aligned with.
 class WordPair(Reply):
     start: Annotated[int, Field(description="In code points of the input.")]
     end: int
@@ -56,16 +65,19 @@ class WordPair(Reply):
     answer_end: int
 
 
+# One of the likeliest tokens at a step.
 class TopToken(Reply):
     id: int
     text: str
     logprob: float
 
 
+# A token of an answer, with the likeliest tokens at its step if they were asked for.
 class AnswerToken(TopToken):
     top: NotRequired[list[TopToken]]
 
 
+# One of the outputs for an instance.
 class Candidate(Reply):
     answer: str
     finish_reason: FinishReason
@@ -80,6 +92,7 @@ class Usage(Reply):
     output_tokens: int
 
 
+# A stretch of a field that the tokenizer drops, changes or does not know.
 class Unreadable(Reply):
     field: str
     start: int
@@ -87,6 +100,7 @@ class Unreadable(Reply):
     text: str
 
 
+# Something doubtful about an answer. The underscore keeps it from hiding Python's Warning.
 @with_config(extra="forbid", title="Warning")
 class Warning_(Reply):
     code: str
@@ -95,6 +109,7 @@ class Warning_(Reply):
     end: NotRequired[int]
 
 
+# One segment of a field that was split, with its own answer.
 class AnswerSegment(Reply):
     start: Annotated[int, Field(description="In code points of the field that was split.")]
     end: int
@@ -103,6 +118,7 @@ class AnswerSegment(Reply):
     logprob: float
 
 
+# The result for one instance: its best candidate, and what else is known of it.
 class Prediction(Candidate):
     id: NotRequired[str | float]
     entities: list[Entity]
@@ -117,24 +133,29 @@ class Prediction(Candidate):
     alignment: NotRequired[list[WordPair]]
 
 
+# The reply to a predict request, with an entry for each instance.
 class Predictions(Reply):
     predictions: list[Prediction | Refusal]
 
 
+# A piece of a streamed answer.
 class AnswerPart(Reply):
     text: str
 
 
+# A stretch of one of an instance's fields, in code points.
 class Span(Reply):
     field: str
     start: int
     end: int
 
 
+# A glossary's term in the input, and the translation that it must get.
 class Term(Span):
     translation: str
 
 
+# An instance's length in tokens, and what the gate would do with it.
 class Count(Reply):
     tokens: Annotated[int, Field(description="Before any truncation or split.")]
     limit: int
@@ -150,10 +171,12 @@ class Count(Reply):
     refusal: NotRequired[Annotated[Refusal, Field(description="What predicting would get.")]]
 
 
+# The reply to a count request, with an entry for each instance.
 class Counts(Reply):
     counts: list[Count]
 
 
+# One token of a model's input, and where it came from.
 class InputToken(Reply):
     id: int
     text: str
@@ -163,6 +186,7 @@ class InputToken(Reply):
     part: Annotated[str, Field(json_schema_extra={"enum": ["text", "entities", "added"]})]
 
 
+# The jobs of one request that a worker has.
 class Holding(Reply):
     caller: str
     request_id: str
@@ -170,6 +194,7 @@ class Holding(Reply):
     has_ended: Annotated[bool, Field(description="The request has, so its jobs are to go too.")]
 
 
+# One worker process of a model's pools.
 class WorkerStatus(Reply):
     stage: Annotated[str, Field(json_schema_extra={"enum": ["annotate", "generate"]})]
     pid: int | None
@@ -182,6 +207,7 @@ class WorkerStatus(Reply):
     fallback: NotRequired[Annotated[str, Field(description="Why it lacks GPU kernels or graphs.")]]
 
 
+# What one caller has in the queue.
 class CallerStatus(Reply):
     caller: str
     requests: int
@@ -190,6 +216,7 @@ class CallerStatus(Reply):
     seconds: Annotated[float, Field(description="The age of its oldest request.")]
 
 
+# The entity catalog that a model's annotator has loaded.
 class CatalogStatus(Reply):
     source: str
     entities: int | None
@@ -200,6 +227,7 @@ class CatalogStatus(Reply):
 ModelState = Literal["ready", "loading", "unloaded", "failed"]
 
 
+# One served name: its model, its limits and its workers.
 class ModelStatus(Reply):
     name: str
     state: ModelState

@@ -1,4 +1,9 @@
-"""The shape of a predict request, whichever protocol brought it."""
+"""The shape of a predict request, whichever protocol brought it.
+
+A request is checked in two steps. `parse_request` checks the body as a whole, and `parse_instance`
+later checks each instance, so that a bad instance can fail alone. The docstrings of pydantic models
+are published in /openapi.json, so those here have comments instead.
+"""
 
 import codecs
 import re
@@ -18,13 +23,15 @@ from seqserve.request.errors import (
 )
 from seqserve.request.options import Options
 from seqserve.request.parameters import Parameters
-from seqserve.request.shape import Shape, given, validate
+from seqserve.request.shape import NAME_CHARS, Shape, given, validate
 
 FIELD_NAMES = ("text", "context", "question")
-OWN_PARAMETERS = ("source_language", "target_language", "adapter")  # an instance may set these
+# The parameters that an instance may set for itself.
+OWN_PARAMETERS = ("source_language", "target_language", "adapter")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+# One input, as an object. It has either `text`, or `context` and `question`.
 class Instance(Shape):
     text: str | None = None
     context: str | None = None
@@ -41,9 +48,11 @@ class Instance(Shape):
     example_id: Any = None
 
 
-_INSTANCE_KEYS = tuple(name for name in Instance.model_fields if name != "id")  # the body has one
+# The keys that show a body to be a single instance. `id` is not one, since any body may have it.
+_INSTANCE_KEYS = tuple(name for name in Instance.model_fields if name != "id")
 
 
+# What a body has besides its instances.
 class Envelope(Shape):
     parameters: Parameters | None = None
     task: str | None = None
@@ -57,6 +66,8 @@ class Body(Envelope):
 
 @dataclass(frozen=True)
 class Request:
+    """A predict request in the one form that every protocol gives to the service."""
+
     instances: list[Any]  # each is checked later, so that a bad one can fail alone
     parameters: dict[str, Any] = field(default_factory=dict)  # those given, checked
     task: str | None = None
@@ -69,6 +80,7 @@ class Request:
 
 
 def parse_json(body: bytes) -> Any:
+    """Parse a body, which may start with a byte order mark. Raises MalformedRequestError."""
     try:
         return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
@@ -78,29 +90,23 @@ def parse_json(body: bytes) -> Any:
 
 
 def parse_request(body: Any, max_instances: int) -> Request:
-    if (
-        isinstance(body, dict)
-        and "instances" not in body
-        and isinstance(body.get("predictions"), list)
-    ):
-        # An InferenceGraph's step hands over the reply of the one before it.
-        answers = [
-            one.get("answer") if isinstance(one, dict) else one for one in body["predictions"]
-        ]
-        body = {name: body[name] for name in body.keys() - {"predictions"}} | {"instances": answers}
-    if isinstance(body, dict) and isinstance(body.get("instances"), list):
-        check_count(len(body["instances"]), max_instances)
-    elif isinstance(body, dict) and "instances" not in body and body.keys() & _INSTANCE_KEYS:
-        # genienlp's single-instance form
-        instance = {name: body[name] for name in _INSTANCE_KEYS if name in body}
-        body = {name: body[name] for name in body.keys() - instance} | {"instances": [instance]}
+    """Check a V1 body, but not yet its instances. Raises RequestError."""
+    if isinstance(body, dict):
+        if "instances" not in body:
+            body = _with_instances(body)
+        if isinstance(body.get("instances"), list):
+            check_count(len(body["instances"]), max_instances)
     checked = validate(Body, body)
     return Request(
-        checked.instances, given(checked.parameters), checked.task, given(checked.options)
+        checked.instances,
+        parameters=given(checked.parameters),
+        task=checked.task,
+        options=given(checked.options),
     )
 
 
 def check_count(instances: int, limit: int) -> None:
+    """Raise RequestTooLargeError if a request has more than `limit` instances."""
     if instances > limit:
         raise RequestTooLargeError(
             f"The request has {instances} instances; the limit is {limit}. Send it in parts.",
@@ -109,60 +115,97 @@ def check_count(instances: int, limit: int) -> None:
 
 
 def parse_instance(
-    index: int, value: Any, max_chars: int, placeholders: tuple[str, ...] = ()
+    index: int, instance: Any, max_chars: int, placeholders: tuple[str, ...] = ()
 ) -> dict[str, str]:
-    """The fields that the caller gave."""
+    """Check an instance, and return its texts and its values for the prompt's `placeholders`.
+
+    Raises InvalidRequestError, or InputTooLongError if it has over `max_chars` characters.
+    """
     try:
-        fields = _fields({"text": value} if isinstance(value, str) else value, placeholders)
+        fields = _parse_fields(instance, placeholders)
     except RequestError as error:
         raise of_instance(index, error) from None
-    parts = {name: len(text) for name, text in fields.items()}
-    if (target := target_of(value)) is not None:
-        parts["target"] = len(target)
-    if (chars := sum(parts.values())) > max_chars:
+
+    lengths = {name: len(text) for name, text in fields.items()}
+    target = target_of(instance)
+    if target is not None:
+        lengths["target"] = len(target)
+    chars = sum(lengths.values())
+    if chars > max_chars:
         raise InputTooLongError.about(
             index,
             f"is {chars} characters; the limit is {max_chars}. Shorten it.",
-            [{"characters": chars, "limit": max_chars, "parts": parts}],
+            [{"characters": chars, "limit": max_chars, "parts": lengths}],
         )
     return fields
 
 
-def own_parameters(value: Any) -> dict[str, Any]:
-    """Of an instance that has been parsed. An empty cell of a table sets nothing."""
-    return {n: value[n] for n in OWN_PARAMETERS if value.get(n)} if isinstance(value, dict) else {}
+def own_parameters(instance: Any) -> dict[str, Any]:
+    """Return the parameters that a checked instance sets for itself.
+
+    An empty value sets nothing, since that is what an empty cell of a table gives.
+    """
+    if not isinstance(instance, dict):
+        return {}
+    return {name: instance[name] for name in OWN_PARAMETERS if instance.get(name)}
 
 
-def target_of(value: Any) -> str | None:
-    return value.get("target") if isinstance(value, dict) else None
+def target_of(instance: Any) -> str | None:
+    """Return the answer that a checked instance asks to have scored, if any."""
+    return instance.get("target") if isinstance(instance, dict) else None
 
 
 def of_instance(index: int, error: RequestError) -> InvalidRequestError:
+    """Return an error with the same message and details that blames the instance at `index`."""
     return InvalidRequestError.about(index, f": {error.message}", error.items)
 
 
-def _fields(value: Any, placeholders: tuple[str, ...]) -> dict[str, str]:
-    if not isinstance(value, dict):
+def _with_instances(body: dict[str, Any]) -> dict[str, Any]:
+    """Convert either of the two bodies that have no `instances`. Any other is returned as it is."""
+    if isinstance(body.get("predictions"), list):
+        # A step of an InferenceGraph is sent the reply of the step before it.
+        instances = [
+            prediction.get("answer") if isinstance(prediction, dict) else prediction
+            for prediction in body["predictions"]
+        ]
+        moved_keys = {"predictions"}
+    elif body.keys() & _INSTANCE_KEYS:
+        # genienlp's clients put a single instance's keys in the body itself.
+        instances = [{key: body[key] for key in _INSTANCE_KEYS if key in body}]
+        moved_keys = set(_INSTANCE_KEYS)
+    else:
+        return body
+    return {key: body[key] for key in body.keys() - moved_keys} | {"instances": instances}
+
+
+def _parse_fields(instance: Any, placeholders: tuple[str, ...]) -> dict[str, str]:
+    if isinstance(instance, str):
+        instance = {"text": instance}
+    if not isinstance(instance, dict):
         raise invalid(
             "text",
             "is missing. Send a string, or an object with text, or with context and question",
         )
-    checked = validate(Instance, value)
+    checked = validate(Instance, instance)
     fields = {name: text for name, text in given(checked).items() if name in FIELD_NAMES}
     if "text" in fields and len(fields) > 1:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):
-        raise invalid(next(reversed(fields), "text"), "is empty")
+        last_field = next(reversed(fields), "text")
+        raise invalid(last_field, "is empty")
     if isinstance(checked.id, dict | list):
         raise invalid("id", "should be a string or a number")
-    by_key = {name.casefold(): name for name in placeholders}
-    for name, cell in (checked.fields or {}).items():
-        if name.casefold() not in by_key:
-            raise invalid(f"fields.{name[:40]}", "is not a placeholder of the prompt")
-        fields[by_key[name.casefold()]] = str(cell)
-    for name, text in (
-        fields | {"target": checked.target or ""}
-    ).items():  # a body cannot have one, but a file or a program can
+
+    placeholders_by_key = {name.casefold(): name for name in placeholders}
+    for name, value in (checked.fields or {}).items():
+        placeholder = placeholders_by_key.get(name.casefold())
+        if placeholder is None:
+            raise invalid(f"fields.{name[:NAME_CHARS]}", "is not a placeholder of the prompt")
+        fields[placeholder] = str(value)
+
+    # A JSON body cannot have a lone surrogate, but a file or a Python caller can.
+    texts = fields | {"target": checked.target or ""}
+    for name, text in texts.items():
         if _SURROGATE.search(text):
             raise invalid(name, "is not valid Unicode")
     return fields

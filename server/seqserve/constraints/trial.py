@@ -1,6 +1,11 @@
 """A process that tries each new constraint in a fork, where it can hang or crash at no cost.
 
-It reads the vocabulary, and then a constraint a line. It writes a line for each when it is known.
+Its input and output are lines of JSON. It reads the vocabulary first, and then a line of
+`[number, constraint]` for each trial. Trials run at the same time, and each writes a line of
+`[number, problem or null, bytes of memory once compiled]` when it ends.
+
+A trial takes two forks. The inner one compiles under limits on time and memory. The outer one waits
+for it, and answers in its place if it is killed.
 """
 
 import json
@@ -8,6 +13,7 @@ import os
 import resource
 import signal
 import sys
+from pathlib import Path
 
 from seqserve.constraints.grammar import Compiler, Guide
 from seqserve.constraints.lark import ConstraintError
@@ -15,58 +21,74 @@ from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.contract import wire
 from seqserve.contract.generation import Constraint
 
-SECONDS = 2
+MAX_SECONDS = 2
 MAX_BYTES = 512 << 20
+_TOO_COMPLEX = f"is too complex: compiling may take {MAX_SECONDS} s and {MAX_BYTES >> 20} MiB"
 
 
-def problem(compiler: Compiler, constraint: Constraint) -> str | None:
+def main() -> None:
+    """Run trials until the input ends."""
+    # The front stops this process by closing its input, so a terminal's signals are ignored.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    exported, size = json.loads(sys.stdin.readline())
+    compiler = Compiler(Vocabulary(exported, size))
+    compiler.vocabulary.unwritable_characters("a")  # builds its tables once, for every fork
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the kernel reaps the outer forks
+    for line in sys.stdin:
+        if os.fork() == 0:
+            try:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                number, constraint = wire.decode(line.encode())
+                _run_trial(compiler, number, constraint)
+            finally:
+                os._exit(0)  # both forks end here
+
+
+def _run_trial(compiler: Compiler, number: int, constraint: Constraint) -> None:
+    pid = os.fork()
+    if pid == 0:
+        _limit_resources()
+        peak_before = _peak_bytes()
+        problem = _find_problem(compiler, constraint)
+        _write_verdict(number, problem, size=_peak_bytes() - peak_before)
+    else:
+        _, status = os.waitpid(pid, 0)
+        if status != 0:
+            _write_verdict(number, _TOO_COMPLEX, size=0)
+
+
+def _find_problem(compiler: Compiler, constraint: Constraint) -> str | None:
+    """Return why the constraint cannot be used, or None if it can."""
     try:
         compiled = compiler.compile(constraint)
     except ConstraintError as error:
         return str(error)
     except (ValueError, TypeError, AttributeError, RecursionError):
         return "is not well formed"
-    # Beams and drafts need a way back, which some of Lark's extensions lack.
-    guide, tokens = Guide(compiler, compiled, []), compiler.vocabulary.by_byte.values()
-    for token in tokens:
+    # Beams and drafts roll the matcher back, which some of Lark's extensions do not allow. Trying
+    # each one-byte token as the first makes it roll back now.
+    guide = Guide(compiler, compiled, end_ids=[])
+    for token in compiler.vocabulary.by_byte.values():
         guide.accepts([token])
-    return guide.obstacle([]) if not guide.accepts([]) else None
+    return None if guide.accepts([]) else guide.obstacle([])
 
 
-def _answer(compiler: Compiler, number: int, constraint: Constraint) -> None:
-    if (pid := os.fork()) == 0:
-        with open("/proc/self/statm") as file:
-            most = int(file.read().split()[0]) * resource.getpagesize() + MAX_BYTES
-        resource.setrlimit(resource.RLIMIT_AS, (most, most))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
-        before = _peak_bytes()
-        _say(number, problem(compiler, constraint), _peak_bytes() - before)
-    elif os.waitpid(pid, 0)[1]:
-        _say(number, f"is too complex: compiling may take {SECONDS} s and {MAX_BYTES >> 20} MiB")
+def _limit_resources() -> None:
+    mapped_pages = int(Path("/proc/self/statm").read_text().split()[0])
+    address_space = mapped_pages * resource.getpagesize() + MAX_BYTES
+    resource.setrlimit(resource.RLIMIT_AS, (address_space, address_space))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_SECONDS, MAX_SECONDS))
 
 
 def _peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _say(number: int, found: str | None, size: int = 0) -> None:
-    os.write(1, json.dumps([number, found, size]).encode() + b"\n")
-
-
-def main() -> None:
-    for number in (signal.SIGINT, signal.SIGHUP):  # it ends when its input does
-        signal.signal(number, signal.SIG_IGN)
-    compiler = Compiler(Vocabulary(*json.loads(sys.stdin.readline())))
-    compiler.vocabulary.lacks("a")  # so that each fork has its tables
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    for line in sys.stdin:
-        if os.fork() == 0:
-            try:
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                _answer(compiler, *wire.decode(line.encode()))
-            finally:
-                os._exit(0)
+def _write_verdict(number: int, problem: str | None, size: int) -> None:
+    # One unbuffered write, so that the lines of different forks do not mix.
+    os.write(sys.stdout.fileno(), json.dumps([number, problem, size]).encode() + b"\n")
 
 
 if __name__ == "__main__":

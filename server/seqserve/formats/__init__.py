@@ -1,1 +1,1 @@
-"""Readers of users' files and folders, for both sides. None imports torch."""
+"""Reads and writes users' files and folders, for the front and the workers. None imports torch."""

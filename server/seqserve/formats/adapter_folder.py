@@ -1,4 +1,8 @@
-"""A LoRA adapter's folder, as PEFT saves it."""
+"""Reads the config of a LoRA adapter, in a folder as PEFT saves it.
+
+PEFT has many variants of LoRA. To be safe against new ones, any option that is switched on is
+refused unless it is known to be supported.
+"""
 
 import json
 import math
@@ -8,55 +12,77 @@ from typing import Any
 
 from seqserve.contract.errors import StartError
 
-CONFIG = "adapter_config.json"
-# These do not change what a trained adapter computes, or are read below.
-_HARMLESS = """alpha_pattern auto_mapping base_model_name_or_path ensure_weight_tying eva_config
-exclude_modules fan_in_fan_out inference_mode init_lora_weights layers_pattern layers_to_transform
-lora_alpha lora_dropout megatron_core peft_type peft_version qalora_group_size r rank_pattern
-revision runtime_config target_modules task_type use_rslora""".split()
-# The others change the base's weights too.
-_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal")
+_CONFIG = "adapter_config.json"
+# Each of these either does not change what a trained adapter computes, or is read below.
+_SUPPORTED_KEYS = """alpha_pattern auto_mapping base_model_name_or_path ensure_weight_tying
+eva_config exclude_modules fan_in_fan_out inference_mode init_lora_weights layers_pattern
+layers_to_transform lora_alpha lora_dropout megatron_core peft_type peft_version qalora_group_size r
+rank_pattern revision runtime_config target_modules task_type use_rslora""".split()
+# Any other value of init_lora_weights also changes the base model's weights.
+_SUPPORTED_INITIALIZATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
+_DEFAULT_ALPHA = 8  # as in PEFT
 
 
 class AdapterFolder:
+    """An adapter's folder. Raises StartError if its config is unreadable or is not plain LoRA."""
+
     def __init__(self, path: str | Path, name: str | None = None) -> None:
         self.path = Path(path)
         self.name = name or str(path)
         try:
-            self._config: dict[str, Any] = json.loads((self.path / CONFIG).read_bytes())
+            self._config: dict[str, Any] = json.loads((self.path / _CONFIG).read_bytes())
         except (OSError, ValueError) as error:
-            raise self.refusal(f"has no readable {CONFIG}: {error}") from None
-        if (kind := self._config.get("peft_type")) != "LORA":
-            raise self.refusal(f"is of the type {kind}, and only LORA is supported")
+            raise self.refusal(f"has no readable {_CONFIG}: {error}") from None
+        peft_type = self._config.get("peft_type")
+        if peft_type != "LORA":
+            raise self.refusal(f"is of the type {peft_type}, and only LORA is supported")
         for key, value in self._config.items():
-            is_on = key not in _HARMLESS and value and value != "none"
-            if is_on or (key == "init_lora_weights" and value not in _PLAIN_STARTS):
+            if not _is_supported(key, value):
                 raise self.refusal(f"sets {key}, which is not supported. Merge it with PEFT first")
 
     @staticmethod
     def is_one(path: str | Path) -> bool:
-        """A merged model may keep its adapter's config, and an adapter its base's."""
-        has_weights = any(Path(path).glob("adapter_model.*"))
-        return Path(path, CONFIG).is_file() and (has_weights or not _has_model(Path(path)))
+        """Return whether the folder holds an adapter.
+
+        The configs alone do not tell: a merged model may keep its adapter's config, and an adapter
+        may keep its base's.
+        """
+        folder = Path(path)
+        if not (folder / _CONFIG).is_file():
+            return False
+        return any(folder.glob("adapter_model.*")) or not _has_whole_model(folder)
 
     @property
     def base(self) -> str:
-        """A folder, or a hub id with its revision."""
-        if _has_model(self.path):
+        """The base model, as a folder or as a hub id with any revision. It is "" if unknown."""
+        if _has_whole_model(self.path):
             return str(self.path)
-        base, revision = self._config.get("base_model_name_or_path"), self._config.get("revision")
-        return f"{base}@{revision}" if base and revision else base or ""
+        base: str = self._config.get("base_model_name_or_path") or ""
+        revision = self._config.get("revision")
+        return f"{base}@{revision}" if base and revision else base
 
     def scale(self, module: str, rank: int) -> float:
-        patterns = self._config.get("alpha_pattern") or {}
-        own = (alpha for key, alpha in patterns.items() if re.fullmatch(rf"(.*\.)?({key})", module))
-        alpha = next(own, self._config.get("lora_alpha", 8))
-        return float(alpha / (math.sqrt(rank) if self._config.get("use_rslora") else rank))
+        """Return the factor by which this module's low-rank product is multiplied."""
+        alpha = self._config.get("lora_alpha", _DEFAULT_ALPHA)
+        for pattern, pattern_alpha in (self._config.get("alpha_pattern") or {}).items():
+            if re.fullmatch(rf"(.*\.)?({pattern})", module):
+                alpha = pattern_alpha
+                break
+        divisor = math.sqrt(rank) if self._config.get("use_rslora") else rank
+        return float(alpha / divisor)
 
     def refusal(self, problem: str) -> StartError:
+        """Return an error whose message is the adapter's name and then `problem`."""
         return StartError(f"The adapter {self.name} {problem}")
 
 
-def _has_model(folder: Path) -> bool:
-    weights = [*folder.glob("model*.safetensors"), *folder.glob("pytorch_model*.bin")]
-    return bool(weights) and (folder / "config.json").exists()
+def _is_supported(key: str, value: Any) -> bool:
+    if key == "init_lora_weights":
+        return value in _SUPPORTED_INITIALIZATIONS
+    is_off = not value or value == "none"
+    return is_off or key in _SUPPORTED_KEYS
+
+
+def _has_whole_model(folder: Path) -> bool:
+    has_weights = any(folder.glob("model*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    return has_weights and (folder / "config.json").exists()

@@ -1,6 +1,7 @@
-"""Writes a file whole or not at all."""
+"""Writes a file whole or not at all, by writing a temporary file beside it and renaming that."""
 
 import contextlib
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -9,21 +10,26 @@ from typing import IO
 
 
 def write_whole(path: Path, data: bytes, overwrites: bool = True) -> None:
+    """Write `data` to `path` atomically. Raises OSError, as `replacing` does."""
     with replacing(path, overwrites) as file:
         file.write(data)
 
 
 @contextlib.contextmanager
 def replacing(path: Path, overwrites: bool = True) -> Iterator[IO[bytes]]:
-    """A kill leaves at most a hidden file that ends in .part. Raises OSError."""
-    scratch = path.with_name(f".{secrets.token_hex(8)}.part")
+    """Open a file that takes the place of `path` when the block ends without an error.
+
+    If the process is killed, it leaves at most a hidden file whose name ends in .part. Raises
+    OSError, which is FileExistsError if `path` exists and `overwrites` is false.
+    """
+    temporary = path.with_name(f".{secrets.token_hex(8)}.part")
     try:
-        with scratch.open("xb") as file:
+        with temporary.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         if not overwrites and os.path.lexists(path):
-            raise FileExistsError(17, "File exists", str(path))
-        scratch.replace(path)
+            raise FileExistsError(errno.EEXIST, "File exists", str(path))
+        temporary.replace(path)
     finally:
-        scratch.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -1,4 +1,7 @@
-"""A folder with Bootleg's config and checkpoint. The front reads it too, so no torch here."""
+"""Reads a Bootleg model's config, and finds the files that belong to it.
+
+The front reads it too, so this does not import torch.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,8 @@ from seqserve.contract.errors import StartError, one_line
 
 
 class BootlegFolder:
+    """A folder with Bootleg's config and checkpoint. Raises StartError if the config is bad."""
+
     def __init__(self, folder: str) -> None:
         self.path = Path(folder)
         file = self.path / "bootleg_config.yaml"
@@ -21,30 +26,35 @@ class BootlegFolder:
         if not isinstance(self.config, dict):
             raise StartError(f"{file} is not a Bootleg config")
 
-    @property
-    def is_1_0(self) -> bool:
-        """It is another network than 1.1.0's, with tables of learned embeddings."""
-        return bool(self.get("data_config.ent_embeddings") or self.get("model_config.attn_class"))
-
     def get(self, key: str, default: Any = None) -> Any:
+        """Return the config's value at a dotted key, or `default` if it is absent or null."""
         value = self.config
-        for step in key.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
+        for name in key.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
         return default if value is None else value
 
     @property
+    def is_1_0(self) -> bool:
+        """Whether it is Bootleg 1.0's network, which unlike 1.1.0's has learned embeddings."""
+        return bool(self.get("data_config.ent_embeddings") or self.get("model_config.attn_class"))
+
+    @property
     def checkpoint(self) -> Path:
-        """The config's own path is from the machine that trained it, so only its name counts."""
-        named = self.path / Path(self.get("emmental.model_path", "")).name
-        return named if named.is_file() else self.path / "bootleg_wiki.pth"
+        """The file of weights."""
+        # The config has a path on the machine that trained it, so only the file's name is of use.
+        configured = self.path / Path(self.get("emmental.model_path", "")).name
+        return configured if configured.is_file() else self.path / "bootleg_wiki.pth"
 
     @property
     def bert(self) -> str:
-        """A folder, or a hub id."""
+        """The BERT that it was trained from: a copy in this folder, or else the config's name."""
         name = self.get("data_config.word_embedding.bert_model", "bert-base-uncased")
-        beside = [path for path in (self.path / name, self.path / Path(name).name) if path.is_dir()]
-        return str(beside[0]) if beside else str(name)
+        for path in (self.path / name, self.path / Path(name).name):
+            if path.is_dir():
+                return str(path)
+        return str(name)
 
-    def embeddings(self, wanted: bool) -> Path | None:
+    def embeddings(self, is_enabled: bool) -> Path | None:
+        """Return the file of precomputed entity embeddings, if they are enabled and it exists."""
         file = self.path / "entity_embeddings.npy"
-        return file if wanted and file.exists() else None
+        return file if is_enabled and file.exists() else None

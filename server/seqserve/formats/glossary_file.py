@@ -1,4 +1,4 @@
-"""A glossary as CSV, TSV or a workbook, with a column for each language, or as TBX."""
+"""Reads a glossary file: TBX, or a CSV, TSV or workbook that has a column for each language."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,53 +7,78 @@ from xml.etree import ElementTree
 from seqserve.contract.errors import StartError
 from seqserve.formats.tables import open_text, suffix, table_rows
 
-Row = dict[str, list[str]]  # terms by their language, the preferred one first
+Concept = dict[str, list[str]]  # one entry's terms by language, with the preferred term first
 
-_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 
 def read_glossary(
     path: Path, is_language: Callable[[str], bool], encoding: str | None
-) -> list[Row]:
-    """Raises StartError."""
+) -> list[Concept]:
+    """Return the glossary's entries. Raises StartError if the file cannot be read.
+
+    A table's header is a row in which `is_language` is true of at least two cells.
+    """
     try:
         if suffix(path) in (".tbx", ".xml"):
-            return list(_concepts(ElementTree.parse(path).getroot()))
-        return list(_rows(path, is_language, encoding))
+            return list(_read_tbx(path))
+        return list(_read_table(path, is_language, encoding))
     except (OSError, ElementTree.ParseError, StartError) as error:
         raise StartError(f"Cannot read the glossary {path}: {error}") from None
 
 
-def _rows(path: Path, is_language: Callable[[str], bool], encoding: str | None) -> Iterator[Row]:
-    def is_header(keys: set[str]) -> bool:
-        return sum(map(is_language, keys - {"id"})) >= 2
+def _read_table(
+    path: Path, is_language: Callable[[str], bool], encoding: str | None
+) -> Iterator[Concept]:
+    def is_header(columns: set[str]) -> bool:
+        # "id" is the code of Indonesian, but it is also a usual name for a column of keys.
+        return sum(map(is_language, columns - {"id"})) >= 2
 
     with open_text(path, encoding) as file:
         for row in table_rows(file, is_header, "a column for each language, such as en,de"):
             if row.problem:
                 raise StartError(f"line {row.line}: {row.problem}")
-            yield {name: [_term(cell)] for name, cell in row.cells.items() if cell.strip()}
+            yield {
+                column: [_collapse_spaces(cell)]
+                for column, cell in row.cells.items()
+                if cell.strip()
+            }
 
 
-def _concepts(root: ElementTree.Element) -> Iterator[Row]:
-    """TBX 2 and 3 differ only in their elements' names."""
-    concepts = [*root.iterfind(".//{*}termEntry"), *root.iterfind(".//{*}conceptEntry")]
-    if not concepts:
+def _read_tbx(path: Path) -> Iterator[Concept]:
+    root = ElementTree.parse(path).getroot()
+    # TBX 2 and TBX 3 differ only in the names of their elements.
+    entries = [*root.iterfind(".//{*}termEntry"), *root.iterfind(".//{*}conceptEntry")]
+    if not entries:
         raise StartError("it has no termEntry or conceptEntry")
-    for concept in concepts:
-        languages = [one for one in concept if one.get(_LANG)]
-        yield {one.attrib[_LANG]: terms for one in languages if (terms := _ranked(one))}
+    for entry in entries:
+        concept: Concept = {}
+        for section in entry:
+            language = section.get(_XML_LANG)
+            if language and (terms := _terms_by_preference(section)):
+                concept[language] = terms
+        yield concept
 
 
-def _ranked(language: ElementTree.Element) -> list[str]:
-    found = []
-    for section in language:
-        notes = " ".join(note.text or "" for note in section.iterfind(".//{*}termNote"))
-        rank = ("deprecated" in notes or "superseded" in notes) - ("preferred" in notes)
-        terms = ("".join(term.itertext()) for term in section.iterfind(".//{*}term"))
-        found += [(rank, _term(term)) for term in terms if term.strip()]
-    return [term for _, term in sorted(found, key=lambda one: one[0])]
+def _terms_by_preference(language_section: ElementTree.Element) -> list[str]:
+    terms = []
+    for term_section in sorted(language_section, key=_preference_rank):
+        for term in term_section.iterfind(".//{*}term"):
+            if text := _collapse_spaces("".join(term.itertext())):
+                terms.append(text)
+    return terms
 
 
-def _term(cell: str) -> str:
-    return " ".join(cell.split())
+def _preference_rank(term_section: ElementTree.Element) -> int:
+    """Return a rank by which preferred terms sort first, and deprecated ones last."""
+    notes = " ".join(note.text or "" for note in term_section.iterfind(".//{*}termNote"))
+    rank = 0
+    if "preferred" in notes:
+        rank -= 1
+    if "deprecated" in notes or "superseded" in notes:
+        rank += 1
+    return rank
+
+
+def _collapse_spaces(text: str) -> str:
+    return " ".join(text.split())

@@ -1,4 +1,4 @@
-"""What can be said of a model's folder before anything is loaded."""
+"""Checks a model's folder before anything is loaded, and notices when its files change."""
 
 import json
 from pathlib import Path
@@ -6,35 +6,49 @@ from pathlib import Path
 from seqserve.contract.errors import StartError
 
 CONFIGS = ("config.json", "adapter_config.json")
-# A model's files other than its weights: its configs and its tokenizer.
+# The suffixes of a model's files other than its weights, which are its configs and its tokenizer.
 SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer", ".jinja")
+_MAX_LISTED_CHECKPOINTS = 20
 
 
-def refuse_decoder_only(config: Path, name: str) -> None:
+def refuse_decoder_only(config_file: Path, name: str) -> None:
+    """Raise StartError if this is the config of a decoder-only model, such as GPT-2."""
     try:
-        found = json.loads(config.read_bytes())
-        kinds = [] if found.get("is_encoder_decoder") else found.get("architectures") or []
-    except (OSError, ValueError, AttributeError):
-        return  # transformers says what is wrong
-    if any(str(kind).endswith(("ForCausalLM", "LMHeadModel")) for kind in kinds):
-        raise StartError(f"{name} is not seq2seq: decoder-only models are not served")
+        config = json.loads(config_file.read_bytes())
+    except (OSError, ValueError):
+        return  # transformers will say what is wrong
+    if not isinstance(config, dict) or config.get("is_encoder_decoder"):
+        return
+    for architecture in config.get("architectures") or []:
+        if str(architecture).endswith(("ForCausalLM", "LMHeadModel")):
+            raise StartError(f"{name} is not seq2seq: decoder-only models are not served")
 
 
 def refuse_a_folder_with_no_model(folder: Path) -> None:
-    steps = [path for path in folder.glob("checkpoint-*") if path.name[11:].isdecimal()]
-    if steps and not any(folder.glob("*config.json")):
-        names = [path.name for path in sorted(steps, key=lambda path: int(path.name[11:]))]
-        raise StartError(
-            f"{folder} is a training run. Name one of its checkpoints: {', '.join(names[-20:])}"
-        )
+    """Raise StartError if the folder has no config. For a training run, list its checkpoints."""
+    steps_by_checkpoint = {}
+    for path in folder.glob("checkpoint-*"):
+        step = path.name.removeprefix("checkpoint-")
+        if step.isdecimal():
+            steps_by_checkpoint[path.name] = int(step)
+    if steps_by_checkpoint and not any(folder.glob("*config.json")):
+        checkpoints = sorted(steps_by_checkpoint, key=lambda name: steps_by_checkpoint[name])
+        latest = ", ".join(checkpoints[-_MAX_LISTED_CHECKPOINTS:])
+        raise StartError(f"{folder} is a training run. Name one of its checkpoints: {latest}")
     if not any((folder / name).exists() for name in CONFIGS):
         raise StartError(f"{folder} has no usable model: there is no config.json")
 
 
 def files_of(paths: list[str]) -> list[tuple[str, int, int, int]]:
-    """It differs once any of these files, or of these folders' own, has changed."""
-    found = (
-        one for path in map(Path, paths) for one in (path.iterdir() if path.is_dir() else [path])
-    )
-    stats = ((str(path), path.stat()) for path in found if path.is_file())
-    return sorted((name, stat.st_size, stat.st_mtime_ns, stat.st_ino) for name, stat in stats)
+    """Return a value that changes when any of these files does, or any file in these folders.
+
+    It has each file's path, size, time of modification and inode. Subfolders are not searched.
+    """
+    fingerprints = []
+    for path in map(Path, paths):
+        entries = list(path.iterdir()) if path.is_dir() else [path]
+        for entry in entries:
+            if entry.is_file():
+                stat = entry.stat()
+                fingerprints.append((str(entry), stat.st_size, stat.st_mtime_ns, stat.st_ino))
+    return sorted(fingerprints)

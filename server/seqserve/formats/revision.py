@@ -1,4 +1,7 @@
-"""A short name for a model's weights, which is the same wherever and however they are served."""
+"""Gives a model's weights a revision: a short hash that is the same wherever they are served.
+
+Hashing gigabytes takes seconds, so each file's digest is cached until the file is written to.
+"""
 
 import hashlib
 import os
@@ -11,59 +14,75 @@ from typing import Self
 
 from seqserve.formats.user_cache import read_note, write_note
 
-SETTLED_SECONDS = 1  # a file that changed more lately could change again, and keep its timestamps
+# A file that changed less than this long ago could change again and keep the same timestamps.
+SETTLED_SECONDS = 1
+_REVISION_CHARS = 12
+_SHA256_CHARS = 64
+_BLOCK_BYTES = 4096
+_SAMPLED_BLOCKS = 512
 
 
 @dataclass(frozen=True)
 class WeightFiles:
+    """The files that hold a model's weights."""
+
     paths: tuple[Path, ...]
 
     @classmethod
     def of(cls, folders: Iterable[str], checkpoint: str | None = None) -> Self:
-        patterns = (checkpoint or "*.safetensors", "*model*.bin")
-        found = (
-            next(filter(None, (sorted(Path(folder).glob(one)) for one in patterns)), [])
-            for folder in folders
-        )
-        return cls(tuple(path for paths in found for path in paths))
+        """Find each folder's `checkpoint` file or its safetensors, or failing that its pickles."""
+        paths: list[Path] = []
+        for folder in map(Path, folders):
+            preferred = sorted(folder.glob(checkpoint or "*.safetensors"))
+            paths += preferred or sorted(folder.glob("*model*.bin"))
+        return cls(tuple(paths))
 
     @cached_property
     def revision(self) -> str:
-        """It covers every byte."""
-        return hashlib.sha256("".join(map(_digest, self.paths)).encode()).hexdigest()[:12]
-
-    @cached_property
-    def are_narrow(self) -> bool:
-        """Whether a sample from each file's middle is of float32s that 16 bits could hold."""
-        for path in self.paths:
-            with path.open("rb") as file:
-                file.seek(path.stat().st_size // 8 * 4)
-                sample = file.read(4096)
-            if any(sample[::4]) or not any(sample):
-                return False
-        return True
+        """A short hash of every byte of the files."""
+        digests = "".join(map(_file_digest, self.paths))
+        return hashlib.sha256(digests.encode()).hexdigest()[:_REVISION_CHARS]
 
     @cached_property
     def sampled_revision(self) -> str:
-        """As version 1 of a calibration or a journal has it: of 512 blocks of each file."""
+        """A short hash of 512 blocks of each file, as in version 1 of a calibration or journal."""
         digest = hashlib.sha256()
         for path in self.paths:
             size = path.stat().st_size
+            stride = max(_BLOCK_BYTES, size // _SAMPLED_BLOCKS)
             with path.open("rb", buffering=0) as file:
-                for start in range(0, size, max(4096, size // 512)):
+                for start in range(0, size, stride):
                     file.seek(start)
-                    digest.update(file.read(4096))
-        return digest.hexdigest()[:12]
+                    digest.update(file.read(_BLOCK_BYTES))
+        return digest.hexdigest()[:_REVISION_CHARS]
+
+    @cached_property
+    def are_narrow(self) -> bool:
+        """Whether the weights seem to be float32s that 16 bits could hold.
+
+        It judges by one block from the middle of each file. The lowest byte of each such float is
+        zero. A block that is all zeros proves nothing, and counts against.
+        """
+        for path in self.paths:
+            middle = path.stat().st_size // 2
+            with path.open("rb") as file:
+                file.seek(middle - middle % 4)  # to the start of a float
+                block = file.read(_BLOCK_BYTES)
+            lowest_bytes = block[::4]
+            if any(lowest_bytes) or not any(block):
+                return False
+        return True
 
 
-def _digest(path: Path) -> str:
-    """Read once. A note in the user's cache then stands for it, until the file is written to."""
+def _file_digest(path: Path) -> str:
+    """Return the file's SHA-256, from the user's cache if the file has not changed since."""
     stat = path.stat()
     state = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     key = os.fsencode(path.resolve())
-    then, _, digest = (read_note("revisions", key) or "").rpartition(" ")
-    if then == state and len(digest) == 64:
-        return digest
+    cached_state, _, cached_digest = (read_note("revisions", key) or "").rpartition(" ")
+    if cached_state == state and len(cached_digest) == _SHA256_CHARS:
+        return cached_digest
+
     is_settled = time.time() - stat.st_ctime > SETTLED_SECONDS
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()

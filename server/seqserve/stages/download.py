@@ -1,8 +1,10 @@
 """Turns a hub id, with or without `@revision`, into a local folder.
 
 Downloading starts threads, and a template may have none, so this runs in a process of its own.
-`snapshot_download` cannot choose one format of the weights, or refuse a model by its config before
-the weights arrive, and offline it returns a snapshot that lacks them.
+
+The files are fetched one by one. `snapshot_download` cannot choose one format of the weights, or
+refuse a model by its config before the weights arrive. Offline, it also returns a snapshot that
+lacks the weights.
 """
 
 import sys
@@ -18,7 +20,10 @@ from seqserve.formats.model_folder import CONFIGS, SMALL_FILES, refuse_decoder_o
 
 
 class Download:
-    """Has the shape of a stage, so that the supervisor's process code can run it."""
+    """A download in the shape of a stage, so that the supervisor can run it in a process.
+
+    Its config has the arguments of `fetch`, and its `info` is the local folder.
+    """
 
     known_good = None
 
@@ -29,31 +34,67 @@ class Download:
 def fetch(
     name: str, weights: bool = True, patience: float = 600, is_generator: bool = False
 ) -> Path:
-    """`patience` bounds the hub's own timeout for an answer, in seconds."""
-    repository, _, revision = name.partition("@")
-    at: dict[str, Any] = {"revision": revision or None}
-    timeout = min(patience, constants.HF_HUB_ETAG_TIMEOUT)
+    """Download a model into the hub's cache, and return its folder there.
+
+    Without `weights`, only the configs and the tokenizer are fetched. `patience` is the longest to
+    wait for the hub to answer, in seconds, if that is less than its own timeout. If it does not
+    answer, an earlier download is used. Raises StartError if there is none, or if `is_generator`
+    and the model is decoder-only.
+    """
+    model = _HubModel(name)
     try:
-        listed = huggingface_hub.model_info(repository, timeout=timeout, **at).siblings or ()
-    except Exception as error:  # offline or unreachable: an earlier download serves
-        found = (huggingface_hub.try_to_load_from_cache(repository, n, **at) for n in CONFIGS)
-        if not (cached := next((path for path in found if isinstance(path, str)), None)):
+        files = model.list_files(timeout=min(patience, constants.HF_HUB_ETAG_TIMEOUT))
+    except Exception as error:
+        folder = model.cached_folder()
+        if folder is None:
             raise StartError(f"{name} is not a folder, and {_reason(error)}") from error
-        if weights and not _weights([file.name for file in Path(cached).parent.iterdir()]):
+        if weights and not _weight_files([path.name for path in folder.iterdir()]):
             raise StartError(f"the cached {name} has no weights, and {_reason(error)}") from error
-        return Path(cached).parent
-    files = [file.rfilename for file in listed if "/" not in file.rfilename]
-    small = [file for file in files if file.endswith(SMALL_FILES)]
+        return folder
+
     if is_generator and "config.json" in files:
-        refuse_decoder_only(
-            Path(huggingface_hub.hf_hub_download(repository, "config.json", **at)), name
-        )
-    for file in small + (_weights(files) if weights else []):
-        if not isinstance(huggingface_hub.try_to_load_from_cache(repository, file, **at), str):
+        refuse_decoder_only(model.download("config.json"), name)
+    needed = [file for file in files if file.endswith(SMALL_FILES)]
+    if weights:
+        needed += _weight_files(files)
+    for file in needed:
+        if model.cached_file(file) is None:
             print(f"Downloading {name}: {file}", file=sys.stderr, flush=True)
-        huggingface_hub.hf_hub_download(repository, file, **at)
-    config = next((name for name in CONFIGS if name in files), CONFIGS[0])
-    return Path(huggingface_hub.hf_hub_download(repository, config, **at)).parent
+        model.download(file)
+    config = next((file for file in CONFIGS if file in files), "config.json")
+    return model.download(config).parent
+
+
+class _HubModel:
+    """One revision of a repository on the hub, and what the local cache has of it."""
+
+    def __init__(self, name: str) -> None:
+        self._repository, _, revision = name.partition("@")
+        self._revision = revision or None
+
+    def list_files(self, timeout: float) -> list[str]:
+        """Ask the hub for the names of the files that are not in a subfolder."""
+        info = huggingface_hub.model_info(
+            self._repository, revision=self._revision, timeout=timeout
+        )
+        return [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
+
+    def download(self, file: str) -> Path:
+        path = huggingface_hub.hf_hub_download(self._repository, file, revision=self._revision)
+        return Path(path)
+
+    def cached_file(self, file: str) -> Path | None:
+        path = huggingface_hub.try_to_load_from_cache(
+            self._repository, file, revision=self._revision
+        )
+        # A file that is known not to exist gives a sentinel object.
+        return Path(path) if isinstance(path, str) else None
+
+    def cached_folder(self) -> Path | None:
+        for config in CONFIGS:
+            if path := self.cached_file(config):
+                return path.parent
+        return None
 
 
 def _reason(error: Exception) -> str:
@@ -64,13 +105,14 @@ def _reason(error: Exception) -> str:
     return f"the hub did not give it: {one_line(error)}"
 
 
-def _weights(files: list[str]) -> list[str]:
-    """A model's and an adapter's, each in one format only."""
+def _weight_files(files: list[str]) -> list[str]:
+    """Return the weights of a model and of an adapter, as safetensors or else as pickles."""
 
-    def first_of(*forms: tuple[str, str]) -> list[str]:
-        found = ([f for f in files if f.startswith(a) and f.endswith(z)] for a, z in forms)
-        return next(filter(None, found), [])
+    def matching(prefix: str, suffix: str) -> list[str]:
+        return [file for file in files if file.startswith(prefix) and file.endswith(suffix)]
 
-    whole = first_of(("model", ".safetensors"), ("pytorch_model", ".bin"))
-    adapter = first_of(("adapter_model", ".safetensors"), ("adapter_model", ".bin"))
-    return (whole if "config.json" in files else []) + adapter
+    adapter = matching("adapter_model", ".safetensors") or matching("adapter_model", ".bin")
+    if "config.json" not in files:
+        return adapter
+    model = matching("model", ".safetensors") or matching("pytorch_model", ".bin")
+    return model + adapter

@@ -1,4 +1,4 @@
-"""Loading and running transformers models, for both stages. Imported only in a worker."""
+"""Loads and runs transformers models, for both stages. It imports torch, so only workers use it."""
 
 import zlib
 from collections.abc import Callable
@@ -7,13 +7,19 @@ from typing import Any
 import torch
 
 from seqserve.contract.errors import StartError, one_line
-from seqserve.stages.pretrained_tokenizer import quieten
+from seqserve.stages.pretrained_tokenizer import silence_transformers
+
+_FREE_PADDING_TOKENS = 16  # so that very short sequences are not split into many batches
 
 
 def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: Any) -> Any:
-    quieten()
+    """Load a model for inference. Raises StartError if that fails, or if any weight is missing.
+
+    `options` go to `from_pretrained`. If they have a `state_dict`, the folder is not read.
+    """
+    silence_transformers()
     try:
-        model, report = auto_class.from_pretrained(
+        model, loading_info = auto_class.from_pretrained(
             None if "state_dict" in options else folder,
             dtype=getattr(torch, dtype),
             output_loading_info=True,
@@ -22,87 +28,102 @@ def load_model(auto_class: Any, folder: str, dtype: str = "float32", **options: 
         )
     except Exception as error:
         raise StartError(f"{folder} has no usable model. {one_line(error)}") from error
-    # transformers fills these with random numbers and carries on.
-    if missing := sorted(set(report["missing_keys"]) - _compute_sinusoids(model, report)):
+
+    # transformers fills missing weights with random numbers, and carries on.
+    missing = set(loading_info["missing_keys"])
+    missing -= _fill_sinusoidal_tables(model, missing)
+    if missing:
         raise StartError(
-            f"{folder} lacks {len(missing)} of the model's weights, such as {missing[0]}"
+            f"{folder} lacks {len(missing)} of the model's weights, such as {min(missing)}"
         )
-    # Weights come mapped from their file, and would follow whatever is copied over it.
+    # The weights are mapped from their file, and would change if another were copied over it.
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data = tensor.data.clone()
     return model.eval().requires_grad_(False)
 
 
-def _compute_sinusoids(model: Any, report: dict[str, Any]) -> set[str]:
-    """A checkpoint need not have a table that follows from a formula. Returns their names."""
-    found = set()
+def _fill_sinusoidal_tables(model: Any, missing: set[str]) -> set[str]:
+    """Compute the missing weights that follow from a formula, and return their names."""
+    filled = set()
     for name, module in model.named_modules():
-        if f"{name}.weight" in report["missing_keys"] and hasattr(module, "create_weight"):
+        if f"{name}.weight" in missing and hasattr(module, "create_weight"):
             module.weight.data.copy_(module.create_weight())
-            found.add(f"{name}.weight")
-    return found
+            filled.add(f"{name}.weight")
+    return filled
 
 
 def checksum(model: torch.nn.Module) -> int:
-    value = 0
+    """Return the CRC-32 of the model's parameters, which must be on the CPU."""
+    crc = 0
     for tensor in model.parameters():
-        value = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).numpy().data, value)
-    return value
+        crc = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).numpy().data, crc)
+    return crc
 
 
 def positions(module: Any, config: Any, side: str = "encoder") -> int | None:
-    """How many positions the model can take. Its tokenizer is no guide: bart-base's says 1e30."""
+    """Return how many positions the encoder or the decoder can take, or None if it has no limit.
+
+    The tokenizer's `model_max_length` is no guide to this: bart-base's is 1e30.
+    """
     config = getattr(config, side, None) or config
-    names = (f"max_{side}_position_embeddings", "max_position_embeddings")
-    limit = next((getattr(config, name) for name in names if getattr(config, name, None)), None)
-    if limit is None:
+    side_limit = getattr(config, f"max_{side}_position_embeddings", None)
+    limit = side_limit or getattr(config, "max_position_embeddings", None)
+    if not limit:
         return None
     for name, table in module.named_modules():
-        # RoBERTa and its kin count positions from the padding index, inside the stated size.
         if "position" in name and isinstance(table, torch.nn.Embedding):
-            first = 0 if table.padding_idx is None else table.padding_idx + 1
-            limit = min(limit, table.num_embeddings - first)
+            # RoBERTa and its kin number positions from after the padding index, so their first
+            # rows are unused, although the config counts them.
+            unused_rows = 0 if table.padding_idx is None else table.padding_idx + 1
+            limit = min(limit, table.num_embeddings - unused_rows)
     return int(limit)
 
 
 def report_each_layer(model: torch.nn.Module, progress: Callable[[], None]) -> None:
-    """A large batch on a CPU can outlast the stall timeout. One layer of it does not."""
+    """Make the model call `progress` after each layer.
+
+    A large batch on a CPU can outlast the stall timeout, but one layer of it does not.
+    """
     for module in model.modules():
         if isinstance(module, torch.nn.ModuleList):
             for layer in module:
                 layer.register_forward_hook(lambda *_: progress())
 
 
-def pad(sequences: list[list[int]], value: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
-    """Ids padded on the right, and their attention mask, both [sequences, longest]."""
-    longest = max(map(len, sequences))
-    ids = torch.tensor([s + [value] * (longest - len(s)) for s in sequences], device=device)
-    lengths = torch.tensor([len(s) for s in sequences], device=device)
-    return ids, (torch.arange(longest, device=device) < lengths[:, None]).long()
+def pad(sequences: list[list[int]], pad_id: int, device: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the ids padded on the right, and their attention mask, both [sequences, longest]."""
+    lengths = [len(sequence) for sequence in sequences]
+    longest = max(lengths)
+    padded = [sequence + [pad_id] * (longest - len(sequence)) for sequence in sequences]
+    mask = torch.arange(longest, device=device) < torch.tensor(lengths, device=device)[:, None]
+    return torch.tensor(padded, device=device), mask.long()
 
 
 def batches_by_length(sequences: list[list[int]], max_tokens: int) -> list[list[int]]:
-    """Indexes, grouped so that no sequence is padded to much more than twice its length."""
+    """Group the sequences' indexes into batches of up to `max_tokens`, counting their padding.
+
+    No sequence is padded to much more than twice its length.
+    """
     batches: list[list[int]] = []
-    longest = 0
-    for index in sorted(range(len(sequences)), key=lambda i: -len(sequences[i])):
+    width = 0  # of the last batch, which is the length of its first sequence
+    for index in sorted(range(len(sequences)), key=lambda index: -len(sequences[index])):
         length = len(sequences[index])
-        if (
-            batches
-            and (len(batches[-1]) + 1) * longest <= max_tokens
-            and longest <= 2 * length + 16
-        ):
+        has_room = bool(batches) and (len(batches[-1]) + 1) * width <= max_tokens
+        if has_room and width <= 2 * length + _FREE_PADDING_TOKENS:
             batches[-1].append(index)
         else:
             batches.append([index])
-            longest = length
+            width = length
     return batches
 
 
 def narrow(model: Any, dtype: torch.dtype) -> None:
-    """As `from_pretrained` would have loaded it: what is computed, such as rotary frequencies, or
-    is marked to stay in float32, is not rounded."""
-    kept = list(getattr(model, "_keep_in_fp32_modules_strict", None) or ())
+    """Cast a float32 model's weights in place, as `from_pretrained` would have for this dtype.
+
+    Unlike `model.to`, this rounds neither computed buffers, such as rotary frequencies, nor the
+    modules that are marked to stay in float32.
+    """
+    float32_modules = set(getattr(model, "_keep_in_fp32_modules_strict", None) or ())
     for name, tensor in model.state_dict(keep_vars=True).items():
-        if tensor.is_floating_point() and not set(name.split(".")).intersection(kept):
+        if tensor.is_floating_point() and float32_modules.isdisjoint(name.split(".")):
             tensor.data = tensor.data.to(dtype)

@@ -1,4 +1,4 @@
-"""Loading a transformers tokenizer, which needs no torch."""
+"""Loads a transformers tokenizer. It is apart from `pretrained.py` because it needs no torch."""
 
 from typing import Any
 
@@ -6,17 +6,26 @@ import transformers
 
 from seqserve.contract.errors import StartError, one_line
 
-NO_LIMIT = 1_000_000  # a tokenizer with no limit of its own reports 1e30
+_NO_LIMIT = 1_000_000  # a tokenizer with no limit of its own reports 1e30
+_DEFAULT_INPUT_TOKENS = 512
 
 
-def input_limit(table_size: int | None, tokenizer: Any, trained: int | None = None) -> int:
-    """`trained` is the length that the model's config says it was trained on."""
-    stated = tokenizer.model_max_length
-    return table_size or trained or (int(stated) if stated < NO_LIMIT else 512)
+def input_limit(positions: int | None, tokenizer: Any, trained_length: int | None = None) -> int:
+    """Return the default limit on an input's tokens.
+
+    It is the first that is known of the model's `positions`, the length that its config says it
+    was trained on, and the tokenizer's own limit.
+    """
+    if model_limit := positions or trained_length:
+        return model_limit
+    if tokenizer.model_max_length < _NO_LIMIT:
+        return int(tokenizer.model_max_length)
+    return _DEFAULT_INPUT_TOKENS
 
 
 def load_tokenizer(folder: str, **options: Any) -> Any:
-    quieten()
+    """Load the folder's tokenizer. Raises StartError if it has none that can be used."""
+    silence_transformers()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, **options
@@ -29,7 +38,8 @@ def load_tokenizer(folder: str, **options: Any) -> Any:
     return tokenizer
 
 
-def quieten() -> None:
+def silence_transformers() -> None:
+    """Turn off transformers' warnings and progress bars."""
     logging: Any = transformers.utils.logging
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -1,1 +1,5 @@
-"""Files to translate. An adapter takes the texts out of one, and puts their translations back."""
+"""The formats of files that can be translated, with a module for each.
+
+A format's module has one function, `read(data, languages, encoding)`. It returns the file's texts,
+and a function that makes the translated file from their translations. `base.py` has those types.
+"""

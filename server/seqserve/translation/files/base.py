@@ -1,4 +1,4 @@
-"""What every adapter has."""
+"""The types that every file format takes and returns, and the helpers that formats share."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -6,72 +6,83 @@ from typing import NamedTuple
 from lxml import etree
 
 MAX_BYTES = 64 << 20  # of a file
-MAX_INFLATED_BYTES = 256 << 20  # of an archive
 
 
 class DocumentError(ValueError):
+    """A file cannot be translated. The message is a clause, which follows the file's name."""
+
     def __init__(self, problem: str, line: int | None = None) -> None:
         super().__init__(f"line {line}: {problem}" if line else problem)
 
 
 class Unit(NamedTuple):
-    """A text that is translated by itself."""
+    """One text of a file that is translated by itself, such as a paragraph or a message."""
 
     text: str
-    line: int
+    line: int  # where it starts in the file, for warnings and errors
+    # These three are the request parameters of the same names.
     text_format: str = "plain"
     ignore_tags: tuple[str, ...] = ()
     splitting_tags: tuple[str, ...] = ()
-    is_message: bool = False  # of an interface: its line breaks are meant, and it may have plurals
+    # It is a string of a user interface, so its line breaks are meant, and it may have plurals.
+    is_message: bool = False
 
 
 class Languages(NamedTuple):
-    """As BCP 47 tags."""
+    """The languages that a file is translated between, as BCP 47 tags."""
 
-    source: str | None
+    source: str | None  # None if it is to be detected
     target: str
 
 
 class Document(NamedTuple):
+    """A file that has been read: its texts, and the way to put their translations back."""
+
     units: list[Unit]
-    render: Callable[[list[str]], bytes]  # from an answer for each unit. Call it once.
-    language: str | None = None  # that the file says its source is in
+    # Takes a translation for each unit, and returns the new file. It can be called only once.
+    render: Callable[[list[str]], bytes]
+    language: str | None = None  # the source language, if the file names one
 
 
-def is_language(code: str | None, other: str | None) -> bool:
-    """Whether these differ at most in their territory or script."""
-    one, two = ((own or "").replace("_", "-").split("-")[0].lower() for own in (code, other))
-    return bool(one) and one == two
+def is_language(code: str | None, other_code: str | None) -> bool:
+    """Return whether two codes are of one language, whatever their territories and scripts."""
+    language = _primary_subtag(code)
+    return language != "" and language == _primary_subtag(other_code)
 
 
 def decoded(data: bytes, encoding: str) -> str:
-    """Any byte order mark stays."""
+    """Decode a text file, and keep any byte order mark. Raises DocumentError."""
+    problem = f"it is not {encoding.upper()}. Save it as UTF-8, or name its --encoding"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        raise DocumentError(problem, line=data.count(b"\n", 0, error.start) + 1) from None
     except LookupError:
         raise DocumentError(f"the encoding {encoding} is unknown") from None
-    else:
-        if "\0" not in text:
-            return text
-        line = text.count("\n", 0, text.index("\0")) + 1
-    problem = f"it is not {encoding.upper()}. Save it as UTF-8, or name its --encoding"
-    raise DocumentError(problem, line)
+    if "\0" in text:  # as when UTF-16 is read as UTF-8
+        raise DocumentError(problem, line=text.count("\n", 0, text.index("\0")) + 1)
+    return text
 
 
 def line_numbers(text: str, offsets: Iterable[int]) -> list[int]:
-    """Of rising offsets."""
-    found, line, last = [], 1, 0
-    for at in offsets:
-        line, last = line + text.count("\n", last, at), at
-        found.append(line)
-    return found
+    """Return the line, counted from 1, of each offset. The offsets must be in rising order."""
+    lines = []
+    line = 1
+    previous = 0
+    for offset in offsets:
+        line += text.count("\n", previous, offset)
+        lines.append(line)
+        previous = offset
+    return lines
 
 
 def parse_xml(data: bytes | str) -> "etree._Element":
-    """No entity is expanded, and nothing outside is loaded."""
+    """Parse XML without expanding entities or loading anything outside it. Raises DocumentError."""
     try:
         return etree.fromstring(data, etree.XMLParser(resolve_entities=False, strip_cdata=False))
     except etree.XMLSyntaxError as error:
         raise DocumentError(error.msg.partition(", line ")[0], error.lineno) from None
+
+
+def _primary_subtag(code: str | None) -> str:
+    return (code or "").replace("_", "-").split("-")[0].lower()

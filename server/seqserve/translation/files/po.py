@@ -1,12 +1,23 @@
-"""Gettext's catalogs. A new translation is marked fuzzy, which is gettext's word for review."""
+"""gettext's catalogs (.po) and templates (.pot).
+
+What is translated depends on the catalog's Language header:
+
+- The target language, or none: only the entries that have no translation yet.
+- The source language: every entry, from its msgstr where it has one.
+- Any other language: every entry, from its msgid.
+
+A new translation is marked fuzzy, which is gettext's word for one that needs review.
+"""
 
 import gettext
 import re
+from typing import NamedTuple
 
 import polib
-from babel import UnknownLocaleError
-from babel.messages.plurals import get_plural
+from babel import Locale, UnknownLocaleError
+from babel.messages.plurals import PLURALS, get_plural
 
+from seqserve.text.languages import LanguageTag
 from seqserve.translation.files.base import (
     Document,
     DocumentError,
@@ -16,70 +27,136 @@ from seqserve.translation.files.base import (
     is_language,
 )
 
-_CHARSET = re.compile(rb'^"Content-Type:[^\n]*charset=(?!CHARSET)([\w-]+)', re.M)
-_FORMS = re.compile(r"nplurals\s*=\s*([1-6])\s*;\s*plural\s*=\s*([^;]+)")
+# A template has the word CHARSET where a catalog names its encoding.
+_CHARSET = re.compile(rb'^"Content-Type:[^\n]*charset=(?!CHARSET)([\w-]+)', re.MULTILINE)
+_PLURAL_FORMS = re.compile(r"nplurals\s*=\s*(?P<count>[1-6])\s*;\s*plural\s*=\s*(?P<rule>[^;]+)")
+_LONGER_THAN_ANY_PATH = 5000
+
+
+class _PluralRules(NamedTuple):
+    """What a Plural-Forms header says of a language."""
+
+    header: str
+    form_count: int
+    singular_form: int | None  # the index of the form for 1, unless that is also the form for 5
+
+
+class _MissingTranslation(NamedTuple):
+    entry: polib.POEntry
+    form: int | None  # the index of a plural form, or None if the entry has no plural
+    source_text: str
 
 
 def read(data: bytes, languages: Languages, encoding: str) -> Document:
-    """A catalog in another language is a source, and none of its translations is kept."""
-    catalog = _parse(data, encoding)
-    header, language = catalog.metadata, catalog.metadata.get("Language")
-    keeps = not language or is_language(language, languages.target)
-    is_source = not keeps and is_language(language, languages.source or "en")
-    forms = header.get("Plural-Forms", "") if keeps else ""
-    forms = forms if _FORMS.search(forms) else _plural_forms(languages.target)
-    count, singular = _counts(forms)
-    wanted: list[tuple[polib.POEntry, int | None, str]] = []
-    for entry in (entry for entry in catalog if not entry.obsolete):
-        own = {number: text for number, text in entry.msgstr_plural.items() if text}
-        if not entry.msgid_plural and not (keeps and entry.msgstr):
-            wanted.append((entry, None, (is_source and entry.msgstr) or entry.msgid))
-        elif entry.msgid_plural:
-            texts = [entry.msgid, entry.msgid_plural]
-            texts = [own.get(at, text) for at, text in enumerate(texts)] if is_source else texts
-            entry.msgstr_plural = {at: own[at] for at in range(count) if keeps and at in own}
-            lacking = (at for at in range(count) if at not in entry.msgstr_plural)
-            wanted += [(entry, at, texts[at != singular]) for at in lacking]
+    """Return a text for each translation that the catalog lacks.
 
-    def render(answers: list[str]) -> bytes:
-        for (entry, form, _), answer in zip(wanted, answers, strict=True):
+    Raises DocumentError if it is not a catalog, or if it has plurals and neither it nor babel has
+    the plural rules of the target language.
+    """
+    catalog = _parse(data, encoding)
+    headers = catalog.metadata
+    catalog_language = headers.get("Language")
+    is_target = not catalog_language or is_language(catalog_language, languages.target)
+    is_source = not is_target and is_language(catalog_language, languages.source or "en")
+
+    plural_rules = _parse_plural_rules(headers.get("Plural-Forms", "")) if is_target else None
+    if plural_rules is None:
+        plural_rules = _babel_plural_rules(languages.target)
+
+    missing: list[_MissingTranslation] = []
+    for entry in catalog:
+        if entry.obsolete:
+            continue
+        if entry.msgid_plural:
+            if plural_rules is None:
+                raise _no_plural_rules_error(languages.target, entry)
+            missing += _reset_plurals(entry, plural_rules, is_target=is_target, is_source=is_source)
+        elif is_source and entry.msgstr:
+            missing.append(_MissingTranslation(entry, None, entry.msgstr))
+        elif not (is_target and entry.msgstr):
+            missing.append(_MissingTranslation(entry, None, entry.msgid))
+
+    def render(translations: list[str]) -> bytes:
+        for (entry, form, _), translation in zip(missing, translations, strict=True):
             if form is None:
-                entry.msgstr = answer
+                entry.msgstr = translation
             else:
-                entry.msgstr_plural[form] = answer
+                entry.msgstr_plural[form] = translation
             entry.flags = list(dict.fromkeys(["fuzzy", *entry.flags]))
-        header["Language"] = (keeps and language) or languages.target.replace("-", "_")
-        header["Plural-Forms"], header["Content-Type"] = forms, "text/plain; charset=UTF-8"
+        if not (is_target and catalog_language):
+            headers["Language"] = languages.target.replace("-", "_")
+        if plural_rules is None:
+            headers.pop("Plural-Forms", None)  # it is another language's, and no entry needs one
+        else:
+            headers["Plural-Forms"] = plural_rules.header
+        headers["Content-Type"] = "text/plain; charset=UTF-8"
         return str(catalog).encode()
 
-    units = [Unit(text, entry.linenum or 1, is_message=True) for entry, _, text in wanted]
-    return Document(units, render, language if is_source else None)
+    units = [Unit(text, entry.linenum or 1, is_message=True) for entry, _, text in missing]
+    return Document(units, render, language=catalog_language if is_source else None)
 
 
 def _parse(data: bytes, encoding: str) -> polib.POFile:
-    named = _CHARSET.search(data)
-    text = decoded(data, named[1].decode() if named else encoding).removeprefix("\ufeff")
+    if charset := _CHARSET.search(data):
+        encoding = charset[1].decode()
+    text = decoded(data, encoding).removeprefix("\ufeff")
+    # If the text is also the path of a file, polib reads that file. The padding rules this out.
+    padded = text + "\n" + " " * _LONGER_THAN_ANY_PATH
     try:
-        # polib reads the file that a text names, if there is one. No path is this long.
-        return polib.pofile(f"{text}\n{' ' * 5000}", wrapwidth=79)
+        return polib.pofile(padded, wrapwidth=79)
     except OSError as error:
         line = re.search(r"line (\d+)", str(error))
         raise DocumentError("it is not a gettext catalog", int(line[1]) if line else None) from None
 
 
-def _plural_forms(language: str) -> str:
-    try:
-        return get_plural(language.split("-")[0] if language != "pt-BR" else "pt_BR").plural_forms
-    except (UnknownLocaleError, ValueError):
-        return get_plural("en").plural_forms
+def _reset_plurals(
+    entry: polib.POEntry, rules: _PluralRules, *, is_target: bool, is_source: bool
+) -> list[_MissingTranslation]:
+    """Leave in the entry only its forms in the target language, and return those that it lacks."""
+    existing = {form: text for form, text in entry.msgstr_plural.items() if text}
+    singular, plural = entry.msgid, entry.msgid_plural
+    if is_source:
+        singular, plural = existing.get(0, singular), existing.get(1, plural)
+
+    entry.msgstr_plural = {}
+    missing = []
+    for form in range(rules.form_count):
+        if is_target and form in existing:
+            entry.msgstr_plural[form] = existing[form]
+        else:
+            source_text = singular if form == rules.singular_form else plural
+            missing.append(_MissingTranslation(entry, form, source_text))
+    return missing
 
 
-def _counts(forms: str) -> tuple[int, int | None]:
-    """How many forms there are, and which is only for the singular."""
-    found = _FORMS.search(forms)
-    assert found is not None
+def _parse_plural_rules(header: str) -> _PluralRules | None:
+    """Parse a Plural-Forms header. Returns None if it is empty, or is a template's blank one."""
+    match = _PLURAL_FORMS.search(header)
+    if not match:
+        return None
     try:
-        form_of = gettext.c2py(found[2])
-        return int(found[1]), form_of(1) if form_of(1) != form_of(5) else None
+        form_for = gettext.c2py(match["rule"])
+        singular_form = form_for(1) if form_for(1) != form_for(5) else None
     except (ValueError, ArithmeticError):
         raise DocumentError("its Plural-Forms is not valid") from None
+    return _PluralRules(header, int(match["count"]), singular_form)
+
+
+def _babel_plural_rules(tag: str) -> _PluralRules | None:
+    """Return babel's rules for a language, or None if it has none."""
+    try:
+        locale = Locale.parse("pt_BR" if tag == "pt-BR" else tag.split("-")[0])
+    except (UnknownLocaleError, ValueError):
+        return None
+    if locale.language not in PLURALS:  # `get_plural` would give the rules of English
+        return None
+    return _parse_plural_rules(get_plural(locale).plural_forms)
+
+
+def _no_plural_rules_error(tag: str, entry: polib.POEntry) -> DocumentError:
+    name = LanguageTag(tag.split("-")[0]).name
+    return DocumentError(
+        f"it has a plural, and the plural rules of {name} ({tag}) are not known. Make a catalog "
+        "for that language with msginit, fill in its Plural-Forms header, and translate that",
+        entry.linenum,
+    )

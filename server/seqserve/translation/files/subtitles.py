@@ -1,110 +1,116 @@
-"""SubRip and WebVTT. Only the cues' text changes, so times, settings and notes stay as they are.
+"""SubRip (.srt) and WebVTT (.vtt) subtitles.
 
-A sentence that runs over several cues is translated whole, and shared out among them again.
+Only the cues' text changes, so times, settings and notes stay as they are. A cue has a turn for
+each speaker. A sentence that runs over several turns is translated whole, and its translation is
+then divided among them in proportion to their lengths.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import regex
 
 from seqserve.translation.files.base import Document, DocumentError, Languages, Unit, decoded
 
-MAX_CUES = 8  # of one sentence
-MAX_PAUSE = 3.0  # seconds, inside one
-LINE_CHARS = 42
-NEAR_CHARS = 12  # that a cut moves, to fall at punctuation
-_PAUSE = regex.compile(r"(?r)\p{P}(?:</\w+>)*\s*\Z")
+_MAX_TURNS = 8  # in one sentence
+_MAX_PAUSE_SECONDS = 3.0  # between two turns of one sentence
+_MAX_LINE_CHARS = 42
+_PUNCTUATION_BONUS_CHARS = 12  # how far a cut may move so as to fall at punctuation
+
 _TIME = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})[.,](\d{1,3})"
 _TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
-_NO_CUE = re.compile(r"\ufeff?(?:WEBVTT|NOTE|STYLE|REGION)\b")
-# A position, a voice, a speaker's dash or a music sign.
-_LEAD = re.compile(r"(?:\{\\[^{}]*\}|<v[ .][^<>]*>|[-–—♪]+\s*|>>\s*|\s+)*")
-_TAG = re.compile(r"<(/?)([A-Za-z]+)[^<>]*>")
-_ENDS = regex.compile(r"(?r)(?:(?<!\.)[\p{Sentence_Terminal})\]♪][\"'”’]*)(?:\s|</\w+>)*\Z")
+# The start of one of WebVTT's blocks that are not cues.
+_NOTE = re.compile(r"\ufeff?(?:WEBVTT|NOTE|STYLE|REGION)\b")
+# A line that starts with a dash, with >> or with a voice tag has a new speaker.
+_NEW_SPEAKER = re.compile(r"\s*(?:[-–—]|>>|<v[ .])")
+# What comes before a turn's words: a position, a voice, a speaker's dash or a music sign.
+_PREFIX = re.compile(r"(?:\{\\[^{}]*\}|<v[ .][^<>]*>|[-–—♪]+\s*|>>\s*|\s+)*")
+_TAG = re.compile(r"<(?P<slash>/?)(?P<name>[A-Za-z]+)[^<>]*>")
+# These two allow closing tags after the punctuation. (?r) makes them search from the end.
+_ENDS_IN_PUNCTUATION = regex.compile(r"(?r)\p{P}(?:</\w+>)*\s*\Z")
+_ENDS_SENTENCE = regex.compile(  # but an ellipsis does not
+    r"(?r)(?:(?<!\.)[\p{Sentence_Terminal})\]♪][\"'”’]*)(?:\s|</\w+>)*\Z"
+)
+# A word, with its tags and the space after it. In Chinese and Japanese, each character is one.
 _WORD = regex.compile(
     r"(?:<[^<>]*>)*[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*\s*|(?:<[^<>]*>|\S)+\s*"
 )
 
 
 @dataclass
-class _Turn:
+class _SpeakerTurn:
     """One speaker's lines in one cue."""
 
-    first: int  # of the file's lines
+    first_line: int  # an index into the file's lines
     lines: list[str]
-    start: float
+    start: float  # the cue's times, in seconds
     end: float
-    lead: str = ""
+    prefix: str  # what comes before its words, and is not translated
 
     @property
     def text(self) -> str:
-        return " ".join(map(str.strip, self.lines)).removeprefix(self.lead)
-
-
-@dataclass
-class _Sentence:
-    turns: list[_Turn] = field(default_factory=list)
-
-    @property
-    def text(self) -> str:
-        return " ".join(turn.text for turn in self.turns)
-
-    def takes(self, turn: _Turn) -> bool:
-        last = self.turns[-1]
-        is_new = re.search(r"[-–—>♪]", turn.lead) or turn.text.startswith(("(", "["))
-        is_near = turn.start - last.end <= MAX_PAUSE and len(self.turns) < MAX_CUES
-        return is_near and not is_new and not _ENDS.search(last.text)
+        return " ".join(map(str.strip, self.lines)).removeprefix(self.prefix)
 
 
 def read(data: bytes, languages: Languages, encoding: str) -> Document:
+    """Return the file's sentences, as HTML. Raises DocumentError."""
     text = decoded(data, encoding)
-    lines, sentences = re.split(r"\r\n|\r|\n", text), list[_Sentence]()
-    for turn in _turns(lines):
-        if not sentences or not sentences[-1].takes(turn):
-            sentences.append(_Sentence())
-        sentences[-1].turns.append(turn)
-    # SubRip has tags, but no way to escape: & and < are themselves.
-    is_vtt = text.lstrip("\ufeff").startswith("WEBVTT")
+    lines = re.split(r"\r\n|\r|\n", text)
+    sentences = _group_into_sentences(_parse_turns(lines))
+    # WebVTT escapes its text as HTML does. SubRip has tags too, but no way to escape & and <.
+    is_subrip = not text.lstrip("\ufeff").startswith("WEBVTT")
 
-    def render(answers: list[str]) -> bytes:
-        found: list[list[str]] = [[line] for line in lines]
-        for sentence, answer in zip(sentences, answers, strict=True):
-            answer = answer if is_vtt else _unescaped(answer)
-            parts = _shared_out(answer, sentence.turns) if answer != sentence.text else []
-            for turn, part in zip(sentence.turns, parts, strict=False):
-                found[turn.first : turn.first + len(turn.lines)] = [[] for _ in turn.lines]
-                found[turn.first] = _wrapped(turn.lead + part.replace("-->", "->"))
-        ending = "\r\n" if "\r\n" in text else "\n"
-        return ending.join(line for own in found for line in own).encode()
+    def render(translations: list[str]) -> bytes:
+        replacements = [[line] for line in lines]  # the lines to write for each line that was read
+        for turns, translation in zip(sentences, translations, strict=True):
+            if is_subrip:
+                translation = _unescape_subrip(translation)
+            if translation == _sentence_text(turns):
+                continue
+            for turn, share in zip(turns, _divide(translation, turns), strict=True):
+                for index in range(turn.first_line, turn.first_line + len(turn.lines)):
+                    replacements[index] = []
+                share = share.replace("-->", "->")  # or the line could be taken for a cue's times
+                replacements[turn.first_line] = _wrap(turn.prefix + share)
+        newline = "\r\n" if "\r\n" in text else "\n"
+        return newline.join(line for new_lines in replacements for line in new_lines).encode()
 
-    units = [
-        Unit(one.text if is_vtt else _escaped(one.text), one.turns[0].first + 1, "html")
-        for one in sentences
-    ]
+    units = []
+    for turns in sentences:
+        sentence = _sentence_text(turns)
+        html = _escape_subrip(sentence) if is_subrip else sentence
+        units.append(Unit(html, line=turns[0].first_line + 1, text_format="html"))
     return Document(units, render)
 
 
-def _turns(lines: list[str]) -> list[_Turn]:
-    turns: list[_Turn] = []
-    times, is_note, is_first = None, False, False
-    for at, (line, following) in enumerate(pairwise([*lines, ""])):
+def _parse_turns(lines: list[str]) -> list[_SpeakerTurn]:
+    turns: list[_SpeakerTurn] = []
+    times: tuple[float, float] | None = None  # those of the cue that the line is in
+    is_in_note = False
+    is_first_of_cue = False
+    for index, (line, next_line) in enumerate(pairwise([*lines, ""])):
         if not line.strip():
-            times, is_note = None, False
-        elif is_note := is_note or (not times and bool(_NO_CUE.match(line))):
-            is_note = not _TIMING.fullmatch(following)
-        elif match := _TIMING.fullmatch(line):
-            times, is_first = [_seconds(*match.groups()[n : n + 4]) for n in (0, 4)], True
-        elif _TIMING.fullmatch(following) and (not times or line.strip().isdigit()):
-            times = None  # a cue's number or name
+            times = None
+            is_in_note = False
+        elif is_in_note or (not times and _NOTE.match(line)):
+            is_in_note = not _TIMING.fullmatch(next_line)
+        elif timing := _TIMING.fullmatch(line):
+            times = _seconds(*timing.groups()[:4]), _seconds(*timing.groups()[4:])
+            is_first_of_cue = True
+        elif _TIMING.fullmatch(next_line) and (not times or line.strip().isdigit()):
+            times = None  # the line is the next cue's number or name
         elif not times:
+            line_number = index + 1
+            if "->" in next_line:  # this line is the cue's number, and the next has the fault
+                line_number += 1
             problem = "a cue needs times, as in 00:00:01,000 --> 00:00:02,000"
-            raise DocumentError(problem, at + 1 + ("->" in following))
-        elif is_first or re.match(r"\s*(?:[-–—]|>>|<v[ .])", line):
-            lead = _LEAD.match(line.strip())
-            turns.append(_Turn(at, [line], times[0], times[1], lead[0] if lead else ""))
-            is_first = False
+            raise DocumentError(problem, line_number)
+        elif is_first_of_cue or _NEW_SPEAKER.match(line):
+            start, end = times
+            prefix = _PREFIX.match(line.strip())
+            turns.append(_SpeakerTurn(index, [line], start, end, prefix[0] if prefix else ""))
+            is_first_of_cue = False
         else:
             turns[-1].lines.append(line)
     return turns
@@ -114,42 +120,100 @@ def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str) -> fl
     return 3600 * int(hours or 0) + 60 * int(minutes) + float(f"{seconds}.{fraction}")
 
 
-def _escaped(text: str) -> str:
+def _group_into_sentences(turns: list[_SpeakerTurn]) -> list[list[_SpeakerTurn]]:
+    sentences: list[list[_SpeakerTurn]] = []
+    for turn in turns:
+        if sentences and _continues(sentences[-1], turn):
+            sentences[-1].append(turn)
+        else:
+            sentences.append([turn])
+    return sentences
+
+
+def _continues(sentence: list[_SpeakerTurn], turn: _SpeakerTurn) -> bool:
+    """Return whether the turn carries on the sentence of the turns before it."""
+    has_new_voice = re.search(r"[-–—>♪]", turn.prefix)
+    describes_sound = turn.text.startswith(("(", "["))
+    previous = sentence[-1]
+    return (
+        not has_new_voice
+        and not describes_sound
+        and len(sentence) < _MAX_TURNS
+        and turn.start - previous.end <= _MAX_PAUSE_SECONDS
+        and not _ENDS_SENTENCE.search(previous.text)
+    )
+
+
+def _sentence_text(turns: list[_SpeakerTurn]) -> str:
+    return " ".join(turn.text for turn in turns)
+
+
+def _escape_subrip(text: str) -> str:
+    """Escape each & and <, except in SubRip's own tags: b, i, s, u and font."""
     text = text.replace("&", "&amp;")
-    return re.sub(r"<(?!/?(?:[bisu]|font[^<>]*)>)", "&lt;", text, flags=re.I)
+    return re.sub(r"<(?!/?(?:[bisu]|font[^<>]*)>)", "&lt;", text, flags=re.IGNORECASE)
 
 
-def _unescaped(text: str) -> str:
+def _unescape_subrip(text: str) -> str:
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
-def _shared_out(answer: str, turns: list[_Turn]) -> list[str]:
-    """By the lengths of the source's parts, and at punctuation where some is near."""
-    words = _WORD.findall(answer)
-    ends = [0, *accumulate(len(_TAG.sub("", word)) for word in words)]
-    sizes = [*accumulate(len(_TAG.sub("", turn.text)) + 1 for turn in turns)]
-    bonuses = [0, *(NEAR_CHARS * bool(_PAUSE.search(word)) for word in words)]
+def _divide(translation: str, turns: list[_SpeakerTurn]) -> list[str]:
+    """Return each turn's share of a sentence's translation.
+
+    A tag that is open at a cut is closed there, and opened again in the next share.
+    """
+    words = _WORD.findall(translation)
+    shares = []
+    share = ""
+    open_tags: list[re.Match[str]] = []
+    for turn, (start, end) in zip(turns, pairwise(_find_cuts(words, turns)), strict=True):
+        text = "".join(words[start:end]).strip()
+        # If the words have run out, the share before stays on the screen.
+        if text:
+            share = "".join(tag[0] for tag in open_tags) + text
+            for tag in _TAG.finditer(text):
+                open_tags = open_tags[:-1] if tag["slash"] else [*open_tags, tag]
+            if end < len(words):
+                share += "".join(f"</{tag['name']}>" for tag in reversed(open_tags))
+        shares.append(share or turn.text)
+    return shares
+
+
+def _find_cuts(words: list[str], turns: list[_SpeakerTurn]) -> list[int]:
+    """Return the index of each turn's first word, and then the number of words.
+
+    The cuts follow the lengths of the turns' own texts, and move to punctuation where some is near.
+    """
+    # For a cut before each word, and after the last: the characters before it, and its bonus.
+    offsets = [0, *accumulate(_visible_length(word) for word in words)]
+    bonuses = [0] + [
+        _PUNCTUATION_BONUS_CHARS if _ENDS_IN_PUNCTUATION.search(word) else 0 for word in words
+    ]
+    source_ends = list(accumulate(_visible_length(turn.text) + 1 for turn in turns))
+
     cuts = [0]
-    for number, size in enumerate(sizes[:-1], 1):
-        wanted, first = ends[-1] * size / sizes[-1], min(cuts[-1] + 1, len(words))
-        places = range(first, max(first, len(words) - len(turns) + number) + 1)
-        costs = {at: abs(ends[at] - wanted) - bonuses[at] for at in places}
+    for turns_before, source_end in enumerate(source_ends[:-1], 1):
+        ideal_offset = offsets[-1] * source_end / source_ends[-1]
+        # Give this turn at least one word, and if possible leave one for each turn after it.
+        earliest = min(cuts[-1] + 1, len(words))
+        latest = max(earliest, len(words) - (len(turns) - turns_before))
+        costs = {
+            cut: abs(offsets[cut] - ideal_offset) - bonuses[cut]
+            for cut in range(earliest, latest + 1)
+        }
         cuts.append(min(costs, key=costs.__getitem__))
-    parts, opened = [""], list[re.Match[str]]()
-    for start, end in pairwise([*cuts, len(words)]):
-        own = "".join(words[start:end]).strip()
-        before = "".join(tag[0] for tag in opened)
-        for tag in _TAG.finditer(own):
-            opened = opened[:-1] if tag[1] else [*opened, tag]
-        after = "".join(f"</{tag[2]}>" for tag in reversed(opened)) if end < len(words) else ""
-        parts.append(before + own + after if own else parts[-1])  # then the last one stays up
-    return [part or turn.text for part, turn in zip(parts[1:], turns, strict=True)]
+    return [*cuts, len(words)]
 
 
-def _wrapped(text: str) -> list[str]:
-    """In two even lines, if it is too long for one."""
-    spaces = [match.start() for match in re.finditer(r" (?![^<>]*>)", text)]
-    if len(_TAG.sub("", text)) <= LINE_CHARS or not spaces:
+def _wrap(text: str) -> list[str]:
+    """Return the text as one line, or as two even ones if it is too long for one."""
+    spaces = [space.start() for space in re.finditer(r" (?![^<>]*>)", text)]  # outside any tag
+    if _visible_length(text) <= _MAX_LINE_CHARS or not spaces:
         return [text]
-    cut = min(spaces, key=lambda at: abs(at - len(text) / 2))
+    cut = min(spaces, key=lambda offset: abs(offset - len(text) / 2))
     return [text[:cut], text[cut + 1 :]]
+
+
+def _visible_length(text: str) -> int:
+    return len(_TAG.sub("", text))

@@ -1,4 +1,4 @@
-"""Text rules, entity text and options, on a folder made here."""
+"""A genienlp model's text rules, entity markup and decoding options, on a tiny folder."""
 
 import json
 import sys
@@ -15,13 +15,15 @@ from seqserve.settings import load_settings
 from support import genie
 
 NLU = "almond_dialogue_nlu"
-JULY = {"without": ["add_entities_to_text"], "no_separator": False}
+JULY_2021 = {"without": ["add_entities_to_text"], "no_separator": False}
 PROGRAM = '$dialogue @com.bing . web_search ( q = " a_b " , x = GENERIC_ENTITY_tt:a_0 ) ;'
 SPELT = '@ bing . web search ( q = " a_b " , x = ENTITY_tt:a_0 ) ;'
 
 
 @pytest.fixture
 def gate_for(parser, facts, tmp_path):
+    """Return a function that gives one request's gate and fields, with the config changed."""
+
     def build(task, context, question, config=None, settings=None, facts=facts, **body):
         model = genie.changed(parser, tmp_path / "model", **config or {})
         body |= {"task": task, "context": context, "question": question}
@@ -40,8 +42,8 @@ def gate_for(parser, facts, tmp_path):
         ("almond_dialogue_nlg", PROGRAM, "a_b", {}, f"$dialogue {SPELT} </s> a b"),
         ("almond_translate", "QUOTED_STRING_0 a", "", {}, "QUOTED_STRING_0 a"),
         ("almond", None, "q", {}, "q"),
-        ("almond", "", "q", JULY, " </s> q"),
-        ("almond", "c", "q", JULY | {"no_separator": None}, "c q"),
+        ("almond", "", "q", JULY_2021, " </s> q"),
+        ("almond", "c", "q", JULY_2021 | {"no_separator": None}, "c q"),
         ("almond", "C", "q", {"lower": True, "override_question": ""}, "c"),
         (
             NLU,
@@ -129,16 +131,16 @@ def test_the_oldest_context_goes_first_and_the_refusal_names_it(gate_for):
 
 
 @pytest.mark.parametrize(
-    ("config", "said"),
+    ("config", "message"),
     [
         ({"model": "TransformerLSTM"}, "TransformerLSTM"),
         ({"ned_retrieve_method": "entity-oracle"}, "oracle"),
         ({}, "Set database_dir"),
     ],
 )
-def test_folders_that_are_refused(parser, tmp_path, config, said):
+def test_folders_that_are_refused(parser, tmp_path, config, message):
     ned = {"do_ned": True, "add_entities_to_text": "append"}
-    with pytest.raises(StartError, match=said):
+    with pytest.raises(StartError, match=message):
         load_settings(model=genie.changed(parser, tmp_path / "model", **ned | config))
 
 
@@ -158,12 +160,11 @@ def passes(parser, facts, **body):
 
 def test_options_make_passes_and_parameters_win(parser, facts):
     options = {"num_beams": [1, 3], "num_outputs": [2, 3], "temperature": [0.7, 0], "top_k": 5}
-    found = passes(parser, facts, options=options, parameters={"min_new_tokens": 9})
-    assert [(p.do_sample, p.num_beams, p.num_return_sequences) for p in found] == [
-        (True, 1, 2),
-        (False, 3, 3),
-    ]
-    assert {(p.top_k, p.min_new_tokens, p.max_new_tokens) for p in found} == {(5, 9, 149)}
+    sampled, beamed = passes(parser, facts, options=options, parameters={"min_new_tokens": 9})
+    assert (sampled.do_sample, sampled.num_beams, sampled.num_return_sequences) == (True, 1, 2)
+    assert (beamed.do_sample, beamed.num_beams, beamed.num_return_sequences) == (False, 3, 3)
+    for decoding in (sampled, beamed):
+        assert (decoding.top_k, decoding.min_new_tokens, decoding.max_new_tokens) == (5, 9, 149)
 
 
 @pytest.mark.parametrize(

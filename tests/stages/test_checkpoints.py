@@ -1,12 +1,13 @@
-"""Folders as a training run leaves them."""
+"""Folders as a training run leaves them are served, or are refused with what to do."""
 
 import json
+import os
 import shutil
 
 import pytest
 
 from support import hub, models
-from support.server import SEQSERVE, Server, run
+from support.server import SEQSERVE, Server, run_main
 
 GPT2 = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
 
@@ -26,9 +27,10 @@ def checkpoint(base, tmp_path):
 
 
 def refusal(*arguments, **options):
-    done = run("predict", "hello", *arguments, **options)
-    _loading, line = done.stderr.splitlines()
-    assert done.returncode == 1
+    """Return the line with which `seqserve predict` fails."""
+    result = run_main("predict", "hello", *arguments, **options)
+    _loading, line = result.stderr.splitlines()
+    assert result.returncode == 1
     return line
 
 
@@ -38,10 +40,10 @@ def test_a_checkpoint_with_no_tokenizer(base, checkpoint):
     (ids,) = models.generated(model, tokenizer("hello there").input_ids)
     command = [SEQSERVE, "serve", checkpoint, "--http-port", 0, "--enable-grpc=false"]
     with Server(command, tokenizer=base) as server:
-        (found,) = server.predict("hello there", details=True)
+        (prediction,) = server.predict("hello there", details=True)
         status = server.status()
         assert "float32; max_new_tokens 16" in server.log
-    assert [token["id"] for token in found["tokens"]] == ids
+    assert [token["id"] for token in prediction["tokens"]] == ids
     assert (status["source"], status["dtype"]) == (str(checkpoint), "float32")
     assert status["defaults"]["max_new_tokens"] == 16
 
@@ -52,13 +54,13 @@ def test_a_runs_folder_lists_its_checkpoints(tmp_path):
     assert "checkpoint-500, checkpoint-1000." in refusal("--model", tmp_path)
 
 
-def test_a_decoder_only_model_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):
-    (folder := tmp_path / "gpt2").mkdir()
+def test_a_decoder_only_model_is_refused_before_its_weights_are_fetched(tmp_path):
+    folder = tmp_path / "gpt2"
+    folder.mkdir()
     (folder / "config.json").write_text(json.dumps(GPT2))
     (folder / "model.safetensors").write_bytes(b"weights")
     assert "decoder-only models are not served" in refusal("--model", folder)
-    with hub.serving(tmp_path / "home", main=folder) as variables:
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        assert "decoder-only models are not served" in refusal("--model", hub.NAME)
+    with hub.serving(tmp_path / "home", main=folder) as hub_env:
+        line = refusal("--model", hub.NAME, env=os.environ | hub_env)
+    assert "decoder-only models are not served" in line
     assert not list((tmp_path / "home").rglob("*.safetensors"))

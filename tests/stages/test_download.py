@@ -1,4 +1,4 @@
-"""Hub ids, against a hub on loopback."""
+"""A model is downloaded by its hub id, from a mock hub on loopback."""
 
 import os
 import socket
@@ -9,32 +9,36 @@ import torch
 import transformers
 
 from support import hub, models
-from support.server import Server, flags, run
+from support.server import Server, flags, run_main
 
 FETCH = "import sys; from seqserve.stages.download import fetch; print(fetch(sys.argv[1], {}))"
 
 
 def fetch(name, env, arguments=""):
+    """Call `fetch` in a new process, since huggingface_hub reads its variables at import."""
     command = [sys.executable, "-c", FETCH.format(arguments), name]
     return subprocess.check_output(command, env=os.environ | env, text=True).strip()
 
 
 def refusal(name, env):
+    """Return the line with which `seqserve serve` fails."""
     settings = flags(model=name, http_port=0, enable_grpc=False, start_timeout=1)
-    done = run("serve", *settings, env=os.environ | env)
-    assert done.returncode == 1
-    (line,) = [line for line in done.stderr.splitlines() if " INFO " not in line]
+    result = run_main("serve", *settings, env=os.environ | env)
+    assert result.returncode == 1
+    (line,) = [line for line in result.stderr.splitlines() if " INFO " not in line]
     return line
 
 
 def prophetnet(folder):
-    """Its vocabulary is in `prophetnet.tokenizer`, and nowhere else."""
+    """Save a tiny ProphetNet, whose vocabulary is only in the file `prophetnet.tokenizer`."""
     words = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", "[X_SEP]", *models.WORDS]
-    sides = {f"num_{side}_layers": 1 for side in ("encoder", "decoder")}
-    sides |= {f"num_{side}_attention_heads": 2 for side in ("encoder", "decoder")}
-    sides |= {f"{side}_ffn_dim": 16 for side in ("encoder", "decoder")}
+    sizes = {}
+    for side in ("encoder", "decoder"):
+        sizes[f"num_{side}_layers"] = 1
+        sizes[f"num_{side}_attention_heads"] = 2
+        sizes[f"{side}_ffn_dim"] = 16
     config = transformers.ProphetNetConfig(
-        vocab_size=len(words), hidden_size=16, init_std=0.5, decoder_start_token_id=2, **sides
+        vocab_size=len(words), hidden_size=16, init_std=0.5, decoder_start_token_id=2, **sizes
     )
     torch.manual_seed(0)
     transformers.ProphetNetForConditionalGeneration(config).save_pretrained(folder)

@@ -1,4 +1,4 @@
-"""The gate, against three kinds of tokenizer."""
+"""The gate keeps its promises for any input, with BART's, T5's and ByT5's kinds of tokenizer."""
 
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from seqserve.text.prompt import Prompt
 from seqserve.text.tokenizer import load_tokenizer
 from support import models
 
+UNLIMITED = 10_000  # more tokens, and more ids, than any input here has
 PIECES = [
     *models.WORDS[:12],
     " ",
@@ -44,6 +45,7 @@ PROMPTS = st.builds(
 
 @st.composite
 def instances(draw):
+    """Draw an instance's fields, and up to three mentions in its utterance."""
     fields = draw(FIELDS)
     size = len(fields.get("text") or fields["question"])
     edges = sorted(draw(st.sets(st.integers(0, size), max_size=6)))
@@ -55,7 +57,7 @@ def instances(draw):
 
 @pytest.fixture(scope="module", params=["bart", "t5", "byt5"])
 def pair(request, tmp_path_factory):
-    """transformers' tokenizer, and ours."""
+    """Return transformers' tokenizer, and ours for the same model."""
     if request.param == "byt5":  # it has no Rust backend
         theirs, folder = transformers.ByT5Tokenizer(), tmp_path_factory.mktemp("byt5")
         theirs.save_pretrained(folder)
@@ -64,10 +66,14 @@ def pair(request, tmp_path_factory):
     return theirs, load_tokenizer({"backend": theirs.backend_tokenizer.to_str()})
 
 
+def open_gate(tokenizer, prompt, **options):
+    return Gate(tokenizer, UNLIMITED, UNLIMITED, prompt, **options)
+
+
 @given(FIELDS)
 def test_the_ids_are_those_of_transformers(pair, fields):
     theirs, ours = pair
-    gate = Gate(ours, 10_000, 10_000, Prompt("to : {text} .", EntityMarkup()), special_tokens=True)
+    gate = open_gate(ours, Prompt("to : {text} .", EntityMarkup()), special_tokens=True)
     text = " ".join(fields[name] for name in sorted(fields) if fields[name])
     assert gate.admit(0, fields, []).ids == theirs(f"to : {text} .")["input_ids"]
 
@@ -75,14 +81,15 @@ def test_the_ids_are_those_of_transformers(pair, fields):
 @given(FIELDS)
 def test_a_callers_control_tokens_are_text(pair, fields):
     theirs, ours = pair
-    ids = Gate(ours, 10_000, 10_000, Prompt("{text}", EntityMarkup())).admit(0, fields, []).ids
+    ids = open_gate(ours, Prompt("{text}", EntityMarkup())).admit(0, fields, []).ids
     assert ids.count(theirs.eos_token_id) == 1
     assert theirs.pad_token_id not in ids
 
 
 @given(instances(), PROMPTS)
 def test_parts_sum_to_tokens_and_the_limit_is_exact(pair, instance, prompt):
-    gate = Gate(pair[1], 10_000, 10_000, prompt)
+    _, ours = pair
+    gate = open_gate(ours, prompt)
     tokens = len(gate.admit(0, *instance).ids)
     assert len(replace(gate, limit=tokens).admit(0, *instance).ids) == tokens
     with pytest.raises(InputTooLongError) as raised:
@@ -94,7 +101,8 @@ def test_parts_sum_to_tokens_and_the_limit_is_exact(pair, instance, prompt):
 
 @given(instances(), PROMPTS, st.integers(16, 40), st.booleans())
 def test_truncation_always_fits_and_is_never_silent(pair, instance, prompt, limit, special):
-    gate = Gate(pair[1], 10_000, 10_000, prompt, truncate=True, special_tokens=special)
+    _, ours = pair
+    gate = open_gate(ours, prompt, truncate=True, special_tokens=special)
     whole = gate.admit(0, *instance).ids
     try:
         cut = replace(gate, limit=limit).admit(0, *instance)
@@ -107,10 +115,9 @@ def test_truncation_always_fits_and_is_never_silent(pair, instance, prompt, limi
 
 def test_markup():
     def written(style):
-        segments = EntityMarkup(style).write(
-            "text", "with ada now", [Mention(5, 8, types=("a", "b"))]
-        )
-        return "".join(segment.text for segment in segments)
+        mentions = [Mention(5, 8, types=("a", "b"))]
+        parts = EntityMarkup(style).write("text", "with ada now", mentions)
+        return "".join(part.text for part in parts)
 
     assert written("append") == "with ada now <e> ada ( a | b ) ; </e>"
     assert written("insert") == "with <e> ( a | b ) ada </e> now"

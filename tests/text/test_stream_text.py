@@ -1,4 +1,4 @@
-"""Streamed pieces, against three kinds of tokenizer."""
+"""Streamed text joins to the whole answer, with BART's, T5's and ByT5's kinds of tokenizer."""
 
 import pytest
 import transformers
@@ -30,29 +30,31 @@ def tokenizer(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("byt5")
         transformers.ByT5Tokenizer().save_pretrained(folder)
         return load_tokenizer({"kind": "ByT5Tokenizer", "folder": str(folder)})
-    made = getattr(models, f"{request.param}_tokenizer")()
-    return load_tokenizer({"backend": made.backend_tokenizer.to_str()})
+    theirs = getattr(models, f"{request.param}_tokenizer")()
+    return load_tokenizer({"backend": theirs.backend_tokenizer.to_str()})
 
 
-def streamed(tokenizer, ids, rules=PLAIN, stop=()):
-    pieces, found = StreamText(Detokenizer(tokenizer, rules, stop)), []
-    for number, id_ in enumerate(ids, 1):
-        found += pieces.add(id_, 0.0, number == len(ids))
-        if pieces.has_stopped:
-            break
-    assert [piece.id for piece in found] == ids[:number]
-    return found
+def streamed(detokenizer, ids):
+    """Return the tokens that a stream sends, and check that it holds none back at the end."""
+    stream = StreamText(detokenizer)
+    sent = []
+    count = 0
+    while count < len(ids) and not stream.has_stopped:
+        sent += stream.add(ids[count], 0.0, is_last=count == len(ids) - 1)
+        count += 1
+    assert [token.id for token in sent] == ids[:count]
+    return sent
 
 
-def joined(pieces):
-    return "".join(piece.text for piece in pieces)
+def joined(tokens):
+    return "".join(token.text for token in tokens)
 
 
 @given(ids=st.lists(st.integers(0, 250), min_size=1, max_size=30))
 def test_any_tokens_join_to_their_answer(tokenizer, ids):
-    found = streamed(tokenizer, ids)
-    assert joined(found) == tokenizer.decode(ids)
-    assert not any(piece.text for piece in found if piece.special)
+    sent = streamed(Detokenizer(tokenizer, PLAIN), ids)
+    assert joined(sent) == tokenizer.decode(ids)
+    assert not any(token.text for token in sent if token.special)
 
 
 @given(
@@ -62,36 +64,39 @@ def test_any_tokens_join_to_their_answer(tokenizer, ids):
 )
 def test_spaces_are_cleaned_alike_in_a_stream(tokenizer, parts, cleans, strips):
     ids = [id_ for part in parts for id_ in tokenizer.encode(part).ids] + tokenizer.after
-    spelling = Detokenizer(tokenizer, PLAIN, cleans=cleans, strips=strips)
-    text = StreamText(spelling)
-    found = [one for n, id_ in enumerate(ids, 1) for one in text.add(id_, 0.0, n == len(ids))]
-    assert joined(found) == spelling.answer(ids)
-    plain = tokenizer.decode(ids)
-    assert not cleans or spelling.clean(plain) == transformers.ByT5Tokenizer.clean_up_tokenization(
-        None, plain
-    )
+    detokenizer = Detokenizer(tokenizer, PLAIN, cleans=cleans, strips=strips)
+    assert joined(streamed(detokenizer, ids)) == detokenizer.answer(ids)
+    if cleans:
+        decoded = tokenizer.decode(ids)
+        expected = transformers.ByT5Tokenizer.clean_up_tokenization(None, decoded)
+        assert detokenizer.clean(decoded) == expected
 
 
 @given(text=TEXT)
 def test_pieces_are_whole_characters(tokenizer, text):
     ids = tokenizer.encode(text).ids + tokenizer.after
-    found = joined(streamed(tokenizer, ids))
-    assert found == tokenizer.decode(ids)
-    assert "\N{REPLACEMENT CHARACTER}" not in found
+    answer = joined(streamed(Detokenizer(tokenizer, PLAIN), ids))
+    assert answer == tokenizer.decode(ids)
+    assert "\N{REPLACEMENT CHARACTER}" not in answer
 
 
 @given(text=TEXT, stop=st.sampled_from(["l", "o t", "汉", "😀x", " the"]))
 def test_a_stop_sequence_can_span_tokens(tokenizer, text, stop):
     ids = tokenizer.encode(text).ids + tokenizer.after
-    before, found, _ = tokenizer.decode(ids).partition(stop)
-    assert joined(streamed(tokenizer, ids, stop=[stop])) == before + found
+    before, stop_if_present, _ = tokenizer.decode(ids).partition(stop)
+    detokenizer = Detokenizer(tokenizer, PLAIN, stop=[stop])
+    assert joined(streamed(detokenizer, ids)) == before + stop_if_present
 
 
 def test_a_word_is_sent_at_once(tokenizer):
-    pieces = StreamText(Detokenizer(tokenizer, PLAIN))
-    assert all(joined(pieces.add(id_, 0.0, False)) for id_ in tokenizer.encode("hello the").ids)
+    stream = StreamText(Detokenizer(tokenizer, PLAIN))
+    ids = tokenizer.encode("hello the").ids
+    assert len(ids) > 1
+    for id_ in ids:
+        assert joined(stream.add(id_, 0.0, is_last=False))
 
 
 def test_an_answer_that_is_rewritten_comes_whole(tokenizer):
     ids = tokenizer.encode("hello the").ids + tokenizer.after
-    assert joined(streamed(tokenizer, ids, Shouting("{text}", EntityMarkup()))) == "9: HELLO THE"
+    detokenizer = Detokenizer(tokenizer, Shouting("{text}", EntityMarkup()))
+    assert joined(streamed(detokenizer, ids)) == "9: HELLO THE"

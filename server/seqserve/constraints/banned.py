@@ -38,7 +38,7 @@ class Banned:
         return mask
 
     def _mask_after(self, prefix: bytes, first: int) -> Mask:
-        """Mask the tokens that complete a phrase with this prefix. `first` indexes the first."""
+        """Mask the tokens that complete a phrase from `prefix`. Such phrases begin at `first`."""
         mask = self._masks_by_prefix.get(prefix)
         if mask is None:
             end = bisect_left(self._phrases, prefix + NOT_UTF8)

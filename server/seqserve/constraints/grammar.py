@@ -124,7 +124,7 @@ class Guide:
         self._masks: dict[tuple[int, ...], Mask] = {}
 
     def mask(self, tokens: Sequence[int]) -> Mask:
-        """Return the tokens that may come next. The end tokens may once the output is a match."""
+        """Return the tokens that may come next, with the end tokens if the output is a match."""
         key = tuple(tokens)
         if key not in self._masks:
             if len(self._masks) >= _MAX_CACHED_MASKS:
@@ -133,7 +133,7 @@ class Guide:
         return self._masks[key]
 
     def allows(self, tokens: Sequence[int], candidates: Iterable[int]) -> bool:
-        """Return whether the mask would have all the candidates, in a hundredth of its time."""
+        """Return whether every candidate may come next. This is 100 times faster than `mask`."""
         token_bytes = self._vocabulary.tokens
         has_text = any(token_bytes[token] for token in tokens)
         if not has_text or not self._move_to(tokens):
@@ -166,7 +166,7 @@ class Guide:
         return ids if all(id_ < first_byte_id for id_ in ids) else []
 
     def obstacle(self, tokens: Sequence[int]) -> str | None:
-        """Return why the constraint lets no token follow, or None if it does let one."""
+        """Return the reason why no token can follow, or None if the constraint is not why."""
         try:
             is_allowed = self._move_to(tokens)
             _raise_if_failed(self._matcher)

@@ -37,7 +37,7 @@ class SpecialTokens:
         parts = [part for part in parts if part.text]
         spelt_parts = []
         for index, part in enumerate(parts):
-            # A word at the edge of a part is whole only if the next part has a space there.
+            # A word at the edge of a part is whole only if the neighbouring part has a space there.
             has_space_before = index == 0 or parts[index - 1].text.endswith(" ")
             has_space_after = index + 1 < len(parts) and parts[index + 1].text.startswith(" ")
             words = part.text.split(" ")

@@ -10,7 +10,7 @@ from seqserve.request.errors import InvalidRequestError
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
-MAX_PROBLEMS = 10  # that one error lists
+MAX_PROBLEMS = 10  # in one error
 MAX_KEYS = 64  # in one object
 # An error quotes nothing of the caller's but an unknown name, and only this much of that.
 NAME_CHARS = 40

@@ -98,6 +98,7 @@ class _HubModel:
 
 
 def _reason(error: Exception) -> str:
+    """Return a clause that says why the hub did not list the model's files."""
     if isinstance(error, RevisionNotFoundError):
         return "the hub has no such revision of it"
     if isinstance(error, RepositoryNotFoundError):

@@ -45,7 +45,7 @@ class Gate:
     vocabulary: int  # the number of rows in the model's embedding table
     rules: TextRules
     truncate: bool = False  # shorten an input that is too long, and do not refuse it
-    keeps_end: bool = False  # truncate any field from its start, as a context always is
+    keeps_end: bool = False  # truncation cuts the start of every field, and not only of a context
     how_to_truncate: str = "set overflow to truncate"  # a refusal's advice, in the caller's terms
     may_split: bool = True  # a refusal may also advise `split`
     special_tokens: bool = False  # "</s>" in a caller's text is a control token, and not text
@@ -118,7 +118,8 @@ class Gate:
         without_mentions = encode_with(0)
         if len(without_mentions.ids) >= self.limit:
             return without_mentions
-        # The counts start at 1, so the index of the first that is too many is the last that fits.
+        # Count n is at index n - 1. So the index of the first count that is too many equals the
+        # largest count that fits.
         counts = range(1, len(mentions) + 1)
         return encode_with(bisect_left(counts, True, key=is_too_many))
 
@@ -209,7 +210,7 @@ def _shorten_one_part(encoded: Encoded, excess: int, keeps_end: bool) -> list[In
     text = parts[index].text
     token_indexes = encoded.ranges[index]
     part_start = sum(len(part.text) for part in parts[:index])  # in the joined text
-    # Each branch removes at least one character, so that the caller's loop ends.
+    # Each branch removes at least one character, so that `_truncate_text` comes to an end.
     if excess >= len(token_indexes):
         text = ""
     elif cut_at_start:

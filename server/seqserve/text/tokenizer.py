@@ -109,7 +109,7 @@ def load_tokenizer(exported: dict[str, Any], markers: Collection[str] = ()) -> T
 
 
 class RustTokenizer(Tokenizer):
-    """A tokenizer of the `tokenizers` library, which most models have. `backend` is its JSON.
+    """A tokenizer from the `tokenizers` library, as most models have. `backend` is its JSON.
 
     Switching one library object between modes would not be safe among threads, so there are up to
     three: one that never finds control tokens, one that does, and a small one that only decodes.
@@ -254,7 +254,7 @@ class PythonTokenizer(Tokenizer):
         return list(self._target_tokenizer.convert_tokens_to_ids(pieces))
 
     def unknown_spans(self, text: str, special_tokens: bool) -> list[Span]:
-        """Return each unknown character, or a whole word if none of its own is unknown alone."""
+        """Return the unknown characters, or the whole word where no single one is to blame."""
         encode = self.encode if special_tokens else self.encode_plain
 
         @cache

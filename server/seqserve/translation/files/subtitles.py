@@ -29,7 +29,7 @@ _PREFIX = re.compile(r"(?:\{\\[^{}]*\}|<v[ .][^<>]*>|[-–—♪]+\s*|>>\s*|\s+)
 _TAG = re.compile(r"<(?P<slash>/?)(?P<name>[A-Za-z]+)[^<>]*>")
 # These two allow closing tags after the punctuation. (?r) makes them search from the end.
 _ENDS_IN_PUNCTUATION = regex.compile(r"(?r)\p{P}(?:</\w+>)*\s*\Z")
-_ENDS_SENTENCE = regex.compile(  # but an ellipsis does not
+_ENDS_SENTENCE = regex.compile(  # an ellipsis does not end one
     r"(?r)(?:(?<!\.)[\p{Sentence_Terminal})\]♪][\"'”’]*)(?:\s|</\w+>)*\Z"
 )
 # A word, with its tags and the space after it. In Chinese and Japanese, each character is one.

@@ -1,4 +1,4 @@
-"""`seqserve.load` against the server at 32 clients, in turn, on the same sentences."""
+"""Compares the throughput of `seqserve.load` with the server's, on the same sentences."""
 
 import time
 from pathlib import Path
@@ -9,7 +9,7 @@ from seqserve.commands import cli
 from seqserve.commands.drill.target import private_server
 
 SETTINGS = {"model": "google-t5/t5-small", "prompt": "translate English to German: {text}"}
-SENTENCES, ROUNDS = 512, 3
+SENTENCES, ROUNDS, CLIENTS = 512, 3, 32
 
 
 def main():
@@ -18,10 +18,10 @@ def main():
     texts = [row["en"] for row in read_rows(parser.parse_args().news)][:SENTENCES]
     for _ in range(ROUNDS):
         with private_server(SETTINGS) as target:
-            served = load(target.url + target.path, texts, 32)
+            served = load(target.url + target.path, texts, CLIENTS)
         with seqserve.load(**SETTINGS) as runner:
             began = time.perf_counter()
-            answers = [one["answer"] for one in runner.map(texts, **GREEDY)]
+            answers = [prediction["answer"] for prediction in runner.map(texts, **GREEDY)]
             rate = len(texts) / (time.perf_counter() - began)
         assert answers == served.answers
         print(f"server {served.throughput:.1f}, runner {rate:.1f} sentences a second")

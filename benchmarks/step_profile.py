@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,79 +20,94 @@ from seqserve.stages.ops.kernel_ops import KernelOps
 from seqserve.workers.cgroup import Cgroup
 
 THREADS = Cgroup().cpus()
-PARTS = ["layers' products", "head and choice", "attention"]
-SETTINGS = {"devices": ["cpu"], "engine": "native", "kernels": "auto", "max_batch_tokens": 16384}
-SETTINGS |= {"drafts": True, "draft_history": False, "int8_drafts": None}
-seconds, products = Counter(), Counter()
+LAYERS, HEAD, ATTENTION = PARTS = ("layers' products", "head and choice", "attention")
+CONFIG = {
+    "devices": ["cpu"],
+    "engine": "native",
+    "kernels": "auto",
+    "max_batch_tokens": 16384,
+    "drafts": True,
+    "draft_history": False,
+    "int8_drafts": None,
+}
+seconds, multiplications = Counter(), Counter()  # by part
 
 
-class Timed:
-    def __init__(self, operator, part, weights=0):
-        self.operator, self.part, self.weights = operator, part, weights
-        self.rows = getattr(operator, "rows", None)
+class TimedOperator:
+    """Adds each call of an operator to the totals of one part."""
 
-    def __call__(self, x, *rest):
+    def __init__(self, operator, part, num_weights=0):
+        self.operator = operator
+        self.part = part
+        self.num_weights = num_weights
+        self.rows = getattr(operator, "rows", None)  # a Linear's lookup of embeddings
+
+    def __call__(self, x, *arguments):
         began = time.perf_counter()
-        y = self.operator(x, *rest)
+        y = self.operator(x, *arguments)
         seconds[self.part] += time.perf_counter() - began
-        products[self.part] += self.weights and len(x) * self.weights
+        if self.num_weights:
+            multiplications[self.part] += len(x) * self.num_weights
         return y
 
 
 class TimedOps(KernelOps):
     def linear(self, weight, bias, quantise):
-        return Timed(super().linear(weight, bias, quantise), PARTS[0], weight.size)
+        return TimedOperator(super().linear(weight, bias, quantise), LAYERS, weight.size)
 
     def head(self, weight, bias, quantise):
-        plain = KernelOps(self._kernels, self._dtype)
-        return Timed(plain.head(weight, bias, quantise), PARTS[1], weight.size)
+        untimed = KernelOps(self._kernels, self._dtype)  # or a plain head would count twice
+        return TimedOperator(untimed.head(weight, bias, quantise), HEAD, weight.size)
 
-    def attention(self, *arguments):
-        return Timed(super().attention(*arguments), PARTS[2])
+    def attention(self, *arguments, **options):
+        return TimedOperator(super().attention(*arguments, **options), ATTENTION)
 
-    def choose(self, logits, choices):
-        return Timed(super().choose, PARTS[1])(logits, choices)
+    def sample(self, logits, sampler_input):
+        return TimedOperator(super().sample, HEAD)(logits, sampler_input)
 
 
-def least_seconds(run, times):
-    found = []
-    for _ in range(times):
+def best_seconds(function, tries):
+    durations = []
+    for _ in range(tries):
         began = time.perf_counter()
-        run()
-        found.append(time.perf_counter() - began)
-    return min(found)
+        function()
+        durations.append(time.perf_counter() - began)
+    return min(durations)
 
 
-def peak_products(quantise):
-    """A second, for weights that stay in the cache. It is the best of many tries."""
-    linear = KernelOps(kernel_ops.find_kernels("auto")).linear
+def peak_multiplications_per_second(quantise):
+    """Measure a matrix product whose weights stay in the CPU's cache."""
     weight = np.random.default_rng(0).standard_normal((512, 512), np.float32)
-    product = linear(weight, None, quantise)
-    return 144 * weight.size / least_seconds(lambda: product(weight[:144]), 500)
+    linear = KernelOps(kernel_ops.find_kernels("auto")).linear(weight, None, quantise)
+    x = weight[:144]
+    return len(x) * weight.size / best_seconds(lambda: linear(x), tries=500)
 
 
-def peak_bytes():
-    """A second, from memory."""
-    parts = [np.ones((512 << 20) // THREADS // 4, np.int32) for _ in range(THREADS)]
+def peak_bytes_per_second():
+    """Measure reading from memory, on all threads."""
+    total_bytes = 512 << 20
+    arrays = [np.ones(total_bytes // THREADS // 4, np.int32) for _ in range(THREADS)]
     with ThreadPoolExecutor(THREADS) as pool:
-        return (512 << 20) / least_seconds(lambda: list(pool.map(np.max, parts)), 5)
+        return total_bytes / best_seconds(lambda: list(pool.map(np.max, arrays)), tries=5)
 
 
-def run(engine, jobs, clients):
-    waiting = [Run(number, job, lane=("", number)) for number, job in enumerate(jobs)][::-1]
+def run_jobs(engine, jobs, clients):
+    """Run all the jobs, as so many clients would that each send one at a time."""
+    waiting = deque(Run(number, job, lane=("", number)) for number, job in enumerate(jobs))
     running = 0
     while waiting or running:
         while waiting and running < clients:
-            engine.add(waiting.pop())
+            engine.add(waiting.popleft())
             running += 1
-        for output in engine.step():
-            assert isinstance(output, Done), output
-            engine.remove(output.job)
+        for message in engine.step():
+            assert isinstance(message, Done), message
+            engine.remove(message.job)
             running -= 1
 
 
-def profile(workload, dtype, clients, peak):
-    stage = GenerateStage(SETTINGS | {"folder": str(workload.folder), "dtype": dtype})
+def profile(workload, dtype, clients, peak_rate):
+    """Return the table's cells: the throughput, the parts' shares of time, and shares of peak."""
+    stage = GenerateStage(CONFIG | {"folder": str(workload.folder), "dtype": dtype})
     engine = stage.start("cpu", lambda: None)
     kernel_ops.compiled.set_threads(THREADS)
     tokenizer = tokenizers.Tokenizer.from_file(str(workload.folder / "tokenizer.json"))
@@ -100,11 +115,15 @@ def profile(workload, dtype, clients, peak):
     rows = workload.rows[: workload.counts[clients]]
     jobs = [GenerateJob(tokenizer.encode(row["text"]).ids, decoding) for row in rows]
     seconds.clear()
-    products.clear()
-    total = least_seconds(lambda: run(engine, jobs, clients), 1)
-    shares = [*(seconds[part] / total for part in PARTS), 1 - seconds.total() / total]
-    of_peak = [products[PARTS[0]] / seconds[PARTS[0]] / peak, products.total() / total / peak]
-    return [f"{len(jobs) / total:.3g}", *(f"{share:.0%}" for share in shares + of_peak)]
+    multiplications.clear()
+    total_seconds = best_seconds(lambda: run_jobs(engine, jobs, clients), tries=1)
+    shares = [
+        *(seconds[part] / total_seconds for part in PARTS),
+        1 - seconds.total() / total_seconds,
+        multiplications[LAYERS] / seconds[LAYERS] / peak_rate,
+        multiplications.total() / total_seconds / peak_rate,
+    ]
+    return [f"{len(jobs) / total_seconds:.3g}", *(f"{share:.0%}" for share in shares)]
 
 
 def main():
@@ -117,14 +136,15 @@ def main():
     args = parser.parse_args()
     kernel_ops.KernelOps = TimedOps
     kernel_ops.compiled.set_threads(THREADS)
-    peaks = {dtype: peak_products(dtype == "int8") for dtype in args.dtypes}
+    peaks = {dtype: peak_multiplications_per_second(dtype == "int8") for dtype in args.dtypes}
     print(*(f"{2 * peak / 1e9:.0f} GOP/s in {dtype}," for dtype, peak in peaks.items()), end=" ")
-    print(f"{peak_bytes() / 1e9:.0f} GB/s\n")
+    print(f"{peak_bytes_per_second() / 1e9:.0f} GB/s\n")
     rows = []
     for name in args.workloads:
         workload = workloads.prepare(name, args.news)
         clients = 1 if args.alone else max(workload.counts)
-        rows += [[name, dtype, *profile(workload, dtype, clients, peaks[dtype])] for dtype in peaks]
+        for dtype, peak_rate in peaks.items():
+            rows.append([name, dtype, *profile(workload, dtype, clients, peak_rate)])
     header = ["workload", "dtype", "requests/s", *PARTS, "the rest"]
     print(table([*header, "products, of peak", "all, of peak"], rows))
 

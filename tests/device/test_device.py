@@ -19,11 +19,11 @@ from support.pools import in_a_loop, pids, running, until
 from support.targets import report
 
 TEXTS = [" ".join(models.WORDS[n : 2 * n + 3]) + " chris pratt" for n in range(12)]
-WAYS = [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 1}]
+DECODINGS = [{}, {"num_beams": 3}, {"no_repeat_ngram_size": 2}, {"do_sample": True, "seed": 1}]
 RECYCLES = 12
 
 
-def generator(folder, **config):
+def generator_spec(folder, **config):
     return StageSpec(
         "generate", engines.FACTORY, engines.config(folder, devices=["cpu", "cuda:0"], **config)
     )
@@ -31,7 +31,7 @@ def generator(folder, **config):
 
 def spec_of(stage, folders):
     if stage == "generate":
-        return generator(folders["bart"])
+        return generator_spec(folders["bart"])
     return StageSpec(
         stage, "seqserve.stages.annotate.ner:NerStage", {"folder": str(folders["tagger"])}
     )
@@ -45,10 +45,11 @@ def payload(stage, text, **decoding):
 
 
 def workload(stage):
-    return [payload(stage, text, **WAYS[n % len(WAYS)]) for n, text in enumerate(TEXTS)]
+    return [payload(stage, text, **DECODINGS[n % len(DECODINGS)]) for n, text in enumerate(TEXTS)]
 
 
 async def answers(pool, payloads):
+    """Return what must not vary in each job's result: its outputs' tokens, or its mentions."""
     results = await asyncio.gather(*map(pool.jobs.submit, payloads))
     keys = ("tokens", "start", "end", "types")
     return [[[getattr(part, key, None) for key in keys] for part in result] for result in results]
@@ -57,34 +58,36 @@ async def answers(pool, payloads):
 @pytest.mark.parametrize("name", ["bart", "t5", "tagger"])
 @in_a_loop
 async def test_answers_equal_the_cpus(device, folders, name):
-    spec = spec_of("annotate", folders) if name == "tagger" else generator(folders[name])
+    spec = spec_of("annotate", folders) if name == "tagger" else generator_spec(folders[name])
     async with running(spec, threads=1 if device == "cpu" else 8) as (pool, _):
         on_cpu = [(await answers(pool, [job]))[0] for job in workload(spec.name)]
     async with running(spec, [device], standby=False) as (pool, _):
-        found = await answers(pool, workload(spec.name))
-    same = sum(a == b for a, b in zip(found, on_cpu, strict=True))
-    print(f"\n{name} in float32 on {device}: {same} of {len(found)} answers equal the CPU's")
-    assert found == on_cpu
+        on_device = await answers(pool, workload(spec.name))
+    same = sum(a == b for a, b in zip(on_device, on_cpu, strict=True))
+    print(f"\n{name} in float32 on {device}: {same} of {len(on_device)} answers equal the CPU's")
+    assert on_device == on_cpu
 
 
-@pytest.mark.parametrize("way", ["transformers", "two devices"])
+@pytest.mark.parametrize("setup", ["transformers", "two devices"])
 @in_a_loop
-async def test_the_other_engine_and_a_group_agree(device, folders, way):
-    if way == "two devices" and device != "cpu" and torch.cuda.device_count() < 2:
+async def test_the_other_engine_and_a_group_agree(device, folders, setup):
+    if setup == "two devices" and device != "cpu" and torch.cuda.device_count() < 2:
         pytest.skip("there is one GPU")
-    group = {"cpu": "cpu+cpu"}.get(device, "cuda:0+cuda:1") if way == "two devices" else device
-    engine = "transformers" if way == "transformers" else "native"
-    async with running(generator(folders["t5"]), [device], False) as (pool, _):
+    if setup == "transformers":
+        engine, group = "transformers", device
+    else:
+        engine, group = "native", "cpu+cpu" if device == "cpu" else "cuda:0+cuda:1"
+    async with running(generator_spec(folders["t5"]), [device], standby=False) as (pool, _):
         expected = await answers(pool, workload("generate"))
     spec = StageSpec(
         "generate", engines.FACTORY, engines.config(folders["t5"], devices=[group], engine=engine)
     )
-    async with running(spec, [group], False) as (pool, _):
+    async with running(spec, [group], standby=False) as (pool, _):
         assert await answers(pool, workload("generate")) == expected
         for pid in pool.workers[0].process.helpers:
             os.kill(pid, signal.SIGKILL)
             assert await answers(pool, workload("generate")) == expected
-    print(f"\n{way} on {group}: the native engine's answers on one")
+    print(f"\n{setup} on {group}: the native engine's answers on one")
 
 
 @in_a_loop
@@ -149,7 +152,7 @@ async def test_recycling_is_quick_and_gives_memory_back(device, folders, standby
         free, total = torch.cuda.mem_get_info(device)
         return total - free
 
-    async with running(generator(folders["bart"]), [device], standby) as (pool, record):
+    async with running(generator_spec(folders["bart"]), [device], standby) as (pool, record):
         expected = await answers(pool, workload("generate"))
         await settle()
         before = await memory()

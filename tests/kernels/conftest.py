@@ -16,8 +16,15 @@ from seqserve.stages.ops.kernel_ops import compiled
 assert compiled, "The kernels were not built. The tests need a C++20 compiler."
 
 
-@pytest.fixture(params=compiled.supported(), ids=lambda kernels: kernels.name)
-def kernels(request):
+@pytest.fixture
+def all_kernels():
+    """The kernels of every instruction set that this CPU has, running on several threads."""
     compiled.set_threads(3)
-    yield request.param
+    yield compiled.supported()
     compiled.set_threads(1)
+
+
+@pytest.fixture(params=compiled.supported(), ids=lambda kernels: kernels.name)
+def kernels(request, all_kernels):
+    """Each of those in turn."""
+    return request.param

@@ -29,15 +29,17 @@ def test_a_product_equals_torchs_and_ignores_its_neighbours(kernels, stored, out
     x = normal(150, inputs)
     expected = TORCH.linear(weight, bias, False)(TORCH.array(x)).numpy()
 
-    found = linear(x)
+    actual = linear(x)
 
     assert linear.format.name == stored
-    assert np.abs(found - expected).max() < (0.08 if stored == "int8" else 1e-5)
+    assert np.abs(actual - expected).max() < (0.08 if stored == "int8" else 1e-5)
     for rows in (*range(14), 64):
-        assert np.array_equal(linear(x[:rows]), found[:rows])
-    held = linear.rows(np.arange(outputs, dtype=np.int32))
+        assert np.array_equal(linear(x[:rows]), actual[:rows])
+    stored_rows = linear.rows(np.arange(outputs, dtype=np.int32))
     # A step of int8 is widest where eight weights of one sign must sum within 16 bits.
-    assert np.abs(held - weight).max() <= (np.abs(weight).max() / 100 if stored == "int8" else 0)
+    assert np.abs(stored_rows - weight).max() <= (
+        np.abs(weight).max() / 100 if stored == "int8" else 0
+    )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -58,10 +60,10 @@ def test_int8_keeps_small_weights_that_meet_outliers(kernels):
 def test_activations_gates_and_residuals(kernels, activation):
     weight, times, plus = np.eye(37, dtype=np.float32), normal(9, 37), normal(9, 37) + 1
     x = normal(9, 37) * np.logspace(-3, 2, 9, dtype=np.float32)[:, None]
-    found = KernelOps(kernels).linear(weight, None, False)(x, activation, times, plus)
+    actual = KernelOps(kernels).linear(weight, None, False)(x, activation, times, plus)
     x, times, plus = map(TORCH.array, (x, times, plus))
     expected = TORCH.linear(weight, None, False)(x, activation, times, plus)
-    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=2e-6)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=2e-6)
 
 
 @pytest.mark.parametrize(
@@ -93,16 +95,18 @@ def test_a_dtype_rounds_as_torch_does(kernels, dtype):
 def test_nan_reaches_its_own_row_alone(kernels, quantise):
     x = normal(3, 200)
     x[1, 150] = np.nan
-    found = KernelOps(kernels).linear(normal(20, 200), None, quantise)(x, ACTIVATIONS["relu"])
-    assert np.isnan(found).mean(axis=1).tolist() == [0, 1, 0]
+    actual = KernelOps(kernels).linear(normal(20, 200), None, quantise)(x, ACTIVATIONS["relu"])
+    assert np.isnan(actual).mean(axis=1).tolist() == [0, 1, 0]
 
 
 @pytest.mark.parametrize("width", [1, 19, 512])
 @pytest.mark.parametrize("is_rms", [False, True])
 def test_norms(kernels, width, is_rms):
-    x, made_of = 3 * normal(40, width) + 2, (normal(width), None if is_rms else normal(width), 1e-5)
-    expected = TORCH.norm(*made_of)(TORCH.array(x))
-    np.testing.assert_allclose(KernelOps(kernels).norm(*made_of)(x), expected, atol=1e-5)
+    x, weight = 3 * normal(40, width) + 2, normal(width)
+    bias = None if is_rms else normal(width)
+    expected = TORCH.norm(weight, bias, epsilon=1e-5)(TORCH.array(x))
+    actual = KernelOps(kernels).norm(weight, bias, epsilon=1e-5)(x)
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_a_wrong_shape_or_index_is_an_exception(kernels):

@@ -8,38 +8,55 @@ from triton.backends.compiler import GPUTarget
 from seqserve.stages.generate.native import on_gpu
 from support import meta
 
-# Compute capabilities, with the KiB of shared memory that a block may have.
-CARDS = {75: 64, 80: 163, 89: 99, 90: 227}
-TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
-TYPES |= {torch.int32: "i32", torch.int64: "i64"}
+# The KiB of shared memory that a block of threads may have, by the card's compute capability.
+SHARED_KIB = {75: 64, 80: 163, 89: 99, 90: 227}
+FIRST_WITH_BFLOAT16 = 80
+WARP_SIZE = 32
+TRITON_TYPES = {
+    torch.float32: "fp32",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+}
 
 
-def sources(name, dtype):
+def source_of(launch):
+    """Return a kernel as Triton would specialise it for one launch."""
+    signature, constants, attributes = {}, {}, {}
+    for index, parameter in enumerate(launch.kernel.params):
+        value = launch.arguments[parameter.name]
+        if parameter.is_constexpr:
+            signature[parameter.name] = "constexpr"
+            constants[parameter.name] = value
+        elif isinstance(value, torch.Tensor):
+            signature[parameter.name] = f"*{TRITON_TYPES[value.dtype]}"
+            attributes[(index,)] = [["tt.divisibility", 16]]
+        else:
+            signature[parameter.name] = "i32"
+    return triton.compiler.ASTSource(launch.kernel, signature, constants, attributes)
+
+
+def distinct_sources(name, dtype):
+    """Return each specialised kernel of a model's largest step, with its compiler options."""
     with meta.tracing() as trace:
         on_gpu.run_largest_step(meta.network(name, dtype))
-    found = {}
-    for kernel, arguments, options in trace.kernels:
-        signature, constants, aligned = {}, {}, {}
-        for number, (parameter, value) in enumerate(zip(kernel.params, arguments, strict=True)):
-            if parameter.is_constexpr:
-                signature[parameter.name], constants[parameter.name] = "constexpr", value
-            elif isinstance(value, torch.Tensor):
-                signature[parameter.name] = f"*{TYPES[value.dtype]}"
-                aligned[(number,)] = [["tt.divisibility", 16]]
-            else:
-                signature[parameter.name] = "i32"
-        source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-        found[source.hash()] = source, options
-    return found.values()
+    by_hash = {}
+    for launch in trace.kernel_launches:
+        source = source_of(launch)
+        by_hash[source.hash()] = source, launch.options
+    return list(by_hash.values())
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("name", ["bart-large", "t5-wide-heads"])
 def test_it_compiles_within_shared_memory(name, dtype):
-    own = sources(name, dtype)
-    assert {source.name for source, _ in own} == {"attend", "normalise", "store", "choose"}
-    for card, kib in CARDS.items():
-        for source, options in own if dtype != "bfloat16" or card >= 80 else ():
-            compiled = triton.compile(source, GPUTarget("cuda", card, 32), options)
+    sources = distinct_sources(name, dtype)
+    assert {source.name for source, _ in sources} == {"attend", "normalise", "store_kv", "sample"}
+    for capability, shared_kib in SHARED_KIB.items():
+        if dtype == "bfloat16" and capability < FIRST_WITH_BFLOAT16:
+            continue
+        for source, options in sources:
+            compiled = triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
             assert compiled.asm["cubin"]
-            assert compiled.metadata.shared <= kib << 10, (card, source.name)
+            assert compiled.metadata.shared <= shared_kib << 10, (capability, source.name)

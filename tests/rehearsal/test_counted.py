@@ -8,41 +8,59 @@ import transformers
 
 from seqserve.stages import pretrained
 from seqserve.stages.generate.native import on_gpu
-from seqserve.stages.generate.native.graphs import ROWS, Graphs
-from seqserve.stages.generate.native.kv_cache import MAX_PAGES, MIN_PAGES, page_bytes
-from seqserve.stages.generate.native.model_runner import ModelRunner, layout_of
-from seqserve.stages.ops.choices import Choices
-from seqserve.stages.ops.triton.ops import DECODER_TILE, tiles
+from seqserve.stages.generate.native.batching import decoder_layout
+from seqserve.stages.generate.native.graphs import GRAPH_SIZES, DecodeGraphs
+from seqserve.stages.generate.native.kv_cache import block_bytes
+from seqserve.stages.generate.native.model_runner import ModelRunner
+from seqserve.stages.ops.sampler import SamplerInput
+from seqserve.stages.ops.triton.ops import DECODER_TILE, TILE_NUM_KEYS, attention_tiles
 from support import meta
 
 GIB = 1 << 30
-network = cache(meta.network)
+
+
+@cache
+def network(name):
+    return meta.network(name, "bfloat16")
+
+
+def new_runner(name):
+    return ModelRunner(network(name), on_gpu.MAX_BLOCKS, lambda: None)
 
 
 def decoder_bytes(name):
-    """Of the weights that a step needs, in 16 bits: the layers' and the head's."""
+    """Return the size in 16 bits of the weights that a step needs: the layers' and the head's."""
     config = meta.CONFIGS[name]
     width = config.d_model
-    inner = config.d_ff if "t5" in name else config.decoder_ffn_dim
+    hidden = config.d_ff if "t5" in name else config.decoder_ffn_dim
     layers = config.num_layers if "t5" in name else config.decoder_layers
-    return 2 * (layers * (6 * width * width + 2 * width * inner) + config.vocab_size * width)
+    return 2 * (layers * (6 * width * width + 2 * width * hidden) + config.vocab_size * width)
+
+
+def keys_read(spans, is_causal):
+    return int(attention_tiles(spans, DECODER_TILE, is_causal)[:, TILE_NUM_KEYS].sum())
 
 
 @pytest.mark.parametrize("name", ["bart-large", "t5-small"])
-@pytest.mark.parametrize(("jobs", "beams", "source"), [(1, 1, 30), (32, 1, 200), (64, 4, 900)])
-def test_a_step(name, jobs, beams, source):
-    runner = ModelRunner(network(name, "bfloat16"), MAX_PAGES, lambda: None)
-    assert on_gpu.capture_graphs(runner, []) == ""
-    feeds, choices = meta.feeds(jobs, beams, source, past=40, shared=20), Choices()
-    choices.add_plain(range(len(feeds)), 2 * beams)
-    with meta.tracing() as trace:
-        runner.network.ops.choose(runner.decode(feeds, None), choices)
+@pytest.mark.parametrize(
+    ("jobs", "beams", "input_tokens"), [(1, 1, 30), (32, 1, 200), (64, 4, 900)]
+)
+def test_a_step(name, jobs, beams, input_tokens):
+    runner = new_runner(name)
+    on_gpu.capture_graphs(runner, adapters=[])
+    assert runner.graphs
+    inputs = meta.decoder_inputs(jobs, beams, input_tokens, past_tokens=40, shared_tokens=20)
+    sampler_input = SamplerInput()
+    sampler_input.add_unprocessed(range(len(inputs)), top_count=2 * beams)
 
-    layout, page = layout_of(feeds), page_bytes(runner.network)
-    spans = ((layout.self_spans, True), (layout.cross_spans, False))
-    keys = sum(int(tiles(own, DECODER_TILE, is_causal)[:, 3].sum()) for own, is_causal in spans)
-    live = len({*layout.self_table, *layout.cross_table})
-    ratio = (trace.bytes_read + keys * page) / (decoder_bytes(name) + live * page)
+    with meta.tracing() as trace:
+        runner.network.ops.sample(runner.decode(inputs), sampler_input)
+
+    layout, bytes_per_block = decoder_layout(inputs), block_bytes(runner.network)
+    blocks_read = keys_read(layout.self_spans, True) + keys_read(layout.cross_spans, False)
+    live_blocks = len({*layout.self_block_table, *layout.cross_block_table})
+    least_bytes = decoder_bytes(name) + live_blocks * bytes_per_block
+    ratio = (trace.bytes_read + blocks_read * bytes_per_block) / least_bytes
     print(f"{name}, {jobs} x {beams}: {ratio:.2f} times the least, in {trace.launches} launches")
     assert 1 <= ratio <= 1.2
     assert trace.waits == 1
@@ -50,46 +68,55 @@ def test_a_step(name, jobs, beams, source):
 
 
 def test_a_graph_for_each_number_of_rows_serves_every_length(monkeypatch):
-    runner, shapes = ModelRunner(network("t5-small", "bfloat16"), MAX_PAGES, lambda: None), set()
-    monkeypatch.setattr(Graphs, "_run", lambda _, *shape: shapes.add(shape))
-    on_gpu.capture_graphs(runner, [])
-    monkeypatch.setattr(Graphs, "prepare", None)
+    runner = new_runner("t5-small")
+    replayed = set()
+    monkeypatch.setattr(
+        DecodeGraphs, "_forward", lambda _, rows, has_adapters: replayed.add((rows, has_adapters))
+    )
+    on_gpu.capture_graphs(runner, adapters=[])
+    monkeypatch.setattr(DecodeGraphs, "capture_all", None)
     for jobs in range(1, 129, 3):
-        for source in (3, 70, 512):
-            assert runner.graphs.decode(meta.feeds(jobs, 4, source, 9, 4)) is not None
-    assert shapes <= {(rows, False) for rows in ROWS}
+        for input_tokens in (3, 70, 512):
+            inputs = meta.decoder_inputs(jobs, 4, input_tokens, past_tokens=9, shared_tokens=4)
+            assert runner.graphs.decode(inputs) is not None
+    assert replayed
+    assert replayed <= {(rows, False) for rows in GRAPH_SIZES}
 
 
 def test_the_measured_step_runs():
     with meta.tracing() as trace:
-        on_gpu.run_largest_step(network("t5-small", "bfloat16"))
-    assert {kernel.__name__ for kernel, _, _ in trace.kernels} == {
-        "attend",
-        "normalise",
-        "store",
-        "choose",
-    }
+        on_gpu.run_largest_step(network("t5-small"))
+    kernel_names = {launch.kernel.__name__ for launch in trace.kernel_launches}
+    assert kernel_names == {"attend", "normalise", "store_kv", "sample"}
 
 
 def test_a_worker_and_its_standby_get_one_size_of_cache_and_room_for_a_step():
-    held, step, page = 6 * GIB, GIB, 256 << 10  # MADLAD-3B
-    pages = on_gpu.pages_for(18 * GIB, held, step, page, 2)
-    assert pages > MIN_PAGES
-    assert held + 2 * (step + pages * page) <= 18 * GIB
-    assert on_gpu.pages_for(5 * GIB, held, step, page, 2) == 2 * GIB // page  # no standby fits
+    worker_bytes, step_bytes, bytes_per_block = 6 * GIB, GIB, 256 << 10  # as for MADLAD-3B
+
+    def plan(free_bytes):
+        return on_gpu.blocks_per_worker(
+            free_bytes, worker_bytes, step_bytes, bytes_per_block, workers=2
+        )
+
+    num_blocks = plan(18 * GIB)
+    assert num_blocks > on_gpu.MIN_BLOCKS
+    assert worker_bytes + 2 * (step_bytes + num_blocks * bytes_per_block) <= 18 * GIB
+    assert plan(5 * GIB) == 2 * GIB // bytes_per_block  # no standby fits
 
 
 def test_a_model_is_narrowed_as_transformers_loads_it(tmp_path):
+    def dtypes(model):
+        tensors = (*model.named_parameters(), *model.named_buffers())
+        return {name: tensor.dtype for name, tensor in tensors}
+
     side = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 20}
     side |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8}
     config = transformers.T5GemmaConfig(encoder=side, decoder=side, vocab_size=20)
     transformers.T5GemmaForConditionalGeneration(config).save_pretrained(tmp_path)
-    load = transformers.AutoModelForSeq2SeqLM
-    pretrained.narrow(ours := pretrained.load_model(load, str(tmp_path), "float32"), torch.bfloat16)
-    theirs = pretrained.load_model(load, str(tmp_path), "bfloat16")
-    kinds = [
-        {name: one.dtype for name, one in (*model.named_parameters(), *model.named_buffers())}
-        for model in (ours, theirs)
-    ]
-    assert kinds[0] == kinds[1]
-    assert set(kinds[0].values()) == {torch.float32, torch.bfloat16}
+    model_class = transformers.AutoModelForSeq2SeqLM
+
+    narrowed = pretrained.load_model(model_class, str(tmp_path), "float32")
+    pretrained.narrow(narrowed, torch.bfloat16)
+
+    assert dtypes(narrowed) == dtypes(pretrained.load_model(model_class, str(tmp_path), "bfloat16"))
+    assert set(dtypes(narrowed).values()) == {torch.float32, torch.bfloat16}

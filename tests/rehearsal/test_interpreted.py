@@ -4,126 +4,180 @@ The interpreter's bfloat16 products are wrong, so these run in float32 and float
 """
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from seqserve.contract.messages import Done, Run
-from seqserve.stages.generate.native import graphs
-from seqserve.stages.ops import torch_choose
+from seqserve.stages.generate.native import on_gpu
+from seqserve.stages.generate.native.graphs import DecodeGraphs
+from seqserve.stages.generate.stage import GenerateStage
+from seqserve.stages.ops import torch_sampler
 from seqserve.stages.ops.base import Heads
-from seqserve.stages.ops.choices import BANNED, Choices, Sampling, mask_without
+from seqserve.stages.ops.sampler import (
+    BANNED,
+    LOGITS,
+    LOGPROBS,
+    RENORMALISED,
+    SamplerInput,
+    SamplingParams,
+    mask_without,
+)
 from seqserve.stages.ops.triton import ops as triton_ops
 from seqserve.stages.ops.triton.ops import TritonOps
-from seqserve.stages.ops.triton.proof import Proof
+from seqserve.stages.ops.triton.self_test import KernelSelfTest
 from seqserve.workers.child import device
 from support import engines, models, translators
 from support.adapters import adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
-SMALL = {"d_model": 16, "layers": 1, "attention_heads": 2, "ffn_dim": 16}
-INPUTS = [[0, 11, 12, 13, 2], [0, *range(10, 50), *range(10, 40), 2]]
-SHORT = {"max_new_tokens": 4}
+SMALL_BART = {"d_model": 16, "layers": 1, "attention_heads": 2, "ffn_dim": 16}
+SHORT_INPUT = [0, 11, 12, 13, 2]
+LONG_INPUT = [0, *range(10, 50), *range(10, 40), 2]
+FOUR_TOKENS = {"max_new_tokens": 4}
 
 
-def start(folder, **config):
-    return engines.start(folder, kernels="off", rehearses=True, **config)
+class RehearsalStage(GenerateStage):
+    """Takes the CPU for a GPU, so that its engine runs the GPU's code in Triton's interpreter."""
+
+    def _is_gpu(self, device):
+        return True
+
+    def _uses_gpu(self, source):
+        return True
+
+
+def start_as_on_a_gpu(folder, **changes):
+    stage = RehearsalStage(engines.config(folder, **changes))
+    with mock.patch.object(on_gpu, "plan_cache"):  # it asks CUDA how much memory is free
+        return stage.start("cpu", lambda: None)
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    return models.bart(tmp_path_factory.mktemp("small"), SMALL)
+def small_bart(tmp_path_factory):
+    return models.bart(tmp_path_factory.mktemp("small"), SMALL_BART)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize(("heads", "size", "reach"), [(1, 5, 0), (3, 24, 7), (1, 128, 128)])
-def test_attention_norms_and_the_cache_on_odd_shapes(dtype, heads, size, reach):
-    proof, rng = Proof(TritonOps("cpu", dtype)), np.random.default_rng(size)
+@pytest.mark.parametrize(
+    ("num_heads", "head_dim", "max_distance"), [(1, 5, 0), (3, 24, 7), (1, 128, 128)]
+)
+def test_attention_norms_and_the_cache_on_odd_shapes(dtype, num_heads, head_dim, max_distance):
+    rng = np.random.default_rng(head_dim)
     queries = rng.integers(1, 35, 3)
     spans = np.stack([queries, queries + rng.integers(0, 70, 3)], axis=1, dtype=np.int32)
-    proof.attention(Heads(heads, size, 1.0), reach, spans)
-    proof.norm(heads * size + 1)
-    proof.store(1030 + size)
+    self_test = KernelSelfTest(TritonOps("cpu", dtype))
+    self_test.check_attention(Heads(num_heads, head_dim, 1.0), max_distance, spans)
+    self_test.check_norm(num_heads * head_dim + 1)
+    self_test.check_store_kv(1030 + head_dim)
 
 
 @pytest.mark.parametrize("vocabulary", [33, 2048, 4999])
-def test_choosing_agrees_with_torch(vocabulary):
-    ops, rng, choices = TritonOps("cpu"), np.random.default_rng(vocabulary), Choices()
+def test_the_sampler_agrees_with_torch(vocabulary):
+    ops, rng = TritonOps("cpu"), np.random.default_rng(vocabulary)
     logits = ops.array(3 * rng.standard_normal((4, vocabulary), np.float32))
-    choices.count = 6
-    for number in range(12):
-        tokens = rng.choice(vocabulary, 20, replace=False).tolist()
-        edits = {tokens[0]: BANNED} | dict.fromkeys(tokens[1:9], (0.5, 1.3, 0.7))
-        ways = [Sampling(), Sampling(0.8, top_k=4), Sampling(1.3, 50, 0.8), Sampling(1, min_p=0.05)]
-        mask = mask_without(tokens[9:], vocabulary) if number % 2 else None
-        noise = int(rng.integers(2**63))
-        choices.add(number % 4, None, edits, mask, number % 3, ways[number // 3], noise)
+    samplings = [
+        SamplingParams(),
+        SamplingParams(0.8, top_k=4),
+        SamplingParams(1.3, top_k=50, top_p=0.8),
+        SamplingParams(1, min_p=0.05),
+    ]
+    choices = SamplerInput(top_count=6)
+    for sampling in samplings:
+        for score_kind in (LOGITS, LOGPROBS, RENORMALISED):
+            tokens = rng.choice(vocabulary, 20, replace=False).tolist()
+            choices.add(
+                row=len(choices) % 4,
+                edits={tokens[0]: BANNED} | dict.fromkeys(tokens[1:9], (0.5, 1.3, 0.7)),
+                mask=mask_without(tokens[9:], vocabulary) if len(choices) % 2 else None,
+                score_kind=score_kind,
+                sampling=sampling,
+                noise=int(rng.integers(2**63)),
+            )
     choices.add(0, mask=mask_without(list(range(2, vocabulary)), vocabulary))
-    choices.add(0, mask=mask_without(list(range(vocabulary)), vocabulary), scale=2)
-    found, expected = ops.choose(logits, choices), torch_choose.choose(logits, choices)
-    is_real = np.isfinite(expected.scores)
-    assert found.best == expected.best
-    assert (np.isfinite(found.scores) == is_real).all()
-    assert (np.array(found.tokens) < vocabulary).all()
-    for own, other in zip(found[:3], expected[:3], strict=True):
-        assert np.array(own)[is_real] == pytest.approx(np.array(other)[is_real], abs=1e-3)
+    choices.add(0, mask=mask_without(list(range(vocabulary)), vocabulary), score_kind=RENORMALISED)
+
+    actual, expected = ops.sample(logits, choices), torch_sampler.sample(logits, choices)
+
+    is_allowed = np.isfinite(expected.scores)
+    assert actual.argmax == expected.argmax
+    assert (np.isfinite(actual.scores) == is_allowed).all()
+    assert (np.array(actual.tokens) < vocabulary).all()
+    for field in ("tokens", "scores", "logprobs"):
+        expected_values = np.array(getattr(expected, field))[is_allowed]
+        actual_values = np.array(getattr(actual, field))[is_allowed]
+        assert actual_values == pytest.approx(expected_values, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["t5", "bart", "marian"])
 def test_a_model_gives_transformers_tokens(request, tmp_path, name):
     folder = translators.marian(tmp_path) if name == "marian" else request.getfixturevalue(name)
-    model, engine = models.load(folder)[0], start(folder)
-    jobs = [(INPUTS[1], SHORT), (INPUTS[0], SHORT | {"num_beams": 3}), (INPUTS[0], SHORT)]
-    assert (device.report.kernels, device.report.fallback) == ("triton", "")
-    assert engines.tokens(engine, jobs, [0, 0, 2]) == [
-        models.generated(model, ids, **way) for ids, way in jobs
+    model, _ = models.load(folder)
+    jobs = [
+        (LONG_INPUT, FOUR_TOKENS),
+        (SHORT_INPUT, FOUR_TOKENS | {"num_beams": 3}),
+        (SHORT_INPUT, FOUR_TOKENS),
     ]
+    expected = [models.generated(model, ids, **decoding) for ids, decoding in jobs]
+
+    engine = start_as_on_a_gpu(folder)
+
+    assert (device.report.kernels, device.report.fallback) == ("triton", "")
+    assert engine.decoder.is_asynchronous
+    assert engines.tokens(engine, jobs, arrivals=[0, 0, 2]) == expected
 
 
-def test_adapters_drafts_and_a_larger_cache_keep_the_graphs(small, tmp_path):
-    def answers(engine):
-        for number, name in enumerate([None, "a", "b"]):
-            job = engines.payload(INPUTS[0], {"min_new_tokens": 7, "max_new_tokens": 7})
-            engine.add(Run(number, replace(job, adapter=name, prefix=(11, 12, 13))))
-        found = {}
-        while len(found) < 3:
-            for done in (one for one in engine.step() if isinstance(one, Done)):
-                found[done.job] = done.result[0].logprob
-                engine.remove(done.job)
-        return [found[number] for number in range(3)]
+def test_adapters_drafts_and_a_larger_cache_keep_the_graphs(small_bart, tmp_path):
+    def logprob_by_adapter(engine):
+        job = engines.payload(SHORT_INPUT, {"min_new_tokens": 7, "max_new_tokens": 7})
+        jobs = [replace(job, adapter=name, prefix=(11, 12, 13)) for name in (None, "a", "b")]
+        return [outputs[0].logprob for outputs in engines.run_payloads(engine, jobs)]
 
-    wide = {"target_modules": "all-linear", "r": 3}
-    adapters = {"a": adapter(small, tmp_path / "a"), "b": adapter(small, tmp_path / "b", **wide)}
-    engine = start(small, adapters=adapters, max_batch_tokens=60)
-    runner, plain = engine.decoder.runner, engines.start(small, adapters=adapters)
-    usual, expected = runner.graphs, answers(plain)
-    assert engines.tokens(engine, [(INPUTS[1], SHORT)]) == engines.tokens(
-        plain, [(INPUTS[1], SHORT)]
-    )
-    assert (runner.graphs, runner.cache.layers is usual.layers) == (usual, True)
-    assert answers(engine) == pytest.approx(expected, abs=1e-3)
+    adapters = {
+        "a": adapter(small_bart, tmp_path / "a"),
+        "b": adapter(small_bart, tmp_path / "b", target_modules="all-linear", r=3),
+    }
+    engine = start_as_on_a_gpu(small_bart, adapters=adapters, max_batch_tokens=60)
+    cpu_engine = engines.start(small_bart, adapters=adapters)
+    runner = engine.decoder.runner
+    graphs = runner.graphs
+    expected = logprob_by_adapter(cpu_engine)
+
+    too_large_for_the_cache = [(LONG_INPUT, FOUR_TOKENS)]
+    expected_tokens = engines.tokens(cpu_engine, too_large_for_the_cache)
+    assert engines.tokens(engine, too_large_for_the_cache) == expected_tokens
+
+    assert runner.graphs is graphs
+    assert runner.cache.layers is graphs.kv_cache
+    assert logprob_by_adapter(engine) == pytest.approx(expected, abs=1e-3)
     assert len(set(expected)) == 3
 
 
-@pytest.mark.parametrize("fault", ["wrong", "compile", "capture"])
-def test_a_worker_that_lacks_a_part_says_why_and_is_right(small, monkeypatch, fault):
-    def launch(kernel, grid, *arguments, **options):
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [("wrong", "self-attention differs"), ("compile", "ptxas"), ("capture", "without CUDA graphs")],
+)
+def test_a_worker_that_lacks_a_part_says_why_and_is_right(small_bart, monkeypatch, fault, reason):
+    def faulty_launch(kernel, grid, *arguments, **options):
         if fault == "compile":
             raise RuntimeError("ptxas is missing")
         kernel[grid](*arguments, **options)
         if kernel.__name__ == "attend":
-            arguments[2][-1, -1] += 0.1
+            _, _, out, *_ = arguments
+            out[-1, -1] += 0.1
 
-    def capture(_):
+    def faulty_capture(_):
         raise RuntimeError("out of memory in a capture")
 
     if fault == "capture":
-        monkeypatch.setattr(graphs.Graphs, "prepare", capture)
+        monkeypatch.setattr(DecodeGraphs, "capture_all", faulty_capture)
     else:
-        monkeypatch.setattr(triton_ops, "launch", launch)
-    engine, jobs = start(small), [(INPUTS[0], SHORT)]
-    said = {"wrong": "self-attention differs", "compile": "ptxas", "capture": "without CUDA graphs"}
-    assert said[fault] in device.report.fallback
+        monkeypatch.setattr(triton_ops, "launch", faulty_launch)
+
+    engine = start_as_on_a_gpu(small_bart)
+
+    assert reason in device.report.fallback
     assert device.report.kernels == ("triton" if fault == "capture" else None)
     assert engine.decoder.runner.graphs is None
-    assert engines.tokens(engine, jobs) == engines.tokens(engines.start(small), jobs)
+    jobs = [(SHORT_INPUT, FOUR_TOKENS)]
+    assert engines.tokens(engine, jobs) == engines.tokens(engines.start(small_bart), jobs)

@@ -1,4 +1,4 @@
-"""A random LoRA adapter, as PEFT saves it."""
+"""Makes random LoRA adapters, as PEFT saves them."""
 
 import peft
 import torch
@@ -6,8 +6,10 @@ import torch
 from support import models
 
 
-def adapter(base, folder, **config):
-    torch.manual_seed(len(config))
-    config = peft.LoraConfig(task_type="SEQ_2_SEQ_LM", init_lora_weights=False, **config)
-    peft.get_peft_model(models.load(base)[0], config).save_pretrained(folder)
+def adapter(base, folder, **lora_options):
+    """Save an adapter for the model in `base` to `folder`, and return the folder as a string."""
+    torch.manual_seed(len(lora_options))
+    config = peft.LoraConfig(task_type="SEQ_2_SEQ_LM", init_lora_weights=False, **lora_options)
+    model, _ = models.load(base)
+    peft.get_peft_model(model, config).save_pretrained(folder)
     return str(folder)

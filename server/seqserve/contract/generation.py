@@ -1,4 +1,4 @@
-"""The generate stage's jobs and results, and what the front learns about the model."""
+"""What crosses between the front and the generate stage: its config, its jobs and their results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,53 +10,60 @@ from seqserve.contract.wire import wire
 FinishReason = Literal["stop", "length"]
 EngineName = Literal["native", "transformers"]
 
-
-Top = list[tuple[int, float]]  # the model's likeliest tokens at one place, with log probabilities
-AttentionMap = list[list[tuple[int, float]]]  # for each token: input tokens, with their weights
+# The model's likeliest tokens at one position, each with its log probability.
+Top = list[tuple[int, float]]
+# For each output token, the positions of the input that it attends to, each with its weight.
+AttentionMap = list[list[tuple[int, float]]]
 
 
 @wire
 @dataclass(frozen=True)
 class Constraint:
+    """A language that the whole answer must belong to."""
+
     kind: str  # regex, json_schema or grammar
     text: str
-    banned: tuple[str, ...] = ()  # a pattern steers clear of these from afar
+    # Phrases that are compiled into a pattern too, so that decoding steers clear of them early.
+    banned: tuple[str, ...] = ()
 
 
 @wire
 @dataclass(frozen=True)
 class GenerateJob:
-    """Equal jobs are one input to the quarantine."""
+    """One input, and how to decode it. The quarantine takes equal jobs for the same input."""
 
     ids: list[int]
     decoding: Decoding
-    # The front draws it where the caller gave none, so that a replay gives the same sample.
+    # The front draws a seed if the caller gave none, so that a replay gives the same sample.
     drawn_seed: int | None = field(default=None, compare=False)
     stream: bool = field(default=False, compare=False)
-    start: int | None = None  # in place of the model's decoder_start_token_id
-    first: int | None = None  # in place of its forced_bos_token_id
-    prefix: tuple[int, ...] = ()  # forced, in place of that. The decoding's lengths include it.
+    start: int | None = None  # replaces the model's decoder_start_token_id
+    first: int | None = None  # replaces the model's forced_bos_token_id
+    # Tokens that the output must begin with, in place of a forced first token. They count towards
+    # the decoding's lengths.
+    prefix: tuple[int, ...] = ()
     adapter: str | None = None
     constraint: Constraint | None = None
-    # Answers to score, in place of a search: the JSON of their ids, sorted, with no end token.
-    # They follow `prefix`, and the best `num_return_sequences` are the result.
+    # Answers to score instead of generating, as the JSON of a sorted list of lists of ids. Each
+    # follows `prefix` and has no end token. The best `num_return_sequences` are the result.
     answers: str | None = None
-    # Cross-attention to return: the mean of these heads, or with none each head's own. They are
-    # numbered through the layers.
+    # If this is set, outputs come with cross-attention: the mean of these heads, or for an empty
+    # list, that of every head. Heads are numbered through the decoder's layers.
     heads: list[int] | None = None
-    # Whose caches it may use: its caller's, or with "" those for the server's own constraints.
+    # Whose caches the job may use: its caller's, or with "" those of the server's own constraints.
     owner: str = field(default="", compare=False)
-    constraint_bytes: int = field(default=0, compare=False)  # once compiled
+    constraint_bytes: int = field(default=0, compare=False)  # the constraint's size when compiled
 
     @property
     def seed(self) -> int | None:
+        """The caller's seed, or else the one that the front drew."""
         return self.drawn_seed if self.decoding.seed is None else self.decoding.seed
 
 
 @wire
 @dataclass(frozen=True)
 class NewToken:
-    """A streamed job sends lists of these as it goes."""
+    """One token of an output. A streamed job sends lists of these as it goes."""
 
     id: int
     logprob: float
@@ -66,35 +73,44 @@ class NewToken:
 @wire
 @dataclass(frozen=True)
 class Output:
+    """One finished sequence of a job."""
+
     tokens: list[int]  # without the decoder's start token
     logprobs: list[float]  # 0 for a token that was forced
     finish_reason: FinishReason
-    tops: list[Top] = field(default_factory=list)  # one a token, if they were asked for
-    answer: int | None = None  # which of the job's `answers` it is
-    probability: float | None = None  # its share among them
-    attention: list[AttentionMap] = field(default_factory=list)  # as the job's `heads` ask
+    tops: list[Top] = field(default_factory=list)  # one for each token, if `top_n_tokens` was set
+    answer: int | None = None  # its index in the job's `answers`
+    probability: float | None = None  # its share of the probability of all those answers
+    attention: list[AttentionMap] = field(default_factory=list)  # as the job's `heads` asked
 
     @property
     def logprob(self) -> float:
+        """The log probability of the whole sequence."""
         return sum(self.logprobs)
 
     def steps(self) -> list[NewToken]:
+        """Return the tokens in the form in which they would have been streamed."""
         tops = self.tops or [[] for _ in self.tokens]
         return list(map(NewToken, self.tokens, self.logprobs, tops))
 
     @classmethod
-    def of(cls, steps: list[NewToken], finish_reason: FinishReason) -> "Output":
-        tops = [step.top for step in steps] if steps[0].top else []
-        return cls([s.id for s in steps], [s.logprob for s in steps], finish_reason, tops)
+    def of(cls, new_tokens: list[NewToken], finish_reason: FinishReason) -> "Output":
+        """Return the output that consists of these streamed tokens, of which there must be one."""
+        return cls(
+            tokens=[token.id for token in new_tokens],
+            logprobs=[token.logprob for token in new_tokens],
+            finish_reason=finish_reason,
+            tops=[token.top for token in new_tokens] if new_tokens[0].top else [],
+        )
 
 
 @wire
 @dataclass(frozen=True)
 class DeadEnd:
-    """Every token was banned, so the job has no answer. Its worker is none the worse."""
+    """The result of a job that came to a point where every token was banned. It is no fault."""
 
     after_tokens: int
-    obstacle: str | None = None  # what is wrong with its constraint
+    obstacle: str | None = None  # what is wrong with the job's constraint, if that is the cause
 
 
 GenerateResult = list[Output] | DeadEnd
@@ -103,27 +119,30 @@ GenerateResult = list[Output] | DeadEnd
 @wire
 @dataclass(frozen=True)
 class ModelFacts:
-    tokenizer: dict[str, Any]  # what `text.tokenizer.load_tokenizer` takes
-    vocabulary: int  # rows of the encoder's embedding table
-    output_vocabulary: int
-    written: str | None  # what a Vocabulary takes, if the tokenizer's tokens simply join
-    forced_first: int | None
-    encoder_positions: int | None  # None: there is no table to index out of
+    """What the front learns about a generator once it has loaded."""
+
+    tokenizer: dict[str, Any]  # the export that the front builds its tokenizer from
+    vocabulary: int  # the rows of the encoder's embedding table
+    output_vocabulary: int  # the decoder's logits
+    # The JSON that a `Vocabulary` is built from. None if decoding is more than joining tokens.
+    written: str | None
+    forced_first: int | None  # the generation config's forced_bos_token_id
+    encoder_positions: int | None  # None if there is no table of positions to index out of
     decoder_positions: int | None
-    input_tokens: int  # the default limit
-    defaults: dict[str, Any]  # fields of Decoding that the generation config sets
-    saved_length: int | None  # new tokens, by the config's max_length
-    architecture: dict[str, Any]  # model_type and task_specific_params
+    input_tokens: int  # the default limit on an input's length
+    defaults: dict[str, Any]  # the fields of Decoding that the generation config sets
+    saved_length: int | None  # the new tokens that the generation config's max_length allows
+    architecture: dict[str, Any]  # the config's model_type and task_specific_params
     engine: EngineName
     kernels: str | None  # the instruction set of the compiled CPU kernels, if they run
-    dtype: str  # on a GPU, auto is decided by each worker
+    dtype: str  # "auto" if it is left to each worker on a GPU
     gpus: int
-    checksum: int  # of the weights, so that a new template cannot bring in other ones
+    checksum: int  # of the weights, so that a new template cannot bring in other weights
     warnings: list[str]  # for the log
 
 
 class GeneratorConfig(TypedDict):
-    """What the generate stage loads. Folders are local, and the rest are the settings."""
+    """What the generate stage loads. Folders are local, and most other keys are settings."""
 
     folder: str
     devices: Sequence[str]
@@ -134,23 +153,22 @@ class GeneratorConfig(TypedDict):
     draft_history: bool
     int8_drafts: bool | None
     max_batch_tokens: int
-    sizes_cache: NotRequired[bool]  # a GPU's free memory replaces max_batch_tokens
-    rehearses: NotRequired[bool]  # a CPU takes a GPU's path, in Triton's interpreter
-    tokenizer: NotRequired[str]
-    merged: NotRequired[str]  # an adapter that becomes part of the weights
-    adapters: NotRequired[dict[str, str]]
-    base: NotRequired[str]  # of a genienlp checkpoint
-    checkpoint: NotRequired[str]
+    sizes_cache: NotRequired[bool]  # if true, a GPU's free memory overrides max_batch_tokens
+    tokenizer: NotRequired[str]  # its folder, if that is not the model's
+    merged: NotRequired[str]  # the folder of an adapter that becomes part of the weights
+    adapters: NotRequired[dict[str, str]]  # the folders of those that jobs choose by name
+    base: NotRequired[str]  # the folder of a genienlp checkpoint's base model
+    checkpoint: NotRequired[str]  # the name of that checkpoint's file
 
 
-class Description(NamedTuple):
-    """What transformers says of a model, as plain JSON."""
+class GeneratorDescription(NamedTuple):
+    """What transformers says about a model, as plain JSON. `ModelFacts` explains most fields."""
 
     config: dict[str, Any]
-    generation: dict[str, Any]
-    tokenizer: dict[str, Any]  # as in ModelFacts
-    written: str | None
-    hello: list[int]
+    generation: dict[str, Any]  # the generation config
+    tokenizer: dict[str, Any]
+    token_bytes: str | None  # the JSON that a `Vocabulary` is built from
+    hello_ids: list[int]  # "hello", tokenized
     input_vocabulary: int
     output_vocabulary: int
     encoder_positions: int | None

@@ -3,18 +3,18 @@
 import json
 import shutil
 from dataclasses import replace
+from typing import NamedTuple
 
 import peft
 import pytest
 from huggingface_hub import InferenceClient
 
-from seqserve.contract.messages import Done, Run
 from support import engines, models
 from support.adapters import adapter
-from support.server import Server, flags, run
+from support.server import Server, flags, run_main
 
 TEXTS = ["find me a movie with chris pratt", "hello", "the quick brown fox jumps . " * 25]
-KINDS = {
+LORA_OPTIONS = {
     "usual": {},
     "wide": {
         "target_modules": "all-linear",
@@ -25,92 +25,116 @@ KINDS = {
 }
 
 
-def by_peft(base, folder, ids, **parameters):
-    model = models.load(base)[0]
-    model = peft.PeftModel.from_pretrained(model, folder).base_model.model if folder else model
-    return models.generated(model.eval(), ids, **parameters)
+class Case(NamedTuple):
+    adapter: str | None
+    ids: list[int]
+    num_beams: int
+
+
+def peft_model(base, adapter_folder):
+    model, _ = models.load(base)
+    if adapter_folder:
+        model = peft.PeftModel.from_pretrained(model, adapter_folder).base_model.model
+    return model.eval()
 
 
 @pytest.fixture(scope="module", params=["bart", "t5"])
 def adapted(request, tmp_path_factory):
+    """A base model, its adapters' folders by name, some cases, and PEFT's tokens for each case."""
     base, folder = request.getfixturevalue(request.param), tmp_path_factory.mktemp("adapters")
-    adapters = {name: adapter(base, folder / name, **config) for name, config in KINDS.items()}
-    inputs = models.load(base)[1](TEXTS)["input_ids"]
-    cases = [(name, ids, beams) for ids in inputs for name in (None, *KINDS) for beams in (1, 3)]
-    expected = [by_peft(base, adapters.get(n), ids, num_beams=beams) for n, ids, beams in cases]
-    assert len({str(expected[n]) for n in (0, 2, 4)}) == 3, "these adapters would prove nothing"
+    adapters = {
+        name: adapter(base, folder / name, **options) for name, options in LORA_OPTIONS.items()
+    }
+    references = {name: peft_model(base, adapters.get(name)) for name in (None, *adapters)}
+    _, tokenizer = models.load(base)
+    cases = [
+        Case(name, ids, num_beams)
+        for ids in tokenizer(TEXTS)["input_ids"]
+        for name in references
+        for num_beams in (1, 3)
+    ]
+    expected = [
+        models.generated(references[case.adapter], case.ids, num_beams=case.num_beams)
+        for case in cases
+    ]
+    first_greedy_answers = expected[0:6:2]
+    assert len(set(map(str, first_greedy_answers))) == 3, "these adapters would prove nothing"
     return base, adapters, cases, expected
 
 
-def together(engine, cases):
-    for job, (name, ids, beams) in enumerate(cases):
-        payload = engines.payload(ids, {"num_beams": beams, "max_new_tokens": 16})
-        engine.add(Run(job, replace(payload, adapter=name)))
-    found = {}
-    while len(found) < len(cases):
-        for done in engine.step():
-            assert isinstance(done, Done)
-            found[done.job] = [output.tokens for output in done.result]
-            engine.remove(done.job)
-    return [found[job] for job in range(len(cases))]
+def tokens_in_one_batch(engine, cases):
+    payloads = []
+    for case in cases:
+        payload = engines.payload(case.ids, {"num_beams": case.num_beams, "max_new_tokens": 16})
+        payloads.append(replace(payload, adapter=case.adapter))
+    results = engines.run_payloads(engine, payloads)
+    return [[output.tokens for output in outputs] for outputs in results]
 
 
 @pytest.mark.parametrize("config", [{}, {"kernels": "off"}, {"engine": "transformers"}], ids=str)
 def test_alone_mixed_and_merged(adapted, config):
     base, adapters, cases, expected = adapted
     engine = engines.start(base, adapters=adapters, **config)
-    assert together(engine, cases) == expected
-    assert [together(engine, [case])[0] for case in cases] == expected
+    assert tokens_in_one_batch(engine, cases) == expected
+    assert [tokens_in_one_batch(engine, [case])[0] for case in cases] == expected
+
     merged = engines.start(base, merged=adapters["wide"], **config)
-    own = [n for n, case in enumerate(cases) if case[0] == "wide"]
-    assert together(merged, [(None, *cases[n][1:]) for n in own]) == [expected[n] for n in own]
+    wide = [index for index, case in enumerate(cases) if case.adapter == "wide"]
+    unnamed_cases = [cases[index]._replace(adapter=None) for index in wide]
+    assert tokens_in_one_batch(merged, unnamed_cases) == [expected[index] for index in wide]
 
 
 def test_served_by_name_and_as_the_model(t5, tmp_path):
-    folder, tokenizer = adapter(t5, tmp_path / "legal"), models.load(t5)[1]
-    (tokens,) = by_peft(t5, folder, tokenizer("hello")["input_ids"])
-    right = tokenizer.decode(tokens, skip_special_tokens=True)
+    folder = adapter(t5, tmp_path / "legal")
+    _, tokenizer = models.load(t5)
+    (tokens,) = models.generated(peft_model(t5, folder), tokenizer("hello")["input_ids"])
+    expected = tokenizer.decode(tokens, skip_special_tokens=True)
     (tmp_path / "seqserve.toml").write_text(
         f'version = 1\ngenerator = "{t5}"\n[adapters]\nlegal = "legal"\n'
     )
     with Server(model=tmp_path) as server:
         plain, legal = server.predict("hello", {"text": "hello", "adapter": "legal"})
-        assert plain["answer"] != legal["answer"] == right
-        assert server.answer("hello", adapter="legal") == right
-        assert InferenceClient(server.url).text_generation("hello", adapter_id="legal") == right
+        assert plain["answer"] != legal["answer"] == expected
+        assert server.answer("hello", adapter="legal") == expected
+        assert InferenceClient(server.url).text_generation("hello", adapter_id="legal") == expected
         assert server.status()["adapters"] == ["legal"]
-    assert run("predict", "hello", "--model", folder).stdout == f"{right}\n"
+    assert run_main("predict", "hello", "--model", folder).stdout == f"{expected}\n"
 
 
 def test_refusals_name_the_adapter_and_the_cause(t5, bart, tmp_path):
-    twin = models.t5(tmp_path / "twin", kind="umt5")
-    unplaced = adapter(bart, tmp_path / "bart")
-    config = tmp_path / "bart/adapter_config.json"
-    config.write_text(
-        json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": "/gone"})
-    )
-    empty = shutil.copytree(
-        unplaced, tmp_path / "empty", ignore=shutil.ignore_patterns("*.safetensors")
+    umt5 = models.t5(tmp_path / "twin", kind="umt5")
+    without_base = adapter(bart, tmp_path / "bart")
+    config_file = tmp_path / "bart/adapter_config.json"
+    config = json.loads(config_file.read_text())
+    config_file.write_text(json.dumps(config | {"base_model_name_or_path": "/gone"}))
+    without_weights = shutil.copytree(
+        without_base, tmp_path / "empty", ignore=shutil.ignore_patterns("*.safetensors")
     )
     causes = {
         adapter(t5, tmp_path / "dora", use_dora=True): "use_dora",
         adapter(t5, tmp_path / "head", target_modules=["lm_head"]): "lm_head",
-        adapter(twin, tmp_path / "other", target_modules=["q"]): "another base",
-        unplaced: "another base",
-        str(empty): "no adapter_model",
+        adapter(umt5, tmp_path / "other", target_modules=["q"]): "another base",
+        without_base: "another base",
+        str(without_weights): "no adapter_model",
     }
     for folder, cause in causes.items():
-        done = run("predict", "hello", *flags(model=t5, adapters=json.dumps({"legal": folder})))
-        assert done.returncode == 1
-        assert "The adapter legal " in done.stderr.splitlines()[-1]
-        assert cause in done.stderr.splitlines()[-1]
+        adapters = json.dumps({"legal": folder})
+        process = run_main("predict", "hello", *flags(model=t5, adapters=adapters))
+        last_line = process.stderr.splitlines()[-1]
+        assert process.returncode == 1
+        assert "The adapter legal " in last_line
+        assert cause in last_line
 
 
 def test_on_a_group_of_devices(adapted):
     base, adapters, _, _ = adapted
-    instances = [{"text": TEXTS[0], "adapter": name} for name in (None, *adapters)]
-    found = []
-    for devices in ("cpu", "cpu+cpu"):
-        with Server(model=base, adapters=json.dumps(adapters), devices=devices) as server:
-            found.append([one["answer"] for one in server.predict(*instances)])
-    assert found[0] == found[1]
+    _, tokenizer = models.load(base)
+    names = (None, *adapters)
+    cases = [Case(name, tokenizer(TEXTS[0])["input_ids"], num_beams=1) for name in names]
+    on_one_device = tokens_in_one_batch(engines.start(base, adapters=adapters), cases)
+    expected = [tokenizer.decode(tokens, skip_special_tokens=True) for (tokens,) in on_one_device]
+
+    with Server(model=base, adapters=json.dumps(adapters), devices="cpu+cpu") as server:
+        predictions = server.predict(*({"text": TEXTS[0], "adapter": name} for name in names))
+
+    assert [prediction["answer"] for prediction in predictions] == expected

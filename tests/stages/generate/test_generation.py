@@ -1,4 +1,4 @@
-"""The same tokens as plain transformers, alone and in mixed batches."""
+"""The engines give the same tokens as plain transformers, alone and in mixed batches."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ TEXTS = [
     "what is the capital of france ?",
     "summarize: " + "the quick brown fox jumps over the lazy dog . " * 16,
 ]
-WAYS = [
+DECODINGS = [
     {"num_beams": 1},
     {"num_beams": 1, "repetition_penalty": 1.7, "min_new_tokens": 6},
     {"num_beams": 1, "no_repeat_ngram_size": 2},
@@ -24,26 +24,40 @@ WAYS = [
     {"num_beams": 4, "num_return_sequences": 3, "length_penalty": 2.0},
     {"num_beams": 2, "no_repeat_ngram_size": 2, "repetition_penalty": 1.3, "length_penalty": 0.0},
 ]
+GREEDY_AND_BEAMS = [{"num_beams": 1}, {"num_beams": 3}]
+
+_references = {}  # transformers' answers, which all configs of an engine are compared with
 
 
-def check_parity(folder, ways=WAYS, **config):
-    model, tokenizer = models.load(folder)
+def reference_answers(folder, decodings, defaults):
+    """Return a job for each text and decoding, and the tokens that transformers gives for each."""
+    key = repr((folder, decodings, defaults))
+    if key not in _references:
+        model, tokenizer = models.load(folder)
+        jobs = [
+            (tokenizer(text)["input_ids"], defaults | decoding | {"max_new_tokens": 9 + index})
+            for index, text in enumerate(TEXTS)
+            for decoding in decodings
+        ]
+        expected = [models.generated(model, ids, **decoding) for ids, decoding in jobs]
+        assert len({str(outputs) for outputs in expected}) > 2, "this model would prove nothing"
+        _references[key] = jobs, expected
+    return _references[key]
+
+
+def check_parity(folder, decodings, **config):
+    """Compare with transformers, and return the name of the engine that ran."""
     stage = engines.stage(folder, **config)
-    jobs = [
-        (tokenizer(text)["input_ids"], stage.info.defaults | way | {"max_new_tokens": 9 + n})
-        for n, text in enumerate(TEXTS)
-        for way in ways
-    ]
-    expected = [models.generated(model, ids, **decoding) for ids, decoding in jobs]
-    assert len({str(outputs) for outputs in expected}) > 2, "this model would prove nothing"
+    jobs, expected = reference_answers(folder, decodings, stage.info.defaults)
     engine = stage.start("cpu", lambda: None)
     assert [engines.tokens(engine, [job])[0] for job in jobs] == expected
     assert engines.tokens(engine, jobs) == expected
     assert engines.tokens(engine, jobs, arrivals=range(len(jobs))) == expected
+    return stage.info.engine
 
 
 @pytest.fixture(scope="module")
-def first_t5(tmp_path_factory):
+def ungated_t5(tmp_path_factory):
     return models.t5(tmp_path_factory.mktemp("t5"), gated=False)
 
 
@@ -61,13 +75,13 @@ def first_t5(tmp_path_factory):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("name", ["bart", "t5", "first_t5"])
+@pytest.mark.parametrize("name", ["bart", "t5", "ungated_t5"])
 def test_t5_and_bart(request, name, config):
-    check_parity(request.getfixturevalue(name), **config)
+    check_parity(request.getfixturevalue(name), DECODINGS, **config)
 
 
 def test_flan_t5_small():
-    check_parity(download.fetch("google/flan-t5-small"), WAYS[::3])
+    check_parity(download.fetch("google/flan-t5-small"), GREEDY_AND_BEAMS)
 
 
 @pytest.mark.parametrize(
@@ -79,11 +93,11 @@ def test_flan_t5_small():
     ],
 )
 def test_a_generation_config_of_its_own(tmp_path, generation):
-    check_parity(models.bart(tmp_path, num_beams=2, **generation), WAYS[::3])
+    check_parity(models.bart(tmp_path, num_beams=2, **generation), GREEDY_AND_BEAMS)
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes", "engine"),
+    ("model_type", "changes", "engine"),
     [
         ("marian", {"activation_function": "swish", "scale_embedding": True}, "native"),
         ("marian", {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 99}, "native"),
@@ -93,17 +107,14 @@ def test_a_generation_config_of_its_own(tmp_path, generation):
         ("blenderbot-small", {}, "transformers"),
     ],
 )
-def test_barts_kin(tmp_path, kind, changes, engine):
-    folder = models.like_bart(tmp_path, kind, models.bart_tokenizer(), **changes)
-    assert engines.stage(folder).info.engine == engine
-    check_parity(folder, WAYS[::3])
+def test_models_like_bart(tmp_path, model_type, changes, engine):
+    folder = models.like_bart(tmp_path, model_type, models.bart_tokenizer(), **changes)
+    assert check_parity(folder, GREEDY_AND_BEAMS) == engine
 
 
-@pytest.mark.parametrize("kind", ["mt5", "umt5"])
-def test_t5s_kin(tmp_path, kind):
-    folder = models.t5(tmp_path, kind=kind)
-    assert engines.stage(folder).info.engine == "native"
-    check_parity(folder, WAYS[::3])
+@pytest.mark.parametrize("model_type", ["mt5", "umt5"])
+def test_models_like_t5(tmp_path, model_type):
+    assert check_parity(models.t5(tmp_path, kind=model_type), GREEDY_AND_BEAMS) == "native"
 
 
 def test_a_model_with_no_start_token_is_refused(tmp_path):
@@ -117,28 +128,29 @@ def test_samples_follow_the_models_distribution(t5):
     with torch.no_grad():
         logits = model(torch.tensor([ids]), decoder_input_ids=torch.tensor([[0]])).logits[0, 0]
     top = logits.topk(4)
-    way = {"do_sample": True, "temperature": 1.5, "top_k": 4, "max_new_tokens": 1}
-    jobs = [(ids, way | {"seed": seed, "num_return_sequences": 16}) for seed in range(125)]
+    sampling = {"do_sample": True, "temperature": 1.5, "top_k": 4, "max_new_tokens": 1}
+    jobs = [(ids, sampling | {"seed": seed, "num_return_sequences": 16}) for seed in range(125)]
 
-    outputs = [out for result in engines.results(engines.start(t5), jobs) for out in result]
+    results = engines.results(engines.start(t5), jobs)
 
-    drawn = Counter(output.tokens[0] for output in outputs)
-    assert set(drawn) == set(top.indices.tolist())
+    outputs = [output for result in results for output in result]
+    counts = Counter(output.tokens[0] for output in outputs)
+    assert set(counts) == set(top.indices.tolist())
     for token, share in zip(top.indices.tolist(), (top.values / 1.5).softmax(0), strict=True):
-        assert drawn[token] / len(outputs) == pytest.approx(float(share), abs=0.04)
+        assert counts[token] / len(outputs) == pytest.approx(float(share), abs=0.04)
     logprob = logits.log_softmax(0)[outputs[0].tokens[0]]
     assert math.isclose(outputs[0].logprob, logprob, abs_tol=1e-4)
 
 
 def test_a_batch_is_bounded_by_tokens(bart):
     engine = engines.start(bart, max_batch_tokens=600)
-    step, sizes = engine.step, []
+    real_step, batch_sizes = engine.step, []
 
-    def counted():
-        outputs = step()
-        sizes.append(len(engine.batch))
-        return outputs
+    def step_and_count():
+        messages = real_step()
+        batch_sizes.append(len(engine.batch))
+        return messages
 
-    engine.step = counted
+    engine.step = step_and_count
     engines.tokens(engine, [([0, *[9] * 200, 2], {"max_new_tokens": 4})] * 6)
-    assert max(sizes) == 2
+    assert max(batch_sizes) == 2

@@ -1,84 +1,92 @@
-"""Given answers, against transformers' teacher-forced log probabilities."""
+"""The scoring of given answers, against transformers' teacher-forced log probabilities."""
 
 import json
 import random
 from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import pytest
 import torch
 
-from seqserve.contract.messages import Done, Run
 from seqserve.stages import download
 from support import engines, models
 
 
-def teacher_forced(model, ids, answers, opening=()):
-    end, found = model.generation_config.eos_token_id, []
+class Case(NamedTuple):
+    ids: list[int]
+    answers: list  # sorted, and each a sequence of ids
+    num_outputs: int
+
+
+@torch.no_grad()
+def teacher_forced(model, ids, answers, prefix=()):
+    """Return transformers' log probability of each answer."""
+    encoder_outputs = model.get_encoder()(torch.tensor([ids]))
+    logprobs = []
     for answer in answers:
-        labels = torch.tensor([[*opening, *answer, end]])
-        with torch.no_grad():
-            logits = model(torch.tensor([ids]), labels=labels).logits[0]
-        found.append(float(logits.log_softmax(1).gather(1, labels.T).sum()))
-    return torch.tensor(found, dtype=torch.float64)
+        labels = torch.tensor([[*prefix, *answer, model.generation_config.eos_token_id]])
+        logits = model(encoder_outputs=encoder_outputs, labels=labels).logits[0]
+        logprobs.append(float(logits.log_softmax(1).gather(1, labels.T).sum()))
+    return torch.tensor(logprobs, dtype=torch.float64)
 
 
-def scored(engine, jobs, opening=()):
-    """Beside a job that generates. Each job is (ids, answers, how many are wanted)."""
-    engine.add(Run(-1, engines.payload(jobs[0][0], {"max_new_tokens": 5, "num_beams": 2})))
-    for job, (ids, answers, wanted) in enumerate(jobs):
-        payload = engines.payload(ids, {"num_return_sequences": wanted})
-        engine.add(Run(job, replace(payload, answers=json.dumps(answers), prefix=opening)))
-    found = {}
-    while len(found) <= len(jobs):
-        for done in engine.step():
-            assert isinstance(done, Done)
-            found[done.job] = done.result
-            engine.remove(done.job)
-    return [found[job] for job in range(len(jobs))]
+def score(engine, cases, prefix=()):
+    """Return each case's outputs. The cases share their batch with a job that generates."""
+    payloads = [engines.payload(cases[0].ids, {"max_new_tokens": 5, "num_beams": 2})]
+    for case in cases:
+        payload = engines.payload(case.ids, {"num_return_sequences": case.num_outputs})
+        payloads.append(replace(payload, answers=json.dumps(case.answers), prefix=prefix))
+    return engines.run_payloads(engine, payloads)[1:]
 
 
-def check(outputs, expected, wanted):
-    best = expected.topk(min(wanted, len(expected)))
-    assert [one.answer for one in outputs] == best.indices.tolist()
-    assert [one.logprob for one in outputs] == pytest.approx(best.values.tolist(), abs=1e-3)
-    shares = expected.softmax(0)[best.indices].tolist()
-    assert [one.probability for one in outputs] == pytest.approx(shares, abs=1e-4)
+def check(outputs, expected_logprobs, num_outputs):
+    best = expected_logprobs.topk(min(num_outputs, len(expected_logprobs)))
+    shares = expected_logprobs.softmax(0)[best.indices].tolist()
+    assert [output.answer for output in outputs] == best.indices.tolist()
+    assert [output.logprob for output in outputs] == pytest.approx(best.values.tolist(), abs=1e-3)
+    assert [output.probability for output in outputs] == pytest.approx(shares, abs=1e-4)
+
+
+@cache
+def random_cases(folder, prefix):
+    """Return trees of answers in several shapes, and the expected log probabilities for each."""
+    rng = random.Random(0)
+    model, tokenizer = models.load(folder)
+
+    def tree(count, alphabet, shortest, longest):
+        tokens = range(4, 4 + alphabet)
+        return {tuple(rng.choices(tokens, k=rng.randint(shortest, longest))) for _ in range(count)}
+
+    tree_by_text = {
+        "hello": tree(count=40, alphabet=3, shortest=0, longest=6),
+        "find me a movie": tree(count=60, alphabet=50, shortest=3, longest=3),
+        "the lazy dog " * 50: tree(count=1, alphabet=50, shortest=300, longest=300),
+        "who": tree(count=3, alphabet=9, shortest=1, longest=9),
+        "nina simone": {(5, token) for token in range(4, model.config.vocab_size)},
+    }
+    cases = [
+        Case(tokenizer(text)["input_ids"], sorted(answers), num_outputs=1 + 3 * index)
+        for index, (text, answers) in enumerate(tree_by_text.items())
+    ]
+    return cases, [teacher_forced(model, case.ids, case.answers, prefix) for case in cases]
 
 
 @pytest.mark.parametrize(
     "config",
-    [
-        {},
-        {"kernels": "off"},
-        {"engine": "transformers"},
-        {"max_batch_tokens": 40},
-    ],
+    [{}, {"kernels": "off"}, {"engine": "transformers"}, {"max_batch_tokens": 40}],
     ids=str,
 )
 @pytest.mark.parametrize("name", ["bart", "t5"])
 def test_random_trees(request, name, config):
-    folder, rng = request.getfixturevalue(name), random.Random(0)
-    (model, tokenizer), opening = models.load(folder), (0,) if name == "bart" else ()
-    trees = [
-        {tuple(rng.choices(range(4, 4 + width), k=rng.randint(least, most))) for _ in range(count)}
-        for count, width, least, most in [
-            (40, 3, 0, 6),
-            (60, 50, 3, 3),
-            (1, 50, 300, 300),
-            (3, 9, 1, 9),
-        ]
-    ]
-    trees.append({(5, token) for token in range(4, model.config.vocab_size)})
-    texts = ["hello", "find me a movie", "the lazy dog " * 50, "who", "nina simone"]
-    jobs = [
-        (tokenizer(t)["input_ids"], sorted(tree), 1 + 3 * n)
-        for n, (t, tree) in enumerate(zip(texts, trees, strict=True))
-    ]
+    folder = request.getfixturevalue(name)
+    prefix = (0,) if name == "bart" else ()
+    cases, expected = random_cases(folder, prefix)
 
-    found = scored(engines.start(folder, **config), jobs, opening)
+    results = score(engines.start(folder, **config), cases, prefix)
 
-    for (ids, answers, wanted), outputs in zip(jobs, found, strict=True):
-        check(outputs, teacher_forced(model, ids, answers, opening), wanted)
+    for case, outputs, expected_logprobs in zip(cases, results, expected, strict=True):
+        check(outputs, expected_logprobs, case.num_outputs)
 
 
 def test_banking_labels_with_flan_t5(reference):
@@ -87,8 +95,10 @@ def test_banking_labels_with_flan_t5(reference):
     labels = json.loads((reference / "banking77/categories.json").read_text())
     answers = sorted(tokenizer(labels, add_special_tokens=False)["input_ids"])
     ids = tokenizer("What is this about? I am still waiting on my card.")["input_ids"]
-    expected = teacher_forced(model, ids, answers)
-    for wanted, outputs in zip(
-        (1, 5), scored(engines.start(folder), [(ids, answers, 1), (ids, answers, 5)]), strict=True
-    ):
-        check(outputs, expected, wanted)
+    expected_logprobs = teacher_forced(model, ids, answers)
+    cases = [Case(ids, answers, num_outputs=1), Case(ids, answers, num_outputs=5)]
+
+    results = score(engines.start(folder), cases)
+
+    for case, outputs in zip(cases, results, strict=True):
+        check(outputs, expected_logprobs, case.num_outputs)

@@ -1,302 +1,299 @@
-"""The generator's step: schedule, prefill, draft, decode, choose, and advance each search."""
+"""The generator's engine, which holds a worker's jobs and advances them one step at a time.
+
+A step admits waiting jobs and runs the encoder for them, which is their prefill. It then decodes
+the running jobs: it drafts tokens, runs the decoder once over all their sequences, samples from the
+logits, and extends each job's search. The engine does no I/O. The worker's loop gives it jobs and
+sends on the messages that a step returns.
+"""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
 
 from seqserve.contract.generation import GenerateJob, GenerateResult, Output
-from seqserve.contract.messages import Done, Failed, Lane, Message, Part, Run, Tally
-from seqserve.stages.generate.attention import as_maps
-from seqserve.stages.generate.cohorts import CohortScheduler
+from seqserve.contract.messages import Done, Failed, Message, Part, Run, Tally
+from seqserve.stages.generate.attention_maps import to_attention_maps
+from seqserve.stages.generate.decoder import Decoder
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.generation_config import ModelRules
-from seqserve.stages.generate.guides import Guides
-from seqserve.stages.generate.native.decoder import NativeDecoder
-from seqserve.stages.generate.scheduler import (
-    GPU_BUDGET,
-    LONG_INPUT,
-    ContinuousScheduler,
-    Scheduler,
-    StepBudget,
-)
+from seqserve.stages.generate.mask_compiler import MaskCompiler
+from seqserve.stages.generate.scheduler.budget import LONG_INPUT
 from seqserve.stages.generate.search.base import Search
 from seqserve.stages.generate.search.beam import BeamSearch
 from seqserve.stages.generate.search.independent import IndependentSearch
 from seqserve.stages.generate.search.tree import TreeSearch
-from seqserve.stages.ops.base import Array, Floats
-from seqserve.stages.ops.choices import Choices, Chosen
+from seqserve.stages.ops.sampler import SamplerInput, SamplerOutput
 
-PREFILL_STEPS = 6  # that a long input is taken to need, in the count of a step's work
-
-
-class Decoder(Protocol):
-    """The model's side of a step."""
-
-    @property
-    def choose(self) -> Callable[[Array, Choices], Chosen]: ...
-
-    def encode(self, searches: list[Search]) -> Iterator[None]:
-        """Run the encoder for searches that start. It may pause."""
-
-    def decode(self, searches: list[Search]) -> Array:
-        """Each search's `rows` of logits, in order: [rows, vocabulary]."""
-
-    def attend(self, search: Search, tokens: list[int]) -> list[Floats]:
-        """The cross-attention of its job's heads, as the decoder reads these: [tokens, source]."""
-
-    def release(self, search: Search) -> None: ...
+# Each step of a chunked prefill is charged as if the whole prefill took this many steps.
+CHUNKED_PREFILL_STEPS = 6
+COMPILE_WAIT_SECONDS = 0.01  # the longest that a step waits for a constraint to compile
 
 
 @dataclass(eq=False)
 class _Prefill:
-    """The encoder's pass over a group of inputs."""
+    """The encoder's pass over one group of inputs."""
 
-    parts: Iterator[None]
+    chunks: Iterator[None]
     tokens: int
-    is_whole: bool  # it takes one step
+    is_chunked: bool  # if true, a step runs only one chunk, such as one layer
     seconds: float = 0.0
+
+    def run(self) -> bool:
+        """Do one step's part of the pass, and return whether the pass is finished."""
+        began = time.perf_counter()
+        is_finished = True
+        for _ in self.chunks:
+            if self.is_chunked:
+                is_finished = False
+                break
+        self.seconds += time.perf_counter() - began
+        return is_finished
 
 
 class GenerateEngine:
-    def __init__(
-        self,
-        decoder: Decoder,
-        rules: ModelRules,
-        max_tokens: int,
-        budget: StepBudget,
-        drafter: Drafter | None = None,
-    ) -> None:
+    """The `Engine` of the generate stage. A job is known by its number, and has one `Search`."""
+
+    def __init__(self, decoder: Decoder, rules: ModelRules, drafter: Drafter | None = None) -> None:
         self.decoder = decoder
-        self.helpers: list[int] = []  # the processes of its group's other ranks
-        self.headway = 0
+        self.helpers: list[int] = []  # the process ids of the other ranks, in tensor parallelism
+        self.headway = 0  # rises with each step that brings a job nearer to its end
         self._rules = rules
-        self._budget = budget
         self._drafter = drafter
+        self._budget = decoder.budget
         self._searches: dict[int, Search] = {}
-        self._guides = Guides(rules)
-        self._compiling: dict[int, tuple[Lane, dict[str, Future[Any]]]] = {}
-        self._prefills: dict[int, _Prefill] = {}
-        self._preemptions = Counter[int]()  # of each job, since it last advanced
-        self._work = Counter[int]()  # of each job in this step, in rows and tokens
-        self._rows = Counter[int]()  # since the last tally
-        self._tally = Tally()
-        self._submitted: dict[int, float] = {}  # of the jobs that have no token yet
-        self._scheduler: Scheduler
-        self._paged: tuple[NativeDecoder, ContinuousScheduler] | None = None
-        if isinstance(decoder, NativeDecoder):
-            self._scheduler = ContinuousScheduler(
-                max_tokens, lambda job: decoder.pages(self._searches[job]), self._preempt, budget
-            )
-            self._paged = decoder, self._scheduler
-        else:
-            self._scheduler = CohortScheduler(max_tokens, budget)
+        self._scheduler = decoder.create_scheduler(self._searches, self._on_preempt)
+        self._mask_compiler = MaskCompiler(rules)
+        self._prefills: dict[int, _Prefill] = {}  # of the jobs that are still being encoded
+        self._preemptions = Counter[int]()  # of each job, since it last got a token
+        self._step_work = Counter[int]()  # the rows and tokens that each job used in this step
+        # For the metrics
+        self._stats = Tally()
+        self._rows_by_job = Counter[int]()
+        self._submitted_at: dict[int, float] = {}  # of the jobs that have no token yet
 
     @property
     def batch(self) -> Collection[int]:
+        """The running jobs, which the worker drops if a step raises."""
         return self._scheduler.running
 
-    def add(self, job: Run) -> None:
-        payload: GenerateJob = job.payload
-        search: Search
-        if payload.answers:
-            search = TreeSearch(payload, self._rules)
-        elif payload.decoding.num_beams > 1:
-            search = BeamSearch(payload, self._rules)
-        else:
-            sent = [token.id for part in job.parts for token in part]
-            search = IndependentSearch(payload, self._rules, sent)
-        self._searches[job.job] = search
-        if job.submitted is not None:
-            self._submitted[job.job] = job.submitted
-        if parts := self._guides.start(payload):
-            self._compiling[job.job] = job.lane, parts
-        else:
-            self._scheduler.add(job.job, search.size, job.lane)
+    def add(self, run: Run) -> None:
+        """Take a job. It is queued at once, or as soon as its constraints have compiled."""
+        search = self._searches[run.job] = self._create_search(run)
+        if run.submitted is not None:
+            self._submitted_at[run.job] = run.submitted
+        if not self._mask_compiler.submit(run, search.processors):
+            self._scheduler.add(run.job, search.size, run.lane)
         if self._drafter:
-            self._drafter.add(search, job.lane[0])
+            self._drafter.add(search, caller=run.lane[0])
 
     def remove(self, job: int) -> None:
+        """Drop a job that has ended or was cancelled, and free all that it holds."""
         self._release(job)
-        self._submitted.pop(job, None)
+        self._submitted_at.pop(job, None)
         self._preemptions.pop(job, None)
-        if compiling := self._compiling.pop(job, None):
-            wanted = {part for _, parts in self._compiling.values() for part in parts.values()}
-            for part in {*compiling[1].values()} - wanted:
-                part.cancel()
+        self._mask_compiler.remove(job)
         self._scheduler.remove(job)
         search = self._searches.pop(job)
         if self._drafter:
             self._drafter.remove(search)
 
     def shrink(self) -> None:
+        """Keep later batches smaller, because this one ran out of memory."""
         self._scheduler.shrink()
 
     def take_tally(self) -> Tally:
-        tally, self._tally = self._tally, Tally()
-        tally.rows, self._rows = list(self._rows.items()), Counter()
-        if self._paged:
-            cache = self._paged[0].cache
-            tally.cache_use = 1 - cache.free / cache.size
-        return tally
+        """Return the statistics of the steps since the last call, and start counting afresh."""
+        stats = self._stats
+        stats.rows = list(self._rows_by_job.items())
+        stats.cache_use = self.decoder.cache_use
+        self._stats, self._rows_by_job = Tally(), Counter()
+        return stats
 
     def step(self) -> list[Message]:
-        if self._compiling and (failed := self._take_compiled()):
-            return failed
-        self._work = Counter()
-        self._start(self._scheduler.admit(self._prefills))
+        """Do one step, and return a message for each job that ended or has tokens to stream."""
+        if self._mask_compiler.pending and (failures := self._queue_compiled_jobs()):
+            return failures
+        self._step_work = Counter()
+        if groups := self._scheduler.admit(encoding=self._prefills):
+            self._begin_prefills(groups)
         due = self._scheduler.due()
-        self._prefill(due)
-        ready = self._ready({job: self._searches[job] for job in due if job not in self._prefills})
-        outputs = self._decode(ready) if ready else []
-        self._scheduler.charge(self._work)
-        # Work that a preemption threw away, and that is done yet again, leads nowhere.
-        self.headway += any(self._preemptions[job] <= 1 for job in self._work)
-        return outputs
+        if self._prefills:
+            self._run_prefills(due)
+        batch = self._select_batch(due)
+        self._prepare_cache(batch)
+        messages = self._decode(batch) if batch else []
+        self._scheduler.charge(self._step_work)
+        # A job that is preempted again and again only repeats its work, which is no headway.
+        if any(self._preemptions[job] <= 1 for job in self._step_work):
+            self.headway += 1
+        return messages
 
-    def _take_compiled(self) -> list[Message]:
-        pending = [
-            f for _, parts in self._compiling.values() for f in parts.values() if not f.done()
-        ]
-        if len(self._compiling) == len(self._searches):  # there is nothing else to do
-            wait(pending, 0.01, FIRST_COMPLETED)
-            self.headway += 1  # each is known to compile within seconds
-        failed: list[Message] = []
-        for job, (lane, parts) in list(self._compiling.items()):
-            if all(part.done() for part in parts.values()):
-                del self._compiling[job]
-                if errors := [error for part in parts.values() if (error := part.exception())]:
-                    failed.append(Failed([job], "exception", type(errors[0]).__name__))
-                else:
-                    self._guides.apply(parts, self._searches[job].penalties)
-                    self._scheduler.add(job, self._searches[job].size, lane)
-        return failed
+    def _create_search(self, run: Run) -> Search:
+        job: GenerateJob = run.payload
+        if job.answers:
+            return TreeSearch(job, self._rules)
+        if job.decoding.num_beams > 1:
+            return BeamSearch(job, self._rules)
+        already_streamed = [token.id for part in run.parts for token in part]
+        return IndependentSearch(job, self._rules, already_streamed)
+
+    def _queue_compiled_jobs(self) -> list[Message]:
+        """Queue the jobs whose constraints are ready, and return those that failed to compile."""
+        if len(self._mask_compiler.pending) == len(self._searches):  # there is nothing else to do
+            self._mask_compiler.wait(COMPILE_WAIT_SECONDS)
+            self.headway += 1  # the front has checked that each compiles within seconds
+        failures: list[Message] = []
+        for run, error in self._mask_compiler.take_finished():
+            if error:
+                failures.append(Failed([run.job], "exception", type(error).__name__))
+            else:
+                self._scheduler.add(run.job, self._searches[run.job].size, run.lane)
+        return failures
 
     def _release(self, job: int) -> None:
         self._prefills.pop(job, None)
         self.decoder.release(self._searches[job])
 
-    def _preempt(self, job: int) -> None:
+    def _on_preempt(self, job: int) -> None:
         self._release(job)
         self._preemptions[job] += 1
-        self._tally.preempted += 1
+        self._stats.preempted += 1
 
-    def _start(self, groups: list[list[int]]) -> None:
-        if self._paged and groups:
-            decoder, scheduler = self._paged
-            started = {job for group in groups for job in group}
-            largest = max(map(self._searches.__getitem__, started), key=lambda s: s.size.tokens)
-            if decoder.is_too_small(largest):
-                for job in scheduler.running.keys() - started:
-                    scheduler.preempt(job)
-                decoder.enlarge(largest)
+    # Prefill
+
+    def _begin_prefills(self, groups: list[list[int]]) -> None:
+        admitted = {job for group in groups for job in group}
+        largest = self._searches[max(admitted, key=lambda job: self._searches[job].size.tokens)]
+        if self.decoder.could_outgrow_cache(largest):
+            for job in self._scheduler.running.keys() - admitted:  # only an empty cache can grow
+                self._scheduler.preempt(job)
+            self.decoder.enlarge_cache(largest)
         for group in groups:
             searches = [self._searches[job] for job in group]
-            lengths = [len(search.ids) for search in searches]
-            is_whole = max(lengths) <= LONG_INPUT and sum(lengths) <= self._budget.prefill
-            prefill = _Prefill(self.decoder.encode(searches), sum(lengths), is_whole)
+            lengths = [len(search.input_ids) for search in searches]
+            is_chunked = max(lengths) > LONG_INPUT or sum(lengths) > self._budget.prefill_tokens
+            prefill = _Prefill(self.decoder.encode(searches), sum(lengths), is_chunked)
             self._prefills |= dict.fromkeys(group, prefill)
 
-    def _prefill(self, due: list[int]) -> None:
-        """Encodes the short inputs, and a part of one group of long ones."""
+    def _run_prefills(self, due: list[int]) -> None:
+        """Run all the short prefills of the jobs that are due, and a chunk of one long prefill."""
         prefills = dict.fromkeys(self._prefills[job] for job in due if job in self._prefills)
-        long = [one for one in prefills if not one.is_whole]
-        for prefill in [one for one in prefills if one.is_whole] + long[:1]:
-            began = time.perf_counter()
-            has_ended = True
-            for _ in prefill.parts:
-                if not (has_ended := prefill.is_whole):
-                    break
-            prefill.seconds += time.perf_counter() - began
-            for job in [job for job, own in self._prefills.items() if own is prefill]:
-                tokens = len(self._searches[job].ids)
-                self._work[job] += tokens if prefill.is_whole else tokens // PREFILL_STEPS
-                if has_ended:
+        whole = [prefill for prefill in prefills if not prefill.is_chunked]
+        chunked = [prefill for prefill in prefills if prefill.is_chunked]
+        for prefill in whole + chunked[:1]:
+            is_finished = prefill.run()
+            steps = CHUNKED_PREFILL_STEPS if prefill.is_chunked else 1
+            for job in [job for job in self._prefills if self._prefills[job] is prefill]:
+                self._step_work[job] += len(self._searches[job].input_ids) // steps
+                if is_finished:
                     del self._prefills[job]
-            if has_ended and 2 * prefill.tokens >= self._budget.prefill:
-                self._tally.token_seconds.append(prefill.seconds / prefill.tokens)
+            # Only a wide pass shows what a token costs. A narrow one is mostly overhead.
+            if is_finished and 2 * prefill.tokens >= self._budget.prefill_tokens:
+                self._stats.token_seconds.append(prefill.seconds / prefill.tokens)
 
-    def _ready(self, encoded: dict[int, Search]) -> dict[int, Search]:
-        """Those that fit the step's rows and the cache, and have their past."""
-        ready, rows = {}, 0
-        for job, search in encoded.items():
-            if rows < self._budget.rows or (self._scheduler.is_lockstep and not search.scores):
-                ready[job] = search
+    # Decode
+
+    def _select_batch(self, due: list[int]) -> dict[int, Search]:
+        """Return the encoded jobs of `due`, up to the one that uses up the step's rows."""
+        batch = {}
+        rows = 0
+        for job in due:
+            if job in self._prefills:
+                continue
+            search = self._searches[job]
+            if rows < self._budget.rows or (self._scheduler.is_lockstep and not search.is_scoring):
+                batch[job] = search
                 search.draft = []
                 rows += search.rows
-        if not self._paged:
-            return ready
-        decoder, scheduler = self._paged
-        behind = [job for job, search in ready.items() if decoder.is_behind(search)]
-        while not decoder.has_room(ready.values()):
-            ready.pop(scheduler.preempt(), None)
-        if behind := [job for job in behind if job in ready]:
-            counts = decoder.catch_up([ready[job] for job in behind], self._budget.prefill)
-            for job, count in zip(behind, counts, strict=True):
-                if count:
-                    self._work[job] += count
-                if any(one.cached < len(one.tokens) - 1 for one in ready[job].sequences):
-                    del ready[job]
-        return ready
+        return batch
 
-    def _decode(self, ready: dict[int, Search]) -> list[Message]:
+    def _prepare_cache(self, batch: dict[int, Search]) -> None:
+        """Preempt jobs until the batch fits the cache, and recompute what its jobs have lost.
+
+        A job leaves `batch` if it is preempted, or if recomputing it takes more than this step.
+        """
+        behind = [job for job, search in batch.items() if self.decoder.needs_recompute(search)]
+        while not self.decoder.has_room(batch.values()):
+            batch.pop(self._scheduler.preempt_any(), None)
+        behind = [job for job in behind if job in batch]
+        if not behind:
+            return
+        searches = [batch[job] for job in behind]
+        recomputed = self.decoder.recompute(searches, self._budget.prefill_tokens)
+        for job, tokens in zip(behind, recomputed, strict=True):
+            if tokens:
+                self._step_work[job] += tokens
+            if any(sequence.has_uncached_past for sequence in batch[job].sequences):
+                del batch[job]
+
+    def _decode(self, batch: dict[int, Search]) -> list[Message]:
         if self._drafter:
-            self._drafter.propose(ready.values(), self._budget.rows)
+            self._drafter.propose(batch.values(), self._budget.rows)
         began = time.perf_counter()
-        logits = self.decoder.decode(list(ready.values()))
-        choices, row, ends = Choices(self._budget is not GPU_BUDGET), 0, []
-        for job, search in ready.items():
-            first, rows = len(choices), search.rows
-            search.ask(choices, row)
-            if search.reads_all_logits:
-                choices.exact_rows += range(row, row + rows)
-            if count := search.decoding.top_n_tokens:
-                asked = enumerate(choices.rows_from(first), first)
-                search.top_choices = {at: len(choices) + own - row for at, own in asked}
-                choices.add_plain(range(row, row + rows), count)
-            row += rows
-            ends.append(len(choices))
-            self._work[job] += rows
-            self._rows[job] += rows - len(search.draft)
-        chosen = choices.make(self.decoder.choose, logits)
-        if 4 * row >= self._budget.rows:
-            self._tally.row_seconds.append((time.perf_counter() - began) / row)
-        spans = zip(ready, [0, *ends], ends, strict=False)
-        outputs = (self._advance(job, chosen, first, end) for job, first, end in spans)
-        return [output for output in outputs if output]
+        logits = self.decoder.decode(list(batch.values()))  # [rows, vocabulary]
 
-    def _advance(self, job: int, chosen: Chosen, first: int, end: int) -> Message | None:
+        # While a GPU computes the logits, the host has time to make every mask.
+        sampler_input = SamplerInput(defers_masks=not self.decoder.is_asynchronous)
+        bounds = [0]  # the nth job's choices are those from bounds[n] up to bounds[n + 1]
+        row = 0
+        for job, search in batch.items():
+            rows = search.rows
+            search.add_choices(sampler_input, row)
+            if search.needs_exact_logits:
+                sampler_input.exact_rows += range(row, row + rows)
+            if search.decoding.top_n_tokens:
+                search.add_top_n_choices(sampler_input, row, first_choice=bounds[-1])
+            bounds.append(len(sampler_input))
+            row += rows
+            self._step_work[job] += rows
+            self._rows_by_job[job] += rows - len(search.draft)
+        sampled = sampler_input.run(self.decoder.sample, logits)
+        if 4 * row >= self._budget.rows:  # only a wide step shows what a row costs
+            self._stats.row_seconds.append((time.perf_counter() - began) / row)
+
+        messages = []
+        for index, job in enumerate(batch):
+            if message := self._advance(job, sampled, bounds[index], bounds[index + 1]):
+                messages.append(message)
+        return messages
+
+    def _advance(self, job: int, sampled: SamplerOutput, first: int, end: int) -> Message | None:
+        """Extend a job's search by its choices, from `first` up to `end`, and report any news."""
         search = self._searches[job]
-        if min(chosen.best[first:end]) < 0:
-            if self._drafter and search.draft:  # a guess may be the cause, and is not the caller's
+        if min(sampled.argmax[first:end]) < 0:  # some of its logits are not finite
+            if self._drafter and search.draft:
+                # The draft may be the cause, and is not the caller's fault. Retry without drafts.
                 self._drafter.remove(search)
                 return None
             return Failed([job], "not_a_number", "the logits are not finite")
-        search.advance(chosen, first)
+        search.advance(sampled, first)
+
         self._preemptions.pop(job, None)
-        if job in self._submitted:
-            self._tally.first_token_seconds.append(time.monotonic() - self._submitted.pop(job))
-        for at, guess in enumerate(search.draft, first):
-            if chosen.tokens[at][0] != guess:
+        if job in self._submitted_at:
+            self._stats.first_token_seconds.append(time.monotonic() - self._submitted_at.pop(job))
+        self._stats.drafted += len(search.draft)
+        for choice, drafted_token in enumerate(search.draft, first):
+            if sampled.tokens[choice][0] != drafted_token:
                 break
-            self._tally.accepted += 1
-        self._tally.drafted += len(search.draft)
+            self._stats.accepted += 1
+
         if not search.sequences:
             return Done(job, self._finish(search))
-        news = search.take_news()
-        return Part(job, news) if news else None
+        new_tokens = search.take_new_tokens()
+        return Part(job, new_tokens) if new_tokens else None
 
     def _finish(self, search: Search) -> GenerateResult:
         self._scheduler.grow()
-        outputs = search.result()
-        if self._drafter and isinstance(outputs, list):
+        if search.dead_end:
+            return search.dead_end
+        outputs = search.outputs()
+        if self._drafter:
             self._drafter.learn(search, outputs[0].tokens)
-        if search.job.heads is not None and isinstance(outputs, list):
-            return [self._with_attention(search, output) for output in outputs]
-        return outputs
+        if search.job.heads is None:
+            return outputs
+        return [self._with_attention(search, output) for output in outputs]
 
     def _with_attention(self, search: Search, output: Output) -> Output:
-        heads = self.decoder.attend(search, [search.start, *output.tokens[:-1]])
-        return replace(output, attention=as_maps(heads, is_apart=not search.job.heads))
+        heads = self.decoder.cross_attention(search, [search.start_token, *output.tokens[:-1]])
+        return replace(output, attention=to_attention_maps(heads, average=bool(search.job.heads)))

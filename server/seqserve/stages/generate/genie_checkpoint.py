@@ -1,4 +1,7 @@
-"""Loads a genienlp checkpoint as a transformers model. Imported only in a worker."""
+"""Loads a genienlp checkpoint as a transformers model.
+
+The checkpoint has only weights and a tokenizer. Its architecture is that of its base model.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +14,8 @@ from seqserve.formats.genie_folder import GenieFolder, read_json
 from seqserve.stages import pretrained
 from seqserve.stages.pretrained_tokenizer import load_tokenizer
 
-# genienlp passes every other generation setting itself, so the base model's do not count.
-_INHERITED = (
+# The generation settings that come from the base model. genienlp passes all the others itself.
+_INHERITED_SETTINGS = (
     "bad_words_ids",
     "bos_token_id",
     "decoder_start_token_id",
@@ -22,29 +25,37 @@ _INHERITED = (
     "length_penalty",
     "pad_token_id",
 )
-_NEED_LANGUAGE_TOKENS = ("mbart", "m2m_100", "nllb-moe")
+_TYPES_WITH_LANGUAGE_TOKENS = ("mbart", "m2m_100", "nllb-moe")
 
 
-def load_genie(folder: GenieFolder, base: str, checkpoint: str, dtype: str) -> tuple[Any, Any]:
-    """The model and its tokenizer."""
-    config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=False)
-    if config.model_type in _NEED_LANGUAGE_TOKENS:
+def load_genie(
+    folder: GenieFolder, base_folder: str, checkpoint_file: str, dtype: str
+) -> tuple[Any, Any]:
+    """Return the model and its tokenizer. Raise StartError if it is unreadable or unsupported."""
+    config = transformers.AutoConfig.from_pretrained(base_folder, trust_remote_code=False)
+    if config.model_type in _TYPES_WITH_LANGUAGE_TOKENS:
         raise StartError(f"genienlp's {config.model_type} models are not supported")
-    weights = _weights(folder.path / checkpoint)
-    shared = next(weight for name, weight in weights.items() if name.endswith("shared.weight"))
-    weights.setdefault("lm_head.weight", shared)
-    config.vocab_size = config.decoder_vocab_size = len(shared)
-    kind = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING[type(config)]
-    model = pretrained.load_model(kind, str(folder.path), dtype, config=config, state_dict=weights)
-    raw = read_json(Path(base, "config.json"))  # transformers drops these keys from a config
+    weights = _read_weights(folder.path / checkpoint_file)
+    embeddings = next(weight for name, weight in weights.items() if name.endswith("shared.weight"))
+    weights.setdefault("lm_head.weight", embeddings)
+    config.vocab_size = config.decoder_vocab_size = len(embeddings)
+    model_class = transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING[type(config)]
+    model = pretrained.load_model(
+        model_class, str(folder.path), dtype, config=config, state_dict=weights
+    )
+
+    # transformers drops generation settings from a model's config, so the file is read again.
+    raw_config = read_json(Path(base_folder, "config.json"))
     if folder.get("pretrained_model") == "facebook/bart-large" and not folder.is_july:
-        raw["forced_bos_token_id"] = None
-    inherited = {name: raw.get(name, getattr(config, name, None)) for name in _INHERITED}
-    model.generation_config = transformers.GenerationConfig(**inherited)
+        raw_config["forced_bos_token_id"] = None
+    settings = {
+        name: raw_config.get(name, getattr(config, name, None)) for name in _INHERITED_SETTINGS
+    }
+    model.generation_config = transformers.GenerationConfig(**settings)
     return model, load_tokenizer(str(folder.path), config=config)
 
 
-def _weights(path: Path) -> dict[str, torch.Tensor]:
+def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     try:
         state = torch.load(path, "cpu", weights_only=True)["model_state_dict"]
     except Exception as error:

@@ -1,4 +1,8 @@
-"""A model as it is found: what transformers says of it, and a way to its tensors."""
+"""Opens a model's folder: what transformers says about the model, and access to its tensors.
+
+transformers can load any model. A model that the native engine knows, in safetensors, can also be
+opened in a way that leaves neither torch nor transformers in this process, which saves 300 MiB.
+"""
 
 import json
 from dataclasses import dataclass, field
@@ -6,64 +10,81 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from seqserve.contract.generation import Description, GeneratorConfig
+from seqserve.contract.generation import GeneratorConfig, GeneratorDescription
 from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.stages.descriptions import described
-from seqserve.stages.generate.model.architectures import FAMILIES
-from seqserve.stages.layers import checkpoint, lora
+from seqserve.stages.generate.model.architectures import ARCHITECTURES
+from seqserve.stages.layers import lora
+from seqserve.stages.layers.checkpoint import (
+    Checkpoint,
+    from_safetensors,
+    from_tensors,
+    without_model_prefix,
+)
 
 
 @dataclass
-class Source:
-    description: Description
-    checkpoint: checkpoint.Checkpoint
-    model: Any = None  # transformers', if it was loaded
-    adapters: dict[str, lora.Adapter] = field(default_factory=dict)
+class ModelSource:
+    """All that an engine is built from."""
 
-    def adapt(self, merged: str | None, named: dict[str, str]) -> None:
-        """These are folders. The first becomes part of the weights."""
-        if merged:
-            adapter = lora.read(AdapterFolder(merged), self.checkpoint)
-            changed = lora.merged(self.checkpoint, adapter)
-            if self.model is None:
-                self.checkpoint = changed
-            for name, module in self.model.named_modules() if self.model else ():
-                if checkpoint.short(name) in adapter:
-                    values = changed[f"{checkpoint.short(name)}.weight"]()
-                    module.weight.copy_(module.weight.new_tensor(values))
-        for name, folder in named.items():
-            self.adapters[name] = lora.read(AdapterFolder(folder, name), self.checkpoint)
+    description: GeneratorDescription
+    checkpoint: Checkpoint
+    model: Any = None  # transformers' model, if transformers loaded it
+    adapters: dict[str, lora.Adapter] = field(default_factory=dict)
 
     @property
     def config(self) -> Any:
+        """The model's config, with its keys as attributes."""
         return SimpleNamespace(**self.description.config)
 
+    def merge_adapter(self, folder: str) -> None:
+        """Add a LoRA adapter into the weights."""
+        adapter = lora.read_adapter(AdapterFolder(folder), self.checkpoint)
+        merged = lora.merge(self.checkpoint, adapter)
+        if self.model is None:
+            self.checkpoint = merged
+            return
+        # The checkpoint reads the model's tensors, so changing those changes both.
+        for full_name, module in self.model.named_modules():
+            name = without_model_prefix(full_name)
+            if name in adapter:
+                module.weight.copy_(module.weight.new_tensor(merged[f"{name}.weight"]()))
 
-def load(config: GeneratorConfig) -> Source:
-    """Any model, by transformers."""
-    from seqserve.stages.generate import describe
-
-    model, description = describe.loaded(config)
-    return Source(description, checkpoint.from_tensors(model.state_dict()), model)
+    def load_adapters(self, folder_by_name: dict[str, str]) -> None:
+        """Read the LoRA adapters that jobs may ask for by name."""
+        for name, folder in folder_by_name.items():
+            self.adapters[name] = lora.read_adapter(AdapterFolder(folder, name), self.checkpoint)
 
 
-def open_without_torch(folder: str, tokenizer: str | None) -> Source | None:
-    """With neither torch nor transformers left in this process: they take 300 MiB.
+def load_with_torch(config: GeneratorConfig) -> ModelSource:
+    """Load any model, through transformers."""
+    from seqserve.stages.generate.describe import load_and_describe
 
-    None for a model that only `load` can open.
-    """
+    model, description = load_and_describe(config)
+    return ModelSource(description, from_tensors(model.state_dict()), model)
 
-    def description() -> Description:
-        from seqserve.stages.generate import describe
 
-        return describe.unloaded(folder, tokenizer or folder)
-
-    if GenieFolder.find(folder) or not (tensors := checkpoint.from_safetensors(Path(folder))):
+def open_without_torch(folder: str, tokenizer_folder: str | None) -> ModelSource | None:
+    """Open a model for the native engine, or return None if only `load_with_torch` can open it."""
+    if GenieFolder.find(folder):
         return None
-    if json.loads(Path(folder, "config.json").read_bytes()).get("model_type") not in FAMILIES:
+    checkpoint = from_safetensors(Path(folder))
+    if not checkpoint:
         return None
-    found = Description(*described("generate", [folder, tokenizer or folder], description))
-    if "folder" in found.tokenizer:  # the note may be from another folder with the same files
-        found.tokenizer["folder"] = tokenizer or folder
-    return Source(found, tensors)
+    model_type = json.loads(Path(folder, "config.json").read_bytes()).get("model_type")
+    if model_type not in ARCHITECTURES:
+        return None
+    tokenizer_folder = tokenizer_folder or folder
+
+    def describe_in_subprocess() -> GeneratorDescription:
+        from seqserve.stages.generate.describe import describe_from_configs
+
+        return describe_from_configs(folder, tokenizer_folder)
+
+    fields = described("generate", [folder, tokenizer_folder], describe_in_subprocess)
+    description = GeneratorDescription(*fields)
+    if "folder" in description.tokenizer:
+        # The cached description may come from another folder that has the same files.
+        description.tokenizer["folder"] = tokenizer_folder
+    return ModelSource(description, checkpoint)

@@ -1,1 +1,1 @@
-"""A transformer's weights and layers, over the operators. Both stages build on them."""
+"""A transformer's weights and layers, written over the operators. Both stages build on them."""

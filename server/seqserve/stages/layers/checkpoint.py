@@ -1,4 +1,8 @@
-"""A model's tensors by name, each read as float32 when it is asked for."""
+"""Gives access to a model's tensors by name. Each is read, as float32, only when it is asked for.
+
+Safetensors files are read here by hand. The safetensors library maps the whole file into memory,
+and has no bfloat16 for NumPy.
+"""
 
 import json
 from collections.abc import Callable, Mapping
@@ -10,47 +14,62 @@ import numpy as np
 
 from seqserve.stages.ops.base import Floats
 
+# For each tensor's name, without a leading "model.", a function that reads the tensor.
 Checkpoint = dict[str, Callable[[], Floats]]
 
-_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_NUMPY_TYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_LENGTH_BYTES = 8  # a safetensors file begins with the length of its JSON header
 
 
-def from_tensors(state: Mapping[str, Any]) -> Checkpoint:
-    return {short(name): partial(_as_floats, tensor) for name, tensor in state.items()}
+def from_tensors(state_dict: Mapping[str, Any]) -> Checkpoint:
+    """Return a checkpoint that copies from torch's tensors."""
+    return {
+        without_model_prefix(name): partial(_copy_as_floats, tensor)
+        for name, tensor in state_dict.items()
+    }
 
 
 def from_safetensors(folder: Path) -> Checkpoint:
-    """Empty if it has none.
-
-    The safetensors library maps the whole file, and has no bfloat16 for NumPy.
-    """
+    """Return the checkpoint in a model's folder, which is empty if it has no safetensors."""
+    single_file = folder / "model.safetensors"
+    if single_file.exists():
+        return from_safetensors_file(single_file)
+    checkpoint: Checkpoint = {}
     index = folder / "model.safetensors.index.json"
-    files = [path for path in [folder / "model.safetensors"] if path.exists()]
-    if not files and index.exists():
-        files = [folder / name for name in {*json.loads(index.read_bytes())["weight_map"].values()}]
-    return {name: tensor for path in files for name, tensor in from_file(path).items()}
+    if index.exists():
+        for shard_name in set(json.loads(index.read_bytes())["weight_map"].values()):
+            checkpoint |= from_safetensors_file(folder / shard_name)
+    return checkpoint
 
 
-def from_file(path: Path) -> Checkpoint:
+def from_safetensors_file(path: Path) -> Checkpoint:
+    """Return the checkpoint in one file. Only the file's header is read now."""
     with path.open("rb") as file:
-        size = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(min(size, path.stat().st_size)))
+        header_length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        header = json.loads(file.read(min(header_length, path.stat().st_size)))
     header.pop("__metadata__", None)
-    return {short(name): partial(_read, path, 8 + size, at) for name, at in header.items()}
+    data_start = _LENGTH_BYTES + header_length
+    return {
+        without_model_prefix(name): partial(_read_tensor, path, data_start, entry)
+        for name, entry in header.items()
+    }
 
 
-def short(name: str) -> str:
+def without_model_prefix(name: str) -> str:
+    """Return a tensor's or a module's name as a `Checkpoint` has it."""
     return name.removeprefix("model.")
 
 
-def _as_floats(tensor: Any) -> Floats:
+def _copy_as_floats(tensor: Any) -> Floats:
     values: Floats = tensor.float().numpy().copy()
     return values
 
 
-def _read(path: Path, start: int, entry: dict[str, Any]) -> Floats:
-    kind, (begin, end) = np.dtype(_TYPES[entry["dtype"]]), entry["data_offsets"]
-    values = np.fromfile(path, kind, (end - begin) // kind.itemsize, offset=start + begin)
-    if entry["dtype"] == "BF16":
+def _read_tensor(path: Path, data_start: int, entry: dict[str, Any]) -> Floats:
+    dtype = np.dtype(_NUMPY_TYPES[entry["dtype"]])
+    begin, end = entry["data_offsets"]
+    count = (end - begin) // dtype.itemsize
+    values = np.fromfile(path, dtype, count, offset=data_start + begin)
+    if entry["dtype"] == "BF16":  # a bfloat16 is the upper half of a float32
         values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
     return values.astype(np.float32, copy=False).reshape(entry["shape"])

@@ -1,4 +1,7 @@
-"""LoRA: a module's output gains x @ down.T @ up.T, for a few rows or merged into its weight."""
+"""LoRA adapters, each of which adds x @ down.T @ up.T to the output of some linear layers.
+
+An adapter is either merged into the weights, or applied to the rows of a batch that ask for it.
+"""
 
 import re
 import zlib
@@ -14,101 +17,126 @@ from seqserve.stages.layers import checkpoint
 from seqserve.stages.layers.checkpoint import Checkpoint
 from seqserve.stages.ops.base import LINEAR, Array, Floats, Linear, Ops
 
-_KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+_PEFT_KEY = re.compile(r"base_model\.model\.(?P<module>.+)\.lora_(?P<half>[AB])\.weight")
 
-Rows = dict[str, Array]  # of a pass, by their adapter's name
-# Or under this key, for fixed shapes: [rows, 1] with each row's adapter from 1 on, or 0 for none.
+# The indices of the rows of a batch that use each adapter, by the adapter's name.
+AdapterRows = dict[str, Array]
+# A CUDA graph needs fixed shapes, so it runs all adapters side by side, under this name. Its entry
+# in AdapterRows is then [rows, 1], and has each row's adapter by its number from 1, or 0 for none.
 STACKED = ""
 
 
-class Factors(NamedTuple):
+class LoraFactors(NamedTuple):
+    """What an adapter adds to one module."""
+
     down: Floats  # [rank, inputs]
-    up: Floats  # [outputs, rank], scaled
+    up: Floats  # [outputs, rank], with the adapter's scale multiplied in
 
 
-Adapter = dict[str, Factors]  # by the module's name in a Checkpoint
+Adapter = dict[str, LoraFactors]  # by the module's name in a Checkpoint
 
 
 @dataclass(slots=True)
 class Projection:
-    """A Linear, and what each adapter adds to it."""
+    """A linear layer, with what each adapter adds to it."""
 
     base: Linear
     ops: Ops
-    adapters: dict[str, tuple[Linear, Linear]] = field(default_factory=dict)
-    owners: Array = None  # of each rank of the STACKED adapter, which is all of them side by side
+    adapters: dict[str, tuple[Linear, Linear]] = field(default_factory=dict)  # down and up
+    stacked_numbers: Array = None  # [rank of STACKED]: the adapter that each of its ranks is from
 
     def __call__(
         self,
         x: Array,
-        rows: Rows,
+        adapter_rows: AdapterRows,
+        residual: Array = None,
         activation: int = LINEAR,
-        times: Array = None,
-        plus: Array = None,
+        gate: Array = None,
     ) -> Array:
-        if not rows or self.adapters.keys().isdisjoint(rows):
-            return self.base(x, activation, times, plus)
+        """Return activation(linear(x)) * gate + residual. x is [tokens, inputs]."""
+        if not adapter_rows or self.adapters.keys().isdisjoint(adapter_rows):
+            return self.base(x, activation, gate, residual)
         y = self.base(x)
-        for name in self.adapters.keys() & rows.keys():
-            (down, up), own = self.adapters[name], rows[name]
-            if name == STACKED:  # not a product with 0, since another adapter could overflow
-                y = y + up(down(x).masked_fill(own != self.owners, 0))
+        for name in self.adapters.keys() & adapter_rows.keys():
+            down, up = self.adapters[name]
+            rows = adapter_rows[name]
+            if name == STACKED:
+                # Other adapters' ranks are masked. They could overflow, and inf * 0 is not 0.
+                y = y + up(down(x).masked_fill(rows != self.stacked_numbers, 0))
             else:
-                y[own] += up(down(x[own]))
-        y = y if activation == LINEAR else self.ops.activate(y, activation)
-        y = y if times is None else y * times
-        return y if plus is None else y + plus
+                y[rows] += up(down(x[rows]))
+        if activation != LINEAR:
+            y = self.ops.activate(y, activation)
+        if gate is not None:
+            y = y * gate
+        return y if residual is None else y + residual
 
 
-def read(folder: AdapterFolder, base: Checkpoint) -> Adapter:
-    """Refuses one that does not fit the base."""
-    found: dict[str, dict[str, Floats]] = {}
-    for key, tensor in _tensors(folder).items():
-        if not (match := _KEY.fullmatch(key)) or match[1].endswith("lm_head"):
+def read_adapter(folder: AdapterFolder, base: Checkpoint) -> Adapter:
+    """Read an adapter that PEFT saved. Raise the folder's refusal if it does not fit `base`."""
+    halves_by_module: dict[str, dict[str, Floats]] = {}
+    for key, read_tensor in _open_tensors(folder).items():
+        match = _PEFT_KEY.fullmatch(key)
+        if not match or match["module"].endswith("lm_head"):
             part = key.removeprefix("base_model.model.")
             raise folder.refusal(f"changes {part}. Only the layers' projections are supported")
-        found.setdefault(match[1], {})[match[2]] = tensor()
+        halves_by_module.setdefault(match["module"], {})[match["half"]] = read_tensor()
+
     adapter = {}
-    for module, halves in found.items():
-        name = checkpoint.short(module)
+    for module, halves in halves_by_module.items():
+        name = checkpoint.without_model_prefix(module)
         if halves.keys() != {"A", "B"} or f"{name}.weight" not in base:
             raise folder.refusal(f"is for another base: this model has no {module}")
         down, up = halves["A"], halves["B"]
         if base[f"{name}.weight"]().shape != (len(up), down.shape[1]):
             raise folder.refusal(f"is for another base: its {module} is of another size")
-        adapter[name] = Factors(down, up * np.float32(folder.scale(module, len(down))))
+        rank = len(down)
+        adapter[name] = LoraFactors(down, up * np.float32(folder.scale(module, rank)))
     return adapter
 
 
-def merged(base: Checkpoint, adapter: Adapter) -> Checkpoint:
-    def plus(weight: Callable[[], Floats], factors: Factors) -> Floats:
-        return weight() + factors.up @ factors.down
+def merge(base: Checkpoint, adapter: Adapter) -> Checkpoint:
+    """Return a checkpoint whose weights have the adapter added in as they are read."""
 
-    return base | {f"{n}.weight": partial(plus, base[f"{n}.weight"], f) for n, f in adapter.items()}
+    def read_merged(read_weight: Callable[[], Floats], factors: LoraFactors) -> Floats:
+        return read_weight() + factors.up @ factors.down
+
+    merged = dict(base)
+    for module, factors in adapter.items():
+        name = f"{module}.weight"
+        merged[name] = partial(read_merged, base[name], factors)
+    return merged
 
 
-def checksum(adapters: dict[str, Adapter], value: int) -> int:
+def checksum(adapters: dict[str, Adapter], base_checksum: int) -> int:
+    """Return the CRC-32 of the base's weights, continued over the adapters'."""
+    crc = base_checksum
     for adapter in adapters.values():
         for down, up in adapter.values():
-            value = zlib.crc32(down.tobytes() + up.tobytes(), value)
-    return value
+            crc = zlib.crc32(down.tobytes() + up.tobytes(), crc)
+    return crc
 
 
-def side_by_side(parts: list[Factors | None], outputs: list[int]) -> Factors:
-    """For modules that were made one. Each part of the output has its own part of the rank."""
-    down = np.concatenate([part.down for part in parts if part])
-    up, row, column = np.zeros((sum(outputs), len(down)), np.float32), 0, 0
-    for part, size in zip(parts, outputs, strict=True):
-        if part:
-            up[row : row + size, column : column + len(part.down)] = part.up
-            column += len(part.down)
-        row += size
-    return Factors(down, up)
+def fuse(module_factors: list[LoraFactors | None], output_sizes: list[int]) -> LoraFactors:
+    """Return the factors of modules that were fused into one, such as the query, key and value.
+
+    A module that the adapter leaves alone has None. The result's `up` is block diagonal.
+    """
+    down = np.concatenate([factors.down for factors in module_factors if factors])
+    up = np.zeros((sum(output_sizes), len(down)), np.float32)
+    row = column = 0
+    for factors, outputs in zip(module_factors, output_sizes, strict=True):
+        if factors:
+            rank = len(factors.down)
+            up[row : row + outputs, column : column + rank] = factors.up
+            column += rank
+        row += outputs
+    return LoraFactors(down, up)
 
 
-def _tensors(folder: AdapterFolder) -> Checkpoint:
+def _open_tensors(folder: AdapterFolder) -> Checkpoint:
     if (path := folder.path / "adapter_model.safetensors").exists():
-        return checkpoint.from_file(path)
+        return checkpoint.from_safetensors_file(path)
     if (path := folder.path / "adapter_model.bin").exists():
         import torch
 

@@ -1,1 +1,5 @@
-"""The operators that models are written in: compiled kernels on a CPU, and torch anywhere."""
+"""The operators that models are written in.
+
+`base.py` declares them. They are implemented three times: by the compiled CPU kernels in
+`kernel_ops.py`, by Triton kernels in `triton/`, and for any device in `torch_ops.py`.
+"""

@@ -1,17 +1,20 @@
-"""What a model may ask of a device. Tokens lie in one flat list: x is always [tokens, width]."""
+"""What a model may ask of a device.
+
+The tokens of all sequences lie in one flat list, with no padding, so x is always [tokens, width].
+"""
 
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqserve.stages.ops.choices import Choices, Chosen
+from seqserve.stages.ops.sampler import SamplerInput, SamplerOutput
 
-Array = Any  # NumPy's with the kernels, and else torch's
+Array = Any  # on the device: NumPy's for the compiled kernels, and otherwise torch's
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
 
-LINEAR, RELU, GELU, GELU_TANH, SILU = range(5)
+LINEAR, RELU, GELU, GELU_TANH, SILU = range(5)  # the activations, as the C++ kernels number them
 ACTIVATIONS = {  # by transformers' names
     "relu": RELU,
     "gelu": GELU,
@@ -23,64 +26,89 @@ ACTIVATIONS = {  # by transformers' names
 
 
 class Heads(NamedTuple):
-    number: int
-    size: int
-    scale: float  # of the scores
+    """The shape of a layer's attention."""
+
+    num_heads: int
+    head_dim: int
+    scale: float  # multiplies the scores
+
+    @property
+    def width(self) -> int:
+        """The width of one token's queries, over all heads."""
+        return self.num_heads * self.head_dim
+
+    @property
+    def kv_width(self) -> int:
+        """The width of one token's keys and values together."""
+        return 2 * self.width
 
 
 class Linear(Protocol):
+    """A matrix product, fused with what usually follows it."""
+
     def __call__(
         self, x: Array, activation: int = LINEAR, times: Array = None, plus: Array = None
     ) -> Array:
-        """activation(x @ weight.T + bias) * times + plus"""
+        """Return activation(x @ weight.T + bias) * times + plus."""
 
     def rows(self, ids: Array) -> Array:
-        """Of the weight, so that a tied embedding needs no second copy."""
+        """Return these rows of the weight, so that a tied embedding needs no second copy."""
 
 
 class Norm(Protocol):
+    """Normalises each row of x."""
+
     def __call__(self, x: Array, /) -> Array: ...
 
 
 class Attention(Protocol):
-    def __call__(self, x: Array, pool: Array, bias: Array, /) -> Array:
-        """A row of x begins with its query. With no pool, its key and its value follow.
+    """The attention of one pass, which every layer calls with its own tensors."""
 
-        `bias` is None, or [heads, 2 * reach + 1] by key position minus query position.
+    def __call__(self, x: Array, kv_buffer: Array, bias: Array, /) -> Array:
+        """Return [tokens, heads * head_dim].
+
+        Each row of x begins with a token's queries. If `kv_buffer` is None, the token's keys and
+        values follow them. `bias` is None, or [heads, 2 * max_distance + 1], indexed by a key's
+        position minus the query's.
         """
 
 
 class Ops(Protocol):
-    def array(self, values: NDArray[Any]) -> Array: ...
+    """Builds the operators of one device, in one dtype."""
+
+    def array(self, values: NDArray[Any]) -> Array:
+        """Return the values on the device."""
 
     def host(self, values: Array) -> Floats:
-        """It waits for the device."""
+        """Return the values on the host, in float32. This waits for the device."""
 
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
-        """`weight` is [outputs, inputs]."""
+        """Return the product with `weight`, which is [outputs, inputs], in int8 if `quantise`."""
 
     def head(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
-        """A `linear` whose result goes only to `choose`, which may then compute less of it."""
+        """Return a `linear` whose result goes only to `sample`, which may compute less of it."""
 
-    def activate(self, x: Array, activation: int) -> Array: ...
+    def activate(self, x: Array, activation: int) -> Array:
+        """Return activation(x). It may overwrite x."""
 
     def norm(self, weight: Floats, bias: Floats | None, epsilon: float) -> Norm:
-        """A layer norm, or with no bias an RMS norm."""
+        """Return a layer norm, or an RMS norm if there is no bias."""
 
-    def pool(self, pages: int, width: int) -> Array:
-        """Room for one layer's keys and values. A page holds one token's."""
+    def kv_buffer(self, num_blocks: int, width: int) -> Array:
+        """Return [num_blocks, width] for one layer of a KV cache. A block holds one token."""
 
-    def store(self, pool: Array, pages: Array, x: Array) -> None:
-        """Writes the last columns of each row of x to its page."""
+    def store_kv(self, kv_buffer: Array, slot_mapping: Array, x: Array) -> None:
+        """Write the last columns of each row of x to that row's block in `slot_mapping`."""
 
     def attention(
-        self, heads: Heads, spans: Ints, table: Ints | None = None, is_causal: bool = False
+        self, heads: Heads, spans: Ints, block_table: Ints | None = None, is_causal: bool = False
     ) -> Attention:
-        """For every layer of one pass. `spans` is [spans, 2]: so many queries see so many keys.
+        """Return the attention for every layer of one pass.
 
-        `table` has the page of each span's keys in turn. With none, a span attends to itself.
-        If causal, a span's queries are the last of its keys.
+        `spans` is [spans, 2]. Each says how many of the next queries attend to how many of the next
+        keys. `block_table` has the block of each of those keys, span after span. Without it, a span
+        attends to itself. If `is_causal`, a span's queries are the last tokens among its keys.
         """
 
-    def choose(self, logits: Array, choices: Choices) -> Chosen:
-        """The only operator of a step that makes the host wait for the device."""
+    def sample(self, logits: Array, sampler_input: SamplerInput) -> SamplerOutput:
+        """Choose tokens from [rows, vocabulary]. Nothing else in a step waits for the device."""

@@ -1,4 +1,7 @@
-"""The operators in torch: for a GPU, and for a CPU where the kernels were not built."""
+"""The operators in torch. They run wherever the compiled or the Triton kernels cannot.
+
+They are also the reference that each of those kernels is tested against.
+"""
 
 import platform
 from collections.abc import Callable
@@ -10,12 +13,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from seqserve.stages.ops import base, torch_choose
+from seqserve.stages.ops import base, torch_sampler
 from seqserve.stages.ops.base import Attention, Floats, Heads, Ints, Linear, Norm
-from seqserve.stages.ops.choices import Choices, Chosen
+from seqserve.stages.ops.sampler import SamplerInput, SamplerOutput
 from seqserve.stages.ops.torch_attention import GroupedAttention
 
 HAS_INT8 = torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
+_TYPICAL_ROWS = 32  # a hint to oneDNN, for the layout of packed weights
 _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
     base.LINEAR: lambda x: x,
     base.RELU: torch.relu_,
@@ -26,23 +30,22 @@ _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
 
 
 class TorchOps:
+    """The `Ops` of any device that torch supports. With int8, all but the weights is float32."""
+
     def __init__(self, device: str, dtype: str = "float32") -> None:
         self.device = device
         self.dtype: torch.dtype = getattr(torch, "float32" if dtype == "int8" else dtype)
 
     def array(self, values: NDArray[Any]) -> Tensor:
-        kind = {"f": self.dtype, "b": torch.bool}.get(values.dtype.kind, torch.long)
-        return self.upload(torch.from_numpy(values.copy()).to(kind))
+        dtype = {"f": self.dtype, "b": torch.bool}.get(values.dtype.kind, torch.long)
+        return self._upload(torch.from_numpy(values.copy()).to(dtype))
 
     def host(self, values: Tensor) -> Floats:
         return values.float().cpu().numpy()
 
-    def upload(self, values: Tensor) -> Tensor:
-        return torch_choose.upload(values, torch.device(self.device))
-
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
-        kind = Int8Linear if quantise else FloatLinear
-        return kind(self.array(weight), None if bias is None else self.array(bias))
+        linear_class = Int8Linear if quantise else FloatLinear
+        return linear_class(self.array(weight), self._optional_array(bias))
 
     def head(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
         return self.linear(weight, bias, quantise)
@@ -57,24 +60,32 @@ class TorchOps:
         shift = self.array(bias)
         return lambda x: torch.layer_norm(x, shape, scale, shift, epsilon)
 
-    def pool(self, pages: int, width: int) -> Tensor:
-        return torch.empty((pages, width), dtype=self.dtype, device=self.device)
+    def kv_buffer(self, num_blocks: int, width: int) -> Tensor:
+        return torch.empty((num_blocks, width), dtype=self.dtype, device=self.device)
 
-    def store(self, pool: Tensor, pages: Tensor, x: Tensor) -> None:
-        pool.index_copy_(0, pages, x[:, -pool.shape[1] :])
+    def store_kv(self, kv_buffer: Tensor, slot_mapping: Tensor, x: Tensor) -> None:
+        kv_buffer.index_copy_(0, slot_mapping, x[:, -kv_buffer.shape[1] :])
 
     def attention(
-        self, heads: Heads, spans: Ints, table: Ints | None = None, is_causal: bool = False
+        self, heads: Heads, spans: Ints, block_table: Ints | None = None, is_causal: bool = False
     ) -> Attention:
-        return GroupedAttention(self.array, heads, spans, table, is_causal)
+        return GroupedAttention(self.array, heads, spans, block_table, is_causal)
 
-    def choose(self, logits: Tensor, choices: Choices) -> Chosen:
-        return torch_choose.choose(logits, choices)
+    def sample(self, logits: Tensor, sampler_input: SamplerInput) -> SamplerOutput:
+        return torch_sampler.sample(logits, sampler_input)
+
+    def _optional_array(self, values: Floats | None) -> Tensor | None:
+        return None if values is None else self.array(values)
+
+    def _upload(self, values: Tensor) -> Tensor:
+        return torch_sampler.upload(values, torch.device(self.device))
 
 
 class FloatLinear:
+    """A `Linear` in the dtype of its weight."""
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._weight = weight
+        self._weight = weight  # [outputs, inputs]
         self._bias = bias
 
     def __call__(
@@ -84,42 +95,68 @@ class FloatLinear:
         times: Tensor | None = None,
         plus: Tensor | None = None,
     ) -> Tensor:
-        y = _ACTIVATIONS[activation](self._product(x))
-        y = y if times is None else y.mul_(times)
-        return y if plus is None else y.add_(plus)
+        y = _ACTIVATIONS[activation](self._affine(x))
+        if times is not None:
+            y.mul_(times)
+        if plus is not None:
+            y.add_(plus)
+        return y
 
     def rows(self, ids: Tensor) -> Tensor:
         return self._weight.index_select(0, ids)
 
-    def _product(self, x: Tensor) -> Tensor:
+    def _affine(self, x: Tensor) -> Tensor:
         return functional.linear(x, self._weight, self._bias)
 
 
 class Int8Linear(FloatLinear):
-    """By oneDNN. Each row of the weights and of x has a scale, so a row ignores its neighbours."""
+    """A `Linear` in int8, by oneDNN.
+
+    Each row of the weight and each row of x has its own scale, so a token's result does not depend
+    on the other tokens in its batch.
+    """
 
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        self._steps = weight.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12) / 127
-        whole = weight.div_(self._steps).round_()
-        super().__init__(whole.char(), bias)
-        self._packed = torch.ops.onednn.qlinear_prepack(self._weight, [32, weight.shape[1]])
-        # Without VNNI, two products are summed in 16 bits, which 8-bit inputs can overflow.
-        found = torch.cpu.get_capabilities()
-        self._levels = 127 if found.get("avx512_vnni") or found.get("avx_vnni") else 63
-        self._scales = self._steps[:, 0] / self._levels
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        # It is fast only for unsigned inputs. The shift is taken out again as a bias.
-        self._shift = torch.tensor(self._levels + 1.5)
-        self._unshift = -(self._levels + 1) * whole.sum(dim=1) * self._scales
+        outputs, inputs = weight.shape
+        row_peaks = weight.abs().amax(dim=1, keepdim=True).clamp_(min=1e-12)
+        self._weight_scales = row_peaks / 127  # [outputs, 1]
+        quantised = weight.div_(self._weight_scales).round_()
+        super().__init__(quantised.char(), bias)
+        self._packed = torch.ops.onednn.qlinear_prepack(self._weight, [_TYPICAL_ROWS, inputs])
+        self._zero_points = torch.zeros(outputs, dtype=torch.long)
+
+        # x is quantised to integers from -x_levels to x_levels. Without VNNI, pairs of products are
+        # summed in 16 bits, which a full 8 bits of x could overflow.
+        capabilities = torch.cpu.get_capabilities()
+        has_vnni = capabilities.get("avx512_vnni") or capabilities.get("avx_vnni")
+        self._x_levels = 127 if has_vnni else 63
+        self._output_scales = self._weight_scales[:, 0] / self._x_levels
+        # oneDNN is fast only for unsigned inputs. So x is shifted up, and a bias takes that out.
+        x_shift = self._x_levels + 1
+        self._x_shift = torch.tensor(x_shift + 0.5)  # the half makes truncation round to nearest
+        self._shift_correction = -x_shift * quantised.sum(dim=1) * self._output_scales
 
     def rows(self, ids: Tensor) -> Tensor:
-        return super().rows(ids) * self._steps[ids]
+        return super().rows(ids) * self._weight_scales[ids]
 
-    def _product(self, x: Tensor) -> Tensor:
-        peaks = x.abs().amax(dim=1, keepdim=True)
-        shifted = torch.addcdiv(self._shift, x, peaks, value=self._levels).byte()
-        weights = (self._packed, self._scales, self._zeros, self._unshift)
+    def _affine(self, x: Tensor) -> Tensor:
+        peaks = x.abs().amax(dim=1, keepdim=True)  # [tokens, 1]
+        quantised = torch.addcdiv(self._x_shift, x, peaks, value=self._x_levels).byte()
         y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
-            shifted, 1.0, 0, *weights, 1.0, 0, torch.float32, "none", [], ""
+            quantised,
+            1.0,  # x's scale, which is applied below for each row
+            0,  # x's zero point
+            self._packed,
+            self._output_scales,
+            self._zero_points,
+            self._shift_correction,  # as the bias
+            1.0,  # the output's scale
+            0,  # the output's zero point
+            torch.float32,
+            "none",  # no fused operation, so no arguments and no algorithm for one
+            [],
+            "",
         )
-        return y.mul_(peaks) if self._bias is None else torch.addcmul(self._bias, y, peaks, out=y)
+        if self._bias is None:
+            return y.mul_(peaks)
+        return torch.addcmul(self._bias, y, peaks, out=y)

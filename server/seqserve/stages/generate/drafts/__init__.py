@@ -1,1 +1,5 @@
-"""Guesses at the next tokens. The model checks every guess, so a bad one costs only time."""
+"""Speculative decoding. The model verifies every drafted token, so a bad draft costs only time.
+
+`lookup.py` drafts from n-grams, `int8_model.py` from a quantised copy of the decoder, and
+`drafter.py` chooses between them.
+"""

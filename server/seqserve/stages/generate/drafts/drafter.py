@@ -1,97 +1,112 @@
-"""Speculative decoding: gives drafts to the searches that follow one sequence."""
+"""Gives a speculative draft to each search that follows a single sequence.
+
+In a narrow step the int8 copy of the decoder drafts, if there is one. Otherwise a draft is text
+that the job must produce anyway, or a guess from an n-gram table.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from seqserve.contract.lru import Lru
-from seqserve.stages.generate.drafts import lookup
-from seqserve.stages.generate.drafts.int8_model import Int8Model, Trust
-from seqserve.stages.generate.drafts.lookup import Lookup
+from seqserve.stages.generate.drafts import int8_model, lookup
+from seqserve.stages.generate.drafts.int8_model import AcceptanceRate, Int8DraftModel
+from seqserve.stages.generate.drafts.lookup import InputNgrams, NgramTable
 from seqserve.stages.generate.native.decoder import NativeDecoder
 from seqserve.stages.generate.search.base import Search
 
-HISTORY_BYTES = 64 << 20  # of all callers
+HISTORY_BYTES = 64 << 20  # for the tables of all callers together
 
 
 @dataclass
-class _Drafting:
-    """What one search's drafts come from. Nothing in it is another caller's."""
+class _DraftState:
+    """What one search's drafts are made from. Nothing in it comes from another caller."""
 
     caller: str
-    copies: lookup.Copies
-    table: Lookup
-    trust: Trust
-    learnt: int = 1  # tokens of its own that the table has seen
+    input_ngrams: InputNgrams
+    table: NgramTable
+    acceptance: AcceptanceRate
+    num_learnt: int = 1  # how many of the search's own tokens the table has seen
 
 
 class Drafter:
+    """Sets `Search.draft` before each step, and learns from what the model then produces."""
+
     def __init__(
         self,
         decoder: NativeDecoder,
-        new_table: Callable[[], Lookup],
-        model: Int8Model | None,
-        has_history: bool,
+        new_table: Callable[[], NgramTable],
+        draft_model: Int8DraftModel | None,
+        keeps_history: bool,
     ) -> None:
-        """With `has_history`, a caller's table outlasts its jobs."""
+        """If `keeps_history` is true, a caller's jobs share one table, which outlasts them."""
         self._decoder = decoder
         self._new_table = new_table
-        self._model = model
-        self._has_history = has_history
-        self._searches: dict[Search, _Drafting] = {}  # those that get drafts
-        self._history = Lru[str, tuple[Lookup, Trust]](HISTORY_BYTES)
+        self._draft_model = draft_model
+        self._keeps_history = keeps_history
+        self._states: dict[Search, _DraftState] = {}  # of the searches that get drafts
+        self._history = Lru[str, tuple[NgramTable, AcceptanceRate]](HISTORY_BYTES)  # by caller
 
     def add(self, search: Search, caller: str) -> None:
-        if search.size.sequences == 1 and not search.scores:
+        """Begin to draft for a search, unless it has several sequences or scores answers."""
+        if search.size.sequences != 1 or search.is_scoring:
+            return
+        input_ngrams = {}
+        if not search.decoding.do_sample:
             # A translator's two sides may have different vocabularies.
-            ids = [token for token in search.ids if token < search.rules.vocabulary]
-            copies = {} if search.decoding.do_sample else lookup.copies(ids)
-            known = self._history.get(caller) or (self._new_table(), Trust())
-            if self._has_history:
-                self._history.put(caller, known, known[0].size)
-            self._searches[search] = _Drafting(caller, copies, *known)
+            ids = [token for token in search.input_ids if token < search.rules.vocabulary]
+            input_ngrams = lookup.index_input(ids)
+        table, acceptance = self._history.get(caller) or (self._new_table(), AcceptanceRate())
+        if self._keeps_history:
+            self._history.put(caller, (table, acceptance), table.size)
+        self._states[search] = _DraftState(caller, input_ngrams, table, acceptance)
 
     def remove(self, search: Search) -> None:
-        self._searches.pop(search, None)
+        """Stop drafting for a search, if it had drafts."""
+        self._states.pop(search, None)
 
-    def propose(self, searches: Collection[Search], max_rows: int) -> None:
-        drafted = [search for search in searches if search in self._searches]
-        rows = sum(search.rows for search in searches)
-        if not drafted or not self._decoder.has_room(searches, Int8Model.LONGEST * len(drafted)):
-            return  # no job is preempted for a guess
-        if not self._has_history:
-            for search in drafted:
-                self._learn_so_far(search, rows)
-        if self._model and len(drafted) == len(searches) and self._model.pays(drafted):
-            self._model.propose({one: self._searches[one].trust for one in drafted}, self._guess)
-        else:
-            each = max(0, max_rows - rows) // len(drafted)
-            for search in drafted:
-                search.draft = self._guess(search, min(each, _room(search)), rows)
+    def propose(self, batch: Collection[Search], max_rows: int) -> None:
+        """Set the drafts of the searches in a step, whose budget is `max_rows` rows."""
+        searches = [search for search in batch if search in self._states]
+        if not searches:
+            return
+        if not self._decoder.has_room(batch, int8_model.MAX_DRAFT_TOKENS * len(searches)):
+            return  # no job is preempted for the sake of a guess
+        rows = sum(search.rows for search in batch)
+        if not self._keeps_history:
+            for search in searches:
+                self._learn_from_unfinished(search, rows)
+        draft_model = self._draft_model
+        if draft_model and len(searches) == len(batch) and draft_model.is_worthwhile(searches):
+            acceptances = {search: self._states[search].acceptance for search in searches}
+            draft_model.propose(acceptances, self._guess)
+            return
+        rows_per_search = max(0, max_rows - rows) // len(searches)
+        for search in searches:
+            tokens_left = search.decoding.max_new_tokens - len(search.sequences[0].tokens)
+            search.draft = self._guess(search, min(rows_per_search, tokens_left), rows)
 
-    def learn(self, search: Search, tokens: list[int]) -> None:
-        """From a finished output."""
-        own = self._searches.get(search)
-        if own and self._has_history and not search.decoding.do_sample:
-            own.table.learn([search.start, *tokens], own.copies)
-            self._history.put(own.caller, (own.table, own.trust), own.table.size)
+    def learn(self, search: Search, output_tokens: list[int]) -> None:
+        """Add a finished output to its caller's history, if history is kept."""
+        state = self._states.get(search)
+        if state and self._keeps_history and not search.decoding.do_sample:
+            state.table.learn([search.start_token, *output_tokens], state.input_ngrams)
+            self._history.put(state.caller, (state.table, state.acceptance), state.table.size)
 
-    def _learn_so_far(self, search: Search, rows: int) -> None:
-        own, tokens = self._searches[search], search.sequences[0].tokens
-        if own.table.pays(rows) and not search.decoding.do_sample:
-            own.table.learn(tokens, own.copies, own.learnt)
-            own.learnt = len(tokens)
+    def _learn_from_unfinished(self, search: Search, rows: int) -> None:
+        state, tokens = self._states[search], search.sequences[0].tokens
+        if state.table.is_worth_learning(rows) and not search.decoding.do_sample:
+            state.table.learn(tokens, state.input_ngrams, state.num_learnt)
+            state.num_learnt = len(tokens)
 
-    def _guess(self, search: Search, room: int, rows: int) -> list[int]:
-        if forced := search.penalties.opening[len(search.sequences[0].tokens) - 1 :]:
-            return forced[: min(room, lookup.MAX_TOKENS)]
-        guide, tokens = search.penalties.guide, search.sequences[0].tokens
-        if guide and (forced := guide.forced(tokens[1:])):
-            return forced[: min(room, lookup.MAX_TOKENS)]
+    def _guess(self, search: Search, max_tokens: int, rows: int) -> list[int]:
+        """Return a draft that needs no model, for a step that has `rows` rows without drafts."""
+        tokens, processors = search.sequences[0].tokens, search.processors
+        forced = processors.forced_prefix[len(tokens) - 1 :]
+        if not forced and processors.constraint:
+            forced = processors.constraint.forced(tokens[1:])
+        if forced:
+            return forced[: min(max_tokens, lookup.MAX_DRAFT_TOKENS)]
         if search.decoding.do_sample:
             return []
-        own = self._searches[search]
-        return own.table.draft(tokens, own.copies, room, rows)
-
-
-def _room(search: Search) -> int:
-    return search.decoding.max_new_tokens - len(search.sequences[0].tokens)
+        state = self._states[search]
+        return state.table.draft(tokens, state.input_ngrams, max_tokens, rows)

@@ -1,1 +1,1 @@
-"""The architectures, each defined once over the operators."""
+"""The architectures of the native engine. Each is written once, for every kind of device."""

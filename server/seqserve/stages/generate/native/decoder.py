@@ -1,167 +1,183 @@
-"""The native decoder: sequences join and leave at any step, and a step can check drafted tokens."""
+"""The native `Decoder`: sequences join and leave at any step, and a step can verify drafts.
+
+This side does the bookkeeping of the KV cache, and hands the `ModelRunner` tokens and block tables.
+"""
 
 from array import array
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
 
-from seqserve.stages.generate.native.kv_cache import SCRAP
-from seqserve.stages.generate.native.model_runner import Feed, ModelRunner
-from seqserve.stages.generate.scheduler import SPARE
+from seqserve.stages.generate.native.batching import SequenceInput
+from seqserve.stages.generate.native.kv_cache import NULL_BLOCK, JobBlocks
+from seqserve.stages.generate.native.model_runner import ModelRunner
+from seqserve.stages.generate.scheduler.budget import CPU_BUDGET, GPU_BUDGET, SPARE_DIVISOR
+from seqserve.stages.generate.scheduler.continuous import ContinuousScheduler
 from seqserve.stages.generate.search.base import Search, Sequence
 from seqserve.stages.layers.network import Network
 from seqserve.stages.ops.base import Array, Floats
+from seqserve.stages.ops.sampler import Sampler
 
-STEPS_TO_SWEEP = 8
-
-
-@dataclass(eq=False)
-class _Lease:
-    source: "array[int]"
-    own: "array[int]" = field(default_factory=lambda: array("i"))  # of all its sequences
-    steps: int = 0
-    # A prefix cache, by which sequences that come without their pages share a common past: the
-    # page of a token, by the page before it and that token.
-    prefixes: dict[tuple[int, int], int] = field(default_factory=dict)
-
-    def note(self, tokens: list[int], pages: "array[int]", first: int) -> None:
-        for at in range(first, len(tokens)):
-            self.prefixes[pages[at - 1] if at else SCRAP, tokens[at]] = pages[at]
-
-    def recall(self, sequence: Sequence) -> None:
-        """Gives it the pages of as much of its past as is known."""
-        pages, page = array("i"), SCRAP
-        for token in sequence.tokens[:-1]:
-            if not (page := self.prefixes.get((page, token), SCRAP)):
-                break
-            pages.append(page)
-        if len(pages) > sequence.cached:
-            sequence.pages, sequence.cached = pages, len(pages)
+SWEEP_INTERVAL = 8  # the blocks of dropped beams and finished samples are freed every so many steps
 
 
 class NativeDecoder:
-    def __init__(self, runner: ModelRunner) -> None:
+    """See `Decoder` for what the public methods do."""
+
+    def __init__(self, runner: ModelRunner, on_gpu: bool) -> None:
+        self.budget = GPU_BUDGET if on_gpu else CPU_BUDGET
+        self.is_asynchronous = on_gpu
+        self.sample: Sampler = runner.network.ops.sample
         self.runner = runner
-        self.choose = runner.network.ops.choose
         self.cache = runner.cache
-        self._leases: dict[Search, _Lease] = {}
-        self._max_tokens = runner.cache.size
+        self._usual_blocks = runner.cache.num_blocks  # the cache's size when it is not enlarged
+        self._blocks: dict[Search, JobBlocks] = {}
 
-    def pages(self, search: Search) -> int:
-        """Those that it needs for its next step, with any that it holds."""
-        lease = self._leases.get(search)
-        return len(search.ids) + (len(lease.own) if lease else 0) + _lacking(search)
+    def create_scheduler(
+        self, searches: Mapping[int, Search], on_preempt: Callable[[int], None]
+    ) -> ContinuousScheduler:
+        def blocks_needed(job: int) -> int:
+            search = searches[job]
+            blocks = self._blocks.get(search)
+            output_blocks = len(blocks.output_blocks) if blocks else 0
+            return len(search.input_ids) + output_blocks + _new_blocks_needed(search)
 
-    def has_room(self, searches: Collection[Search], more: int = 0) -> bool:
-        return sum(map(_lacking, searches)) + more <= self.cache.free
+        return ContinuousScheduler(self._usual_blocks, blocks_needed, on_preempt, self.budget)
 
-    def is_too_small(self, search: Search) -> bool:
-        """For it at its largest, with some to spare."""
-        return search.size.tokens + self._max_tokens // SPARE > self.cache.size
-
-    def enlarge(self, search: Search) -> None:
-        """Until it is next empty. It must be empty now."""
-        self.runner.resize(search.size.tokens + self._max_tokens // SPARE)
+    # Running the model
 
     def encode(self, searches: list[Search]) -> Iterator[None]:
-        leases = {search: _Lease(self.cache.take(len(search.ids))) for search in searches}
-        self._leases |= leases
-        return self._encode(leases)
+        group = {
+            search: JobBlocks(input_blocks=self.cache.allocate(len(search.input_ids)))
+            for search in searches
+        }
+        self._blocks |= group
+        return self._encode_by_layer(group)
 
-    def is_behind(self, search: Search) -> bool:
-        """Whether some of its past must be computed again, as after a preemption."""
-        lease = self._leases[search]
-        if search.scores and len(lease.own) > search.size.kept_tokens:
-            self._sweep(search)
-        is_behind = False
-        for sequence in search.sequences:
-            if sequence.cached < len(sequence.tokens) - 1:
-                lease.recall(sequence)
-                is_behind |= sequence.cached < len(sequence.tokens) - 1
-        return is_behind
-
-    def catch_up(self, searches: list[Search], tokens: int) -> list[int]:
-        """Computes up to so many tokens of their past. Returns how many each had."""
-        feeds, counts = [], [0] * len(searches)
-        for number, search in enumerate(searches):
-            lease = self._leases[search]
+    def decode(self, searches: list[Search], draft_network: Network | None = None) -> Array:
+        """A `draft_network` runs in the model's place. The model later overwrites its keys."""
+        inputs = []
+        for search in searches:
+            blocks = self._blocks[search]
+            blocks.steps += 1
+            drops_sequences = search.size.sequences > 1 and not search.is_scoring
+            if drops_sequences and blocks.steps % SWEEP_INTERVAL == 0:
+                self._free_unused_blocks(search)
             for sequence in search.sequences:
-                lease.recall(sequence)  # a pass stores all its keys before it reads any
-                first = sequence.cached
-                if (end := min(len(sequence.tokens) - 1, first + tokens - sum(counts))) > first:
-                    feeds.append(self._feed(search, sequence, sequence.tokens[first:end]))
-                    lease.note(sequence.tokens[:end], sequence.pages, first)
-                    sequence.cached = end
-                    counts[number] += end - first
-        if feeds:
-            self.runner.prefill(feeds)
-        return counts
+                ids = sequence.tokens[-1:] + (search.draft or sequence.lookahead)
+                inputs.append(self._prepare_input(search, sequence, ids))
+                if search.is_scoring:
+                    tokens = sequence.tokens + sequence.lookahead
+                    blocks.cache_prefix(tokens, sequence.block_table, sequence.num_cached)
+        return self.runner.decode(inputs, draft_network)
 
-    def decode(self, searches: list[Search], network: Network | None = None) -> Array:
-        """Another `network` may draft in the same cache. A later step overwrites what it wrote."""
-        return self.runner.decode([feed for one in searches for feed in self._feeds(one)], network)
+    def cross_attention(self, search: Search, tokens: list[int]) -> list[Floats]:
+        scratch_blocks = array("i", range(len(tokens)))
+        input_blocks = self._blocks[search].input_blocks
+        sequence_input = SequenceInput(tokens, scratch_blocks, input_blocks, search.job.adapter)
+        return self.runner.cross_attention(sequence_input, search.job.heads or [])
 
-    def attend(self, search: Search, tokens: list[int]) -> list[Floats]:
-        places, job = array("i", range(len(tokens))), search.job
-        feed = Feed(tokens, places, self._leases[search].source, job.adapter)
-        return self.runner.attend(feed, job.heads or [])
+    # Managing the cache
+
+    @property
+    def cache_use(self) -> float:
+        return 1 - self.cache.num_free / self.cache.num_blocks
+
+    def could_outgrow_cache(self, search: Search) -> bool:
+        return self._cache_size_for(search) > self.cache.num_blocks
+
+    def enlarge_cache(self, search: Search) -> None:
+        self.runner.resize_cache(self._cache_size_for(search))
+
+    def has_room(self, searches: Collection[Search], extra_blocks: int = 0) -> bool:
+        return sum(map(_new_blocks_needed, searches)) + extra_blocks <= self.cache.num_free
+
+    def needs_recompute(self, search: Search) -> bool:
+        """This first gives each sequence whatever part of its past the prefix cache has."""
+        blocks = self._blocks[search]
+        if search.is_scoring and len(blocks.output_blocks) > search.size.extra_tokens:
+            self._free_unused_blocks(search)
+        needs_recompute = False
+        for sequence in search.sequences:
+            # This is `has_uncached_past`, written out since it runs for every beam in every step.
+            if sequence.num_cached < len(sequence.tokens) - 1:
+                blocks.reuse_prefix(sequence)
+                needs_recompute |= sequence.has_uncached_past
+        return needs_recompute
+
+    def recompute(self, searches: list[Search], max_tokens: int) -> list[int]:
+        inputs = []
+        tokens_by_search = [0] * len(searches)
+        tokens_left = max_tokens
+        for index, search in enumerate(searches):
+            blocks = self._blocks[search]
+            for sequence in search.sequences:
+                # It may reuse blocks that this very pass fills: a pass writes before it reads.
+                blocks.reuse_prefix(sequence)
+                first = sequence.num_cached
+                end = min(len(sequence.tokens) - 1, first + tokens_left)
+                if end <= first:
+                    continue
+                inputs.append(self._prepare_input(search, sequence, sequence.tokens[first:end]))
+                blocks.cache_prefix(sequence.tokens[:end], sequence.block_table, first)
+                sequence.num_cached = end
+                tokens_by_search[index] += end - first
+                tokens_left -= end - first
+        if inputs:
+            self.runner.prefill(inputs)
+        return tokens_by_search
 
     def release(self, search: Search) -> None:
-        """If it is encoded again, it has to catch up."""
-        if lease := self._leases.pop(search, None):
-            self.cache.give_back(lease.source + lease.own)
+        if blocks := self._blocks.pop(search, None):
+            self.cache.free(blocks.input_blocks + blocks.output_blocks)
         for sequence in search.sequences:
-            sequence.pages, sequence.cached = array("i"), 0
-        if not self._leases and self.cache.size > self._max_tokens:
-            self.runner.resize(self._max_tokens)
+            sequence.block_table, sequence.num_cached = array("i"), 0
+        if not self._blocks and self.cache.num_blocks > self._usual_blocks:
+            self.runner.resize_cache(self._usual_blocks)
 
-    def _encode(self, leases: dict[Search, _Lease]) -> Iterator[None]:
-        def pages() -> "array[int]":
-            found = array("i")
-            for search, lease in leases.items():  # one may have left, and its pages be another's
-                is_held = self._leases.get(search) is lease
-                found += lease.source if is_held else array("i", [SCRAP]) * len(lease.source)
-            return found
+    def _cache_size_for(self, search: Search) -> int:
+        """Return the blocks for a search at its largest, with the usual spare part for others."""
+        return search.size.tokens + self._usual_blocks // SPARE_DIVISOR
 
-        self.runner.begin(id(leases), [search.job for search in leases])
+    def _encode_by_layer(self, group: dict[Search, JobBlocks]) -> Iterator[None]:
+        key = id(group)
+        self.runner.begin_encoding(key, [search.job for search in group])
         try:
-            while not self.runner.encode(id(leases), pages()):
+            while not self.runner.encode_layer(key, self._input_slots(group)):
                 yield
         finally:
-            self.runner.forget(id(leases))
+            self.runner.end_encoding(key)
 
-    def _feeds(self, search: Search) -> Iterator[Feed]:
-        lease = self._leases[search]
-        lease.steps += 1
-        if not search.scores and search.size.sequences > 1 and lease.steps % STEPS_TO_SWEEP == 0:
-            self._sweep(search)
-        for sequence in search.sequences:
-            yield self._feed(
-                search, sequence, sequence.tokens[-1:] + (search.draft or sequence.ahead)
-            )
-            if search.scores:
-                lease.note(sequence.tokens + sequence.ahead, sequence.pages, sequence.cached)
+    def _input_slots(self, group: dict[Search, JobBlocks]) -> "array[int]":
+        """Return the block for each input token of a group that is being encoded."""
+        slots = array("i")
+        for search, blocks in group.items():
+            if self._blocks.get(search) is blocks:
+                slots += blocks.input_blocks
+            else:  # it was released between two layers, and another job may have its blocks now
+                slots += array("i", [NULL_BLOCK]) * len(blocks.input_blocks)
+        return slots
 
-    def _feed(self, search: Search, sequence: Sequence, ids: list[int]) -> Feed:
-        lease, length = self._leases[search], sequence.cached + len(ids)
-        if length > len(sequence.pages):
-            taken = self.cache.take(length - len(sequence.pages))
-            lease.own += taken
-            sequence.pages = sequence.pages + taken
-        return Feed(ids, sequence.pages[:length], lease.source, search.job.adapter)
+    def _prepare_input(self, search: Search, sequence: Sequence, ids: list[int]) -> SequenceInput:
+        """Allocate blocks for `ids`, which follow the sequence's cached tokens."""
+        blocks = self._blocks[search]
+        length = sequence.num_cached + len(ids)
+        if length > len(sequence.block_table):
+            new_blocks = self.cache.allocate(length - len(sequence.block_table))
+            blocks.output_blocks += new_blocks
+            sequence.block_table = sequence.block_table + new_blocks  # a copy, as forks share it
+        block_table = sequence.block_table[:length]
+        return SequenceInput(ids, block_table, blocks.input_blocks, search.job.adapter)
 
-    def _sweep(self, search: Search) -> None:
-        """Frees the pages that none of its present sequences has."""
-        lease = self._leases[search]
-        if search.scores:
+    def _free_unused_blocks(self, search: Search) -> None:
+        blocks = self._blocks[search]
+        if search.is_scoring:  # its sequences have no block tables until they take them from here
             for sequence in search.sequences:
-                lease.recall(sequence)
-        live = {page for sequence in search.sequences for page in sequence.pages}
-        self.cache.give_back(array("i", [page for page in lease.own if page not in live]))
-        lease.own = array("i", live)
-        lease.prefixes = {key: page for key, page in lease.prefixes.items() if page in live}
+                blocks.reuse_prefix(sequence)
+        self.cache.free(blocks.keep_only(search.sequences))
 
 
-def _lacking(search: Search) -> int:
-    return sum(
-        max(0, len(one.tokens) + len(one.ahead) - len(one.pages)) for one in search.sequences
-    )
+def _new_blocks_needed(search: Search) -> int:
+    """Return how many more blocks the search's next step takes, not counting a draft."""
+    count = 0
+    for sequence in search.sequences:
+        count += max(0, len(sequence.tokens) + len(sequence.lookahead) - len(sequence.block_table))
+    return count

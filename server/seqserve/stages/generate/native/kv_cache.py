@@ -1,50 +1,97 @@
-"""Keys and values, in pages of one token. A sequence is a list of pages, taken as it grows.
+"""The paged KV cache, and the accounts of who holds its blocks.
 
-Beams share their common past by sharing pages, so a fork copies nothing.
+A block holds one token's keys and values, in every layer. (Workers report blocks as `pages`.) Each
+sequence has a block table, which lists its tokens' blocks and grows with it. Beams share their
+common past by listing the same blocks, so a fork copies nothing.
 """
 
 from array import array
+from dataclasses import dataclass, field
 
+from seqserve.stages.generate.search.base import Sequence
 from seqserve.stages.layers.network import Network
 from seqserve.stages.ops.base import Array
 
-SCRAP = 0  # padding writes here
-MIN_PAGES, MAX_PAGES = 1024, 1 << 18
+NULL_BLOCK = 0  # never allocated. Padding, and jobs that have left, write their keys here.
 
 
-def page_bytes(network: Network) -> int:
-    """Over all layers."""
-    stack = network.decoder
-    return int(network.ops.pool(1, 2 * stack.heads.number * stack.heads.size).nbytes) * len(
-        stack.layers
-    )
+def block_bytes(network: Network) -> int:
+    """Return the memory that one block takes, over all layers."""
+    decoder = network.decoder
+    return int(network.ops.kv_buffer(1, decoder.heads.kv_width).nbytes) * len(decoder.layers)
 
 
 class KVCache:
-    def __init__(self, network: Network, pages: int) -> None:
-        self._network = network
-        self.allocate(pages)
+    """The keys and values of every decoder layer, with a list of the free blocks."""
 
-    def allocate(self, pages: int, layers: list[Array] | None = None) -> None:
-        """With `layers` of that size, it takes those."""
-        stack, ops = self._network.decoder, self._network.ops
-        width = 2 * stack.heads.number * stack.heads.size
-        self.layers: list[Array] = []  # the old ones go first
-        self.layers = layers or [ops.pool(pages + 1, width) for _ in stack.layers]
-        self.size = pages
-        # The pages used last are used next, so that the rest never take memory.
-        self._free = array("i", range(pages, SCRAP, -1))
+    def __init__(self, network: Network, num_blocks: int) -> None:
+        self._network = network
+        self.reset(num_blocks)
+
+    def reset(self, num_blocks: int, layers: list[Array] | None = None) -> None:
+        """Become an empty cache of this size, in new memory or in the given `layers`."""
+        decoder, ops = self._network.decoder, self._network.ops
+        self.layers: list[Array] = []  # frees the old memory before the new is taken
+        # Each is [1 + num_blocks, 2 * heads * head_dim]: the keys, and then the values.
+        self.layers = layers or [
+            ops.kv_buffer(1 + num_blocks, decoder.heads.kv_width) for _ in decoder.layers
+        ]
+        self.num_blocks = num_blocks
+        # A stack, so that the same blocks are used again and the rest never take memory.
+        self._free_blocks = array("i", range(num_blocks, NULL_BLOCK, -1))
 
     @property
-    def free(self) -> int:
-        return len(self._free)
+    def num_free(self) -> int:
+        return len(self._free_blocks)
 
-    def take(self, count: int) -> "array[int]":
-        if count > len(self._free):
+    def allocate(self, count: int) -> "array[int]":
+        """Take `count` free blocks, or raise MemoryError."""
+        if count > len(self._free_blocks):
             raise MemoryError("the cache is full")
-        taken = self._free[: -count - 1 : -1]
-        del self._free[len(self._free) - count :]
-        return taken
+        blocks = self._free_blocks[: -count - 1 : -1]  # the top of the stack first
+        del self._free_blocks[len(self._free_blocks) - count :]
+        return blocks
 
-    def give_back(self, pages: "array[int]") -> None:
-        self._free += pages[::-1]
+    def free(self, blocks: "array[int]") -> None:
+        """Give blocks back, so that `allocate` would return them in the same order."""
+        self._free_blocks += blocks[::-1]
+
+
+@dataclass(eq=False)
+class JobBlocks:
+    """All the blocks that one job holds."""
+
+    input_blocks: "array[int]"  # the keys and values of its input, for cross-attention
+    output_blocks: "array[int]" = field(default_factory=lambda: array("i"))  # of all its sequences
+    steps: int = 0  # that it has been decoded for
+    # A token's block, by the block before it and the token. With this, sequences that come without
+    # a block table, such as the branches of a tree search, still share their common past.
+    prefix_cache: dict[tuple[int, int], int] = field(default_factory=dict)
+
+    def cache_prefix(self, tokens: list[int], block_table: "array[int]", first: int) -> None:
+        """Enter the blocks of `tokens[first:]` in the prefix cache."""
+        for position in range(first, len(tokens)):
+            previous_block = block_table[position - 1] if position else NULL_BLOCK
+            self.prefix_cache[previous_block, tokens[position]] = block_table[position]
+
+    def reuse_prefix(self, sequence: Sequence) -> None:
+        """Give a sequence the blocks of as much of its past as the prefix cache has."""
+        block_table = array("i")
+        block = NULL_BLOCK
+        for token in sequence.tokens[:-1]:
+            block = self.prefix_cache.get((block, token), NULL_BLOCK)
+            if block == NULL_BLOCK:
+                break
+            block_table.append(block)
+        if len(block_table) > sequence.num_cached:
+            sequence.block_table, sequence.num_cached = block_table, len(block_table)
+
+    def keep_only(self, sequences: list[Sequence]) -> "array[int]":
+        """Give up the output blocks that none of these sequences has, and return them."""
+        live = {block for sequence in sequences for block in sequence.block_table}
+        unused = array("i", [block for block in self.output_blocks if block not in live])
+        self.output_blocks = array("i", live)
+        self.prefix_cache = {
+            key: block for key, block in self.prefix_cache.items() if block in live
+        }
+        return unused

@@ -1,1 +1,5 @@
-"""From logits to outputs. These say what to choose, and an operator chooses for all at once."""
+"""Decoding strategies: greedy search and sampling, beam search, and scoring given answers.
+
+A search never touches a tensor. In each step it describes the choices that it needs, the sampler
+makes the choices of all searches at once, and each search extends its sequences from the result.
+"""

@@ -1,73 +1,88 @@
-"""Beam search, with the same answers as transformers'."""
+"""Beam search, which gives the same answers as transformers' does."""
 
 import math
 
 from seqserve.contract.generation import FinishReason, GenerateJob, Output
 from seqserve.stages.generate.generation_config import ModelRules
-from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
-from seqserve.stages.ops.choices import LOGPROBS, RENORMALISED, Choices, Chosen
+from seqserve.stages.generate.search.base import MIN_LOGPROB, Search, Sequence
+from seqserve.stages.ops.sampler import LOGPROBS, RENORMALISED, SamplerInput, SamplerOutput
 
 
 class BeamSearch(Search):
+    """Keeps the `num_beams` best sequences, until none can beat those that have finished."""
+
     def __init__(self, job: GenerateJob, rules: ModelRules) -> None:
         super().__init__(job, rules)
-        self._finished: list[tuple[float, Output]] = []  # best first, by normalised rank
-        # One beam's best tokens must fill all the beams, even if every end is among them.
-        self._wanted = job.decoding.num_beams + len(rules.ends)
+        self._finished: list[tuple[float, Output]] = []  # with normalised scores, best first
+        # One beam's best tokens must be able to fill all beams, even if they include every end.
+        self._tokens_per_beam = job.decoding.num_beams + len(rules.end_tokens)
 
-    def ask(self, choices: Choices, row: int) -> None:
-        choices.count = max(choices.count, self._wanted)
-        scale, wanted = (RENORMALISED, 0) if self.rules.renormalises else (LOGPROBS, self._wanted)
-        for number, beam in enumerate(self.sequences, row):
-            self.penalties.ask(choices, number, beam.tokens, wanted, scale=scale)
+    def add_choices(self, sampler_input: SamplerInput, first_row: int) -> None:
+        sampler_input.top_count = max(sampler_input.top_count, self._tokens_per_beam)
+        if self.rules.renormalises:
+            score_kind, tokens_read = RENORMALISED, 0  # each score then depends on all the others
+        else:
+            score_kind, tokens_read = LOGPROBS, self._tokens_per_beam
+        for row, beam in enumerate(self.sequences, first_row):
+            self.processors.add_choice(sampler_input, row, beam.tokens, tokens_read, score_kind)
 
-    def advance(self, chosen: Chosen, first: int) -> None:
-        width, length = self.decoding.num_beams, len(self.sequences[0].tokens)
-        was_forced = self.penalties.forced(self.sequences[0].tokens) is not None
-        candidates = sorted(
-            (-beam.rank - score, at, place)
-            for at, beam in enumerate(self.sequences, first)
-            for place, score in enumerate(chosen.scores[at][: self._wanted])
-            if score > -math.inf
+    def advance(self, sampled: SamplerOutput, first_choice: int) -> None:
+        num_beams = self.decoding.num_beams
+        was_forced = self.processors.forced_token(self.sequences[0].tokens) is not None
+        candidates = sorted(  # best first
+            (-beam.score - token_score, choice, rank)
+            for choice, beam in enumerate(self.sequences, first_choice)
+            for rank, token_score in enumerate(sampled.scores[choice][: self._tokens_per_beam])
+            if token_score > -math.inf
         )
-        going_on = []
-        for order, (cost, at, place) in enumerate(candidates):
-            parent = self.sequences[at - first]
-            tokens = [*parent.tokens, chosen.tokens[at][place]]
-            logprob = 0.0 if was_forced else max(chosen.logprobs[at][place], LOWEST_LOGPROB)
-            logprobs, tops = [*parent.logprobs, logprob], parent.tops + self._top(chosen, at)
-            beam = Sequence(tokens, logprobs, tops, [], -cost, 0, parent.pages, length)
-            reason = self._finish_reason(tokens, was_forced, chosen.best[at])
+        next_beams = []
+        for overall_rank, (negated_score, choice, rank) in enumerate(candidates):
+            parent = self.sequences[choice - first_choice]
+            tokens = [*parent.tokens, sampled.tokens[choice][rank]]
+            logprob = 0.0 if was_forced else max(sampled.logprobs[choice][rank], MIN_LOGPROB)
+            tops = parent.tops
+            if self.decoding.top_n_tokens:
+                tops = [*tops, self._top_tokens(sampled, choice)]
+            beam = Sequence(tokens, [*parent.logprobs, logprob], tops, parent.block_table)
+            beam.num_cached = len(parent.tokens)
+            beam.score = -negated_score
+            reason = self._finish_reason(tokens, was_forced, sampled.argmax[choice])
             if reason is None:
-                going_on.append(beam)
-            elif order < width:
+                next_beams.append(beam)
+            elif overall_rank < num_beams:
                 self._finish(beam, reason)
-            if len(going_on) == width:
+            if len(next_beams) == num_beams:
                 break
-        if not going_on and not self._finished:
-            self._give_up(self.sequences[0].tokens)
-        self.sequences = going_on if going_on and self._can_improve(going_on[0]) else []
+        if not next_beams and not self._finished:
+            self._record_dead_end(self.sequences[0].tokens)
+        self.sequences = next_beams if next_beams and self._can_improve(next_beams[0]) else []
 
     def outputs(self) -> list[Output]:
-        found = [finished for _, finished in self._finished]
-        # Forced tokens and a tiny length can leave fewer distinct outputs than were asked for.
-        return [found[min(i, len(found) - 1)] for i in range(self.decoding.num_return_sequences)]
+        count = self.decoding.num_return_sequences
+        outputs = [output for _, output in self._finished[:count]]
+        # Forced tokens and a tiny length can leave too few distinct outputs. The last is repeated.
+        return outputs + [outputs[-1]] * (count - len(outputs))
 
     def _finish(self, beam: Sequence, reason: FinishReason) -> None:
-        rank = self._normalised(beam.rank, len(beam.tokens) - 1)
-        self._finished.append((rank, Output(beam.tokens[1:], beam.logprobs, reason, beam.tops)))
-        self._finished.sort(key=lambda finished: -finished[0])
+        score = self._normalise(beam.score, len(beam.tokens) - 1)
+        self._finished.append((score, Output(beam.tokens[1:], beam.logprobs, reason, beam.tops)))
+        self._finished.sort(key=lambda scored_output: -scored_output[0])
         del self._finished[self.decoding.num_beams :]
 
-    def _can_improve(self, best: Sequence) -> bool:
-        early_stopping = self.decoding.early_stopping
-        if len(self._finished) < self.decoding.num_beams:
+    def _can_improve(self, best_beam: Sequence) -> bool:
+        """Return whether to go on, by transformers' three modes of `early_stopping`."""
+        decoding = self.decoding
+        if len(self._finished) < decoding.num_beams:
             return True
-        if early_stopping is True:
+        if decoding.early_stopping is True:
             return False
-        hopes_for_length = early_stopping == "never" and self.decoding.length_penalty > 0
-        length = self.decoding.max_new_tokens if hopes_for_length else len(best.tokens) - 1
-        return self._normalised(best.rank, length) > self._finished[-1][0]
+        if decoding.early_stopping == "never" and decoding.length_penalty > 0:
+            length = decoding.max_new_tokens  # at which the beam's score would be highest
+        else:
+            length = len(best_beam.tokens) - 1
+        worst_finished_score = self._finished[-1][0]
+        return self._normalise(best_beam.score, length) > worst_finished_score
 
-    def _normalised(self, rank: float, length: int) -> float:
-        return rank / math.pow(max(1, length - len(self.job.prefix)), self.decoding.length_penalty)
+    def _normalise(self, score: float, length: int) -> float:
+        """Apply the length penalty to a score. The job's forced prefix does not count as length."""
+        return score / math.pow(max(1, length - len(self.job.prefix)), self.decoding.length_penalty)

@@ -1,4 +1,4 @@
-"""Greedy search, or any number of samples."""
+"""Greedy search and sampling, in which each sequence grows without regard to the others."""
 
 import hashlib
 import math
@@ -6,92 +6,108 @@ from dataclasses import replace
 
 from seqserve.contract.generation import GenerateJob, NewToken, Output
 from seqserve.stages.generate.generation_config import ModelRules
-from seqserve.stages.generate.search.base import LOWEST_LOGPROB, Search, Sequence
-from seqserve.stages.generate.search.penalties import sampling
-from seqserve.stages.ops.choices import NO_SAMPLING, Choices, Chosen
+from seqserve.stages.generate.search.base import MIN_LOGPROB, Search, Sequence
+from seqserve.stages.generate.search.logits_processors import sampling_params
+from seqserve.stages.ops.sampler import NO_SAMPLING, SamplerInput, SamplerOutput
 
 
 class IndependentSearch(Search):
-    """A replayed stream begins with what was `sent`."""
+    """Produces one greedy output, or any number of samples. It verifies drafts, and can stream."""
 
-    def __init__(self, job: GenerateJob, rules: ModelRules, sent: list[int]) -> None:
+    def __init__(self, job: GenerateJob, rules: ModelRules, already_streamed: list[int]) -> None:
+        """A job that is replayed after a crash is forced to begin with `already_streamed`."""
         super().__init__(job, rules)
-        self._sampling = sampling(rules, job.decoding) if job.decoding.do_sample else NO_SAMPLING
-        self._sent = sent
-        self._news: list[NewToken] | None = [] if job.stream else None
-        self._outputs: dict[int, Output] = {}
+        self._sampling = NO_SAMPLING
+        if job.decoding.do_sample:
+            self._sampling = sampling_params(rules, job.decoding)
+        self._already_streamed = already_streamed
+        self._new_tokens: list[NewToken] = []  # yet to be streamed
+        self._outputs: dict[int, Output] = {}  # by sample index
 
-    def ask(self, choices: Choices, row: int) -> None:
+    def add_choices(self, sampler_input: SamplerInput, first_row: int) -> None:
         tokens = self.sequences[0].tokens
-        if len(tokens) == 1:  # the samples share their first step
-            for sample in range(self.decoding.num_return_sequences):
-                self._ask(choices, row, tokens, sample)
+        if len(tokens) == 1:  # in the first step, all samples are drawn from one row
+            for sample_index in range(self.decoding.num_return_sequences):
+                self._add_choice(sampler_input, first_row, tokens, sample_index)
         else:
-            for number, sequence in enumerate(self.sequences):
-                self._ask(choices, row + number, sequence.tokens, sequence.sample)
+            for row, sequence in enumerate(self.sequences, first_row):
+                self._add_choice(sampler_input, row, sequence.tokens, sequence.sample_index)
         for length in range(1, len(self.draft) + 1):
-            self._ask(choices, row + length, tokens + self.draft[:length], 0)
+            self._add_choice(sampler_input, first_row + length, tokens + self.draft[:length], 0)
 
-    def advance(self, chosen: Chosen, first: int) -> None:
+    def advance(self, sampled: SamplerOutput, first_choice: int) -> None:
         sequences = self.sequences
-        if len((root := sequences[0]).tokens) == 1:
-            samples = range(self.decoding.num_return_sequences)
-            sequences = [
-                replace(root, tokens=root.tokens[:], logprobs=[], tops=[], sample=i)
-                for i in samples
-            ]
-        self.sequences = [s for at, s in enumerate(sequences, first) if self._extend(s, chosen, at)]
-        # The logits after a drafted token are good only if that token was the one chosen.
-        for at, guess in enumerate(self.draft, first + 1):
-            if not self.sequences or self.sequences[0].tokens[-1] != guess:
+        if len(sequences[0].tokens) == 1:
+            sequences = self._fork_samples(sequences[0])
+        self.sequences = []
+        for choice, sequence in enumerate(sequences, first_choice):
+            if self._extend(sequence, sampled, choice):
+                self.sequences.append(sequence)
+        # The logits that follow a drafted token are valid only if that token was the one chosen.
+        for choice, drafted_token in enumerate(self.draft, first_choice + 1):
+            if not self.sequences or self.sequences[0].tokens[-1] != drafted_token:
                 break
-            if not self._extend(self.sequences[0], chosen, at):
+            if not self._extend(self.sequences[0], sampled, choice):
                 self.sequences = []
 
-    def take_news(self) -> list[NewToken]:
-        if not self._news:
+    def take_new_tokens(self) -> list[NewToken]:
+        if not self._new_tokens:
             return []
-        news, self._news = self._news, []
-        return news
+        new_tokens, self._new_tokens = self._new_tokens, []
+        return new_tokens
 
     def outputs(self) -> list[Output]:
-        return [self._outputs[sample] for sample in sorted(self._outputs)]
+        return [self._outputs[sample_index] for sample_index in sorted(self._outputs)]
 
-    def _ask(self, choices: Choices, row: int, tokens: list[int], sample: int) -> None:
-        if len(tokens) <= len(self._sent):
-            choices.add(row, self._sent[len(tokens) - 1])
+    def _fork_samples(self, root: Sequence) -> list[Sequence]:
+        return [
+            replace(root, tokens=root.tokens[:], logprobs=[], tops=[], sample_index=sample_index)
+            for sample_index in range(self.decoding.num_return_sequences)
+        ]
+
+    def _add_choice(
+        self, sampler_input: SamplerInput, row: int, tokens: list[int], sample_index: int
+    ) -> None:
+        if len(tokens) <= len(self._already_streamed):
+            sampler_input.add(row, forced_token=self._already_streamed[len(tokens) - 1])
+        elif self.decoding.do_sample:
+            noise = self._noise(sample_index, position=len(tokens))
+            self.processors.add_choice(
+                sampler_input, row, tokens, tokens_read=0, sampling=self._sampling, noise=noise
+            )
         else:
-            noise, wanted = self._noise(sample, len(tokens)), int(not self.decoding.do_sample)
-            self.penalties.ask(choices, row, tokens, wanted, sampling=self._sampling, noise=noise)
+            self.processors.add_choice(sampler_input, row, tokens, tokens_read=1)
 
-    def _noise(self, sample: int, position: int) -> int:
-        """Fixes the Gumbel noise that is added to the scores, whose largest is then a fair sample.
+    def _noise(self, sample_index: int, position: int) -> int:
+        """Return the 64 bits that seed the Gumbel noise for one token.
 
-        It depends on the seed, the sample and the position alone, so neither a batch nor a replay
-        changes it. Rounding matters only when the top two are level, which is not so for a draw
-        against cumulative probabilities.
+        The sampler adds the noise to the scores, whose largest is then a fair sample. The bits
+        depend only on the seed, the sample and the position, so neither batching nor a replay
+        changes them. Rounding then matters only when the top two scores are level, which is not so
+        for a draw against cumulative probabilities.
         """
-        if not self.decoding.do_sample:
-            return 0
-        key = f"{self.job.seed} {sample} {position}".encode()
+        key = f"{self.job.seed} {sample_index} {position}".encode()
         return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest())
 
-    def _extend(self, sequence: Sequence, chosen: Chosen, at: int) -> bool:
-        """Add a token. Returns whether the sequence goes on."""
+    def _extend(self, sequence: Sequence, sampled: SamplerOutput, choice: int) -> bool:
+        """Append the chosen token to a sequence, and return whether the sequence goes on."""
         tokens = sequence.tokens
-        if chosen.scores[at][0] == -math.inf:
-            self._give_up(tokens)
+        if sampled.scores[choice][0] == -math.inf:
+            self._record_dead_end(tokens)
             return False
-        was_forced = self.penalties.forced(tokens) is not None
-        logprob = 0.0 if was_forced else max(chosen.logprobs[at][0], LOWEST_LOGPROB)
-        sequence.cached = len(tokens)
-        tokens.append(chosen.tokens[at][0])
+        was_forced = self.processors.forced_token(tokens) is not None
+        logprob = 0.0 if was_forced else max(sampled.logprobs[choice][0], MIN_LOGPROB)
+        sequence.num_cached = len(tokens)
+        tokens.append(sampled.tokens[choice][0])
         sequence.logprobs.append(logprob)
-        sequence.tops += self._top(chosen, at)
-        if self._news is not None and sequence.cached > len(self._sent):
-            self._news.append(NewToken(tokens[-1], logprob, *sequence.tops[-1:]))
-        if reason := self._finish_reason(tokens, was_forced, chosen.best[at]):
-            self._outputs[sequence.sample] = Output(
-                tokens[1:], sequence.logprobs, reason, sequence.tops
-            )
-        return reason is None
+        if self.decoding.top_n_tokens:
+            sequence.tops.append(self._top_tokens(sampled, choice))
+        if self.job.stream and len(tokens) - 1 > len(self._already_streamed):
+            top_tokens = sequence.tops[-1] if sequence.tops else []
+            self._new_tokens.append(NewToken(tokens[-1], logprob, top_tokens))
+        reason = self._finish_reason(tokens, was_forced, sampled.argmax[choice])
+        if reason is None:
+            return True
+        output = Output(tokens[1:], sequence.logprobs, reason, sequence.tops)
+        self._outputs[sequence.sample_index] = output
+        return False

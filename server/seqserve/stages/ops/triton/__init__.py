@@ -1,1 +1,1 @@
-"""The operators as Triton kernels, for a GPU. Only a worker on one imports these."""
+"""The operators as Triton kernels. Only a worker on a GPU imports this package."""

@@ -1,4 +1,4 @@
-"""The operators over the kernels. Matrix products stay cuBLAS's."""
+"""The operators of a GPU, which launch the Triton kernels. Matrix products are left to cuBLAS."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,144 +8,195 @@ import torch
 import triton
 from torch import Tensor
 
-from seqserve.stages.ops import base, torch_choose
+from seqserve.stages.ops import base, torch_sampler
 from seqserve.stages.ops.base import Attention, Floats, Heads, Ints, Linear, Norm
-from seqserve.stages.ops.choices import Choices, Chosen
+from seqserve.stages.ops.sampler import SamplerInput, SamplerOutput
 from seqserve.stages.ops.torch_ops import FloatLinear, TorchOps
-from seqserve.stages.ops.triton import choose_kernel, layer_kernels
+from seqserve.stages.ops.triton import layer_kernels, sampler_kernel
 
-# Queries in a tile. The fewest that tensor cores take also covers a job's beams, or its drafts.
-DECODER_TILE, ENCODER_TILE = 16, 64
-TILE_WORDS = 5
-CHOOSE_BLOCK = 2048
-STORE_BLOCK = 1024
+MIN_DOT_SIZE = 16  # the shortest side of a matrix product that tensor cores take
+# The queries in a tile of attention. Even the fewest cover a job's beams, or its drafts.
+DECODER_TILE, ENCODER_TILE = MIN_DOT_SIZE, 64
+# The most keys that attention reads at a time, and their bytes. Turing has 64 KiB of shared memory.
+MAX_TILE_KEYS, MAX_TILE_KEY_BYTES = 64, 8192
+TILE_WORDS = 5  # the columns of `attention_tiles`
+TILE_FIRST_KEY, TILE_NUM_KEYS = 2, 3
+SAMPLER_CHUNK = 2048  # tokens
+STORE_CHUNK = 1024  # columns
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
+    """Launch a kernel. Every launch passes through here, so that it can be traced."""
     kernel[grid](*arguments, **options)
 
 
 @dataclass
 class PendingSum:
-    """A projection and its residual. The norm that reads it next adds them, in place."""
+    """A projection's result and its residual, not yet added. The next norm fuses the addition."""
 
     x: Tensor
-    residual: Tensor | None
+    residual: Tensor | None  # None once x holds the sum
 
-    def __radd__(self, other: Tensor) -> Tensor:
-        return other + settled(self)
+    def __radd__(self, left: Tensor) -> Tensor:
+        return left + _resolve(self)
 
 
-def settled(x: Tensor | PendingSum) -> Tensor:
+def _resolve(x: Tensor | PendingSum) -> Tensor:
+    """Return x as a tensor. A pending sum is added now, in place."""
     if isinstance(x, Tensor):
         return x
     if x.residual is not None:
-        x.x, x.residual = x.x.add_(x.residual), None
+        x.x.add_(x.residual)
+        x.residual = None
     return x.x
 
 
 class TritonOps(TorchOps):
+    """`TorchOps`, with a kernel for norms, attention, the KV cache's write and the sampler."""
+
     def linear(self, weight: Floats, bias: Floats | None, quantise: bool) -> Linear:
-        return _Linear(self.array(weight), None if bias is None else self.array(bias))
+        return _DeferringLinear(self.array(weight), self._optional_array(bias))
 
     def norm(self, weight: Floats, bias: Floats | None, epsilon: float) -> Norm:
-        return _Norm(self.array(weight), None if bias is None else self.array(bias), epsilon)
+        return _FusedAddNorm(self.array(weight), self._optional_array(bias), epsilon)
 
-    def store(self, pool: Tensor, pages: Tensor, x: Tensor) -> None:
-        width = pool.shape[1]
-        grid = len(x), triton.cdiv(width, STORE_BLOCK)
-        launch(layer_kernels.store, grid, pool, pages, x, x.shape[1], width, STORE_BLOCK)
+    def store_kv(self, kv_buffer: Tensor, slot_mapping: Tensor, x: Tensor) -> None:
+        width = kv_buffer.shape[1]
+        launch(
+            layer_kernels.store_kv,
+            (len(x), triton.cdiv(width, STORE_CHUNK)),
+            kv_buffer,
+            slot_mapping,
+            x,
+            stride=x.shape[1],
+            width=width,
+            chunk=STORE_CHUNK,
+        )
 
     def attention(
-        self, heads: Heads, spans: Ints, table: Ints | None = None, is_causal: bool = False
+        self, heads: Heads, spans: Ints, block_table: Ints | None = None, is_causal: bool = False
     ) -> Attention:
-        own = tiles(spans, ENCODER_TILE if table is None else DECODER_TILE, is_causal)
-        pages = None if table is None else self._words(table)
-        return PagedAttention(heads, self._words(own), pages, is_causal)
+        if block_table is None:
+            tiles = attention_tiles(spans, ENCODER_TILE, is_causal)
+            return PagedAttention(heads, self._upload_int32(tiles), None, is_causal)
+        tiles = attention_tiles(spans, DECODER_TILE, is_causal)
+        device_table = self._upload_int32(block_table)
+        return PagedAttention(heads, self._upload_int32(tiles), device_table, is_causal)
 
-    def choose(self, logits: Tensor, choices: Choices) -> Chosen:
-        records, edits, masks = choices.arrays()
-        if (records["typical_p"] < 1).any() or records["epsilon"].any() or records["eta"].any():
-            return torch_choose.choose(logits, choices)  # they are rare, and need a sort
-        vocabulary, is_free = logits.shape[1], records["given"] < 0
-        count, slots = min(choices.count, vocabulary), is_free.cumsum(dtype=np.int32) - 1
-        parts = [part.view(np.int32).ravel() for part in (records, slots, edits, masks)]
-        starts = np.cumsum([len(part) for part in parts[:3]]).tolist()
+    def sample(self, logits: Tensor, sampler_input: SamplerInput) -> SamplerOutput:
+        choices, edits, masks = sampler_input.to_arrays()
+        if (choices["typical_p"] < 1).any() or choices["epsilon"].any() or choices["eta"].any():
+            return torch_sampler.sample(logits, sampler_input)  # these are rare, and need a sort
+        vocabulary = logits.shape[1]
+        top_count = min(sampler_input.top_count, vocabulary)
+        # Each choice with no forced token gets the next row of `scratch`.
+        slots = (choices["given"] < 0).cumsum(dtype=np.int32) - 1
         scratch = logits.new_empty((max(1, slots[-1] + 1), vocabulary), dtype=torch.float32)
-        out = scratch.new_empty((len(records), 1 + 3 * count))
-        depth = triton.next_power_of_2(triton.cdiv(vocabulary, CHOOSE_BLOCK))
+        out = scratch.new_empty((len(choices), 1 + 3 * top_count))
+        sections = [section.view(np.int32).ravel() for section in (choices, slots, edits, masks)]
+        section_ends = np.cumsum([len(section) for section in sections]).tolist()
         launch(
-            choose_kernel.choose,
-            (len(records),),
-            *(logits.contiguous(), self._words(np.concatenate(parts)), scratch, out),
-            *(*starts, masks.shape[1], count, vocabulary, CHOOSE_BLOCK, depth),
+            sampler_kernel.sample,
+            (len(choices),),
+            logits.contiguous(),
+            self._upload_int32(np.concatenate(sections)),
+            scratch,
+            out,
+            slots_offset=section_ends[0],
+            edits_offset=section_ends[1],
+            masks_offset=section_ends[2],
+            mask_words=masks.shape[1],
+            top_count=top_count,
+            vocabulary=vocabulary,
+            chunk=SAMPLER_CHUNK,
+            lane_length=triton.next_power_of_2(triton.cdiv(vocabulary, SAMPLER_CHUNK)),
             num_warps=8,
         )
-        found = out.cpu().numpy()
-        return Chosen(
-            found[:, 1::3].astype(int).tolist(),
-            found[:, 2::3].tolist(),
-            found[:, 3::3].tolist(),
-            found[:, 0].astype(int).tolist(),
+        results = out.cpu().numpy()
+        return SamplerOutput(
+            tokens=results[:, 1::3].astype(int).tolist(),
+            scores=results[:, 2::3].tolist(),
+            logprobs=results[:, 3::3].tolist(),
+            argmax=results[:, 0].astype(int).tolist(),
         )
 
-    def _words(self, values: Ints) -> Tensor:
-        return self.upload(torch.from_numpy(values.astype(np.int32)))
+    def _upload_int32(self, values: Ints) -> Tensor:
+        return self._upload(torch.from_numpy(values.astype(np.int32)))
 
 
-def tiles(spans: Ints, size: int, is_causal: bool) -> Ints:
-    """[tiles, 5]: the first query, its count, the first key, its count, the first's position."""
-    queries, keys = spans[:, 0], spans[:, 1]
-    each = -(-queries // size)
-    span = np.repeat(np.arange(len(spans)), each)
-    skipped = (np.arange(len(span)) - (each.cumsum() - each)[span]) * size
-    starts = (spans.cumsum(axis=0) - spans)[span]
-    count, position = np.minimum(queries[span] - skipped, size), (keys - queries)[span] + skipped
-    seen = position + count if is_causal else keys[span]
-    columns = (starts[:, 0] + skipped, count, starts[:, 1], seen, position)
+def attention_tiles(spans: Ints, tile_queries: int, is_causal: bool) -> Ints:
+    """Cut each span's queries into tiles of at most `tile_queries`, and return [tiles, 5].
+
+    The columns are the tile's first query, its number of queries, its first key, its number of
+    keys, and the position of its first query among those keys.
+    """
+    span_queries, span_keys = spans[:, 0], spans[:, 1]
+    tiles_per_span = (span_queries + tile_queries - 1) // tile_queries
+    first_tiles = tiles_per_span.cumsum() - tiles_per_span
+    # From here on, each array has an entry for each tile.
+    span = np.repeat(np.arange(len(spans)), tiles_per_span)
+    starts = (spans.cumsum(axis=0) - spans)[span]  # the span's first query and first key
+    queries_before = (np.arange(len(span)) - first_tiles[span]) * tile_queries  # in the span
+    num_queries = np.minimum(span_queries[span] - queries_before, tile_queries)
+    first_position = (span_keys - span_queries)[span] + queries_before
+    num_keys = first_position + num_queries if is_causal else span_keys[span]
+    columns = (starts[:, 0] + queries_before, num_queries, starts[:, 1], num_keys, first_position)
     return np.stack(columns, axis=1, dtype=np.int32)
 
 
 @dataclass
 class PagedAttention:
-    """Its tiles and its page table are on the device, so a graph's shapes need not know them."""
+    """An `Attention` whose lengths are all data on the device, so that a CUDA graph can hold it."""
 
     heads: Heads
-    tiles: Tensor  # a tile of zeros does nothing
-    table: Tensor | None
+    tiles: Tensor  # from `attention_tiles`. A tile of zeros does nothing.
+    block_table: Tensor | None
     is_causal: bool
 
-    def __call__(self, x: Tensor, pool: Tensor | None, bias: Tensor | None) -> Tensor:
-        number, size, scale = self.heads
-        kv = x[:, number * size :] if pool is None else pool
-        out = x.new_empty((len(x), number * size))
-        lanes = max(16, triton.next_power_of_2(size))
+    def __call__(self, x: Tensor, kv_buffer: Tensor | None, bias: Tensor | None) -> Tensor:
+        num_heads, head_dim, scale = self.heads
+        is_paged = self.block_table is not None
+        kv = x[:, num_heads * head_dim :] if kv_buffer is None else kv_buffer
+        out = x.new_empty((len(x), num_heads * head_dim))
+        padded_head_dim = max(MIN_DOT_SIZE, triton.next_power_of_2(head_dim))
+        keys_that_fit = MAX_TILE_KEY_BYTES // (padded_head_dim * x.element_size())
         launch(
             layer_kernels.attend,
-            (len(self.tiles), number),
-            *(x, kv, out, self.tiles, self.tiles if self.table is None else self.table),
-            x if bias is None else bias,
-            *(x.stride(0), kv.stride(0), number, size, scale),
-            0 if bias is None else bias.shape[1] // 2,
-            *(self.table is not None, self.is_causal),
-            ENCODER_TILE if self.table is None else DECODER_TILE,
-            # Keys at a time. Turing has 64 KiB of shared memory.
-            max(16, min(64, 8192 // (lanes * x.element_size()))),
-            lanes,
+            (len(self.tiles), num_heads),
+            x,
+            kv,
+            out,
+            self.tiles,
+            # A kernel needs some tensor even for an argument that it will not read.
+            block_table=self.block_table if is_paged else self.tiles,
+            bias=x if bias is None else bias,
+            query_stride=x.stride(0),
+            kv_stride=kv.stride(0),
+            num_heads=num_heads,
+            head_dim=head_dim,
+            scale=scale,
+            max_distance=0 if bias is None else bias.shape[1] // 2,
+            is_paged=is_paged,
+            is_causal=self.is_causal,
+            tile_queries=DECODER_TILE if is_paged else ENCODER_TILE,
+            tile_keys=max(MIN_DOT_SIZE, min(MAX_TILE_KEYS, keys_that_fit)),
+            padded_head_dim=padded_head_dim,
             num_stages=2,
         )
         return out
 
 
-class _Linear(FloatLinear):
+class _DeferringLinear(FloatLinear):
+    """A `Linear` that returns a `PendingSum` in place of adding `plus`."""
+
     def __call__(
         self, x: Any, activation: int = base.LINEAR, times: Any = None, plus: Any = None
     ) -> Any:
-        y = super().__call__(settled(x), activation, times)
-        return y if plus is None else PendingSum(y, settled(plus))
+        y = super().__call__(_resolve(x), activation, times)
+        return y if plus is None else PendingSum(y, _resolve(plus))
 
-    def into(self, out: Tensor, x: Tensor) -> None:
-        """The plain product, for one too large to copy."""
+    def multiply_into(self, out: Tensor, x: Tensor) -> None:
+        """Write x @ weight.T + bias to `out`. This is for logits, which are too large to copy."""
         if self._bias is None:
             torch.mm(x, self._weight.T, out=out)
         else:
@@ -153,21 +204,31 @@ class _Linear(FloatLinear):
 
 
 @dataclass
-class _Norm:
+class _FusedAddNorm:
+    """A `Norm` that also resolves a `PendingSum`, in the same launch."""
+
     weight: Tensor
     bias: Tensor | None
     epsilon: float
 
     def __call__(self, x: Tensor | PendingSum, /) -> Tensor:
-        own = x if isinstance(x, PendingSum) else PendingSum(x.contiguous(), None)
-        out, width = torch.empty_like(own.x), len(self.weight)
+        pending = x if isinstance(x, PendingSum) else PendingSum(x.contiguous(), None)
+        out = torch.empty_like(pending.x)
+        width = len(self.weight)
         launch(
             layer_kernels.normalise,
             (len(out),),
-            *(own.x, own.x if own.residual is None else own.residual),
-            *(self.weight, self.weight if self.bias is None else self.bias, out),
-            *(width, self.epsilon, own.residual is not None, self.bias is not None),
-            triton.next_power_of_2(width),
+            pending.x,
+            # A kernel needs some tensor even for an argument that it will not read.
+            residual=pending.x if pending.residual is None else pending.residual,
+            weight=self.weight,
+            bias=self.weight if self.bias is None else self.bias,
+            out=out,
+            width=width,
+            epsilon=self.epsilon,
+            has_residual=pending.residual is not None,
+            has_bias=self.bias is not None,
+            padded_width=triton.next_power_of_2(width),
         )
-        own.residual = None
+        pending.residual = None  # the kernel has left the sum in `pending.x`
         return out

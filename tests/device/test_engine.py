@@ -43,7 +43,9 @@ async def test_answers_equal_transformers(device, folders, name):
     decodings = [{"max_new_tokens": 16}, varied, varied | {"num_beams": 3}]
     jobs = [(ids, decoding) for ids in INPUTS[:6] for decoding in decodings]
     expected = [models.generated(model, ids, **decoding) for ids, decoding in jobs]
-    async with pool_on(device, folders[name], **as_on_a_gpu(device)) as (pool, _):
+    # A pool is slow to import torch. On a CPU, one model is enough to test that path in a worker.
+    config = as_on_a_gpu(device) if name == "bart" else {}
+    async with pool_on(device, folders[name], **config) as (pool, _):
         alone = [await tokens(pool, *job) for job in jobs]
         together = await asyncio.gather(*(tokens(pool, *job) for job in jobs))
     same = sum(a == b for a, b in zip(alone + together, 2 * expected, strict=True))
@@ -52,8 +54,7 @@ async def test_answers_equal_transformers(device, folders, name):
 
 
 @pytest.mark.parametrize("name", ["bart", "t5"])
-@in_a_loop
-async def test_bfloat16_is_as_near_to_float32_as_transformers_is(device, folders, name):
+def test_bfloat16_is_as_near_to_float32_as_transformers_is(device, folders, name):
     """Compare the log probabilities of given answers, which depend on every layer and the input."""
     model = models.load(folders[name])[0].to(device)
     pairs = [(ids, answer[1:-1]) for ids, answer in zip(INPUTS[:8], INPUTS[8:16], strict=True)]
@@ -69,18 +70,18 @@ async def test_bfloat16_is_as_near_to_float32_as_transformers_is(device, folders
             token_logprobs += logprobs.gather(2, labels[..., None]).flatten().tolist()
         return torch.tensor(token_logprobs)
 
-    async def by_the_engine(dtype):
+    def by_the_engine(dtype):
         jobs = [
             replace(engines.payload(ids, {}), answers=json.dumps([answer])) for ids, answer in pairs
         ]
-        async with pool_on(device, folders[name], dtype=dtype, **as_on_a_gpu(device)) as (pool, _):
-            results = await asyncio.gather(*map(pool.jobs.submit, jobs))
+        stage = engines.stage(folders[name], dtype=dtype, engine="native", **as_on_a_gpu(device))
+        results = engines.run_payloads(stage.start(device, lambda: None), jobs)
         return torch.tensor([logprob for (output,) in results for logprob in output.logprobs])
 
     exact = by_transformers()
     model.bfloat16()
-    float32_error = (await by_the_engine("float32") - exact).abs().mean()
-    bfloat16_error = (await by_the_engine("bfloat16") - exact).abs().mean()
+    float32_error = (by_the_engine("float32") - exact).abs().mean()
+    bfloat16_error = (by_the_engine("bfloat16") - exact).abs().mean()
     transformers_error = (by_transformers() - exact).abs().mean()
     print(
         f"\n{name}: logprob error {float32_error:.1e} in float32, {bfloat16_error:.1e} in "

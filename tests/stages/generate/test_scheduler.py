@@ -101,7 +101,9 @@ def test_a_flood_of_small_jobs_starves_no_large_one(large, flood):
         for size in flood:
             engine.add(size)
         engine.step()
-    assert large_job not in engine.scheduler.waiting
+        if large_job not in engine.scheduler.waiting:
+            return
+    pytest.fail("the large job never started")
 
 
 def test_a_small_job_passes_one_that_must_wait():

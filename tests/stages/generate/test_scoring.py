@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from seqserve.stages import download
 from support import engines, models
+
+IGNORED = -100  # transformers' label for padding
 
 
 class Case(NamedTuple):
@@ -22,13 +25,13 @@ class Case(NamedTuple):
 @torch.no_grad()
 def teacher_forced(model, ids, answers, prefix=()):
     """Return transformers' log probability of each answer."""
-    encoder_outputs = model.get_encoder()(torch.tensor([ids]))
-    logprobs = []
-    for answer in answers:
-        labels = torch.tensor([[*prefix, *answer, model.generation_config.eos_token_id]])
-        logits = model(encoder_outputs=encoder_outputs, labels=labels).logits[0]
-        logprobs.append(float(logits.log_softmax(1).gather(1, labels.T).sum()))
-    return torch.tensor(logprobs, dtype=torch.float64)
+    end_token = model.generation_config.eos_token_id
+    targets = [torch.tensor([*prefix, *answer, end_token]) for answer in answers]
+    labels = pad_sequence(targets, batch_first=True, padding_value=IGNORED)  # [answers, longest]
+    encoded = model.get_encoder()(torch.tensor([ids]))[0].expand(len(answers), -1, -1)
+    logits = model(encoder_outputs=(encoded,), labels=labels).logits
+    logprobs = logits.log_softmax(-1).gather(2, labels.clamp(min=0)[..., None])[..., 0]
+    return logprobs.masked_fill(labels == IGNORED, 0).double().sum(1)
 
 
 def score(engine, cases, prefix=()):

@@ -1,11 +1,19 @@
-"""Writes the files that follow from others: the chart's schema and dashboard, and the manifests."""
+"""Writes the files that follow from others: the chart's schema and dashboard, and the manifests.
+
+`make manifests` runs it. The schema's settings come from their declarations, and each manifest in
+`deploy/` is the chart rendered with one of its examples.
+"""
 
 import json
 import subprocess
 from pathlib import Path
+from typing import get_args
+
+from pydantic import ByteSize
 
 from charts.dashboard import dashboard
 from seqserve.settings import Settings
+from seqserve.settings.server import MODEL_NAME_PATTERN
 
 CHART = Path(__file__).parent / "seqserve"
 MANIFESTS = CHART.parents[1] / "deploy"
@@ -13,12 +21,14 @@ MANIFESTS = CHART.parents[1] / "deploy"
 STRING, BOOLEAN = {"type": "string"}, {"type": "boolean"}
 STRINGS = {"type": "object", "additionalProperties": STRING}
 QUANTITIES = {"type": "object", "additionalProperties": {"type": ["string", "number", "null"]}}
+SIZE = {"type": ["integer", "string"], "minimum": 1, "pattern": r"^[\d.]+ ?[A-Za-z]*$"}
 # Kubernetes' own shapes, which the API server checks.
 OBJECT = {"type": "object"}
 OBJECTS = {"type": "array", "items": OBJECT}
 
 
-def only(**properties):
+def closed_object(**properties):
+    """Return the schema of an object that may have these keys and no others."""
     return {"type": "object", "additionalProperties": False, "properties": properties}
 
 
@@ -27,58 +37,52 @@ def integer(minimum):
 
 
 def settings_schema():
-    fields = Settings.model_json_schema()["properties"]
-    for field in fields.values():
-        for key in ("title", "default"):
-            field.pop(key, None)
-    del fields["api_key"]  # it would be in the open: see apiKeySecret
-    for name in ("choices", "json_schema"):  # or @file
-        fields[name]["anyOf"].append(STRING)
-    for name in ("devices", "language_pairs"):
-        fields[name]["type"] = ["array", "string"]
-    fields["preload"]["anyOf"].append(STRING)
-    del fields["translator"]["type"]
-    fields["translator"]["enum"] += [True, False]
+    """Return the schema of `settings`: pydantic's, with the other forms that validators accept."""
+    schemas = Settings.model_json_schema()["properties"]
+    for name, field in Settings.model_fields.items():
+        schemas[name].pop("title", None)
+        schemas[name].pop("default", None)
+        if ByteSize in (field.annotation, *get_args(field.annotation)):
+            schemas[name] = {"description": field.description} | SIZE
+    del schemas["api_key"]  # it would be in the open: see apiKeySecret
+    for name in ("choices", "json_schema", "preload"):  # as @file, or as text with commas
+        schemas[name]["anyOf"].append(STRING)
+    for name in ("devices", "language_pairs"):  # as text with commas
+        schemas[name]["type"] = ["array", "string"]
+    del schemas["translator"]["type"]
+    schemas["translator"]["enum"] += [True, False]  # YAML reads the words as booleans
     for name in ("http_port", "grpc_port"):
-        fields[name]["minimum"] = 1  # a probe cannot find a port that was picked freely
-    for name in (
-        "max_buffered_bytes",
-        "max_model_memory",
-        "max_request_bytes",
-        "max_worker_memory",
-    ):
-        size = {"type": ["integer", "string"], "minimum": 1, "pattern": r"^[\d.]+ ?[A-Za-z]*$"}
-        fields[name] = {"description": fields[name]["description"]} | size
-    return only(**fields)
+        schemas[name]["minimum"] = 1  # a probe cannot find a port that was picked freely
+    return closed_object(**schemas)
 
 
 def models_schema():
-    own = settings_schema()["properties"]
-    entry = only(**{name: own[name] for name in own if name not in Settings.SERVER_ONLY})
-    names = {"pattern": r"^[\w.-]+$"}
-    each = entry | {"type": ["string", "object"]}
+    """Return the schema of `models`, whose entries are a hub id or one model's settings."""
+    schemas = settings_schema()["properties"]
+    per_model = {name: schemas[name] for name in schemas if name not in Settings.SERVER_ONLY}
     return {
         "type": ["object", "string", "null"],
-        "propertyNames": names,
-        "additionalProperties": each,
+        "propertyNames": {"pattern": MODEL_NAME_PATTERN},
+        "additionalProperties": closed_object(**per_model) | {"type": ["string", "object"]},
     }
 
 
 def values_schema():
-    return {"$schema": "http://json-schema.org/draft-07/schema#"} | only(
+    """Return the schema that Helm checks the chart's values against."""
+    return {"$schema": "http://json-schema.org/draft-07/schema#"} | closed_object(
         image=STRING | {"minLength": 1},
         imagePullPolicy={"enum": ["Always", "IfNotPresent", "Never"]},
-        imagePullSecrets={"type": "array", "items": only(name=STRING)},
+        imagePullSecrets={"type": "array", "items": closed_object(name=STRING)},
         name=STRING,
-        model=only(
+        model=closed_object(
             id=STRING,
             storageUri=STRING,
-            pvc=only(claimName=STRING, path=STRING),
-            tokenSecret=only(name=STRING, key=STRING),
+            pvc=closed_object(claimName=STRING, path=STRING),
+            tokenSecret=closed_object(name=STRING, key=STRING),
         ),
         models=models_schema(),
-        cache=only(claimName=STRING),
-        state=only(
+        cache=closed_object(claimName=STRING),
+        state=closed_object(
             claimName=STRING,
             size=STRING,
             storageClassName=STRING,
@@ -86,18 +90,18 @@ def values_schema():
         ),
         settings=settings_schema(),
         args={"type": "array", "items": STRING},
-        env={"type": "array", "items": only(name=STRING, value=STRING, valueFrom=OBJECT)},
+        env={"type": "array", "items": closed_object(name=STRING, value=STRING, valueFrom=OBJECT)},
         files=STRINGS,
         extraVolumes=OBJECTS,
         extraVolumeMounts=OBJECTS,
         protocol={"enum": ["rest", "grpc"]},
         mode={"enum": ["Standard", "Knative"]},
-        runtime=only(enabled=BOOLEAN),
-        resources=only(requests=QUANTITIES, limits=QUANTITIES),
+        runtime=closed_object(enabled=BOOLEAN),
+        resources=closed_object(requests=QUANTITIES, limits=QUANTITIES),
         gpus=integer(0),
         gpusPerWorker=integer(1),
-        apiKeySecret=only(name=STRING, key=STRING),
-        cluster=only(
+        apiKeySecret=closed_object(name=STRING, key=STRING),
+        cluster=closed_object(
             checkKServe=BOOLEAN, modelcarUid=integer(1), knativeMaxTimeoutSeconds=integer(1)
         ),
         nodeSelector=STRINGS,
@@ -107,40 +111,43 @@ def values_schema():
         podAnnotations=STRINGS,
         podLabels=STRINGS,
         replicas=integer(0),
-        autoscaling=only(
+        autoscaling=closed_object(
             enabled=BOOLEAN, maxReplicas=integer(1), target=integer(1), prometheusAddress=STRING
         ),
-        disruptionBudget=only(
+        disruptionBudget=closed_object(
             enabled=BOOLEAN, maxUnavailable={"type": ["integer", "string"], "pattern": r"^\d+%$"}
         ),
         startupSeconds=integer(2),
-        rollout=only(
+        rollout=closed_object(
             surge={"type": ["boolean", "null"]},
             preStopSeconds=integer(0),
             canaryPercent={"type": ["integer", "null"], "minimum": 0, "maximum": 100},
         ),
         securityContext=OBJECT,
-        podMonitor=only(enabled=BOOLEAN, interval=STRING, labels=STRINGS),
-        alerts=only(enabled=BOOLEAN, labels=STRINGS),
-        dashboard=only(enabled=BOOLEAN, labels=STRINGS, annotations=STRINGS),
+        podMonitor=closed_object(enabled=BOOLEAN, interval=STRING, labels=STRINGS),
+        alerts=closed_object(enabled=BOOLEAN, labels=STRINGS),
+        dashboard=closed_object(enabled=BOOLEAN, labels=STRINGS, annotations=STRINGS),
         **{"global": OBJECT},  # Helm adds it when this is a subchart
     )
 
 
-def manifest(name):
-    values = CHART / "examples" / f"{name}.yaml"
+def manifest(example):
+    """Return the chart as rendered with one of its examples, without Helm's comments."""
+    values = CHART / "examples" / f"{example}.yaml"
     command = ["helm", "template", "seqserve", CHART, "--skip-tests", "--values", values]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    about = values.read_text().splitlines()[0]
-    head = [about, "# Written by `make manifests` from the chart."]
-    return "\n".join(head + [line for line in lines if line and line[0] != "#"]) + "\n"
+    rendered = subprocess.check_output(command, text=True).splitlines()
+    title_comment = values.read_text().splitlines()[0]
+    header = [title_comment, "# Written by `make manifests` from the chart."]
+    body = [line for line in rendered if line and not line.startswith("#")]
+    return "\n".join(header + body) + "\n"
 
 
 def files():
+    """Yield each generated file's path and text. The schema is first, since Helm reads it."""
     yield CHART / "values.schema.json", json.dumps(values_schema(), indent=2) + "\n"
     yield CHART / "files/dashboard.json", json.dumps(dashboard(), indent=2) + "\n"
-    for name in ("cpu", "gpu", "runtime"):
-        yield MANIFESTS / f"{name}.yaml", manifest(name)
+    for example in ("cpu", "gpu", "runtime"):
+        yield MANIFESTS / f"{example}.yaml", manifest(example)
 
 
 if __name__ == "__main__":

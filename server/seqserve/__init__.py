@@ -24,21 +24,24 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-_HOMES = {
-    "BatchPredictor": "batch.predictor",
-    "Mention": "contract.mention",
-    "Predictor": "api.kserve.predictor",
-    "Settings": "settings",
-    "PredictionError": "contract.errors",
-    "SeqserveError": "contract.errors",
-    "StartError": "contract.errors",
-    "Runner": "runner",
-    "load": "runner",
+_MODULE_OF_NAME = {
+    "BatchPredictor": "seqserve.batch.predictor",
+    "Mention": "seqserve.contract.mention",
+    "PredictionError": "seqserve.contract.errors",
+    "Predictor": "seqserve.api.kserve.predictor",
+    "Runner": "seqserve.runner",
+    "SeqserveError": "seqserve.contract.errors",
+    "Settings": "seqserve.settings",
+    "StartError": "seqserve.contract.errors",
+    "load": "seqserve.runner",
 }
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because workers import this package and must load neither kserve nor pydantic.
-    if name in _HOMES:
-        return getattr(import_module(f"seqserve.{_HOMES[name]}"), name)
+    """Import a public name at its first use.
+
+    Workers import this package too, and must load neither KServe nor pydantic.
+    """
+    if name in _MODULE_OF_NAME:
+        return getattr(import_module(_MODULE_OF_NAME[name]), name)
     raise AttributeError(f"module 'seqserve' has no attribute {name!r}")

@@ -14,9 +14,9 @@ STORED = sorted((surface.HERE / "stored").iterdir())
 
 
 def test_nothing_has_left_the_interface(server):
-    recorded = set(surface.RECORD.read_text().splitlines())
+    recorded = surface.read_record()
     assert len(recorded) > 1000
-    assert sorted(recorded - surface.lines(server)) == []
+    assert sorted(recorded - surface.lines(server) - set(surface.flags())) == []
 
 
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)

@@ -1,119 +1,99 @@
-"""What every command line shares: the settings' flags, logging, and how it ends.
-
-pydantic-settings' own parser has no place for genienlp's flags, or for a hint at a wrong one.
-"""
+"""What every command line shares: the settings as flags, and how a command starts and ends."""
 
 import argparse
-import difflib
 import logging
 import os
-import re
 import signal
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from seqserve.commands import process_state
+from seqserve.commands import process_state, setting_help
+from seqserve.commands.parser import Parser
+from seqserve.contract.declaration import Command, HelpGroup
 from seqserve.contract.errors import StartError
-from seqserve.contract.parameters import DECLARED, FIELDS
 from seqserve.request.parameters import from_text
-from seqserve.settings import PARAMETER_DEFAULTS, Settings
+from seqserve.settings import BATCH_DEFAULTS, DECLARATIONS, PARAMETER_DEFAULTS
 from seqserve.workers import linux
 
-INTERRUPTED = 128 + signal.SIGINT
-_SWITCHES = {f"--{name}" for name in DECLARED if FIELDS[name].type is bool}
+INTERRUPTED = 128 + signal.SIGINT  # the exit code after Ctrl-C
+
+_ABOUT_SETTINGS = """\
+Flags such as --model are settings. A setting may also be a variable, such as
+SEQSERVE_MODEL, or a key in the model's seqserve.toml. They win in that order.
+A flag may be written with hyphens for its underscores."""
+_GROUP_DESCRIPTIONS = {HelpGroup.DECODING: "The defaults come from the model's generation config."}
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.allow_abbrev = False
+class _CatalogFlag(argparse.Action):
+    """Collects --catalog and --catalog_columns, which pair up in the order that they are given.
 
-    def parse_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
-        """A flag may have hyphens for its underscores, and a wrong one gets the nearest."""
-        words = list(sys.argv[1:] if args is None else args)
-        end = words.index("--") if "--" in words else len(words)
-        words[:end] = [_underscored(word) for word in words[:end]]
-        for at, word in enumerate(words[:end]):  # a switch needs no value
-            following = "".join(words[at + 1 : at + 2]).lower()
-            if word in _SWITCHES and following not in ("true", "false"):
-                words[at] += "=true"
-        found, unknown = self.parse_known_args(words, namespace)
-        if unknown:
-            known = list(self._flags(words))
-            flag = unknown[0].partition("=")[0]
-            near = [one for one in known if flag[2:] and one.endswith(f"_{flag[2:]}")]
-            near = near or difflib.get_close_matches(flag, known, 1)
-            hint = f" Did you mean {near[0]}?" if near and flag.startswith("-") else ""
-            self.exit(2, f"{self.prog}: {flag} is not a known argument.{hint} See --help.\n")
-        return found
-
-    def _flags(self, words: list[str]) -> Iterator[str]:
-        """Its own, and those of the command that `words` name."""
-        for action in self._actions:
-            yield from action.option_strings
-            for name, command in action.choices.items() if isinstance(action.choices, dict) else ():
-                yield from command._flags(words) if name in words else ()
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}. See --help.\n")
-
-
-class Once(argparse.Action):
-    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
-        if (
-            getattr(namespace, self.dest) is not None
-        ):  # the last would win, and the rest be left out
-            parser.error(f"{flag} can be given only once. Join the files")
-        setattr(namespace, self.dest, value)
-
-
-class _Catalog(argparse.Action):
-    """Of several, each takes the --catalog_columns that follows it."""
+    With one catalog, each setting is a string. With several, each is a list with an entry for every
+    catalog, which is empty where a pair lacks that flag.
+    """
 
     def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
-        given = vars(namespace)
-        pairs = given.setdefault("catalog_pairs", [{}])
+        pairs: list[dict[str, str]] = vars(namespace).setdefault("catalog_pairs", [{}])
         if self.dest in pairs[-1]:
             pairs.append({})
         pairs[-1][self.dest] = value
-        for name in {name for pair in pairs for name in pair}:
-            given[name] = [pair.get(name, "") for pair in pairs] if pairs[1:] else pairs[0][name]
+        for name in set().union(*pairs):
+            values = [pair.get(name, "") for pair in pairs]
+            setattr(namespace, name, values if len(pairs) > 1 else values[0])
 
 
-def _underscored(word: str) -> str:
-    flag, equals, value = word.partition("=")
-    if not re.fullmatch(r"--[\w-]+", flag):
-        return word
-    return f"--{flag[2:].replace('-', '_')}{equals}{value}"
+def add_settings(
+    parser: Parser, command: Command = Command.ALL, defaults: dict[str, Any] | None = None
+) -> None:
+    """Add a flag for each setting that applies to `command`, in its group of `--help`.
+
+    A flag that the parser already has is left as it is. `defaults` are shown in the help, for a
+    command that has some of its own. A flag that is not given is absent from the parsed arguments,
+    so that it cannot outrank a variable.
+    """
+    defaults = defaults or {}
+    if command in Command.BATCH:
+        defaults = BATCH_DEFAULTS | defaults
+    existing_flags = parser.flags()
+    for group in HelpGroup:
+        section = parser.add_argument_group(group.value, _GROUP_DESCRIPTIONS.get(group))
+        for name, declared in DECLARATIONS.items():
+            applies = bool(command & declared.commands)
+            if declared.group is not group or not applies or f"--{name}" in existing_flags:
+                continue
+            listed_in = parser.usual_flags if command in declared.usual_in else section
+            listed_in.add_argument(
+                *_flags_of(name),
+                action=_CatalogFlag if name in ("catalog", "catalog_columns") else "store",
+                default=argparse.SUPPRESS,
+                metavar=setting_help.metavar(name),
+                help=setting_help.help_text(name, defaults),
+            )
+    parser.epilog = _ABOUT_SETTINGS
 
 
-def parameter_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """Takes them out of the settings' `flags`, for a command that sends its own requests."""
-    return {n: from_text(n, flags.pop(n)) for n in PARAMETER_DEFAULTS if n in flags}
-
-
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("settings, also read from SEQSERVE_NAME and seqserve.toml")
-    for name, field in Settings.model_fields.items():
-        default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
-        shown = "" if default in (None, "", {}) else f" Default: {default}"
-        group.add_argument(
-            *(["--model", "--model_dir"] if name == "model" else [f"--{name}"]),
-            action=_Catalog if name in ("catalog", "catalog_columns") else "store",
-            default=argparse.SUPPRESS,
-            metavar="VALUE",
-            help=f"{field.description}{shown}",
-        )
+def _flags_of(name: str) -> list[str]:
+    if name == "model":
+        return ["--model", "--model_dir"]  # the second is what KServe's runtimes pass
+    return [f"--{name}"]
 
 
 def settings_flags(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(args).items() if name in Settings.model_fields}
+    """Return the settings among the parsed arguments."""
+    return {name: value for name, value in vars(args).items() if name in DECLARATIONS}
+
+
+def parameter_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the request parameters from the settings' `flags`, and return them parsed.
+
+    It is for a command that sends its own requests, and puts these parameters in each.
+    """
+    return {name: from_text(name, flags.pop(name)) for name in PARAMETER_DEFAULTS if name in flags}
 
 
 def ignore_early_reloads() -> None:
-    """A server takes SIGHUP to mean reload. Until it has a model, that must not end it."""
+    """Ignore SIGHUP, which means reload, until the server has a model and handles it."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 

@@ -1,4 +1,8 @@
-"""`seqserve-genienlp`: genienlp's `kfserver` and `server`, with their flags and their defaults."""
+"""`seqserve-genienlp`: genienlp's `kfserver` and `server`, with their flags and their defaults.
+
+Each takes seqserve's settings as flags too. Where genienlp has a flag of the same name, as it has
+--num_beams, that flag keeps genienlp's meaning.
+"""
 
 import argparse
 import os
@@ -7,11 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from seqserve.commands import cli
+from seqserve.commands.parser import Parser
+from seqserve.contract.declaration import Command
 from seqserve.contract.errors import StartError
 from seqserve.settings import Settings, load_settings
 from seqserve.workers.importing import importing
 
-_PASS_FLAGS = {
+# These flags give the defaults of a request's `options`. Each has a value for every decoding pass.
+_PER_PASS_OPTIONS = {
     "num_outputs": int,
     "temperature": float,
     "top_k": int,
@@ -22,79 +29,179 @@ _PASS_FLAGS = {
     "diversity_penalty": float,
     "no_repeat_ngram_size": int,
 }
-_OPTION_FLAGS = {
+# So do these, with one value for all passes.
+_SINGLE_OPTIONS = {
     "max_output_length": int,
     "min_output_length": int,
     "src_locale": str,
     "tgt_locale": str,
 }
-
-
-def _add_flags(parser: argparse.ArgumentParser) -> None:
-    cli.add_settings(parser)
-    group = parser.add_argument_group("genienlp's flags", argument_default=argparse.SUPPRESS)
-    group.add_argument("--path", dest="model", help="The model's folder.")
-    group.add_argument("--inference_name", dest="model_name", help="In URLs. Default: nlp")
-    group.add_argument("--devices", nargs="+", help="Numbers mean auto. Or cpu, or cuda:0,cuda:1.")
-    group.add_argument("--stdin", action="store_true", default=False, help="Read lines from stdin.")
-    group.add_argument("--port", type=int, default=8401, help="For lines over TCP. Default: 8401")
-    group.add_argument("--calibrator_paths", nargs="+", default=[], help="Only a .json is read.")
-    group.add_argument("--embeddings", help="Ignored: HF_HOME names the cache.")
-    group.add_argument("--seed", type=int, help="Ignored: a request can have its own.")
-    for name, kind in _PASS_FLAGS.items():
-        group.add_argument(f"--{name}", type=kind, nargs="+", help="One for each decoding pass.")
-    for name, kind in _OPTION_FLAGS.items():
-        group.add_argument(f"--{name}", type=kind)
-
-
-def _settings(args: argparse.Namespace) -> Settings:
-    from seqserve.genie.rules import warn_of_calibrators
-
-    own = {*_PASS_FLAGS, "seed"}  # settings have these names too
-    flags = {name: value for name, value in cli.settings_flags(args).items() if name not in own}
-    if "model" not in flags and not os.environ.get("SEQSERVE_MODEL"):
-        raise StartError("--path is required")
-    devices = flags.pop("devices", [])
-    if not all(device.lstrip("-").isdigit() for device in devices):
-        flags["devices"] = ",".join(devices)
-    first = load_settings(**flags)
-    options = {n: v for n, v in vars(args).items() if n in _PASS_FLAGS | _OPTION_FLAGS}
-    options = (first.genie_options or {}) | options
-    defaults: dict[str, Any] = {
-        "model_name": "nlp",
-        "on_error": "partial",  # the Node client fails every user's call on one refusal
-        "max_beams": max(first.max_beams, *vars(args).get("num_beams", [1])),
-        "max_return_sequences": max(
-            first.max_return_sequences, sum(vars(args).get("num_outputs", []))
-        ),
-    }
-    unset = {name: value for name, value in defaults.items() if name not in first.model_fields_set}
-    paths = [Path(path) for path in args.calibrator_paths]
-    warn_of_calibrators([path.stem for path in paths if path.suffix != ".json"])
-    if fitted := [path for path in paths if path.suffix == ".json"]:
-        unset["calibration"] = fitted[0]
-    return load_settings(**unset | flags | {"genie_options": options})
-
-
-def _serve(args: argparse.Namespace) -> None:
-    cli.ignore_early_reloads()
-    settings = _settings(args)
-    with importing():
-        from seqserve.api import lines
-        from seqserve.api.server import Server
-        from seqserve.front.service import Service
-
-    if args.protocol == "kfserver":
-        Server(Service(settings)).run()
-    else:
-        lines.serve(Service(settings), None if args.stdin else args.port)
+_DEFAULTS = {
+    "model_name": "nlp",
+    "on_error": "partial",  # Genie's Node client fails every user's call on one refusal
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = cli.Parser(prog="genienlp", description="seqserve, with genienlp's command line.")
-    commands = parser.add_subparsers(required=True, dest="protocol", metavar="COMMAND")
-    about = {"kfserver": "Serve KServe's protocols.", "server": "Serve JSON lines, with no HTTP."}
-    for name, text in about.items():
-        _add_flags(commands.add_parser(name, help=text, conflict_handler="resolve"))
-    parser.set_defaults(command=_serve)
-    return cli.run_command_line(parser, argv)
+    """Run a command line, or the process's own, and return its exit code."""
+    return cli.run_command_line(build_parser(), argv)
+
+
+def build_parser() -> Parser:
+    """Return the parser of `seqserve-genienlp`. It sets `command` to the function to run."""
+    parser = Parser(
+        prog="genienlp",
+        description="seqserve, with genienlp's command line.",
+        epilog="`genienlp COMMAND --help` lists a command's flags.",
+    )
+    kfserver = parser.add_command(
+        "kfserver",
+        "Serve KServe's protocols.",
+        usage="%(prog)s --path FOLDER [flags]",
+        description="Serve a genienlp model over KServe's protocols.",
+    )
+    kfserver.set_defaults(command=_serve_kserve)
+    _add_flags(kfserver, Command.GENIENLP_KFSERVER)
+    server = parser.add_command(
+        "server",
+        "Serve JSON lines, with no HTTP.",
+        usage="%(prog)s --path FOLDER [--stdin | --port N] [flags]",
+        description="Answer a line of JSON with a line of JSON, on stdin or over TCP.",
+    )
+    server.set_defaults(command=_serve_lines)
+    _add_flags(server, Command.GENIENLP_SERVER)
+    return parser
+
+
+def _add_flags(parser: Parser, command: Command) -> None:
+    """Add genienlp's flags, and then the settings. Both commands take all of genienlp's."""
+
+    def help_in(listing_command: Command, text: str) -> str:
+        return text if command is listing_command else argparse.SUPPRESS
+
+    usual = parser.usual_flags
+    usual.add_argument(
+        "--path",
+        dest="model",
+        default=argparse.SUPPRESS,
+        metavar="FOLDER",
+        help="The model's folder.",
+    )
+    usual.add_argument(
+        "--inference_name",
+        dest="model_name",
+        default=argparse.SUPPRESS,
+        metavar="NAME",
+        help=help_in(Command.GENIENLP_KFSERVER, "The model's name in URLs. Default: nlp"),
+    )
+    usual.add_argument(
+        "--stdin",
+        action="store_true",
+        help=help_in(Command.GENIENLP_SERVER, "Read lines from stdin, and open no port."),
+    )
+    usual.add_argument(
+        "--port",
+        type=int,
+        default=8401,
+        metavar="N",
+        help=help_in(Command.GENIENLP_SERVER, "The port for lines over TCP. Default: 8401"),
+    )
+    usual.add_argument(
+        "--devices",
+        nargs="+",
+        default=argparse.SUPPRESS,
+        metavar="DEVICE",
+        help="cpu, or cuda:0,cuda:1. genienlp's bare numbers mean auto.",
+    )
+
+    options = parser.add_argument_group(
+        "genienlp's decoding options",
+        "These are the defaults of a request's `options`. A flag that takes several\n"
+        "values has one for each decoding pass.",
+        argument_default=argparse.SUPPRESS,
+    )
+    metavars = {int: "N", float: "NUMBER", str: "LOCALE"}
+    for name, kind in _PER_PASS_OPTIONS.items():
+        options.add_argument(f"--{name}", type=kind, nargs="+", metavar=metavars[kind])
+    for name, single_kind in _SINGLE_OPTIONS.items():
+        options.add_argument(f"--{name}", type=single_kind, metavar=metavars[single_kind])
+
+    rest = parser.add_argument_group("genienlp's other flags", argument_default=argparse.SUPPRESS)
+    rest.add_argument(
+        "--calibrator_paths",
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="Only a .json from `seqserve calibrate` is read.",
+    )
+    rest.add_argument("--embeddings", metavar="FOLDER", help="Ignored: HF_HOME names the cache.")
+    rest.add_argument("--seed", type=int, metavar="N", help="Ignored: a request can have its own.")
+    cli.add_settings(parser, command, defaults=_DEFAULTS)
+
+
+def _serve_kserve(args: argparse.Namespace) -> None:
+    cli.ignore_early_reloads()
+    settings = _load_settings(args)
+    with importing():
+        from seqserve.api.server import Server
+        from seqserve.front.service import Service
+
+    Server(Service(settings)).run()
+
+
+def _serve_lines(args: argparse.Namespace) -> None:
+    cli.ignore_early_reloads()
+    settings = _load_settings(args)
+    with importing():
+        from seqserve.api import lines
+        from seqserve.front.service import Service
+
+    lines.serve(Service(settings), None if args.stdin else args.port)
+
+
+def _load_settings(args: argparse.Namespace) -> Settings:
+    """Return the settings that the flags mean, with genienlp's defaults where nothing is set."""
+    flags = _settings_flags(args)
+    explicit = load_settings(**flags)
+    options = {
+        name: value
+        for name, value in vars(args).items()
+        if name in _PER_PASS_OPTIONS or name in _SINGLE_OPTIONS
+    }
+    # genienlp has no limits, so ours rise to what its flags ask for.
+    defaults = _DEFAULTS | {
+        "max_beams": max(explicit.max_beams, *options.get("num_beams", [1])),
+        "max_return_sequences": max(
+            explicit.max_return_sequences, sum(options.get("num_outputs", []))
+        ),
+    }
+    added: dict[str, Any] = {
+        name: value for name, value in defaults.items() if name not in explicit.model_fields_set
+    }
+    if calibration := _choose_calibration(args.calibrator_paths):
+        added["calibration"] = calibration
+    genie_options = (explicit.genie_options or {}) | options
+    return load_settings(**added | flags | {"genie_options": genie_options})
+
+
+def _settings_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags that are seqserve's settings, without genienlp's of the same names."""
+    flags = cli.settings_flags(args)
+    for name in (*_PER_PASS_OPTIONS, "seed"):
+        flags.pop(name, None)
+    if "model" not in flags and not os.environ.get("SEQSERVE_MODEL"):
+        raise StartError("--path is required")
+    devices = flags.pop("devices", [])
+    are_numbers = all(device.lstrip("-").isdigit() for device in devices)
+    if not are_numbers:
+        flags["devices"] = ",".join(devices)
+    return flags
+
+
+def _choose_calibration(calibrator_paths: list[str]) -> Path | None:
+    """Return the first of seqserve's own calibrations, and warn of genienlp's, which hold code."""
+    from seqserve.genie.rules import warn_of_calibrators
+
+    paths = [Path(path) for path in calibrator_paths]
+    warn_of_calibrators([path.stem for path in paths if path.suffix != ".json"])
+    return next((path for path in paths if path.suffix == ".json"), None)

@@ -1,4 +1,8 @@
-"""The `seqserve` command. Heavy imports wait until the flags have been read."""
+"""The `seqserve` command, with the flags and the help of each subcommand.
+
+Each subcommand imports its code only once its flags have been read, so that help and errors come
+at once. The flags that are settings are declared in `settings/` and `contract/parameters.py`.
+"""
 
 import argparse
 import sys
@@ -7,21 +11,56 @@ from pathlib import Path
 from typing import Any
 
 from seqserve import __version__
-from seqserve.commands.cli import (
-    Once,
-    Parser,
-    add_settings,
-    ignore_early_reloads,
-    run_command_line,
-    settings_flags,
-)
+from seqserve.commands import cli
+from seqserve.commands.parser import Parser
+from seqserve.contract.declaration import Command
 from seqserve.settings import load_settings
 from seqserve.workers.importing import importing
 
 
-def serve(args: argparse.Namespace) -> None:
-    ignore_early_reloads()
-    settings = load_settings(**settings_flags(args) | ({"model": args.name} if args.name else {}))
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, or the process's own, and return its exit code."""
+    return cli.run_command_line(build_parser(), argv)
+
+
+def build_parser() -> Parser:
+    """Return the parser of `seqserve`. It sets `command` to the function that is to run."""
+    parser = Parser(
+        prog="seqserve",
+        description="Serve a seq2seq model, with entities, on KServe.",
+        epilog="`seqserve COMMAND --help` lists a command's flags.",
+    )
+    parser.add_argument("--version", action="version", version=f"seqserve {__version__}")
+    _add_serve(parser)
+    _add_predict(parser)
+    _add_translate(parser)
+    _add_evaluate(parser)
+    _add_calibrate(parser)
+    _add_drill(parser)
+    _add_catalog(parser)
+    return parser
+
+
+def _add_serve(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "serve",
+        "Run the server.",
+        usage="%(prog)s [MODEL] [flags]",
+        description="Serve a model over REST and gRPC. A flag that is also a request's parameter,\n"
+        "such as --num_beams, sets that parameter's default.\n\n"
+        "  seqserve serve google-t5/t5-small --target_language de",
+    )
+    parser.set_defaults(command=_serve)
+    parser.usual_flags.add_argument("name", nargs="?", metavar="MODEL", help="The same as --model.")
+    cli.add_settings(parser, Command.SERVE)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    cli.ignore_early_reloads()
+    flags = cli.settings_flags(args)
+    if args.name:
+        flags["model"] = args.name
+    settings = load_settings(**flags)
     if args.owns_process:  # KServe imports pandas, which would load pyarrow for nothing
         sys.modules.setdefault("pyarrow", None)  # type: ignore[arg-type]
     with importing():
@@ -31,148 +70,265 @@ def serve(args: argparse.Namespace) -> None:
     Server(Service(settings)).run()
 
 
-def predict(args: argparse.Namespace) -> int:
-    from seqserve.commands.predict.command import predict
-
-    return predict(args, settings_flags(args))
-
-
-def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument("text", nargs="?", help="One sentence. Its answer is shown for a person.")
-    source.add_argument(
-        "--input", nargs="+", action="extend", help="Files, folders or patterns. Default: stdin."
+def _add_predict(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "predict",
+        "Answer a sentence or a file, with no port.",
+        usage="%(prog)s [TEXT | --input FILE ...] [--output FILE] [flags]",
+        description="Answer one sentence, or every row of a file, without opening a port.\n\n"
+        '  seqserve predict "Meryl Streep flew to Lisbon."\n'
+        "  seqserve predict --input rows.csv --output answers.csv",
     )
-    parser.add_argument(
+    parser.set_defaults(command=_predict)
+    source = parser.usual_flags.add_mutually_exclusive_group()
+    source.add_argument(
+        "text", nargs="?", metavar="TEXT", help="One sentence. Its answer is shown for a person."
+    )
+    source.add_argument(
+        "--input",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="Files, folders or quoted patterns. Default: stdin.",
+    )
+    parser.usual_flags.add_argument(
         "--output",
+        metavar="FILE",
         help="A .jsonl, .jsonl.gz, .csv, .tsv, .parquet, .xlsx or .txt. Default: stdout.",
     )
-    parser.add_argument("--entity_rows", action="store_true", help="Write a row for each mention.")
-    parser.add_argument("--ray", metavar="ADDRESS", help="Run on Ray: a cluster's, auto, or local.")
-    parser.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
-    parser.add_argument(
+
+    rows = _add_row_flags(parser)
+    rows.add_argument(
+        "--target_column", metavar="NAME", help="Score this column's text, and generate nothing."
+    )
+    rows.add_argument("--entity_rows", action="store_true", help="Write a row for each mention.")
+
+    long_runs = parser.add_argument_group("long runs")
+    long_runs.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
+    long_runs.add_argument(
         "--overwrite", action="store_true", help="Replace the output of a run that did not finish."
     )
-    parser.add_argument(
-        "--target_column", metavar="NAME", help="Score its text, and generate none."
+    long_runs.add_argument(
+        "--ray", metavar="ADDRESS", help="Run on Ray: a cluster's address, auto, or local."
     )
-    _add_row_flags(parser)
+    _add_parameters_and_settings(parser, Command.PREDICT)
 
 
-def translate(args: argparse.Namespace) -> int:
+def _predict(args: argparse.Namespace) -> int:
+    from seqserve.commands.predict.command import predict
+
+    return predict(args, cli.settings_flags(args))
+
+
+def _add_translate(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "translate",
+        "Translate files, each in its own format.",
+        usage="%(prog)s FILE [FILE ...] --to LANGUAGES [flags]",
+        description="Translate files, and write each result in its source's format.\n\n"
+        "  seqserve translate guide.md messages.po --to de,fr",
+    )
+    parser.set_defaults(command=_translate)
+    usual = parser.usual_flags
+    usual.add_argument(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="Text, Markdown, HTML, gettext, XLIFF, JSON, subtitles or Word.",
+    )
+    usual.add_argument(
+        "--to",
+        required=True,
+        action="append",
+        metavar="LANGUAGES",
+        help="One language or several, as in de, or de,fr.",
+    )
+    usual.add_argument(
+        "--from",
+        dest="source",
+        metavar="LANGUAGE",
+        help="The files' language. Default: the one that a file declares, or else detected.",
+    )
+    usual.add_argument(
+        "--output",
+        metavar="PATH",
+        help="A file for one result, or a folder. Default: beside each file, as guide.de.md.",
+    )
+    usual.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
+    # This is the parameter's flag, but only this command lets it name a file.
+    usual.add_argument(
+        "--glossary",
+        default=argparse.SUPPRESS,
+        help="Terms with their translations: a file, JSON, or the name of one of `glossaries`.",
+    )
+    _add_parameters_and_settings(parser, Command.TRANSLATE)
+
+
+def _translate(args: argparse.Namespace) -> int:
     from seqserve.commands.translate import translate
 
-    return translate(args, settings_flags(args))
+    return translate(args, cli.settings_flags(args))
 
 
-def _add_translate_command(commands: Any) -> None:
-    parser = commands.add_parser("translate", help="Translate files, each in its own format.")
-    parser.set_defaults(command=translate)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument(
-        "--to", required=True, action="append", metavar="LANGUAGES", help="As in de, or de,fr."
+def _add_evaluate(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "evaluate",
+        "Score the answers to a labelled file.",
+        usage="%(prog)s --input FILE [--target_column NAME] [flags]",
+        description="Answer every row of a labelled file, and report how good the answers are.\n\n"
+        "  seqserve evaluate --model ./parser --input test.csv --target_column gold",
     )
-    parser.add_argument("--from", dest="source", metavar="LANGUAGE", help="Default: detected.")
-    parser.add_argument(
-        "--output", help="A file for one result, or a folder. Default: beside each file."
+    parser.set_defaults(command=_evaluate)
+    _add_labelled_input(parser, needs_targets=False)
+    report = parser.add_argument_group("report")
+    report.add_argument(
+        "--against", type=Path, metavar="FILE", help="An earlier output of predict to compare with."
     )
-    parser.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
-    _add_parameters_flag(parser)
-    add_settings(parser)
+    report.add_argument("--json", action="store_true", help="Print one JSON object.")
+    report.add_argument(
+        "--plot", type=Path, metavar="FILE", help="A PNG, SVG or PDF of is_correct's reliability."
+    )
+    _add_row_flags(parser)
+    _add_parameters_and_settings(parser, Command.EVALUATE)
 
 
-def evaluate(args: argparse.Namespace) -> int:
+def _evaluate(args: argparse.Namespace) -> int:
     from seqserve.commands.evaluate.command import evaluate
 
-    return evaluate(args, settings_flags(args))
+    return evaluate(args, cli.settings_flags(args))
 
 
-def calibrate(args: argparse.Namespace) -> None:
+def _add_calibrate(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "calibrate",
+        "Fit score.is_correct on a labelled file.",
+        usage="%(prog)s --input FILE --target_column NAME --output FILE [flags]",
+        description="Fit score.is_correct, the chance that an answer is right, on labelled rows\n"
+        "that the model was not trained on.\n\n"
+        "  seqserve calibrate --input dev.csv --target_column gold --output fit.json",
+    )
+    parser.set_defaults(command=_calibrate)
+    _add_labelled_input(parser, needs_targets=True)
+    parser.usual_flags.add_argument(
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FILE",
+        help="The file to write, which `serve` takes as --calibration.",
+    )
+    _add_row_flags(parser)
+    _add_parameters_and_settings(parser, Command.CALIBRATE)
+
+
+def _calibrate(args: argparse.Namespace) -> None:
     from seqserve.commands.evaluate.command import calibrate
 
-    calibrate(args, settings_flags(args))
+    calibrate(args, cli.settings_flags(args))
 
 
-def _add_labelled_commands(commands: Any) -> None:
-    evaluating = commands.add_parser("evaluate", help="Score the answers to a labelled file.")
-    evaluating.add_argument(
-        "--against", type=Path, help="An earlier output of predict to compare with."
+def _add_drill(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "drill",
+        "Inject each fault into a private server.",
+        usage="%(prog)s [flags]",
+        description="Start a private server on loopback, keep it under load, and cause each\n"
+        "fault in turn. It exits with 1 if a request was lost or an answer changed.\n\n"
+        "  seqserve drill --model google-t5/t5-small",
     )
-    evaluating.add_argument("--json", action="store_true", help="Print one JSON object.")
-    evaluating.add_argument(
-        "--plot", type=Path, help="A PNG, SVG or PDF of is_correct's reliability."
-    )
-    calibrating = commands.add_parser("calibrate", help="Fit score.is_correct on a labelled file.")
-    calibrating.add_argument(
-        "--output", type=Path, required=True, help="For the calibration setting."
-    )
-    for parser, command in ((evaluating, evaluate), (calibrating, calibrate)):
-        parser.set_defaults(command=command)
-        parser.add_argument(
-            "--input", type=Path, action=Once, required=True, help="A table, or JSON Lines."
-        )
-        parser.add_argument(
-            "--target_column",
-            metavar="NAME",
-            required=parser is calibrating,
-            help="The right answers.",
-        )
-        _add_row_flags(parser)
-        add_settings(parser)
+    parser.set_defaults(command=_drill)
+    cli.add_settings(parser, Command.DRILL, defaults={"dtype": "float32"})
 
 
-def _add_row_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--format",
-        choices=("text", "jsonl", "csv", "tsv", "parquet"),
-        help="Default: by the file's name.",
-    )
-    for name in ("text", "context", "question"):
-        parser.add_argument(f"--{name}_column", metavar="NAME", help=f"Default: {name}")
-    _add_parameters_flag(parser)
-
-
-def _add_parameters_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--parameters", metavar="JSON", default="{}", help='As in a request: {"num_beams": 4}'
-    )
-
-
-def drill(args: argparse.Namespace) -> int:
+def _drill(args: argparse.Namespace) -> int:
     from seqserve.commands.drill.command import drill
 
-    return drill(settings_flags(args))
+    return drill(cli.settings_flags(args))
 
 
-def build_catalog(args: argparse.Namespace) -> None:
+def _add_catalog(seqserve: Parser) -> None:
+    catalog = seqserve.add_command("catalog", "Index an entity table.")
+    parser = catalog.add_command(
+        "build",
+        "Write an index.",
+        usage="%(prog)s SOURCE FOLDER [flags]",
+        description="Index a table of entities once. --catalog then takes the index's folder.\n\n"
+        "  seqserve catalog build companies.csv companies-index",
+    )
+    parser.set_defaults(command=_build_catalog)
+    usual = parser.usual_flags
+    usual.add_argument(
+        "source", type=Path, metavar="SOURCE", help="CSV, TSV or JSON Lines, or an entity_db."
+    )
+    usual.add_argument(
+        "folder", type=Path, metavar="FOLDER", help="A new folder, or an index to replace."
+    )
+    usual.add_argument(
+        "--catalog_columns",
+        metavar="COLUMNS",
+        help="Which columns play which part, as in id=Symbol,title=Name.",
+    )
+    usual.add_argument("--encoding", help="The table's encoding, if it is not UTF-8.")
+    usual.add_argument(
+        "--link_model", metavar="MODEL", help="A sentence encoder, whose embeddings are stored."
+    )
+
+
+def _build_catalog(args: argparse.Namespace) -> None:
     from seqserve.commands.catalog import build
 
     build(args.source, args.folder, args.catalog_columns, args.encoding, args.link_model)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(prog="seqserve", description="Serve a seq2seq model, with entities, on KServe.")
-    parser.add_argument("--version", action="version", version=f"seqserve {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    serving = commands.add_parser("serve", help="Run the server.")
-    serving.set_defaults(command=serve)
-    serving.add_argument("name", nargs="?", metavar="MODEL", help="As --model.")
-    add_settings(serving)
-    predicting = commands.add_parser("predict", help="Answer a sentence or a file, with no port.")
-    predicting.set_defaults(command=predict)
-    _add_predict_flags(predicting)
-    add_settings(predicting)
-    _add_translate_command(commands)
-    _add_labelled_commands(commands)
-    drilling = commands.add_parser("drill", help="Inject each fault into a private server.")
-    drilling.set_defaults(command=drill)
-    add_settings(drilling)
-    catalog = commands.add_parser("catalog", help="Index an entity table.")
-    building = catalog.add_subparsers(required=True).add_parser("build", help="Write an index.")
-    building.set_defaults(command=build_catalog)
-    building.add_argument("source", type=Path, help="CSV, TSV or JSON Lines, or an entity_db.")
-    building.add_argument("folder", type=Path, help="A new folder, or an index to replace.")
-    building.add_argument("--catalog_columns", metavar="PARTS", help="As in id=Symbol,title=Name.")
-    building.add_argument("--encoding", metavar="NAME", help="The table's, if it is not UTF-8.")
-    building.add_argument("--link_model", metavar="MODEL", help="Store this encoder's embeddings.")
-    return run_command_line(parser, argv)
+class _StoreOnce(argparse.Action):
+    """Refuses a second value, since the last would win and the others be left out unnoticed."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{flag} can be given only once. Join the files")
+        setattr(namespace, self.dest, value)
+
+
+def _add_labelled_input(parser: Parser, needs_targets: bool) -> None:
+    parser.usual_flags.add_argument(
+        "--input",
+        type=Path,
+        action=_StoreOnce,
+        required=True,
+        metavar="FILE",
+        help="The labelled rows: a table, or JSON Lines.",
+    )
+    parser.usual_flags.add_argument(
+        "--target_column",
+        metavar="NAME",
+        required=needs_targets,
+        help="The column that has the right answers.",
+    )
+
+
+def _add_row_flags(parser: Parser) -> argparse._ArgumentGroup:
+    """Add the flags that say how a file's rows are read, and return their group."""
+    rows = parser.add_argument_group("rows and columns")
+    formats = ("text", "jsonl", "csv", "tsv", "parquet")
+    rows.add_argument(
+        "--format",
+        choices=formats,
+        metavar="|".join(formats),
+        help="The input's format. Default: by the file's name.",
+    )
+    for name in ("text", "context", "question"):
+        rows.add_argument(
+            f"--{name}_column", metavar="NAME", help=f"The column of the {name}. Default: {name}"
+        )
+    return rows
+
+
+def _add_parameters_and_settings(parser: Parser, command: Command) -> None:
+    """Add the settings of a command that sends its own requests, and last its --parameters."""
+    cli.add_settings(parser, command)
+    parser.usual_flags.add_argument(
+        "--parameters",
+        metavar="JSON",
+        default="{}",
+        help='A request\'s parameters, as in {"num_beams": 4}. Each is also a flag.',
+    )

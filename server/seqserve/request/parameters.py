@@ -1,4 +1,8 @@
-"""Checks a request's parameters, and merges them with the model's defaults, which give way."""
+"""Checks a request's parameters, and merges them with the model's defaults.
+
+A request that asks for more than a limit, or for two things that cannot go together, is refused.
+A default that would do either gives way instead.
+"""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -12,121 +16,161 @@ from seqserve.contract.parameters import DECLARED, FIELDS, Decoding, fields_of
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.shape import Integer, Shape
 
+# Each length that counts the decoder's start token, with its twin that does not.
+_LENGTHS_WITH_START_TOKEN = (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens"))
 
-def _shape(name: str, members: list[str]) -> type[Shape]:
+
+def _make_shape(class_name: str, names: list[str]) -> type[Shape]:
+    """Return the pydantic model of these parameters, each of which may be left out or null."""
     fields: dict[str, Any] = {}
-    for member in members:
-        kind: Any = Integer if FIELDS[member].type in (int, int | None) else FIELDS[member].type
-        declared = DECLARED[member]
-        fields[member] = (
-            kind | None,
-            Field(None, description=declared.description, **declared.bounds),
-        )
-    return create_model(name, __base__=Shape, **fields)
+    for name in names:
+        kind: Any = FIELDS[name].type
+        if kind in (int, int | None):
+            kind = Integer
+        declared = DECLARED[name]
+        fields[name] = kind | None, Field(None, description=declared.description, **declared.bounds)
+    return create_model(class_name, __base__=Shape, **fields)
 
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # mypy cannot take a generated class as a type
 
-    class Parameters(Shape): ...
+    class Parameters(Shape):
+        """A request's `parameters`."""
 
-    class ParametersOnTgi(Shape): ...
+    class ParametersOnTgi(Shape):
+        """The parameters that TGI's routes take."""
 
 else:
-    Parameters = _shape("Parameters", list(DECLARED))
-    ParametersOnTgi = _shape("ParametersOnTgi", [n for n, d in DECLARED.items() if d.on_tgi])
+    Parameters = _make_shape("Parameters", list(DECLARED))
+    ParametersOnTgi = _make_shape(
+        "ParametersOnTgi", [name for name, declared in DECLARED.items() if declared.on_tgi]
+    )
 
 
 @dataclass(frozen=True)
 class DecodingLimits:
+    """The values of the settings that a parameter's `limit` may name."""
+
     max_output_tokens: int
     max_beams: int
     max_return_sequences: int
 
 
-def resolve(asked: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits) -> Decoding:
-    asked = _as_new_tokens(asked, limits)
-    for name, value in asked.items():
-        if (setting := DECLARED[name].limit) and value > (limit := getattr(limits, setting)):
-            raise _refuse(name, f"is {value}; the limit is {limit}")
-    merged = Decoding(**fields_of(Decoding, defaults | asked))
-    return _with_strategy(_with_lengths(merged, asked, limits), asked, limits)
+def resolve(
+    requested: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits
+) -> Decoding:
+    """Return the decoding for a request's parameters. Raises RequestError."""
+    requested = _with_new_token_counts(requested, limits)
+    for name, value in requested.items():
+        if limit_name := DECLARED[name].limit:
+            limit = getattr(limits, limit_name)
+            if value > limit:
+                raise _refusal(name, f"is {value}; the limit is {limit}")
+    decoding = Decoding(**fields_of(Decoding, defaults | requested))
+    decoding = _settle_lengths(decoding, requested, limits)
+    return _settle_strategy(decoding, requested, limits)
 
 
-def _as_new_tokens(asked: dict[str, Any], limits: DecodingLimits) -> dict[str, Any]:
-    """`max_length` and `min_length` count the decoder's start token."""
-    for old, new in (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens")):
-        if old in asked:
-            if new in asked:
-                raise _refuse(old, f"cannot go with {new}. Leave one of them out")
-            if asked[old] > (limit := limits.max_output_tokens + 1):
-                raise _refuse(old, f"is {asked[old]}; the limit is {limit}")
-            asked = asked | {new: max(0, asked[old] - 1)}
-    return asked
+def inherited(defaults: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields of Decoding that the settings' parameter defaults amount to."""
+    lengths = {
+        new_tokens: max(0, defaults[length] - 1)
+        for length, new_tokens in _LENGTHS_WITH_START_TOKEN
+        if length in defaults
+    }
+    return lengths | fields_of(Decoding, defaults)
 
 
-def _with_lengths(merged: Decoding, asked: dict[str, Any], limits: DecodingLimits) -> Decoding:
-    least = asked.get("min_new_tokens", 0)
-    inherited = max(min(merged.max_new_tokens, limits.max_output_tokens), least)
-    most = asked.get("max_new_tokens", inherited)
-    if least > most:
-        raise _refuse("min_new_tokens", f"is {least}, over max_new_tokens, {most}")
-    return replace(merged, max_new_tokens=most, min_new_tokens=min(merged.min_new_tokens, most))
+def _with_new_token_counts(requested: dict[str, Any], limits: DecodingLimits) -> dict[str, Any]:
+    """Add the `max_new_tokens` and `min_new_tokens` that `max_length` and `min_length` mean."""
+    limit = limits.max_output_tokens + 1
+    for length, new_tokens in _LENGTHS_WITH_START_TOKEN:
+        if length not in requested:
+            continue
+        if new_tokens in requested:
+            raise _refusal(length, f"cannot go with {new_tokens}. Leave one of them out")
+        if requested[length] > limit:
+            raise _refusal(length, f"is {requested[length]}; the limit is {limit}")
+        requested = requested | {new_tokens: max(0, requested[length] - 1)}
+    return requested
 
 
-def _with_strategy(merged: Decoding, asked: dict[str, Any], limits: DecodingLimits) -> Decoding:
-    greedy = merged.temperature == 0
-    wants_beams = asked.get("num_beams", 1) > 1
-    if wants_beams and asked.get("do_sample") and not greedy:
-        raise _refuse("num_beams", "cannot be over 1 with do_sample. Leave one of them out")
-    sample = merged.do_sample and not greedy and not wants_beams
-    beams = asked.get(
-        "num_beams", 1 if sample or greedy else min(merged.num_beams, limits.max_beams)
+def _settle_lengths(
+    decoding: Decoding, requested: dict[str, Any], limits: DecodingLimits
+) -> Decoding:
+    """Fit the default lengths to the limit, and to the lengths that were requested."""
+    shortest = requested.get("min_new_tokens", 0)
+    default_longest = max(min(decoding.max_new_tokens, limits.max_output_tokens), shortest)
+    longest = requested.get("max_new_tokens", default_longest)
+    if shortest > longest:
+        raise _refusal("min_new_tokens", f"is {shortest}, over max_new_tokens, {longest}")
+    return replace(
+        decoding, max_new_tokens=longest, min_new_tokens=min(decoding.min_new_tokens, longest)
     )
-    most = limits.max_return_sequences if sample else min(beams, limits.max_return_sequences)
-    if (outputs := asked.get("num_return_sequences", 1)) > most:
-        raise _refuse(
+
+
+def _settle_strategy(
+    decoding: Decoding, requested: dict[str, Any], limits: DecodingLimits
+) -> Decoding:
+    """Choose between sampling and beam search, and fit the number of outputs to the choice."""
+    is_greedy = decoding.temperature == 0
+    wants_beams = requested.get("num_beams", 1) > 1
+    if wants_beams and requested.get("do_sample") and not is_greedy:
+        raise _refusal("num_beams", "cannot be over 1 with do_sample. Leave one of them out")
+    samples = decoding.do_sample and not is_greedy and not wants_beams
+
+    default_beams = 1 if samples or is_greedy else min(decoding.num_beams, limits.max_beams)
+    beams = requested.get("num_beams", default_beams)
+
+    max_outputs = limits.max_return_sequences
+    if not samples:
+        max_outputs = min(beams, max_outputs)
+    outputs = requested.get("num_return_sequences", 1)
+    if outputs > max_outputs:
+        raise _refusal(
             "num_return_sequences", f"is {outputs}, over num_beams, {beams}. Add beams or do_sample"
         )
     return replace(
-        merged,
-        do_sample=sample,
+        decoding,
+        do_sample=samples,
         num_beams=beams,
-        num_return_sequences=min(merged.num_return_sequences, most),
+        num_return_sequences=min(decoding.num_return_sequences, max_outputs),
     )
 
 
-def _refuse(name: str, problem: str) -> RequestError:
+def _refusal(name: str, problem: str) -> RequestError:
     return invalid(f"parameters.{name}", problem)
 
 
 def as_declared(value: Any, kind: Any) -> Any:
-    """In V2 and in a flag, a string stands for its JSON, unless text is what is wanted."""
-    may_be_object = (
-        isinstance(value, str) and value.startswith("{") and dict[str, str] in get_args(kind)
-    )
-    if isinstance(value, str) and (may_be_object or not _is_text(kind)):
+    """Read a string as JSON, unless the type `kind` wants text. V2 and flags send only strings.
+
+    Any other value, and a string that is not JSON, is returned as it is for validation to judge.
+    """
+    if not isinstance(value, str):
+        return value
+    is_wanted_object = value.startswith("{") and dict[str, str] in get_args(kind)
+    if is_wanted_object or not _wants_text(kind):
         with contextlib.suppress(orjson.JSONDecodeError):
             return orjson.loads(value)
     return value
 
 
 def from_text(name: str, value: Any) -> Any:
-    """A parameter as a flag or a variable has it."""
-    found = as_declared(value, FIELDS[name].type)
-    is_one_of_a_list = FIELDS[name].type == list[str] | None and not isinstance(found, list)
-    return [value] if is_one_of_a_list and isinstance(value, str) else found
+    """Return the value of a parameter that came as a flag or a variable.
+
+    For a list of strings, text that is not a JSON list is the list's only entry.
+    """
+    kind = FIELDS[name].type
+    parsed = as_declared(value, kind)
+    if kind == list[str] | None and isinstance(value, str) and not isinstance(parsed, list):
+        return [value]
+    return parsed
 
 
-def inherited(defaults: dict[str, Any]) -> dict[str, Any]:
-    """The fields of Decoding that these parameters set."""
-    lengths = (("max_length", "max_new_tokens"), ("min_length", "min_new_tokens"))
-    found = {new: max(0, defaults[old] - 1) for old, new in lengths if old in defaults}
-    return found | fields_of(Decoding, defaults)
-
-
-def _is_text(kind: Any) -> bool:
-    if bool in get_args(kind):  # true, false or a word
+def _wants_text(kind: Any) -> bool:
+    if bool in get_args(kind):  # as in true, false or "never": the first two need parsing
         return False
     if get_origin(kind) in (Literal, Union, UnionType):
-        return any(map(_is_text, get_args(kind)))
-    return kind is str or isinstance(kind, str)
+        return any(map(_wants_text, get_args(kind)))
+    return kind is str or isinstance(kind, str)  # the second is a Literal's value

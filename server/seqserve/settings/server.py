@@ -1,86 +1,201 @@
-"""The settings of the whole server."""
+"""The settings of the whole server: its list of models, its listeners and its queue."""
 
 import json
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    ByteSize,
-    SecretStr,
-    field_validator,
-)
+from pydantic import BaseModel, ByteSize, SecretStr, field_validator
 from pydantic_settings import NoDecode
 
+from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
 from seqserve.request.api_keys import parse_keys
-from seqserve.settings.model import NAME, as_list, setting
+from seqserve.settings.fields import parse_list, setting
+
+MODEL_NAME_PATTERN = r"^[\w.-]+$"
+_MAX_PORT = 65535
 
 
 class ServerSettings(BaseModel):
+    """What all the models of a server have in common. An entry of `models` can set none of it."""
+
     models: Annotated[str | dict[str, Any] | None, NoDecode] = setting(
-        None, "In place of `model`: a folder of models, or a table of them as JSON or in a file."
+        None,
+        "In place of `model`: a folder of models, or a table of them as JSON or in a file.",
+        HelpGroup.SEVERAL_MODELS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        usual_in=Command.SERVE | Command.TRANSLATE,
     )
     max_model_memory: ByteSize | None = setting(
-        None, "What loaded models may take together. Default: from the cgroup or the card.", gt=0
+        None,
+        "What loaded models may take together. Default: from the cgroup or the card.",
+        HelpGroup.SEVERAL_MODELS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        traits=Trait.SAME_ANSWERS,
+        gt=0,
     )
     preload: Annotated[tuple[str, ...] | None, NoDecode] = setting(
-        None, "The models to load at start and never unload. Default: in order, while they fit."
+        None,
+        "The models to load at start and never unload. A server's default: each that fits.",
+        HelpGroup.SEVERAL_MODELS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        traits=Trait.SAME_ANSWERS,
     )
-    model_control: bool = setting(False, "Whether callers may use V2's load and unload.")
+    model_control: bool = setting(
+        False,
+        "Whether callers may use V2's load and unload.",
+        HelpGroup.SEVERAL_MODELS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+    )
     model_name: str = setting(
-        "model", "The name in URLs. With `models`, the one to put first.", pattern=NAME
+        "model",
+        "The model's name in URLs. With `models`, the one to put first.",
+        HelpGroup.SEVERAL_MODELS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        usual_in=Command.SERVE,
+        traits=Trait.SAME_ANSWERS,
+        pattern=MODEL_NAME_PATTERN,
     )
 
-    host: str = setting("127.0.0.1", "The address of every listener.")
-    http_port: int = setting(8080, "The REST port. 0 picks a free one.", ge=0, le=65535)
-    grpc_port: int = setting(8081, "The gRPC port. 0 picks a free one.", ge=0, le=65535)
-    enable_grpc: bool = setting(True, "Whether to serve gRPC.")
-
+    host: str = setting(
+        "127.0.0.1",
+        "The address of every listener.",
+        HelpGroup.LISTENERS,
+        commands=Command.SERVERS,
+        usual_in=Command.SERVERS,
+        traits=Trait.SAME_ANSWERS,
+    )
+    http_port: int = setting(
+        8080,
+        "The REST port. 0 picks a free one.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        usual_in=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+        ge=0,
+        le=_MAX_PORT,
+    )
+    grpc_port: int = setting(
+        8081,
+        "The gRPC port. 0 picks a free one.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+        ge=0,
+        le=_MAX_PORT,
+    )
+    enable_grpc: bool = setting(
+        True,
+        "Whether to serve gRPC.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+    )
     cors_origins: Annotated[tuple[str, ...], NoDecode] = setting(
-        (), "The origins that a browser may call from, such as https://app.example.com, or *."
+        (),
+        "The origins that a browser may call from, such as https://app.example.com, or *.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
     )
-    root_path: str = setting("", "The prefix that a proxy strips.", pattern=r"^(/[\w.~-]+)*/?$")
-    playground: bool = setting(True, "Whether to serve /playground.")
-    log_format: Literal["text", "json"] = setting("text", "Of the server's log.")
+    root_path: str = setting(
+        "",
+        "The prefix that a proxy strips.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+        pattern=r"^(/[\w.~-]+)*/?$",
+    )
+    playground: bool = setting(
+        True,
+        "Whether to serve /playground.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+    )
+    log_format: Literal["text", "json"] = setting(
+        "text",
+        "The format of the server's log.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+    )
     api_key: SecretStr | None = setting(
-        None, 'The bearer key that callers need, or JSON of named ones: {"team": "key"}.'
+        None,
+        'The bearer key that callers need, or JSON of named ones: {"team": "key"}.',
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
     )
-
     state_dir: str | None = setting(
-        None, "Where uploaded glossaries and documents are kept, or none to refuse them."
+        None,
+        "Where uploaded glossaries and documents are kept, or none to refuse them.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS | Command.DRILL,
+        traits=Trait.SAME_ANSWERS,
     )
 
-    max_request_bytes: ByteSize = setting(8 << 20, "The largest request.", gt=0, le=1 << 30)
+    max_request_bytes: ByteSize = setting(
+        8 << 20,
+        "The largest request.",
+        HelpGroup.LIMITS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        commands=Command.SERVERS | Command.DRILL,
+        gt=0,
+        le=1 << 30,
+    )
     max_buffered_bytes: ByteSize = setting(
-        256 << 20, "The most bytes that large requests may hold together.", gt=0
+        256 << 20,
+        "The most bytes that large requests may hold together.",
+        HelpGroup.LIMITS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        commands=Command.SERVERS | Command.DRILL,
+        gt=0,
     )
-    max_connections: int = setting(2048, "The most open connections to a port.", ge=1)
-    max_queue: int = setting(1024, "The most instances waiting and running together.", ge=1)
-
-    @field_validator("api_key", mode="before")
-    @classmethod
-    def _good_keys(cls, value: Any) -> Any:
-        if value is not None and not isinstance(value, SecretStr):
-            value = value if isinstance(value, str) else json.dumps(value)
-            parse_keys(value)
-        return value
-
-    @field_validator("cors_origins", mode="before")
-    @classmethod
-    def _split_origins(cls, value: Any) -> Any:
-        return tuple(origin.rstrip("/") for origin in as_list(value))
+    max_connections: int = setting(
+        2048,
+        "The most open connections to a port.",
+        HelpGroup.LIMITS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        commands=Command.SERVERS | Command.DRILL,
+        ge=1,
+    )
+    max_queue: int = setting(
+        1024,
+        "The most instances waiting and running together.",
+        HelpGroup.LIMITS,
+        scope=Scope.OPERATOR | Scope.FOLDER,
+        traits=Trait.HOST | Trait.SAME_ANSWERS,
+        ge=1,
+    )
 
     @field_validator("models", mode="before")
     @classmethod
-    def _table_from_json(cls, value: Any) -> Any:
+    def _parse_table(cls, value: Any) -> Any:
         is_json = isinstance(value, str) and value.lstrip().startswith(("{", "["))
         return json.loads(value) if is_json else value
 
     @field_validator("preload", mode="before")
     @classmethod
-    def _split_names(cls, value: Any) -> Any:
-        return None if value is None else tuple(filter(None, as_list(value)))
+    def _parse_names(cls, value: Any) -> tuple[str, ...] | None:
+        if value is None:
+            return None
+        return tuple(name for name in parse_list(value) if name)
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _parse_origins(cls, value: Any) -> tuple[str, ...]:
+        return tuple(origin.rstrip("/") for origin in parse_list(value))
+
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _check_keys(cls, value: Any) -> Any:
+        if value is None or isinstance(value, SecretStr):
+            return value
+        text = value if isinstance(value, str) else json.dumps(value)
+        parse_keys(text)  # raises ValueError
+        return text
 
     @property
     def buffered_bytes(self) -> int:
-        """max_buffered_bytes, with room for one request."""
+        """`max_buffered_bytes`, raised if need be to leave room for one request."""
         return max(self.max_buffered_bytes, self.max_request_bytes)

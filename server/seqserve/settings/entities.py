@@ -1,0 +1,165 @@
+"""The settings of a model's annotator, its catalogs, and the entity markup in its input."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
+from pydantic_settings import NoDecode
+
+from seqserve.catalog.columns import Columns
+from seqserve.contract.annotation import ANNOTATORS, annotator_kind
+from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
+from seqserve.settings.fields import setting
+
+_ANNOTATOR_NAMES = ("none", *ANNOTATORS)
+_CALLABLE = re.compile(r"[\w.]+:[\w.]+")  # module:callable
+
+
+class EntitySettings(BaseModel):
+    """How the entities in a text are found and linked, and whether the model sees them."""
+
+    annotator: str = setting(
+        "none",
+        f"What finds the entities: {', '.join(_ANNOTATOR_NAMES)}, or module:callable.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        traits=Trait.MAY_NAME_CODE,
+    )
+    annotator_model: str | None = setting(
+        None,
+        "The annotator's hub id or folder.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        traits=Trait.PATH,
+    )
+    catalog: Annotated[str | list[str] | None, NoDecode] = setting(
+        None,
+        "A table of entities to link to, an index of one, or an entity_db. There may be several.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        usual_in=Command.SERVE | Command.PREDICT,
+        traits=Trait.PATH,
+    )
+    catalog_columns: Annotated[str | list[str] | None, NoDecode] = setting(
+        None,
+        "Which of each table's columns play which part, as in id=Symbol,title=Security.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+    )
+    link_model: str | None = setting(
+        None,
+        "A sentence encoder that helps to choose among a catalog's rows.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        traits=Trait.PATH,
+    )
+    link_rules: str | None = setting(
+        None,
+        "A table of texts that always link to an id, or never.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        traits=Trait.PATH,
+    )
+    encoding: str | None = setting(
+        None,
+        "The encoding of the files that are named with it, if they are not UTF-8.",
+        HelpGroup.INPUTS,
+        scope=Scope.PER_MODEL,
+    )
+    catalog_encoding: str | None = setting(
+        None,
+        "The catalog's encoding, if it differs from the input's.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+    )
+    min_link_probability: float | None = setting(
+        None,
+        "A mention whose link is less likely than this has a null id.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        ge=0,
+        le=1,
+    )
+    bootleg_embeddings: bool = setting(
+        True,
+        "Use Bootleg's entity_embeddings.npy, if it has one, in place of its entity encoder.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+    )
+    bootleg_python: str | None = setting(
+        None,
+        "The interpreter that has the bootleg package.",
+        HelpGroup.ENTITIES,
+        scope=Scope.OPERATOR | Scope.ENTRY,
+    )
+    entity_markup: Literal["off", "append", "insert"] = setting(
+        "off",
+        "Whether entities are written into the model's input.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+    )
+    entity_start: str = setting(
+        "<e>",
+        "The marker before entity markup.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        min_length=1,
+    )
+    entity_end: str = setting(
+        "</e>",
+        "The marker after entity markup.",
+        HelpGroup.ENTITIES,
+        scope=Scope.PER_MODEL,
+        min_length=1,
+    )
+
+    @field_validator("annotator")
+    @classmethod
+    def _check_annotator(cls, value: str) -> str:
+        if value not in _ANNOTATOR_NAMES and not _CALLABLE.fullmatch(value):
+            raise ValueError(f"should be {', '.join(_ANNOTATOR_NAMES)} or module:callable")
+        return value
+
+    @field_validator("catalog", "catalog_columns", mode="before")
+    @classmethod
+    def _parse_text_or_list(cls, value: Any, info: ValidationInfo) -> Any:
+        """Keep one text as it is, and make several a list of strings, from JSON if need be."""
+        if isinstance(value, list | tuple) or str(value).startswith('["'):
+            entries = json.loads(value) if isinstance(value, str) else value
+            value = [str(entry or "") for entry in entries] or None
+        if info.field_name == "catalog_columns":
+            for columns in _as_list(value):
+                Columns.parse(str(columns))  # raises ValueError
+        return value
+
+    @model_validator(mode="after")
+    def _check_entity_settings(self) -> Self:
+        if kind := annotator_kind(self.annotator):
+            for name in kind.needs:
+                if not getattr(self, name):
+                    raise ValueError(f"annotator {self.annotator} needs {name}")
+        columns = self.catalog_columns
+        if isinstance(columns, list) and len(columns) != len(self.catalogs):
+            raise ValueError('catalog_columns should have an entry for each catalog, if only ""')
+        needs_linker = self.link_rules or self.link_model or len(self.catalogs) > 1
+        has_linker = self.annotator in ("ner", "catalog") and self.catalog
+        if needs_linker and not has_linker:
+            raise ValueError(
+                "link_model, link_rules and several catalogs need a catalog, "
+                "and annotator ner or catalog"
+            )
+        if self.entity_markup != "off" and self.annotator == "none":
+            raise ValueError("entity_markup needs an annotator")
+        return self
+
+    @property
+    def catalogs(self) -> list[str]:
+        """`catalog` as a list, which is empty if there is none."""
+        return _as_list(self.catalog)
+
+
+def _as_list(value: str | list[str] | None) -> list[str]:
+    if isinstance(value, list):
+        return value
+    return [value] if value else []

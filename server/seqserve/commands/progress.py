@@ -5,7 +5,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+_TERMINAL_UPDATE_SECONDS = 0.2
+_LOG_UPDATE_SECONDS = 10  # a log keeps every update
 
-def progress(*items: Any, **options: Any) -> Any:
-    """In a log, where every update stays, it is updated seldom."""
-    return tqdm(*items, mininterval=0.2 if sys.stderr.isatty() else 10, **options)
+
+def progress(*arguments: Any, **options: Any) -> Any:
+    """Return a tqdm bar on standard error, which is updated seldom unless that is a terminal."""
+    interval = _TERMINAL_UPDATE_SECONDS if sys.stderr.isatty() else _LOG_UPDATE_SECONDS
+    return tqdm(*arguments, mininterval=interval, **options)

@@ -1,4 +1,8 @@
-"""`seqserve translate`: writes each file again in its own format, in other languages."""
+"""`seqserve translate`: writes each file again in its own format, in other languages.
+
+Every input and output is checked before any model loads. The files are then translated in turn,
+and one that fails does not stop the rest.
+"""
 
 import argparse
 import os
@@ -23,63 +27,100 @@ from seqserve.request.shape import given, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.text.languages import parse_tag
 from seqserve.translation.files.base import DocumentError, is_language
+from seqserve.translation.glossary import Glossary
 
 
-class _Task(NamedTuple):
+class _FileTranslation(NamedTuple):
+    """One file into one language."""
+
     source: Path
     output: Path
     job: FileJob
 
 
 def translate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
+    """Translate the files, and return 1 if any failed. `flags` are the settings among `args`."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a run that was cut short is no success
-    try:
-        parameters = given(validate(Parameters, parse_json(os.fsencode(args.parameters))))
-        parameters |= given(validate(Parameters, parameter_flags(flags)))
-    except RequestError as error:
-        raise StartError(error.message) from None
-    # Models load as the files need them.
-    settings, terms = load_batch_settings(**{"preload": ()} | flags), None
-    name = parameters.get("glossary")
-    if isinstance(name, str) and name not in settings.glossaries and Path(name).suffix:
-        terms = load_glossary(parameters.pop("glossary"), settings.encoding)
-    targets = list(dict.fromkeys(one.strip() for own in args.to for one in own.split(",") if one))
-    tasks = []
+    parameters = _take_parameters(args.parameters, flags)
+    # With nothing preloaded, models load as the files need them.
+    settings = load_batch_settings(**{"preload": ()} | flags)
+    glossary = _take_glossary_file(parameters, settings)
+    targets = _target_languages(args.to)
+    has_one_result = len(args.files) == len(targets) == 1
+
+    translations = []
     for source in args.files:
         for target in targets:
             try:
-                how = (args.source or settings.source_language, target, terms, parameters)
-                job = FileJob(suffix_of(source.name), read_file(source), *how, settings.encoding)
-                job.read()  # a broken file is found before any model loads
+                job = FileJob(
+                    suffix=suffix_of(source.name),
+                    data=read_file(source),
+                    source=args.source or settings.source_language,
+                    target=target,
+                    terms=glossary,
+                    parameters=parameters,
+                    encoding=settings.encoding,
+                )
+                job.read()  # to find a broken file now
             except DocumentError as error:
                 raise StartError(f"{source}: {error}") from None
             except RequestError as error:
                 raise StartError(error.message) from None
-            is_one = len(args.files) == len(targets) == 1
-            tasks.append(_Task(source, _output(source, target, args, is_one), job))
-    _check_outputs(tasks, args.overwrite)
-    return uvloop.run(_run(settings, tasks, args.overwrite))
+            output = _output_path(source, target, args, has_one_result)
+            translations.append(_FileTranslation(source, output, job))
+    _prepare_outputs(translations, args.overwrite)
+    return uvloop.run(_translate_all(settings, translations, args.overwrite))
 
 
-def _output(source: Path, target: str, args: argparse.Namespace, is_one: bool) -> Path:
-    """As in guide.de.md, from guide.md or guide.en.md."""
-    if args.output and is_one and Path(args.output).suffix and not Path(args.output).is_dir():
-        return Path(args.output)
-    stem, dot, last = source.stem.rpartition(".")
-    is_named = dot and parse_tag(last) and is_language(last, args.source or "en")
+def _take_parameters(parameters_json: str, flags: dict[str, Any]) -> dict[str, Any]:
+    """Return --parameters, under those that were given as flags, which leave `flags`."""
+    try:
+        from_json = given(validate(Parameters, parse_json(os.fsencode(parameters_json))))
+        from_flags = given(validate(Parameters, parameter_flags(flags)))
+    except RequestError as error:
+        raise StartError(error.message) from None
+    return from_json | from_flags
+
+
+def _take_glossary_file(parameters: dict[str, Any], settings: Settings) -> Glossary | None:
+    """If the `glossary` parameter names a file, remove the parameter and return the glossary."""
+    name = parameters.get("glossary")
+    if isinstance(name, str) and name not in settings.glossaries and Path(name).suffix:
+        return load_glossary(parameters.pop("glossary"), settings.encoding)
+    return None
+
+
+def _target_languages(to_flags: list[str]) -> list[str]:
+    """Return the languages of every --to, in order and without repeats."""
+    languages = [language.strip() for language in ",".join(to_flags).split(",") if language]
+    return list(dict.fromkeys(languages))
+
+
+def _output_path(source: Path, target: str, args: argparse.Namespace, has_one_result: bool) -> Path:
+    """Return where a result goes. From guide.md or guide.en.md, its name is guide.de.md."""
+    if args.output and has_one_result:
+        output = Path(args.output)
+        if output.suffix and not output.is_dir():
+            return output
+    stem = source.stem
+    before_dot, dot, after_dot = stem.rpartition(".")
+    if dot and parse_tag(after_dot) and is_language(after_dot, args.source or "en"):
+        stem = before_dot
     suffix = ".po" if source.suffix.lower() == ".pot" else source.suffix
-    name = f"{stem if is_named else source.stem}.{target}{suffix}"
-    return Path(args.output or source.parent, name)
+    return Path(args.output or source.parent, f"{stem}.{target}{suffix}")
 
 
-def _check_outputs(tasks: list[_Task], overwrites: bool) -> None:
-    seen: dict[Path, Path] = {}
-    for source, output, _ in tasks:
-        if output.exists() and any(output.samefile(task.source) for task in tasks):
+def _prepare_outputs(translations: list[_FileTranslation], overwrite: bool) -> None:
+    """Make the outputs' folders. Raises StartError if an output would destroy another file."""
+    sources = [translation.source for translation in translations]
+    source_of_output: dict[Path, Path] = {}
+    for source, output, _ in translations:
+        if output.exists() and any(map(output.samefile, sources)):
             raise StartError(f"{output} is an input. Give another --output")
-        if os.path.lexists(output) and not overwrites:
+        if os.path.lexists(output) and not overwrite:
             raise StartError(f"{output} exists. Add --overwrite, or give another --output")
-        if seen.setdefault(output.resolve(), source) is not source:
+        # `is` tells two arguments apart even where they name one file.
+        if source_of_output.setdefault(output.resolve(), source) is not source:
             raise StartError(
                 f"{output} would be written twice. Leave out --output, or rename {source}"
             )
@@ -89,28 +130,32 @@ def _check_outputs(tasks: list[_Task], overwrites: bool) -> None:
             raise StartError(f"Cannot write {output}: {error.strerror}") from None
 
 
-async def _run(settings: Settings, tasks: list[_Task], overwrites: bool) -> int:
-    failed = False
+async def _translate_all(
+    settings: Settings, translations: list[_FileTranslation], overwrite: bool
+) -> int:
+    exit_code = 0
     async with Service(settings) as service:
-        for task in tasks:
+        for translation in translations:
             try:
-                await _translate(service, task, overwrites)
+                await _translate_file(service, translation, overwrite)
             except (DocumentError, RequestError, OSError) as error:
                 problem = error.message if isinstance(error, RequestError) else error
-                print(f"{task.source}: {problem}", file=sys.stderr)
-                failed = True
-    return int(failed)
+                print(f"{translation.source}: {problem}", file=sys.stderr)
+                exit_code = 1
+    return exit_code
 
 
-async def _translate(service: Service, task: _Task, overwrites: bool) -> None:
-    with progress(desc=task.output.name, unit=" characters", leave=False) as bar:
+async def _translate_file(service: Service, translation: _FileTranslation, overwrite: bool) -> None:
+    """Write one result, and print its warnings and its path."""
+    source, output, job = translation
+    with progress(desc=output.name, unit=" characters", leave=False) as bar:
 
-        def show(done: int, total: int) -> None:
+        def show_progress(done: int, total: int) -> None:
             bar.total = total
             bar.update(done - bar.n)
 
-        result = await task.job.run(service, service.capacity, show)
-    write_whole(task.output, result.data, overwrites)
+        result = await job.run(service, service.capacity, show_progress)
+    write_whole(output, result.data, overwrite)
     for line, code, message in result.warnings:
-        print(f"{task.source}:{line}: {code}: {message}", file=sys.stderr)
-    print(task.output)
+        print(f"{source}:{line}: {code}: {message}", file=sys.stderr)
+    print(output)

@@ -1,10 +1,15 @@
-"""The drill's private server: `python -m seqserve.commands.drill.server FOLDER [settings]`."""
+"""The drill's private server: `python -m seqserve.commands.drill.server FOLDER [settings]`.
+
+It is an ordinary server on loopback, except that its stages are wrapped so that a file in FOLDER,
+or a special input, causes a fault. It ends with the process that started it.
+"""
 
 import os
 from pathlib import Path
 
 from seqserve.api.server import Server
 from seqserve.commands import cli
+from seqserve.commands.parser import Parser
 from seqserve.front.service import Service
 from seqserve.settings import load_settings
 from seqserve.workers import linux
@@ -13,7 +18,7 @@ from seqserve.workers.launcher import with_faults
 
 def _serve() -> None:
     linux.die_with(os.getppid())
-    parser = cli.Parser()
+    parser = Parser()
     parser.add_argument("folder", type=Path)
     cli.add_settings(parser)
     args = parser.parse_args()

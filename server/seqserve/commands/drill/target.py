@@ -1,4 +1,4 @@
-"""The drill's handle on its private server."""
+"""Starts the drill's private server, and calls it."""
 
 import contextlib
 import json
@@ -17,26 +17,34 @@ import httpx
 
 from seqserve.contract.errors import StartError
 
+_LOG_POLL_SECONDS = 0.1
+# A server logs an example request once it is ready.
+_URL_IN_EXAMPLE = re.compile(r"^curl (http://[^/]+)/", re.MULTILINE)
+
 
 class Target:
+    """A client of a private server that is ready."""
+
     def __init__(self, pid: int, folder: Path, url: str) -> None:
         self.pid = pid
-        self.folder = folder
+        self.folder = folder  # where its stages look for the files that arm a fault
         self.url = url
         self._client = httpx.Client(base_url=url, timeout=None, trust_env=False)
         self.path = f"/v1/models/{self.status()['model']}:predict"
 
     def status(self) -> Any:
+        """Return the body of its /status."""
         return self._client.get("/status").json()
 
     def predict(self, text: str, **parameters: Any) -> httpx.Response:
-        # The server's own default for on_error would hide a refusal in a 200.
+        """Send one text to the first model, and return the reply, whatever its status is."""
+        # If the server's default were on_error=partial, a refusal would hide in a 200.
         body = {"instances": [text], "parameters": parameters | {"on_error": "fail"}}
         return self._client.post(self.path, json=body)
 
     @contextlib.contextmanager
     def unanswered(self, caller: str, body: Any) -> Iterator[None]:
-        """Sends a request, and hangs up at the end of the block."""
+        """Send a request, and hang up at the end of the block without reading its reply."""
         with contextlib.closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
             connection.request("POST", self.path, json.dumps(body), {"X-Caller": caller})
             yield
@@ -44,31 +52,39 @@ class Target:
 
 @contextlib.contextmanager
 def private_server(flags: dict[str, Any]) -> Iterator[Target]:
-    with tempfile.TemporaryDirectory(prefix="seqserve-drill-") as name:
-        folder = Path(name)
-        flags = {name: value for name, value in flags.items() if name != "api_key"}
-        flags |= {"http_port": 0, "enable_grpc": False}
-        keyless = os.environ | {"SEQSERVE_API_KEY": ""}
-        command = [sys.executable, "-m", "seqserve.commands.drill.server", name]
-        command += [f"--{flag}={value}" for flag, value in flags.items()]
-        with (folder / "log").open("w") as log:
-            process = subprocess.Popen(
-                command, stdout=log, stderr=log, start_new_session=True, env=keyless
-            )
+    """Run a server with these settings for the length of the block, on a free port with no key.
+
+    Raises StartError, with the last line of its log, if it does not start or if it goes away.
+    """
+    with tempfile.TemporaryDirectory(prefix="seqserve-drill-") as folder_name:
+        folder = Path(folder_name)
+        log = folder / "log"
+        process = _start(flags, folder, log)
         try:
-            yield Target(process.pid, folder, _url_when_ready(process, folder / "log"))
+            yield Target(process.pid, folder, _wait_for_url(process, log))
         except httpx.TransportError:
-            raise StartError(f"The server went away: {_last_line(folder / 'log')}") from None
+            raise StartError(f"The server went away: {_last_line(log)}") from None
         finally:
             process.kill()  # its workers die with it
             process.wait()
 
 
-def _url_when_ready(process: subprocess.Popen[bytes], log: Path) -> str:
+def _start(flags: dict[str, Any], folder: Path, log: Path) -> subprocess.Popen[bytes]:
+    flags = flags | {"http_port": 0, "enable_grpc": False}
+    command = [sys.executable, "-m", "seqserve.commands.drill.server", str(folder)]
+    command += [f"--{name}={value}" for name, value in flags.items() if name != "api_key"]
+    without_key = os.environ | {"SEQSERVE_API_KEY": ""}
+    with log.open("w") as file:
+        return subprocess.Popen(
+            command, stdout=file, stderr=file, start_new_session=True, env=without_key
+        )
+
+
+def _wait_for_url(process: subprocess.Popen[bytes], log: Path) -> str:
     while process.poll() is None:
-        if found := re.search(r"^curl (http://[^/]+)/", log.read_text(), re.MULTILINE):
-            return found[1]
-        time.sleep(0.1)
+        if match := _URL_IN_EXAMPLE.search(log.read_text()):
+            return match[1]
+        time.sleep(_LOG_POLL_SECONDS)
     raise StartError(_last_line(log))
 
 

@@ -1,7 +1,7 @@
-"""A cache that is bounded in bytes.
+"""A thread-safe cache that is bounded in bytes, and drops its least recently used entries.
 
-Not cachetools', since the workers and their supervisor must run where there is only torch and
-transformers, as `make gpu-check` does.
+cachetools is not used, because the workers and their supervisor must run where only torch and
+transformers are installed, as they do in `make gpu-check`.
 """
 
 import math
@@ -14,43 +14,57 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-ENTRY_BYTES = 400  # for its key and its bookkeeping
+ENTRY_BYTES = 400  # what an entry counts for its key and its bookkeeping
 
 
 class Lru(Generic[K, V]):
+    """Maps keys to values. A missing or expired key reads as None."""
+
     def __init__(self, max_bytes: int, seconds: float = math.inf) -> None:
-        """An entry expires so many `seconds` after it was put."""
-        self.bytes = 0
+        """An entry expires `seconds` after it was put, however often it is read."""
         self._max_bytes = max_bytes
-        self._seconds = seconds
-        self._entries = OrderedDict[K, tuple[V, int, float]]()  # the latest used is last
+        self._lifetime = seconds
+        self._used_bytes = 0
+        # Each entry is a value, its size and when it expires. The most recently used is last.
+        self._entries = OrderedDict[K, tuple[V, int, float]]()
         self._lock = threading.RLock()
 
     def __len__(self) -> int:
+        """Count the entries that have not expired."""
         with self._lock:
             now = time.monotonic()
-            return sum(end > now for _, _, end in self._entries.values())
+            return sum(expires_at > now for _, _, expires_at in self._entries.values())
 
     def get(self, key: K) -> V | None:
+        """Return a key's value, and mark it as the most recently used."""
         with self._lock:
-            if (entry := self._entries.get(key)) is None or entry[2] <= time.monotonic():
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            value, _, expires_at = entry
+            if expires_at <= time.monotonic():
                 return None
             self._entries.move_to_end(key)
-            return entry[0]
+            return value
 
     def put(self, key: K, value: V, size: int = 0) -> None:
-        """One that is larger than the cache is not kept."""
+        """Store a value of `size` bytes, unless it is larger than the whole cache."""
+        size += ENTRY_BYTES
         with self._lock:
             self.pop(key)
-            if (size := size + ENTRY_BYTES) <= self._max_bytes:
-                self._entries[key] = value, size, time.monotonic() + self._seconds
-                self.bytes += size
-            while self.bytes > self._max_bytes:
-                self.pop(next(iter(self._entries)))
+            if size <= self._max_bytes:
+                self._entries[key] = value, size, time.monotonic() + self._lifetime
+                self._used_bytes += size
+            while self._used_bytes > self._max_bytes:
+                least_recent_key = next(iter(self._entries))
+                self.pop(least_recent_key)
 
     def pop(self, key: K) -> V | None:
+        """Remove a key, and return the value that `get` would have."""
         with self._lock:
-            value = self.get(key)
-            if entry := self._entries.pop(key, None):
-                self.bytes -= entry[1]
-            return value
+            entry = self._entries.pop(key, None)
+            if entry is None:
+                return None
+            value, size, expires_at = entry
+            self._used_bytes -= size
+            return value if expires_at > time.monotonic() else None

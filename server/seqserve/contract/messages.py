@@ -1,12 +1,14 @@
-"""What the supervisor and its children say to each other: a line of JSON a message.
+"""The messages between the supervisor and its children. Each travels as a line of JSON.
 
-supervisor                child
-Load            ->
-                <-        Loaded or StartFailed
-Start           ->        a template forks, and the fork says Forked on a socket of its own
-                <-        Ready or StartFailed
-Run, Cancel     ->
-                <-        Progress, Part, Done, Failed, Dying
+    supervisor             child
+    Load             ->
+                     <-    Loaded or StartFailed
+    Start            ->    a template forks, and the fork says Forked on a socket of its own
+                     <-    Ready or StartFailed
+    RunJob, Cancel   ->
+                     <-    Progress, Part, Done, Failed, Dying
+
+A field named `job` holds the job's id, and one named `jobs` a list of ids.
 """
 
 from __future__ import annotations
@@ -17,94 +19,117 @@ from typing import Any, Tuple
 
 from seqserve.contract.wire import wire
 
-SOCKET_DESCRIPTOR = 3  # a child's end of its socket
-DUMP_STACK = signal.SIGUSR1
+SOCKET_DESCRIPTOR = 3  # where a new child finds its end of the socket
+DUMP_STACK = signal.SIGUSR1  # makes a child write its Python stack and end
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
-Lane = Tuple[str, int]  # a caller, and a number for one of its requests
+# Says whose job it is, so that jobs can take turns: a caller, and a number for one of its requests.
+Lane = Tuple[str, int]
 NO_LANE = ("", 0)
 
 
 class Message:
-    pass
+    """The base of every message."""
+
+
+# Starting
 
 
 @wire
 @dataclass
 class Load(Message):
-    factory: str  # "module:name" of a Stage
+    """Tells a new child to build its stage."""
+
+    factory: str  # the Stage's class, as "module:name"
     config: dict[str, Any]
 
 
 @wire
 @dataclass
 class Loaded(Message):
-    info: Any
-    known_good: Any  # a job's payload
-    can_fork: bool
+    """The child has built its stage, and is now a template."""
+
+    info: Any  # the stage's facts, for the front
+    known_good: Any  # the payload of a job that any healthy worker passes
+    can_fork: bool  # if not, a Start makes this very process the worker
 
 
 @wire
 @dataclass
 class Start(Message):
+    """Asks a template for a worker."""
+
     device: str
     threads: int
-    to_come: int = 0  # workers that will start on this device after it, as its standby does
-    pages: int = 0  # of the KV cache, once an earlier worker there has planned that
-    fallback: str = ""  # why it is not to try the GPU kernels
+    to_come: int = 0  # how many workers will start on this device after it, as its standby does
+    pages: int = 0  # the size of the KV cache, once an earlier worker there has planned that
+    fallback: str = ""  # if set, it is not to try the GPU kernels, and this says why
 
 
 @wire
 @dataclass
 class Forked(Message):
+    """A new worker's first message."""
+
     pid: int
 
 
 @wire
 @dataclass
 class Ready(Message):
-    helpers: tuple[int, ...] = ()  # the processes of its group's other ranks
-    device_bytes: int = 0  # that it holds on its GPU
-    card_bytes: int = 0  # that the GPU has
-    pages: int = 0  # of its KV cache, if it planned that
-    kernels: str | None = None  # of a GPU
+    """The worker has passed a real inference, and can take jobs."""
+
+    helpers: tuple[int, ...] = ()  # the pids of its group's other ranks
+    device_bytes: int = 0  # the GPU memory that it holds
+    card_bytes: int = 0  # the GPU's whole memory
+    pages: int = 0  # the size of its KV cache, if it planned that
+    kernels: str | None = None  # the name of the GPU kernels that it runs
     fallback: str = ""  # why it lacks those, or its CUDA graphs
 
 
 @wire
 @dataclass
 class StartFailed(Message):
+    """The stage could not load or start, and the child is about to exit."""
+
     cause: str
+
+
+# Serving
 
 
 @wire
 @dataclass
 class Run(Message):
+    """Gives a worker a job."""
+
     job: int
     payload: Any
-    parts: list[Any] = field(default_factory=list)  # what earlier attempts already delivered
+    parts: list[Any] = field(default_factory=list)  # what earlier attempts have already streamed
     lane: tuple[str, int] = NO_LANE
-    submitted: float | None = None  # by time.monotonic, which processes share. None for a replay
+    submitted: float | None = None  # by time.monotonic, which processes share. None for a replay.
 
 
 @wire
 @dataclass
 class Cancel(Message):
+    """Tells a worker to drop a job. It answers with a Done that has no result."""
+
     job: int
 
 
 @wire
 @dataclass
 class Tally:
-    """A generator's work since its last Progress."""
+    """A generator's work since its last Progress, for the metrics and for admission's forecasts."""
 
-    cache_use: float = 0.0  # from 0 to 1, now
-    drafted: int = 0  # tokens
-    accepted: int = 0
-    preempted: int = 0  # jobs
+    cache_use: float = 0.0  # the part of the KV cache that is in use now, from 0 to 1
+    drafted: int = 0  # tokens that were guessed
+    accepted: int = 0  # guesses that were right
+    preempted: int = 0  # jobs that had to give up their share of the KV cache
     first_token_seconds: list[float] = field(default_factory=list)
-    rows: list[tuple[int, int]] = field(default_factory=list)  # of logits, for each job
-    # Of wide passes: the encoder's time for a token, and the decoder's for a row.
+    rows: list[tuple[int, int]] = field(default_factory=list)  # a job's id and its rows of logits
+    # The encoder's time for a token and the decoder's for a row, measured only in wide passes.
     token_seconds: list[float] = field(default_factory=list)
     row_seconds: list[float] = field(default_factory=list)
 
@@ -112,15 +137,19 @@ class Tally:
 @wire
 @dataclass
 class Progress(Message):
+    """A busy worker's heartbeat."""
+
     batch_size: int
     device_bytes: int
-    tally: Tally | None = None
-    stuck_seconds: float = 0.0  # in steps that made no headway, since the last that did
+    stats: Tally | None = None
+    stuck_seconds: float = 0.0  # spent in steps that made no headway, since the last that did
 
 
 @wire
 @dataclass
 class Part(Message):
+    """The next part of a streamed job's result."""
+
     job: int
     value: Any
 
@@ -128,21 +157,25 @@ class Part(Message):
 @wire
 @dataclass
 class Done(Message):
+    """A job has ended."""
+
     job: int
-    result: Any  # None answers a Cancel
+    result: Any  # None if the job was cancelled
 
 
 @wire
 @dataclass
 class Failed(Message):
-    """The worker dropped these jobs and is fit to go on."""
+    """The worker has dropped these jobs after an error, and is fit to go on."""
 
     jobs: list[int]
     reason: str  # exception, out_of_memory or not_a_number
-    cause: str
+    cause: str  # the detail, for the log
 
 
 @wire
 @dataclass
 class Dying(Message):
+    """The worker's device is broken, and the worker is about to exit."""
+
     cause: str

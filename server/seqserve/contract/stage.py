@@ -1,4 +1,8 @@
-"""What a worker asks of the code that it runs."""
+"""The interface between a worker and the model code that it runs.
+
+A Stage is built once, in the template, and holds what its workers share, such as the weights. In
+each worker it makes an Engine, which runs the jobs.
+"""
 
 from __future__ import annotations
 
@@ -8,35 +12,44 @@ from seqserve.contract.messages import Message, Run
 
 
 class Engine(Protocol):
-    """Holds a worker's jobs and advances them in short steps."""
+    """Holds a worker's jobs, and advances them in short steps.
+
+    Two more members are optional. `helpers` lists the pids of a group's other ranks, and
+    `take_tally()` returns the engine's statistics since the last call.
+    """
 
     @property
     def batch(self) -> Collection[int]:
-        """The jobs of the current step: those to drop if it raises."""
+        """The ids of the jobs in the current step, which are dropped if that step raises."""
 
     @property
     def headway(self) -> int:
-        """It rises with each step that brings a job nearer to its end."""
+        """A counter that rises with each step that brings a job nearer to its end."""
 
-    def add(self, job: Run) -> None: ...
+    def add(self, job: Run) -> None:
+        """Take on a job. Its work is done in later steps."""
 
-    def remove(self, job: int) -> None: ...
+    def remove(self, job: int) -> None:
+        """Forget a job that has ended, failed or been cancelled."""
 
     def step(self) -> list[Message]:
-        """Do a bounded piece of work. Jobs reported Done or Failed are then removed."""
+        """Do a bounded amount of work, and return any Part, Done and Failed messages.
+
+        The worker then calls `remove` for each job that is done or has failed.
+        """
 
     def shrink(self) -> None:
-        """The current batch ran out of memory: keep later ones smaller."""
+        """Keep later batches smaller than the current one, which has run out of memory."""
 
 
 class Stage(Protocol):
-    """Built once, in the template, from a config. It must not start threads or touch CUDA."""
+    """A loaded model, built from a config. Building it must not start threads or touch CUDA."""
 
-    info: Any  # for the front. It must be equal for every load of the same model.
+    info: Any  # facts for the front, which must be equal for every load of the same model
     known_good: Any  # the payload of a job that any healthy worker passes
 
     def start(self, device: str, progress: Callable[[], None]) -> Engine:
-        """Called in each worker. Returns after a real inference has passed.
+        """Return this worker's engine, after it has passed a real inference.
 
-        A step that can be slow calls `progress` as it goes, or it is taken for a hang.
+        A step that can be slow must call `progress` as it goes, or it is taken for a hang.
         """

@@ -1,6 +1,8 @@
-"""Dataclasses as lines of JSON. No pickle: a worker's line cannot run code in the front.
+"""Encodes dataclasses as lines of JSON, for the sockets between processes.
 
-A dict is taken as it is, so JSON that a caller wrote must travel as a string.
+A dataclass travels as an object with one more key, which names its class. Pickle is not used, so a
+worker's line cannot run code in the front. A dict is not escaped, and one with that key would be
+decoded as a dataclass. So JSON that a caller wrote must travel as a string.
 """
 
 from __future__ import annotations
@@ -10,42 +12,48 @@ import json
 from dataclasses import fields
 from typing import Any, TypeVar
 
-K = TypeVar("K", bound=type)
+C = TypeVar("C", bound=type)
 
-_TAG = "__wire__"
-_KINDS: dict[str, tuple[type, list[str]]] = {}  # each with its fields that are tuples
+_CLASS_KEY = "__wire__"
+# By name: each class, and the names of its tuple fields, which JSON turns into lists.
+_CLASSES: dict[str, tuple[type, list[str]]] = {}
 
 
-def wire(kind: K) -> K:
-    """Lets a dataclass cross between processes."""
-    _KINDS[kind.__name__] = kind, [f.name for f in fields(kind) if str(f.type).startswith("tuple")]
-    return kind
+def wire(cls: C) -> C:
+    """Register a dataclass, so that `decode` can rebuild it."""
+    tuple_fields = [field.name for field in fields(cls) if str(field.type).startswith("tuple")]
+    _CLASSES[cls.__name__] = cls, tuple_fields
+    return cls
 
 
 def encode(value: Any) -> bytes:
-    line = json.dumps(value, default=_tagged, allow_nan=False, separators=(",", ":"))
+    """Return `value` as one line, with its newline. Raises ValueError for NaN or infinity."""
+    line = json.dumps(value, default=_to_json_object, allow_nan=False, separators=(",", ":"))
     return line.encode() + b"\n"
 
 
 def decode(line: bytes) -> Any:
-    return json.loads(line, object_hook=_untagged)
+    """Return the value that `encode` made this line from."""
+    return json.loads(line, object_hook=_from_json_object)
 
 
 def fingerprint(value: Any) -> str:
-    """Equal for equal values. It covers every field but those declared with `compare=False`."""
-    return hashlib.sha256(json.dumps(value, default=_compared).encode()).hexdigest()
+    """Return a hash that is equal for equal values. Fields with `compare=False` are left out."""
+    return hashlib.sha256(json.dumps(value, default=_compared_values).encode()).hexdigest()
 
 
-def _tagged(value: Any) -> dict[str, Any]:
-    return {_TAG: type(value).__name__, **vars(value)}
+def _to_json_object(instance: Any) -> dict[str, Any]:
+    return {_CLASS_KEY: type(instance).__name__, **vars(instance)}
 
 
-def _untagged(found: dict[str, Any]) -> Any:
-    if _TAG not in found:
-        return found
-    kind, tuples = _KINDS[found.pop(_TAG)]
-    return kind(**{**found, **{name: tuple(found[name]) for name in tuples}})
+def _from_json_object(members: dict[str, Any]) -> Any:
+    if _CLASS_KEY not in members:
+        return members
+    cls, tuple_fields = _CLASSES[members.pop(_CLASS_KEY)]
+    for name in tuple_fields:
+        members[name] = tuple(members[name])
+    return cls(**members)
 
 
-def _compared(value: Any) -> list[Any]:
-    return [getattr(value, field.name) for field in fields(value) if field.compare]
+def _compared_values(instance: Any) -> list[Any]:
+    return [getattr(instance, field.name) for field in fields(instance) if field.compare]

@@ -1,4 +1,4 @@
-"""Ways to run things side by side: all at once, in order, or from a source that blocks."""
+"""Helpers for running coroutines side by side, and for reading from a source that blocks."""
 
 import asyncio
 import contextlib
@@ -8,11 +8,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_UNDELIVERED = 1024  # results that `map_in_order` holds behind a slow call
+READ_AHEAD = 64  # values that `read_on_a_thread` reads before they are asked for
+
+_END_OF_SOURCE = object()
 
 
-async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
-    """The first failure stops the others, and is raised as itself."""
-    tasks = [asyncio.ensure_future(step) for step in steps]
+async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:
+    """Run all at once, and return their results in order.
+
+    The first failure cancels the others, and is raised as itself rather than in an ExceptionGroup.
+    """
+    tasks = [asyncio.ensure_future(awaitable) for awaitable in awaitables]
     try:
         return await asyncio.gather(*tasks)
     except BaseException:
@@ -22,85 +31,82 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
         raise
 
 
-R = TypeVar("R")
-
-RESULTS_HELD = 1024  # behind one that is slow
-
-
 async def map_in_order(
-    items: AsyncIterable[tuple[T, int]],
+    weighted_inputs: AsyncIterable[tuple[T, int]],
     call: Callable[[T], Awaitable[R]],
     deliver: Callable[[R], Awaitable[None]],
     capacity: int,
 ) -> None:
-    """Each item comes with its weight, and those running weigh at most `capacity`.
+    """Run `call` on several inputs at a time, and `deliver` the results in the inputs' order.
 
-    A heavier one runs alone, and ends before the next is read.
+    Each input comes with its weight, and those that are running weigh at most `capacity` together.
+    An input that is heavier than that runs alone, and ends before the next is read. The first
+    failure cancels the rest, and is raised as itself.
     """
-    pending: asyncio.Queue[asyncio.Task[R] | None] = asyncio.Queue(RESULTS_HELD)
-    lighter = asyncio.Event()
-    running = 0
+    undelivered: asyncio.Queue[asyncio.Task[R] | None] = asyncio.Queue(MAX_UNDELIVERED)
+    call_ended = asyncio.Event()
+    running_weight = 0
 
-    def release(weight: int, _: object) -> None:
-        nonlocal running
-        running -= weight
-        lighter.set()
+    def release(weight: int, _task: object) -> None:
+        nonlocal running_weight
+        running_weight -= weight
+        call_ended.set()
 
     async def wait_for_room(weight: int) -> None:
-        while running and running + weight > capacity:
-            lighter.clear()
-            await lighter.wait()
+        while running_weight and running_weight + weight > capacity:
+            call_ended.clear()
+            await call_ended.wait()
 
-    async def run(item: T) -> R:
-        return await call(item)
+    async def run(argument: T) -> R:  # a task needs a coroutine, and not just any awaitable
+        return await call(argument)
 
     async def deliver_all() -> None:
-        while task := await pending.get():
+        while task := await undelivered.get():
             await deliver(await task)
 
     try:
         async with asyncio.TaskGroup() as group:
             group.create_task(deliver_all())
-            async for item, weight in items:
+            async for argument, weight in weighted_inputs:
                 await wait_for_room(weight)
-                running += weight
-                task = group.create_task(run(item))
+                running_weight += weight
+                task = group.create_task(run(argument))
                 task.add_done_callback(partial(release, weight))
-                await pending.put(task)
-                await wait_for_room(0)
-            await pending.put(None)
+                await undelivered.put(task)
+                await wait_for_room(0)  # waits only for an input that is heavier than `capacity`
+            await undelivered.put(None)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-READ_AHEAD = 64
-_END = object()
-
-
 async def read_on_a_thread(source: Iterable[T]) -> AsyncIterator[T]:
+    """Yield the values of a blocking iterable, and raise any exception that it raises.
+
+    A daemon thread does the reading, so a read that never returns does not keep the process alive.
+    """
     loop = asyncio.get_running_loop()
     queue: asyncio.Queue[tuple[Any, Exception | None]] = asyncio.Queue()
     room = threading.Semaphore(READ_AHEAD)
 
-    def send(item: object, error: Exception | None = None) -> None:
+    def send(value: object, error: Exception | None = None) -> None:
         room.acquire()
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(queue.put_nowait, (item, error))
+            loop.call_soon_threadsafe(queue.put_nowait, (value, error))
 
     def read() -> None:
         try:
-            for item in source:
-                send(item)
-            send(_END)
+            for value in source:
+                send(value)
+            send(_END_OF_SOURCE)
         except Exception as error:
-            send(_END, error)
+            send(_END_OF_SOURCE, error)
 
     threading.Thread(target=read, daemon=True).start()
     while True:
-        item, error = await queue.get()
+        value, error = await queue.get()
         room.release()
         if error:
             raise error
-        if item is _END:
+        if value is _END_OF_SOURCE:
             return
-        yield item
+        yield value

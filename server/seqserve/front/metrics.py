@@ -1,4 +1,9 @@
-"""Prometheus metrics, in the default registry, which KServe serves at /metrics."""
+"""The Prometheus metrics. They are in the default registry, which KServe serves at /metrics.
+
+Every metric has a `model` label. Counters and histograms are updated as events happen, and each of
+their series is created at 0 beforehand, or Prometheus's increase() would miss its first event. The
+gauges about workers and models are read at each scrape.
+"""
 
 import time
 from collections import defaultdict
@@ -13,96 +18,109 @@ from seqserve.contract.messages import Tally
 from seqserve.front.admission.forecast import Speed
 from seqserve.request.errors import RequestError
 from seqserve.request.replies import ModelState
-from seqserve.workers.observer import Observer
+from seqserve.workers.observer import PoolObserver
 from seqserve.workers.pool import Pool
 
-_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
-_COUNTS = tuple(2**power for power in range(13))
+_SECONDS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_TOKEN_BUCKETS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+_BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken", "stuck")
 
 
-def _counter(name: str, about: str, *labels: str) -> Counter:
-    return Counter(f"seqserve_{name}", about, ("model", *labels))
+def _counter(name: str, description: str, *labels: str) -> Counter:
+    return Counter(f"seqserve_{name}", description, ("model", *labels))
 
 
-def _histogram(name: str, about: str, buckets: Sequence[float], *labels: str) -> Histogram:
-    return Histogram(f"seqserve_{name}", about, ("model", *labels), buckets=buckets)
+def _histogram(name: str, description: str, buckets: Sequence[float], *labels: str) -> Histogram:
+    return Histogram(f"seqserve_{name}", description, ("model", *labels), buckets=buckets)
 
 
 REQUESTS = _counter("requests", "Requests, by `ok` or error code.", "code")
 CALLER_REQUESTS = _counter("caller_requests", "Requests, by named API key.", "caller", "code")
 CALLER_TOKENS = _counter("caller_tokens", "Tokens, by named API key.", "caller", "kind")
-REQUEST_SECONDS = _histogram("request_seconds", "Time to answer.", _SECONDS)
+REQUEST_SECONDS = _histogram("request_seconds", "Time to answer.", _SECONDS_BUCKETS)
 STAGE_SECONDS = _histogram(
-    "stage_seconds", "A request's time in a stage, waiting included.", _SECONDS, "stage"
+    "stage_seconds", "A request's time in a stage, waiting included.", _SECONDS_BUCKETS, "stage"
 )
-QUEUE_SECONDS = _histogram("queue_seconds", "A request's wait for a generator.", _SECONDS)
+QUEUE_SECONDS = _histogram("queue_seconds", "A request's wait for a generator.", _SECONDS_BUCKETS)
 QUEUE_DEPTH = Gauge("seqserve_queue_depth", "Instances waiting or running.", ["model"])
-INPUT_TOKENS = _histogram("input_tokens", "Tokens that the encoder got.", _COUNTS[3:])
+INPUT_TOKENS = _histogram("input_tokens", "Tokens that the encoder got.", _TOKEN_BUCKETS)
 OUTPUT_TOKENS = _counter("output_tokens", "Tokens generated.")
 WARNINGS = _counter("warnings", "Warnings in predictions.", "code")
 UNLOADS = _counter("model_unloads", "Times that the model was unloaded.")
-# A pool that several names share counts under the one that loaded it.
+
+# These are a pool's. A pool that several names share counts under the name that loaded it.
 FIRST_TOKEN_SECONDS = _histogram(
-    "first_token_seconds", "From joining the queue to the first token.", _SECONDS
+    "first_token_seconds", "From joining the queue to the first token.", _SECONDS_BUCKETS
 )
 DRAFTED = _counter("draft_tokens", "Tokens guessed.")
 ACCEPTED = _counter("draft_tokens_accepted", "Guesses that were right.")
-BATCH_SIZE = _histogram("batch_size", "Jobs in a step, sampled.", _COUNTS[:9], "stage")
+BATCH_SIZE = _histogram("batch_size", "Jobs in a step, sampled.", _BATCH_BUCKETS, "stage")
 RESTARTS = _counter("worker_restarts", "Workers replaced.", "stage", "reason")
 RECOVERY_SECONDS = _histogram(
-    "worker_recovery_seconds", "From a death to a ready worker.", _SECONDS, "stage"
+    "worker_recovery_seconds", "From a death to a ready worker.", _SECONDS_BUCKETS, "stage"
 )
 PREEMPTED = _counter("preempted", "Jobs that gave up their share of the KV cache, and waited.")
 REPLAYED = _counter("replayed", "Jobs run again after a failure.")
 
 
-# Each series starts at 0, or Prometheus's increase() would miss its first event.
-
-
 def expect_requests(model: str) -> None:
-    for code in ("ok", *(kind.code for kind in RequestError.__subclasses__())):
-        REQUESTS.labels(model, code)
-    for one in (REQUEST_SECONDS, QUEUE_SECONDS, QUEUE_DEPTH, INPUT_TOKENS, OUTPUT_TOKENS, UNLOADS):
-        one.labels(model)
+    """Create the series about a model's requests, at 0."""
+    REQUESTS.labels(model, "ok")
+    for error_class in RequestError.__subclasses__():
+        REQUESTS.labels(model, error_class.code)
+    for metric in (
+        REQUEST_SECONDS,
+        QUEUE_SECONDS,
+        QUEUE_DEPTH,
+        INPUT_TOKENS,
+        OUTPUT_TOKENS,
+        UNLOADS,
+    ):
+        metric.labels(model)
 
 
 def expect_stages(model: str, stages: list[str]) -> None:
+    """Create the series about a model's stages, at 0."""
     for stage in stages:
         STAGE_SECONDS.labels(model, stage)
 
 
-class PoolMetrics(Observer):
+class PoolMetrics(PoolObserver):
+    """Counts one pool's events as metrics, and keeps its speed for admission's forecasts."""
+
     def __init__(self, model: str, stage: str) -> None:
-        self.model, self.speed = model, Speed()
-        for one in (FIRST_TOKEN_SECONDS, DRAFTED, ACCEPTED, PREEMPTED, REPLAYED):
-            one.labels(model)
+        self.model = model
+        self.speed = Speed()
+        for metric in (FIRST_TOKEN_SECONDS, DRAFTED, ACCEPTED, PREEMPTED, REPLAYED):
+            metric.labels(model)
         for histogram in (BATCH_SIZE, RECOVERY_SECONDS):
             histogram.labels(model, stage)
         for reason in _RESTART_REASONS:
             RESTARTS.labels(model, stage, reason)
 
-    def batch(self, stage: str, size: int) -> None:
+    def on_batch(self, stage: str, size: int) -> None:
         BATCH_SIZE.labels(self.model, stage).observe(size)
 
-    def tally(self, tally: Tally) -> None:
-        self.speed.note(tally, time.monotonic())
-        PREEMPTED.labels(self.model).inc(tally.preempted)
-        DRAFTED.labels(self.model).inc(tally.drafted)
-        ACCEPTED.labels(self.model).inc(tally.accepted)
-        for seconds in tally.first_token_seconds:
+    def on_stats(self, stats: Tally) -> None:
+        self.speed.record(stats, time.monotonic())
+        PREEMPTED.labels(self.model).inc(stats.preempted)
+        DRAFTED.labels(self.model).inc(stats.drafted)
+        ACCEPTED.labels(self.model).inc(stats.accepted)
+        for seconds in stats.first_token_seconds:
             FIRST_TOKEN_SECONDS.labels(self.model).observe(seconds)
 
-    def replayed(self, jobs: int) -> None:
+    def on_replay(self, jobs: int) -> None:
         REPLAYED.labels(self.model).inc(jobs)
 
-    def restarted(self, stage: str, reason: str) -> None:
+    def on_restart(self, stage: str, reason: str) -> None:
         RESTARTS.labels(self.model, stage, reason).inc()
 
-    def recovered(self, stage: str, seconds: float) -> None:
+    def on_recovery(self, stage: str, seconds: float) -> None:
         RECOVERY_SECONDS.labels(self.model, stage).observe(seconds)
 
 
+# The gauges that are read at each scrape: each one's description, and its labels after `model`.
 _GAUGES = {
     "workers_ready": ("Workers serving.", ["stage"]),
     "workers_in_fallback": ("Workers that lack their GPU kernels or graphs.", ["lacks"]),
@@ -112,46 +130,60 @@ _GAUGES = {
     "quarantined_inputs": ("Inputs refused at once.", []),
     "model_state": ("1 for the model's state, and 0 for the others.", ["state"]),
 }
-States = Callable[[], list[tuple[str, str]]]  # each model's name and state
+
+ModelStates = Callable[[], list[tuple[str, str]]]  # returns each model's name and state
+_GaugeValues = dict[str, dict[tuple[str, ...], float]]  # by a gauge's name, and then its labels
 
 
-class _Gauges(Collector):
-    """Read at each scrape."""
+class _GaugeCollector(Collector):
+    """Reads the `_GAUGES` from the pools and the models."""
 
     def __init__(self) -> None:
         self.pools: list[Pool] = []
-        self.states: States = list
+        self.model_states: ModelStates = list  # no models, until `watch` is called
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        values: dict[str, dict[tuple[str, ...], float]] = {n: defaultdict(float) for n in _GAUGES}
+        values: _GaugeValues = {name: defaultdict(float) for name in _GAUGES}
         for pool in self.pools:
-            assert isinstance(pool.observer, PoolMetrics)
-            model, stage, workers = pool.observer.model, pool.stage, pool.workers
-            values["workers_ready"][model, stage] += sum(w.state == "ready" for w in workers)
-            slow = [w.report for w in workers if w.report.fallback]
-            values["workers_in_fallback"][model, "kernels"] += sum(not r.kernels for r in slow)
-            values["workers_in_fallback"][model, "graphs"] += sum(bool(r.kernels) for r in slow)
-            memory = values["worker_memory_bytes"]
-            memory[model, stage, "resident"] += sum(w.memory()[0] for w in workers)
-            memory[model, stage, "grown"] += sum(w.grown_bytes() for w in workers)
-            memory[model, stage, "device"] += sum(w.device_bytes for w in workers)
-            uses = [w.cache_use for w in workers if pool.jobs.held_by(w)]
-            values["cache_use"][(model,)] = max([values["cache_use"][(model,)], *uses])
-            values["ownerless_jobs"][(model,)] += pool.jobs.ownerless()
-            values["quarantined_inputs"][(model,)] += pool.jobs.quarantined()
-        for model, own in self.states():
-            values["model_state"] |= {(model, one): one == own for one in get_args(ModelState)}
-        for name, (about, labels) in _GAUGES.items():
-            family = GaugeMetricFamily(f"seqserve_{name}", about, labels=["model", *labels])
-            for key, value in values[name].items():
-                family.add_metric(key, value)
+            _add_pool_gauges(values, pool)
+        for model, current_state in self.model_states():
+            for state in get_args(ModelState):
+                values["model_state"][model, state] = state == current_state
+        for name, (description, labels) in _GAUGES.items():
+            family = GaugeMetricFamily(f"seqserve_{name}", description, labels=["model", *labels])
+            for label_values, value in values[name].items():
+                family.add_metric(label_values, value)
             yield family
 
 
-_gauges = _Gauges()
-REGISTRY.register(_gauges)
+def _add_pool_gauges(values: _GaugeValues, pool: Pool) -> None:
+    """Add one pool's figures to `values`. A model can have several pools, even for one stage."""
+    assert isinstance(pool.observer, PoolMetrics)
+    model, stage, workers = pool.observer.model, pool.stage, pool.workers
+    values["workers_ready"][model, stage] += sum(worker.state == "ready" for worker in workers)
+
+    # A worker in fallback that has its kernels lacks only its graphs.
+    fallbacks = [worker.report for worker in workers if worker.report.fallback]
+    with_kernels = sum(bool(report.kernels) for report in fallbacks)
+    values["workers_in_fallback"][model, "kernels"] += len(fallbacks) - with_kernels
+    values["workers_in_fallback"][model, "graphs"] += with_kernels
+
+    memory = values["worker_memory_bytes"]
+    memory[model, stage, "resident"] += sum(worker.memory().resident for worker in workers)
+    memory[model, stage, "grown"] += sum(worker.grown_bytes() for worker in workers)
+    memory[model, stage, "device"] += sum(worker.device_bytes for worker in workers)
+
+    cache_uses = [worker.cache_use for worker in workers if pool.jobs.held_by(worker)]
+    values["cache_use"][(model,)] = max([values["cache_use"][(model,)], *cache_uses])
+    values["ownerless_jobs"][(model,)] += pool.jobs.ownerless_count()
+    values["quarantined_inputs"][(model,)] += pool.jobs.quarantined_count()
 
 
-def watch(states: States, pools: list[Pool]) -> None:
-    """Report on these from now on, as they change."""
-    _gauges.states, _gauges.pools = states, pools
+_collector = _GaugeCollector()
+REGISTRY.register(_collector)
+
+
+def watch(model_states: ModelStates, pools: list[Pool]) -> None:
+    """Read the gauges from these from now on. `pools` is not copied, so its changes are seen."""
+    _collector.model_states = model_states
+    _collector.pools = pools

@@ -1,4 +1,9 @@
-"""Wraps a stage so that it fails on demand. No setting leads here: only the drill's own server."""
+"""Wraps a stage so that it fails on demand, for the drill and for `make gpu-check`.
+
+No setting leads here, so an ordinary server never imports this module. `contract.fault_triggers`
+has the two ways to ask for a fault. Most faults happen in an instant, and two of them last: "spin"
+keeps a worker stepping with no headway until it is replaced, and "spell" fails every step briefly.
+"""
 
 from __future__ import annotations
 
@@ -16,34 +21,43 @@ from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
 from seqserve.workers.child.life import resolve
 
-_PETABYTE = 1 << 50
 SPELL_SECONDS = 0.1
+SPIN_STEP_SECONDS = 0.01
+HANG_SECONDS = 24 * 3600
+_PETABYTE = 1 << 50
 
 
 class FaultyStage:
+    """Builds the stage that `with_faults` has put in its config, and wraps that stage's engines."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         self._stage = resolve(config["factory"])(config["config"])
-        self._armed = Path(config["armed"])
+        self._armed_file = Path(config["armed_file"])
         self.info = self._stage.info
         self.known_good = self._stage.known_good
 
     def start(self, device_name: str, progress: Callable[[], None]) -> Engine:
-        return _FaultyEngine(self._stage.start(device_name, progress), device_name, self._armed)
+        engine = self._stage.start(device_name, progress)
+        return _FaultyEngine(engine, device_name, self._armed_file)
 
 
 class _FaultyEngine:
-    def __init__(self, engine: Engine, device_name: str, armed: Path) -> None:
+    """Passes every call on to an engine, and causes any fault that is due after each step."""
+
+    def __init__(self, engine: Engine, device_name: str, armed_file: Path) -> None:
+        self.helpers = getattr(engine, "helpers", ())
+        self.take_tally = getattr(engine, "take_tally", None)
         self._engine = engine
         self._device = ranks(device_name)[0]
-        self.helpers = getattr(engine, "helpers", ())
-        self.take_tally = getattr(engine, "take_tally", lambda: None)
-        self._armed = armed
-        self._faults: dict[int, str | None] = {}
-        self._broken_until = 0.0
+        self._armed_file = armed_file
+        self._fault_by_job: dict[int, str | None] = {}
+        self._spell_ends_at = 0.0
         self._is_spinning = False
-        self._decoder = getattr(engine, "decoder", None)
-        if self._decoder:
-            _spoil_logits(self._decoder)
+        # A generator gets real NaN in its logits, and has to notice that by itself.
+        decoder = getattr(engine, "decoder", None)
+        self._has_logits = decoder is not None
+        if self._has_logits:
+            _inject_nan_logits(decoder)
 
     @property
     def batch(self) -> Collection[int]:
@@ -54,11 +68,11 @@ class _FaultyEngine:
         return self._engine.headway
 
     def add(self, job: Run) -> None:
-        self._faults[job.job] = fault_of(job.payload)
+        self._fault_by_job[job.job] = fault_of(job.payload)
         self._engine.add(job)
 
     def remove(self, job: int) -> None:
-        del self._faults[job]
+        del self._fault_by_job[job]
         self._engine.remove(job)
 
     def shrink(self) -> None:
@@ -66,45 +80,50 @@ class _FaultyEngine:
 
     def step(self) -> list[Message]:
         if self._is_spinning:
-            time.sleep(0.01)
+            time.sleep(SPIN_STEP_SECONDS)
             return []
         outputs = self._engine.step()
-        if (claimed := self._claim()) == "spin":
+        armed_fault = self._take_armed_fault()
+        if armed_fault == "spin":
             self._is_spinning = True
             return outputs
-        if claimed == "spell":
-            self._broken_until = time.monotonic() + SPELL_SECONDS
-        if time.monotonic() < self._broken_until:
-            claimed = "exception"
-        for fault in (claimed, *(self._faults[job] for job in self.batch)):
-            if fault and not (fault == "nan" and self._decoder):
-                _fire(fault, self._device)
+        if armed_fault == "spell":
+            self._spell_ends_at = time.monotonic() + SPELL_SECONDS
+        if time.monotonic() < self._spell_ends_at:
+            armed_fault = "exception"
+        input_faults = [self._fault_by_job[job] for job in self.batch]
+        for fault in (armed_fault, *input_faults):
+            is_in_logits = fault == "nan" and self._has_logits
+            if fault and not is_in_logits:
+                _cause_fault(fault, self._device)
         return outputs
 
-    def _claim(self) -> str | None:
+    def _take_armed_fault(self) -> str | None:
         try:
-            fault = self._armed.read_text()
-            self._armed.unlink()  # of several workers, only one can
+            fault = self._armed_file.read_text()
+            self._armed_file.unlink()  # of several workers, only one succeeds in this
         except FileNotFoundError:
             return None
         return fault
 
 
-def _spoil_logits(decoder: Any) -> None:
+def _inject_nan_logits(decoder: Any) -> None:
+    """Patch a decoder so that it gives NaN logits to each search whose seed asks for them."""
     decode = decoder.decode
 
-    def spoilt(searches: list[Any], *network: Any) -> Any:
-        logits, row = decode(searches, *network), 0
+    def decode_with_nan(searches: list[Any], *arguments: Any) -> Any:
+        logits = decode(searches, *arguments)  # [rows of all searches, vocabulary]
+        first_row = 0
         for search in searches:
             if fault_of_seed(search.decoding.seed) == "nan":
-                logits[row : row + search.rows] = float("nan")
-            row += search.rows
+                logits[first_row : first_row + search.rows] = float("nan")
+            first_row += search.rows
         return logits
 
-    decoder.decode = spoilt
+    decoder.decode = decode_with_nan
 
 
-def _fire(fault: str, device_name: str) -> None:
+def _cause_fault(fault: str, device_name: str) -> None:
     torch = sys.modules.get("torch")
     if fault == "segfault":
         ctypes.string_at(0)
@@ -113,20 +132,24 @@ def _fire(fault: str, device_name: str) -> None:
     elif fault == "exit":
         os._exit(0)
     elif fault == "hang":
-        ctypes.PyDLL(None).sleep(86400)  # a PyDLL call keeps the GIL
+        ctypes.PyDLL(None).sleep(HANG_SECONDS)  # a PyDLL call keeps the GIL
+    elif fault == "out_of_memory" and torch:
+        torch.empty(_PETABYTE, device=device_name)
     elif fault == "out_of_memory":
-        _ = torch.empty(_PETABYTE, device=device_name) if torch else bytearray(_PETABYTE)
+        bytearray(_PETABYTE)
     elif fault == "assert" and torch and device_name != "cpu":
+        # A lookup past the end of an embedding table is a real device-side assert.
         table = torch.zeros(4, 4, device=device_name)
         torch.embedding(table, torch.tensor([1461], device=device_name)).sum().item()
     elif fault == "assert":
-        device.check = _broken_context  # a CPU has no context to break, so this stands in
-        _broken_context(device_name)
+        # A CPU has no context to break, so the worker's check of its device is made to fail.
+        device.check = _raise_broken_context
+        _raise_broken_context(device_name)
     elif fault == "nan":
         raise FloatingPointError
     else:
         raise IndexError("index out of range")
 
 
-def _broken_context(device: str) -> NoReturn:
+def _raise_broken_context(device: str) -> NoReturn:
     raise RuntimeError("a stand-in for a device-side assert")

@@ -1,4 +1,8 @@
-"""The container's CPU and memory limits, from cgroup v2 or v1."""
+"""Reads the container's CPU and memory limits, and its use of memory, from cgroup v2 or v1.
+
+The two versions name their files differently. Both names are tried, and a missing file reads as
+empty, so outside a container there is simply no limit.
+"""
 
 import os
 from pathlib import Path
@@ -7,60 +11,72 @@ UNLIMITED = 1 << 60  # v1 spells "no limit" as a huge number
 
 
 class Cgroup:
+    """The control group of this process."""
+
+    memory_limit: int | None  # in bytes, as of the last `refresh`
+
     def __init__(
         self, root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
     ) -> None:
         self._root = root
-        self._paths: dict[str, str] = {}  # controller, or "" on v2 -> this process's group
+        self._groups: dict[str, str] = {}  # by controller on v1, and under "" on v2
         for line in _read(membership).splitlines():
-            _, controllers, path = line.split(":", 2)
-            self._paths.update(dict.fromkeys(controllers.split(","), path.lstrip("/")))
+            _, controllers, group = line.split(":", 2)
+            for controller in controllers.split(","):
+                self._groups[controller] = group.lstrip("/")
         self.refresh()
 
     def refresh(self) -> None:
-        """A pod's limit can be resized while it runs."""
-        limits = [
-            (int(text), folder)
-            for folder in self._folders("memory")
-            for text in (_read(folder / "memory.max"), _read(folder / "memory.limit_in_bytes"))
-            if text.isdigit() and int(text) < UNLIMITED
-        ]
-        self.memory_limit: int | None
-        self.memory_limit, self._memory = min(limits, default=(None, self._root))
-
-    def _folders(self, controller: str) -> list[Path]:
-        """This process's group and those above it: a limit on any of them applies."""
-        version_1 = controller in self._paths
-        top = self._root / controller if version_1 else self._root
-        group = Path(self._paths.get(controller if version_1 else "", ""))
-        return [top / path for path in (group, *group.parents)]
+        """Read the memory limit again, since a pod can be resized while it runs."""
+        limits = []
+        for folder in self._folders("memory"):
+            for name in ("memory.max", "memory.limit_in_bytes"):
+                text = _read(folder / name)
+                if text.isdigit() and int(text) < UNLIMITED:
+                    limits.append((int(text), folder))
+        # Memory is counted in the group that has the tightest limit.
+        self.memory_limit, self._memory_folder = min(limits, default=(None, self._root))
 
     def cpus(self) -> int:
-        """Whole CPUs that this process can keep busy."""
-        counts = [len(os.sched_getaffinity(0))]
+        """Return how many whole CPUs this process can keep busy, by its affinity and its quota."""
+        cpus = len(os.sched_getaffinity(0))
         for folder in self._folders("cpu"):
-            quota, period = _read(folder / "cpu.max").split() or (
-                _read(folder / "cpu.cfs_quota_us"),
-                _read(folder / "cpu.cfs_period_us"),
-            )
-            if quota.isdigit():
-                counts.append(max(1, int(quota) // int(period)))
-        return min(counts)
+            if quota_and_period := _read(folder / "cpu.max"):
+                quota, period = quota_and_period.split()
+            else:
+                quota = _read(folder / "cpu.cfs_quota_us")
+                period = _read(folder / "cpu.cfs_period_us")
+            if quota.isdigit():  # no quota is "max" on v2, and -1 on v1
+                cpus = min(cpus, max(1, int(quota) // int(period)))
+        return cpus
 
     def memory_used(self) -> int:
-        """Bytes that the kernel cannot reclaim. File pages, mapped weights among them, it can."""
+        """Return the bytes that the kernel cannot reclaim.
+
+        That leaves out file pages, and so any weights that are mapped from a file.
+        """
         stat = self._counters("memory.stat")
         keys = ("anon", "shmem", "kernel") if "anon" in stat else ("total_rss", "total_shmem")
-        return sum(stat.get(key, 0) for key in keys) - stat.get("slab_reclaimable", 0) * (
-            "kernel" in stat
-        )
+        used = sum(stat.get(key, 0) for key in keys)
+        if "kernel" in stat:
+            used -= stat.get("slab_reclaimable", 0)
+        return used
 
     def oom_kills(self) -> int:
+        """Return how many of the group's processes the OOM killer has ended."""
         events = self._counters("memory.events") or self._counters("memory.oom_control")
         return events.get("oom_kill", 0)
 
-    def _counters(self, name: str) -> dict[str, int]:
-        rows = (line.split() for line in _read(self._memory / name).splitlines())
+    def _folders(self, controller: str) -> list[Path]:
+        """Return the folders of this process's group and those above it, whose limits all apply."""
+        if controller in self._groups:  # v1 has a tree for each controller
+            tree, group = self._root / controller, Path(self._groups[controller])
+        else:
+            tree, group = self._root, Path(self._groups.get("", ""))
+        return [tree / path for path in (group, *group.parents)]
+
+    def _counters(self, file_name: str) -> dict[str, int]:
+        rows = (line.split() for line in _read(self._memory_folder / file_name).splitlines())
         return {key: int(value) for key, value in rows}
 
 

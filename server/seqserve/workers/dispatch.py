@@ -1,148 +1,131 @@
-"""Which job runs on which worker, and who is to blame when one fails.
+"""Decides which job runs on which worker, and what becomes of the jobs of a worker that fails.
 
-Plain policy: no processes, no clocks.
-
-A failure names no input, so its jobs are replayed. The first replay is an ordinary batch, because
-most failures come from outside. Jobs that share a second failure run alone, the latest first.
-
-When a job fails alone, a known good input, the control, runs next in the same place. If that
-passes, the job has a strike, and with two it is guilty. That makes at most four failures for a
-guilty input. If the control fails too, the fault is the worker's, and the job is cleared.
-
-A job that has failed alone and whose caller has left is an orphan. A few are kept, and tried only
-when there is nothing else to do.
+Controls and trials go first, then replays, then new jobs in the order of their callers' turns, and
+last the trials of orphans. `blame` explains those terms. This module has no processes and no
+clocks, so that it can be property-tested.
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from itertools import chain
 from typing import Generic, TypeVar
 
-from seqserve.contract.messages import NO_LANE, Lane
+from seqserve.workers.blame import (
+    LONE_KILLS_TO_ABANDON,
+    MAX_ORPHANS,
+    STRIKES_TO_CONVICT,
+    Job,
+    Ruling,
+)
 from seqserve.workers.turns import Turns
 
-W = TypeVar("W", bound=Hashable)
+W = TypeVar("W", bound=Hashable)  # a worker
 
-SHARED_FAILURES_TO_ISOLATE = 2
-STRIKES_TO_CONVICT = 2
-KILLS_TO_ISOLATE = 4  # the kernel's OOM killer can look like one from outside
-KILLS_TO_ABANDON = 8
-MAX_ORPHANS = 4
-# One place in so many is kept for requests that have none on that worker, and half of those for
-# callers that have none.
-KEPT_FREE = 16
-
-
-@dataclass(eq=False)
-class Job:
-    id: int  # rises in order of arrival. A control's is negative.
-    key: str  # equal for equal inputs
-    lane: Lane = NO_LANE
-    shared_failures: int = 0
-    strikes: int = 0
-    shared_kills: int = 0  # deaths from outside
-    kills: int = 0  # the same, while it ran alone
-    reason: str | None = None  # of its last failure alone
-    suspect: "Job | None" = None  # if this is a control
-    is_orphan: bool = False
-    last_shared: int = 0  # the number of the last failure that it shared
-
-    @property
-    def is_isolated(self) -> bool:
-        is_often_killed = self.shared_kills >= KILLS_TO_ISOLATE
-        has_failed = self.shared_failures >= SHARED_FAILURES_TO_ISOLATE
-        return bool(self.strikes) or has_failed or is_often_killed
-
-
-@dataclass
-class Ruling:
-    guilty: list[Job] = field(default_factory=list)  # the first was tried; the rest are its copies
-    abandoned: list[Job] = field(default_factory=list)  # given up on, and not blamed
-    cleared: list[Job] = field(default_factory=list)  # their control failed: replace that worker
+# One in this many of a worker's places is reserved for requests that have no job on that worker,
+# and half of those for callers that have none.
+RESERVED_ONE_IN = 16
 
 
 class Dispatcher(Generic[W]):
-    def __init__(self, capacity: int, place: Callable[[W], Hashable]) -> None:
-        """A worker and its replacements have the same `place`."""
-        self._capacity = capacity  # jobs a worker
-        self._place = place
+    """Holds every job of a pool, in one of its queues or on a worker."""
+
+    def __init__(self, jobs_per_worker: int, slot_of: Callable[[W], Hashable]) -> None:
+        """`slot_of` must give the same value for a worker and for its replacements."""
+        self._jobs_per_worker = jobs_per_worker
+        self._slot_of = slot_of
+
+        # The queues. In each list, the last is the next to run.
+        self._suspects: dict[Hashable, Job] = {}  # by the slot where their control is to run
+        self._trials: list[list[Job]] = []  # groups that each need a worker to themselves
+        self._replays: list[Job] = []  # these have already had their turn
         self._waiting = Turns[Job]()
-        self._replays: list[Job] = []  # these have had their turn; last is next
-        self._trials: list[list[Job]] = []  # groups that need a worker to themselves; last is next
-        self._suspects: dict[Hashable, Job] = {}  # by the place where their control is to run
-        self._running: dict[W, dict[int, Job]] = {}
-        self._on_trial: set[W] = set()
-        self._orphans: list[Job] = []  # wherever they are
-        self._idle_trials: list[Job] = []  # of orphans
-        self._others_are_due = False
-        self._failures = 0
+        self._orphan_trials: list[Job] = []
+
+        self._running: dict[W, dict[int, Job]] = {}  # each worker's jobs, by id
+        self._exclusive_workers: set[W] = set()  # they take no more until their jobs have ended
+        self._orphans: set[Job] = set()  # queued or running
+        self._waiting_jobs_go_next = False
+        self._failure_count = 0
 
     @property
-    def is_trying(self) -> bool:
-        """Whether suspects wait for a worker to themselves, while other jobs wait too."""
+    def trials_delay_others(self) -> bool:
+        """Whether trials are queued, while jobs that have not yet run wait behind them."""
         return bool(self._trials and self._waiting)
 
     def submit(self, job: Job) -> None:
+        """Put a job in the queue that its record calls for."""
         if job.is_orphan:
-            self._orphans += [] if job in self._orphans else [job]
-            self._idle_trials.append(job)
+            self._orphans.add(job)
+            self._orphan_trials.append(job)
         elif job.is_isolated:
             self._trials.append([job])
         else:
             self._waiting.add(job, job.lane)
 
-    def adopt(self, job: Job) -> bool:
-        """Its caller has left. Returns whether it is kept, as an orphan."""
-        if not job.is_orphan and job.reason and len(self._orphans) < MAX_ORPHANS:
+    def keep_as_orphan(self, job: Job) -> bool:
+        """Keep a job whose caller has left, if it has failed alone and there is room for it.
+
+        Returns whether the job is now an orphan.
+        """
+        if not job.is_orphan and job.lone_failure_reason and len(self._orphans) < MAX_ORPHANS:
             job.is_orphan = True
-            self._orphans.append(job)
+            self._orphans.add(job)
             if self._unqueue(job):
-                self._idle_trials.append(job)
+                self._orphan_trials.append(job)
         return job.is_orphan
 
     def withdraw(self, job: Job) -> bool:
-        """Drop a job, unless it or its control is running."""
-        is_out = self._unqueue(job)
-        for place in [place for place, suspect in self._suspects.items() if suspect is job]:
-            del self._suspects[place]
-            is_out = True
-        if is_out:
-            self._disown(job)
-        return is_out
+        """Drop a job and return True, unless it or its control is running."""
+        was_queued = self._unqueue(job)
+        control_slots = [slot for slot, suspect in self._suspects.items() if suspect is job]
+        for slot in control_slots:
+            del self._suspects[slot]
+        if not was_queued and not control_slots:
+            return False
+        self._end_orphanhood(job)
+        return True
 
     def let_others_in(self) -> None:
-        """Before the next trial, each request that waits gets a job onto a worker."""
-        self._others_are_due = True
+        """Give each waiting request one job on a worker, before the next trial."""
+        self._waiting_jobs_go_next = True
 
     def orphans_in_the_way(self) -> list[Job]:
-        """Those that run while other jobs wait."""
-        if not self._orphans or not self._has_work():
+        """Return the orphans that are running while other jobs wait."""
+        if not self._orphans or not self._has_work_for_callers():
             return []
         return [job for held in self._running.values() for job in held.values() if job.is_orphan]
 
     def running(self, worker: W) -> list[int]:
+        """Return the ids of the jobs that a worker holds."""
         return list(self._running.get(worker, ()))
 
     def assign(self, workers: Iterable[W]) -> dict[W, list[Job]]:
-        """Give jobs to those of `workers` that have room, least busy first."""
-        load = {w: self._running.setdefault(w, {}) for w in workers if w not in self._on_trial}
-        idle = [worker for worker, held in load.items() if not held]
-        assigned = self._start_trials(load)
-        while load:
-            worker = min(load, key=lambda w: len(load[w]))
-            if (job := self._next_for(load[worker])) is None:
-                del load[worker]
-                continue
-            load[worker][job.id] = job
-            assigned.setdefault(worker, []).append(job)
-        for worker in idle if self._idle_trials else ():
-            if self._idle_trials and not self._running[worker] and not self._has_work():
-                assigned[worker] = self._try(worker, [self._idle_trials.pop()])
+        """Give queued jobs to `workers`, the least busy first, and return each one's new jobs."""
+        available = {
+            worker: self._running.setdefault(worker, {})
+            for worker in workers
+            if worker not in self._exclusive_workers
+        }
+        idle_workers = [worker for worker, held in available.items() if not held]
+        assigned = self._start_trials(available)
+        while available:
+            worker = _least_busy(available)
+            job = self._take_next_job(available[worker])
+            if job is None:
+                del available[worker]
+            else:
+                available[worker][job.id] = job
+                assigned.setdefault(worker, []).append(job)
+        if self._orphan_trials and not self._has_work_for_callers():
+            for worker in idle_workers:
+                if self._orphan_trials and not self._running[worker]:
+                    assigned[worker] = self._run_exclusively(worker, [self._orphan_trials.pop()])
         return assigned
 
     def finish(self, worker: W, job_id: int) -> Ruling:
+        """Note that a job has ended with no failure. If it is a control, that is a strike."""
         job = self._take_back(worker, job_id)
-        self._orphans = [orphan for orphan in self._orphans if orphan is not job]
-        if suspect := job.suspect:
+        self._orphans.discard(job)
+        if suspect := job.control_of:
             suspect.strikes += 1
             if suspect.strikes >= STRIKES_TO_CONVICT:
                 return Ruling(guilty=self._convict(suspect))
@@ -150,129 +133,182 @@ class Dispatcher(Generic[W]):
         return Ruling()
 
     def fail(self, worker: W, job_ids: list[int], reason: str, outside: bool = False) -> Ruling:
-        """Queue these jobs again. `outside`: someone killed or stopped the worker."""
-        alone = len(self.running(worker)) == 1
+        """Note that these jobs have failed, and queue them again.
+
+        `outside` means that someone killed or stopped the worker, so its inputs are not the cause.
+        """
+        ran_alone = len(self.running(worker)) == 1
         ruling = Ruling()
-        self._failures += 1
-        for job in [self._take_back(worker, job_id) for job_id in sorted(job_ids)]:
-            if job.suspect:
-                ruling.cleared.append(self._clear(job.suspect))
-            elif alone and not outside:
-                job.reason = reason
-                self._suspects[self._place(worker)] = job
+        self._failure_count += 1
+        for job_id in sorted(job_ids):
+            job = self._take_back(worker, job_id)
+            if job.control_of:
+                self._clear(job.control_of)
+                ruling.cleared.append(job.control_of)
+                continue
+            if ran_alone and not outside:
+                job.lone_failure_reason = reason
+                self._suspects[self._slot_of(worker)] = job
+                continue
+
+            if ran_alone:
+                job.lone_kills += 1
+            elif outside:
+                job.shared_kills += 1
             else:
-                job.kills += alone
-                job.shared_kills += outside and not alone
-                if not outside:
-                    job.shared_failures += 1
-                    job.last_shared = self._failures
-                if job.kills == KILLS_TO_ABANDON:
-                    ruling.abandoned.append(self._disown(job))
-                elif job.is_isolated or job.is_orphan:
-                    self.submit(job)
-                else:
-                    self._replays.append(job)
-        self._replays.sort(key=lambda job: -job.id)
+                job.shared_failures += 1
+                job.last_shared_failure = self._failure_count
+
+            if job.lone_kills == LONE_KILLS_TO_ABANDON:
+                self._end_orphanhood(job)
+                ruling.abandoned.append(job)
+            elif job.is_isolated or job.is_orphan:
+                self.submit(job)
+            else:
+                self._replays.append(job)
+        self._replays.sort(key=lambda job: job.id, reverse=True)  # the earliest runs next
         return ruling
 
     def lose(self, worker: W, reason: str, outside: bool = False) -> Ruling:
-        """The worker has gone: `fail` for all that it held."""
+        """Note that a worker has gone, and `fail` all the jobs that it held."""
         ruling = self.fail(worker, self.running(worker), reason, outside)
         self._running.pop(worker, None)
         return ruling
 
-    def cannot_start(self, place: Hashable) -> Ruling:
-        """A worker that fails to start has failed a known good input too."""
-        suspect = self._suspects.pop(place, None)
-        return Ruling(cleared=[self._clear(suspect)] if suspect else [])
+    def cannot_start(self, slot: Hashable) -> Ruling:
+        """Note that a slot's new worker did not start, which counts as a failed control."""
+        suspect = self._suspects.pop(slot, None)
+        if suspect is None:
+            return Ruling()
+        self._clear(suspect)
+        return Ruling(cleared=[suspect])
 
-    def _start_trials(self, load: dict[W, dict[int, Job]]) -> dict[W, list[Job]]:
-        """Takes the workers that trials need out of `load`."""
+    # Choosing jobs
+
+    def _start_trials(self, available: dict[W, dict[int, Job]]) -> dict[W, list[Job]]:
+        """Start the controls and trials that can start, and return them by worker.
+
+        Each worker that one of them needs is removed from `available`. If that worker is busy, it
+        thus gets no new job until it has drained.
+        """
         started: dict[W, list[Job]] = {}
-        for worker in [w for w in load if self._place(w) in self._suspects]:
-            if not load.pop(worker):
-                suspect = self._suspects.pop(self._place(worker))
-                started[worker] = self._try(worker, [Job(~suspect.id, "", suspect=suspect)])
-        while load and self._trials:
-            worker = min(load, key=lambda w: len(load[w]))
-            if load.pop(worker):
-                break  # this one drains for the trial, while the others carry on
-            started[worker] = self._try(worker, self._due_others() or self._trials.pop())
+        for worker in list(available):
+            slot = self._slot_of(worker)
+            if slot in self._suspects:
+                held = available.pop(worker)
+                if not held:
+                    control = self._suspects.pop(slot).new_control()
+                    started[worker] = self._run_exclusively(worker, [control])
+        while available and self._trials:
+            worker = _least_busy(available)
+            held = available.pop(worker)
+            if held:
+                break  # only this worker drains, while the others carry on
+            jobs = self._take_jobs_let_in() or self._trials.pop()
+            started[worker] = self._run_exclusively(worker, jobs)
         return started
 
-    def _try(self, worker: W, jobs: list[Job]) -> list[Job]:
+    def _run_exclusively(self, worker: W, jobs: list[Job]) -> list[Job]:
+        """Give an idle worker these jobs and no others, and return them."""
         self._running[worker].update((job.id, job) for job in jobs)
-        self._on_trial.add(worker)
+        self._exclusive_workers.add(worker)
         return jobs
 
-    def _due_others(self) -> list[Job]:
-        is_due, self._others_are_due = self._others_are_due, False
-        jobs = list(self._waiting.heads())[: self._capacity] if is_due else []
+    def _take_jobs_let_in(self) -> list[Job]:
+        """Take each waiting request's next job, if `let_others_in` has been called."""
+        if not self._waiting_jobs_go_next:
+            return []
+        self._waiting_jobs_go_next = False
+        jobs = list(self._waiting.heads())[: self._jobs_per_worker]
         for job in jobs:
             self._waiting.take(job)
         return jobs
 
-    def _has_work(self) -> bool:
+    def _take_next_job(self, held: dict[int, Job]) -> Job | None:
+        """Take the job that a worker which has `held` should get next, if there is one."""
+        free_places = self._jobs_per_worker - len(held)
+        if not free_places:
+            return None
+        if self._replays:
+            return self._replays.pop()
+        reserved_places = self._jobs_per_worker // RESERVED_ONE_IN
+        barred_lanes = set()
+        barred_callers = set()
+        if free_places <= reserved_places:
+            barred_lanes = {job.lane for job in held.values()}
+        if free_places <= reserved_places // 2:
+            barred_callers = {caller for caller, _ in barred_lanes}
+        for job in self._waiting.heads():
+            caller, _ = job.lane
+            if job.lane not in barred_lanes and caller not in barred_callers:
+                self._waiting.take(job)
+                return job
+        return None
+
+    def _has_work_for_callers(self) -> bool:
         return bool(self._waiting or self._replays or self._trials)
 
+    # Taking jobs out
+
+    def _take_back(self, worker: W, job_id: int) -> Job:
+        job = self._running[worker].pop(job_id)
+        if not self._running[worker]:
+            self._exclusive_workers.discard(worker)
+        return job
+
     def _unqueue(self, job: Job) -> bool:
+        """Remove a job from the queue where it waits to run, and return whether it was in one."""
         if job in self._waiting:
             self._waiting.discard(job)
             return True
-        for queue in (self._replays, self._idle_trials, *self._trials):
+        for queue in (self._replays, self._orphan_trials, *self._trials):
             if job in queue:
                 queue.remove(job)
                 self._trials = [trial for trial in self._trials if trial]
                 return True
         return False
 
-    def _disown(self, job: Job) -> Job:
-        self._orphans = [orphan for orphan in self._orphans if orphan is not job]
+    def _end_orphanhood(self, job: Job) -> None:
+        self._orphans.discard(job)
         job.is_orphan = False
-        return job
 
-    def _next_for(self, held: dict[int, Job]) -> Job | None:
-        free = self._capacity - len(held)
-        if free and self._replays:
-            return self._replays.pop()
-        kept = self._capacity // KEPT_FREE
-        lanes = {job.lane for job in held.values()} if free <= kept else set()
-        callers = {caller for caller, _ in lanes} if free <= kept // 2 else ()
-        for job in self._waiting.heads() if free else ():
-            if job.lane not in lanes and job.lane[0] not in callers:
-                self._waiting.take(job)
-                return job
-        return None
-
-    def _take_back(self, worker: W, job_id: int) -> Job:
-        job = self._running[worker].pop(job_id)
-        if not self._running[worker]:
-            self._on_trial.discard(worker)
-        return job
-
-    def _clear(self, suspect: Job) -> Job:
-        suspect.shared_failures, suspect.strikes, suspect.reason = 0, 0, None
-        self._replays.append(self._disown(suspect))
-        return suspect
+    def _clear(self, suspect: Job) -> None:
+        """Wipe a suspect's failures, and queue it as an ordinary replay."""
+        suspect.shared_failures = 0
+        suspect.strikes = 0
+        suspect.lone_failure_reason = None
+        self._end_orphanhood(suspect)
+        self._replays.append(suspect)
 
     def _convict(self, guilty: Job) -> list[Job]:
-        suspects = [job for trial in self._trials for job in trial]
-        others = (*suspects, *self._replays, *self._idle_trials, *self._waiting)
-        copies = [job for job in others if job.key == guilty.key]
+        """Take out the queued jobs that have a guilty job's input, and return them after it."""
+        queued = chain(*self._trials, self._replays, self._orphan_trials, self._waiting)
+        copies = [job for job in queued if job.key == guilty.key]
         for job in copies:
-            self._waiting.discard(job)
-        self._replays = [job for job in self._replays if job.key != guilty.key]
-        self._idle_trials = [job for job in self._idle_trials if job.key != guilty.key]
-        suspects = [job for job in suspects if job.key != guilty.key]
-        # Its failure is explained, so those that shared it can share a batch again. That takes no
-        # newcomers, or a stream of guilty inputs could keep them from ever finishing.
-        shared = (j for j in suspects if not j.strikes and j.last_shared == guilty.last_shared > 0)
-        cleared, size = sorted(shared, key=lambda job: job.id), self._capacity
-        others_left = (
-            [job for job in trial if job in suspects and job not in cleared]
-            for trial in self._trials
-        )
-        self._trials = [cleared[i : i + size] for i in range(0, len(cleared), size)] + [
-            *filter(None, others_left)
-        ]
-        return [self._disown(job) for job in (guilty, *copies)]
+            self._unqueue(job)
+        self._regroup_bystanders_of(guilty)
+        for job in (guilty, *copies):
+            self._end_orphanhood(job)
+        return [guilty, *copies]
+
+    def _regroup_bystanders_of(self, guilty: Job) -> None:
+        """Let the jobs that were isolated for sharing a guilty job's failure share a batch again.
+
+        Those batches are still trials, and so take no newcomers. Otherwise a stream of guilty
+        inputs could keep them from ever finishing.
+        """
+        if not guilty.last_shared_failure:
+            return
+
+        def is_bystander(job: Job) -> bool:
+            return not job.strikes and job.last_shared_failure == guilty.last_shared_failure
+
+        bystanders = sorted(filter(is_bystander, chain(*self._trials)), key=lambda job: job.id)
+        size = self._jobs_per_worker
+        batches = [bystanders[start : start + size] for start in range(0, len(bystanders), size)]
+        remaining = [[job for job in trial if not is_bystander(job)] for trial in self._trials]
+        self._trials = batches + [trial for trial in remaining if trial]
+
+
+def _least_busy(jobs_by_worker: dict[W, dict[int, Job]]) -> W:
+    return min(jobs_by_worker, key=lambda worker: len(jobs_by_worker[worker]))

@@ -1,4 +1,8 @@
-"""Makes ready workers for one stage, by forking a template that holds the weights."""
+"""Makes ready workers for one stage, by forking a template that holds the weights.
+
+A template cannot be forked if loading the stage has started a thread or made a CUDA context. That
+template becomes the worker itself, and the next worker needs another load.
+"""
 
 import asyncio
 import logging
@@ -17,20 +21,29 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StageSpec:
-    name: str
-    factory: str  # "module:name" of a Stage
-    config: dict[str, Any]
-    python: str = sys.executable
+    """Says how a child process is to build a stage."""
+
+    name: str  # for logs, metrics and errors
+    factory: str  # the Stage's class, as "module:name"
+    config: dict[str, Any]  # the factory's argument, which travels as JSON
+    python: str = sys.executable  # the interpreter that runs it
+    has_gpu_kernels: bool = False  # it can also run without them, if they end its first worker
 
 
 def with_faults(spec: StageSpec, folder: Path) -> StageSpec:
-    """For the drill and `make gpu-check`, which arm a fault by writing to that folder."""
-    config = {"factory": spec.factory, "config": spec.config, "armed": str(folder / spec.name)}
+    """Return the spec of the same stage, wrapped so that it fails on demand.
+
+    This is for the drill and `make gpu-check`, which arm a fault by writing a file in `folder`.
+    """
+    config = {"factory": spec.factory, "config": spec.config, "armed_file": str(folder / spec.name)}
     return replace(spec, factory="seqserve.stages.faults:FaultyStage", config=config)
 
 
-async def load(spec: StageSpec, timeout: float | None) -> tuple[Process, Loaded]:
-    """A new process with the stage loaded."""
+async def spawn_and_load(spec: StageSpec, timeout: float | None) -> tuple[Process, Loaded]:
+    """Return a new process that has loaded the stage, and its report.
+
+    Raises StartError or TimeoutError, and then leaves no process behind.
+    """
     process = await Process.spawn(spec.python)
     try:
         process.send(Load(spec.factory, spec.config))
@@ -42,41 +55,48 @@ async def load(spec: StageSpec, timeout: float | None) -> tuple[Process, Loaded]
 
 
 class Launcher:
+    """Owns a stage's template, and loads another when that one has gone."""
+
     def __init__(self, spec: StageSpec, start_timeout: float, stall_timeout: float) -> None:
+        self.template: Process | None = None
         self._spec = spec
         self._start_timeout = start_timeout
         self._stall_timeout = stall_timeout
-        self._lock = asyncio.Lock()
-        self._loaded: Loaded | None = None
-        self.template: Process | None = None
+        self._template_lock = asyncio.Lock()
+        self._loaded: Loaded | None = None  # the latest template's report
 
     async def load(self) -> Loaded:
-        """Make sure that there is a live template."""
-        async with self._lock:
-            return (await self._template())[1]
+        """Make sure that there is a live template, and return its report. Raises StartError."""
+        async with self._template_lock:
+            _, loaded = await self._live_template()
+        return loaded
 
     async def launch(self, start: Start, on_process: Callable[[Process], None]) -> Ready:
-        """Returns when a worker has passed its warm-up. `on_process` gets it sooner."""
-        async with self._lock:
-            worker = await self._new_process(start)
+        """Start a worker, and return its report once it has warmed up. Raises StartError.
+
+        `on_process` gets the worker's process as soon as there is one.
+        """
+        async with self._template_lock:
+            process = await self._new_worker_process(start)
         try:
-            on_process(worker)
+            on_process(process)
             async with asyncio.timeout(self._start_timeout):
-                ready = await worker.expect(Ready)
+                ready = await process.expect(Ready)
         except BaseException as error:
-            await worker.end()
+            await process.end()
             if isinstance(error, TimeoutError):
-                raise self._too_slow() from None
+                raise self._timeout_error() from None
             raise
-        worker.helpers = ready.helpers
+        process.helpers = ready.helpers
         return ready
 
     async def close(self) -> None:
+        """End the template. Its workers are not affected."""
         template, self.template = self.template, None
         if template:
             await template.end()
 
-    async def _template(self) -> tuple[Process, Loaded]:
+    async def _live_template(self) -> tuple[Process, Loaded]:
         if self.template and self.template.has_exited():
             cause = await self.template.end()
             log.warning("The %s template ended (%s). Loading another.", self._spec.name, cause)
@@ -84,19 +104,20 @@ class Launcher:
         if self.template and self._loaded:
             return self.template, self._loaded
         try:
-            template, loaded = await load(self._spec, self._start_timeout)
+            template, loaded = await spawn_and_load(self._spec, self._start_timeout)
         except TimeoutError:
-            raise self._too_slow() from None
+            raise self._timeout_error() from None
         # The front's tokenizer and limits came from the first load, and answers must not change.
         if self._loaded and loaded.info != self._loaded.info:
             await template.end()
             raise StartError("the model's files or the devices have changed since start-up")
-        self.template, self._loaded = template, loaded
+        self.template = template
+        self._loaded = loaded
         return template, loaded
 
-    async def _new_process(self, start: Start) -> Process:
-        template, loaded = await self._template()
-        if not loaded.can_fork:
+    async def _new_worker_process(self, start: Start) -> Process:
+        template, loaded = await self._live_template()
+        if not loaded.can_fork:  # the template itself becomes the worker
             self.template = None
             template.send(start)
             return template
@@ -107,5 +128,5 @@ class Launcher:
             await self.close()
             raise StartError("the template did not fork") from error
 
-    def _too_slow(self) -> StartError:
+    def _timeout_error(self) -> StartError:
         return StartError(f"it was not ready within start_timeout, {self._start_timeout:g} s")

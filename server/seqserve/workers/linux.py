@@ -1,4 +1,4 @@
-"""Process controls, by Linux's prctl and /proc."""
+"""Controls and inspects processes through Linux's prctl and /proc."""
 
 import contextlib
 import ctypes
@@ -6,15 +6,22 @@ import os
 import signal
 import threading
 from pathlib import Path
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_GET_CHILD_SUBREAPER = 37
 
 _adoption_lock = threading.Lock()
-_adoptions = 0  # under way
-_was_subreaper = ctypes.c_int()
+_adoptions = 0  # the `adopting` blocks that are running, on any thread
+_was_subreaper = ctypes.c_int()  # before the first of those
+
+
+class MemoryUse(NamedTuple):
+    """A process's memory, in bytes."""
+
+    resident: int
+    anonymous: int  # the part of `resident` that no file backs
 
 
 def _prctl(option: int, value: object) -> None:
@@ -23,15 +30,19 @@ def _prctl(option: int, value: object) -> None:
 
 
 def adopt_orphans() -> None:
-    """For good, in a process of seqserve's own. It can then wait for all that a worker started."""
+    """Make this process a subreaper, so that it can wait for all that a worker has started.
+
+    This lasts, so it is only for a process of seqserve's own. See `adopting` for any other.
+    """
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 @contextlib.contextmanager
 def adopting() -> Iterator[None]:
-    """Become the parent of a worker that is forked meanwhile, and then be as before.
+    """Be a subreaper while the block runs, and so the parent of a worker that is forked in it.
 
-    A program that embeds seqserve would not reap its own children's orphans.
+    The setting is then restored, since a program that embeds seqserve would not expect to reap its
+    own children's orphans.
     """
     global _adoptions
     with _adoption_lock:
@@ -56,39 +67,47 @@ def die_with(parent: int) -> None:
 
 
 def volunteer_for_oom_kill() -> None:
-    """Where the kernel kills one process for memory, it should be one that can be replaced."""
+    """Make this process the OOM killer's first choice, since a worker can be replaced."""
     with contextlib.suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def return_free_memory() -> None:
-    """glibc would keep what loading has freed."""
-    with contextlib.suppress(AttributeError):
+    """Give freed memory back to the kernel. glibc would keep what loading a model has freed."""
+    with contextlib.suppress(AttributeError):  # another libc has no malloc_trim
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_single_threaded() -> bool:
+    """Return whether this process has one thread, counting those of native libraries too."""
     return len(os.listdir("/proc/self/task")) == 1
 
 
-def memory(pid: int) -> "tuple[int, int]":
-    """Resident and anonymous bytes. Reads counters only, so it is cheap enough to poll."""
+def memory(pid: int) -> MemoryUse:
+    """Return a process's memory, or zeros if it has gone. This is cheap enough to poll."""
     try:
-        _, resident, files, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
+        statm = Path(f"/proc/{pid}/statm").read_text()
     except OSError:
-        return 0, 0
-    page = os.sysconf("SC_PAGE_SIZE")
-    return resident * page, (resident - files) * page
+        return MemoryUse(0, 0)
+    _, resident_pages, file_pages, *_ = map(int, statm.split())
+    page_bytes = os.sysconf("SC_PAGE_SIZE")
+    return MemoryUse(resident_pages * page_bytes, (resident_pages - file_pages) * page_bytes)
 
 
 def is_stopped(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] in (b"T", b"t")
-    return False
+    """Return whether a signal or a debugger has stopped a process."""
+    try:
+        stat = Path(f"/proc/{pid}/stat").read_bytes()
+    except OSError:
+        return False
+    # The line is "pid (name) state ...", and the name may itself have brackets.
+    _, _, after_name = stat.rpartition(b") ")
+    return after_name.startswith((b"T", b"t"))
 
 
 def oom_kills() -> int:
-    """On the whole machine."""
+    """Return how many processes the OOM killer has ended on the whole machine, or 0 if unknown."""
     with contextlib.suppress(OSError, IndexError):
-        return int(Path("/proc/vmstat").read_text().partition("oom_kill ")[2].split()[0])
+        _, _, after_key = Path("/proc/vmstat").read_text().partition("oom_kill ")
+        return int(after_key.split()[0])
     return 0

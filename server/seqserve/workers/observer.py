@@ -1,17 +1,22 @@
-"""How the pools report, without knowing a metrics library."""
+"""The hooks through which a pool reports its events, so that it needs no metrics library."""
 
 from seqserve.contract.messages import Tally
 
 
-class Observer:
-    """Ignores everything. Subclass it to count."""
+class PoolObserver:
+    """Ignores every event. Subclass it to count them."""
 
-    def batch(self, stage: str, size: int) -> None: ...
+    def on_batch(self, stage: str, size: int) -> None:
+        """A worker has reported how many jobs were in its latest step."""
 
-    def tally(self, tally: Tally) -> None: ...
+    def on_stats(self, stats: Tally) -> None:
+        """A generator's worker has reported its work since its last report."""
 
-    def replayed(self, jobs: int) -> None: ...
+    def on_replay(self, jobs: int) -> None:
+        """So many jobs have failed, and will run again for callers that still wait."""
 
-    def restarted(self, stage: str, reason: str) -> None: ...
+    def on_restart(self, stage: str, reason: str) -> None:
+        """A worker has ended, and will be replaced."""
 
-    def recovered(self, stage: str, seconds: float) -> None: ...
+    def on_recovery(self, stage: str, seconds: float) -> None:
+        """A slot has a serving worker again, after `seconds` with none."""

@@ -1,4 +1,9 @@
-"""Keeps one stage's workers alive."""
+"""Keeps one stage's workers alive.
+
+A pool has a slot for each of its devices. A task for each slot reads its worker's messages until
+that worker has gone, has its jobs replayed, and launches the next worker. A slot with a standby has
+two such tasks, and whichever worker is warm takes over. One more task keeps the template alive.
+"""
 
 import asyncio
 import logging
@@ -7,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from seqserve.contract.devices import is_cpu
@@ -15,46 +19,57 @@ from seqserve.contract.errors import StartError, one_line
 from seqserve.contract.messages import Dying, Progress, Start
 from seqserve.workers import linux
 from seqserve.workers.cgroup import Cgroup
-from seqserve.workers.jobs import Jobs, of_requests
+from seqserve.workers.jobs import Jobs, describe_requests
 from seqserve.workers.launcher import Launcher, StageSpec
-from seqserve.workers.observer import Observer
+from seqserve.workers.observer import PoolObserver
+from seqserve.workers.process import Process
 from seqserve.workers.restart import FIRST_DELAY, RestartPolicy
-from seqserve.workers.worker import Slot, Worker
+from seqserve.workers.worker import Death, Slot, Worker
 
 log = logging.getLogger(__name__)
 
 CRASHES_KEPT = 20
 STANDBY_ATTEMPTS = 3
-FAILED_STARTS_TO_DOUBT = 4  # they take 3.5 s, for which callers had better wait than be refused
-SENT_FROM_OUTSIDE = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
+# So many failed starts take 3.5 s, for which callers had better wait than be refused.
+FAILED_STARTS_UNTIL_UNHEALTHY = 4
+OUTSIDE_SIGNALS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
 TEMPLATE_CHECK_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Limits:
-    capacity: int = 64  # jobs a worker
+class PoolLimits:
+    """The settings that a pool and its supervisor enforce. The timeouts are in seconds."""
+
+    jobs_per_worker: int = 64
     stall_timeout: float = 10.0
     start_timeout: float = 600.0
-    max_worker_memory: int | None = None  # None: from the cgroup's limit
+    max_worker_memory: int | None = (
+        None  # bytes of growth. None derives it from the cgroup's limit.
+    )
 
 
 class Pool:
+    """One stage's workers. Call `load` and then `start`, and submit work to `jobs`."""
+
     def __init__(
         self,
         spec: StageSpec,
-        limits: Limits,
-        observer: Observer,
+        limits: PoolLimits,
+        observer: PoolObserver,
         cgroup: Cgroup,
         on_fatal: Callable[[StartError], None],
     ) -> None:
         self.stage = spec.name
-        self.workers: list[Worker] = []
-        self.jobs = Jobs(spec.name, limits.capacity, limits.stall_timeout, self.workers, observer)
-        self.launcher = Launcher(spec, limits.start_timeout, limits.stall_timeout)
-        self.crashes: deque[dict[str, str]] = deque(maxlen=CRASHES_KEPT)
         self.limits = limits
         self.observer = observer
+        self.workers: list[Worker] = []  # starting, standing by or ready
+        self.jobs = Jobs(
+            spec.name, limits.jobs_per_worker, limits.stall_timeout, self.workers, observer
+        )
+        self.launcher = Launcher(spec, limits.start_timeout, limits.stall_timeout)
+        self.crashes: deque[dict[str, str]] = deque(maxlen=CRASHES_KEPT)  # as /status shows them
         self.has_started = False
+        self._has_gpu_kernels = spec.has_gpu_kernels
         self._cgroup = cgroup
         self._on_fatal = on_fatal
         self._slots: list[Slot] = []
@@ -63,20 +78,23 @@ class Pool:
 
     @property
     def healthy(self) -> bool:
-        """A worker serves, or one is on its way and there is no reason to doubt it."""
-        return self.has_worker or any(s.failed_starts < FAILED_STARTS_TO_DOUBT for s in self._slots)
+        """Whether a worker is serving, or one is starting and has not yet failed to very often."""
+        return self.has_ready_worker or any(
+            slot.failed_starts < FAILED_STARTS_UNTIL_UNHEALTHY for slot in self._slots
+        )
 
     @property
-    def has_worker(self) -> bool:
+    def has_ready_worker(self) -> bool:
         return any(worker.state == "ready" for worker in self.workers)
 
     def is_disturbed(self, silence: float) -> bool:
-        """Whether it has no worker, or a busy one has said nothing for so many seconds."""
-        is_silent = any(max(w.silent_seconds, w.stuck_seconds) > silence for w in self.workers)
-        return is_silent or not self.has_worker
+        """Return whether no worker is ready, or one has been silent or stuck for `silence` s."""
+        return not self.has_ready_worker or any(
+            max(worker.silent_seconds, worker.stuck_seconds) > silence for worker in self.workers
+        )
 
     async def load(self) -> Any:
-        """Returns what the stage tells the front."""
+        """Load the template, and return the stage's `info`. Raises StartError."""
         try:
             loaded = await self.launcher.load()
         except StartError as error:
@@ -85,28 +103,33 @@ class Pool:
         return loaded.info
 
     async def start(self, devices: list[str], threads: int, standby: bool | None = None) -> None:
-        """Returns when each device has a worker. A failure now is final: nothing has worked yet.
+        """Start a worker on each device, and keep it replaced from then on.
 
-        `standby` keeps a second, warm worker for each; by default only on a GPU.
+        `standby` keeps a second, warm worker on each device. By default only a GPU has one. A
+        failure here raises StartError and is not retried, since nothing has worked yet.
         """
         self._threads = threads
-        self._slots = [Slot(device) for device in devices]
+        self._slots = [
+            Slot(device, has_standby=not is_cpu(device) if standby is None else standby)
+            for device in devices
+        ]
         for slot in self._slots:
-            slot.places += not is_cpu(slot.device) if standby is None else standby
             try:
                 worker = await self._launch_first(slot)
             except StartError as error:
-                where = f"the {self.stage} worker on {slot.device}"
-                raise StartError(f"Cannot start {where}: {error}") from error
-            self._run(self._keep(slot, worker))
+                raise StartError(
+                    f"Cannot start the {self.stage} worker on {slot.device}: {error}"
+                ) from error
+            self._spawn(self._keep_worker(slot, worker))
         for slot in self._slots:
-            if slot.places > 1:
-                self._run(self._keep(slot, None))
+            if slot.has_standby:
+                self._spawn(self._keep_worker(slot, None))
         if self.launcher.template:
-            self._run(self._keep_template())
+            self._spawn(self._keep_template())
         self.has_started = True
 
     async def close(self) -> None:
+        """Fail every job, and end the workers and the template."""
         self.jobs.close()
         for task in self._tasks:
             task.cancel()
@@ -115,21 +138,29 @@ class Pool:
         self.workers.clear()
         await asyncio.gather(self.launcher.close(), *(process.end() for process in processes))
 
-    def _run(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        def report(task: asyncio.Task[None]) -> None:
+    # The tasks that run for as long as the pool does
+
+    def _spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        """Run a task that `close` cancels, and whose failure is fatal to the pool."""
+
+        def report_failure(task: asyncio.Task[None]) -> None:
             if not task.cancelled() and (error := task.exception()):
                 self._on_fatal(StartError(one_line(error)))
 
-        self._tasks.append(asyncio.create_task(coroutine))
-        self._tasks[-1].add_done_callback(report)
+        task = asyncio.create_task(coroutine)
+        task.add_done_callback(report_failure)
+        self._tasks.append(task)
 
-    async def _keep(self, slot: Slot, worker: Worker | None) -> None:
-        """One worker after another. A slot with a standby has two of these."""
-        while worker := worker or await self._relaunch(slot):
+    async def _keep_worker(self, slot: Slot, worker: Worker | None) -> None:
+        """Serve one worker after another in a slot, beginning with `worker` if it is given."""
+        if worker is None:
+            worker = await self._launch_with_retries(slot)
+        while worker is not None:
             await self._serve(worker)
-            worker = None
+            worker = await self._launch_with_retries(slot)
 
     async def _keep_template(self) -> None:
+        """Replace a template that dies, so that one is ready by the time a worker is needed."""
         policy = RestartPolicy()
         while True:
             try:
@@ -138,129 +169,180 @@ class Pool:
                 await asyncio.sleep(TEMPLATE_CHECK_SECONDS)
             except StartError as error:
                 log.warning("Cannot replace the %s template: %s", self.stage, error)
-                await asyncio.sleep(policy.failed(stage_has_worker=True) or 0)
+                delay = policy.failed(stage_has_worker=True)
+                assert delay is not None
+                await asyncio.sleep(delay)
+
+    # Starting workers
 
     async def _launch_first(self, slot: Slot) -> Worker:
-        """A bad kernel can end the process that tries it, so a second one goes without them."""
+        """Launch a slot's first worker, and try again without the GPU kernels if it fails.
+
+        A bad kernel can end the process that tries it, so that process cannot fall back by itself.
+        """
         try:
             return await self._launch(slot)
         except StartError as error:
-            if is_cpu(slot.device) or self.stage != "generate":
+            if is_cpu(slot.device) or not self._has_gpu_kernels:
                 raise
             slot.fallback = f"It runs on torch's operators, as the first worker failed: {error}"
             return await self._launch(slot)
 
-    async def _launch(self, slot: Slot) -> Worker:
-        worker = Worker(slot)
-        self.workers.append(worker)
-        to_come = max(0, slot.places - sum(one.slot is slot for one in self.workers))
-        start = Start(slot.device, self._threads, to_come, slot.pages, slot.fallback)
-        try:
-            ready = await self.launcher.launch(start, partial(setattr, worker, "process"))
-        except BaseException:
-            self.workers.remove(worker)
-            raise
-        worker.state = "standby"
-        worker.report, worker.device_bytes = ready, ready.device_bytes
-        slot.pages = slot.pages or ready.pages
-        if ready.fallback:
-            log.warning("The %s worker on %s is slow. %s", self.stage, slot.device, ready.fallback)
-        worker.ready_bytes = worker.memory()[1]
-        slot.failed_starts = 0
-        self._fill(slot)
-        return worker
+    async def _launch_with_retries(self, slot: Slot) -> Worker | None:
+        """Launch a worker, with a longer pause after each failure.
 
-    async def _relaunch(self, slot: Slot) -> Worker | None:
-        """None if it would be a standby, and cannot start."""
-        policy, as_standby = RestartPolicy(), 0
+        Returns None if the worker would only be a standby, and cannot start. Raises StartError if
+        the restart policy gives up.
+        """
+        policy = RestartPolicy()
+        standby_failures = 0
         while True:
             try:
                 return await self._launch(slot)
             except (StartError, OSError) as error:
-                if any(w.slot is slot and w.state == "ready" for w in self.workers):
-                    if (as_standby := as_standby + 1) == STANDBY_ATTEMPTS:
-                        where = f"{self.stage} worker on {slot.device}"
-                        log.warning("The %s goes on without a standby: %s.", where, error)
+                if any(worker.state == "ready" for worker in self._workers_in(slot)):
+                    standby_failures += 1
+                    if standby_failures == STANDBY_ATTEMPTS:
+                        log.warning(
+                            "The %s worker on %s goes on without a standby: %s.",
+                            self.stage,
+                            slot.device,
+                            error,
+                        )
                         return None
-                    await asyncio.sleep(FIRST_DELAY * as_standby)
-                    continue
-                slot.failed_starts += 1
-                self.jobs.cannot_start(slot)
-                delay = policy.failed(self.has_worker)
-                if delay is None:
-                    raise StartError(
-                        f"No {self.stage} worker could start in {policy.failures} attempts: {error}"
-                    ) from error
-                log.warning(
-                    "A new %s worker did not start: %s. Next try in %g s.", self.stage, error, delay
-                )
+                    delay = FIRST_DELAY * standby_failures
+                else:
+                    delay = self._note_failed_start(slot, policy, error)
             await asyncio.sleep(delay)
 
-    def _fill(self, slot: Slot) -> None:
-        """If the slot is vacant and a standby is warm, it takes over."""
-        workers = {worker.state: worker for worker in self.workers if worker.slot is slot}
-        if "ready" in workers or "standby" not in workers:
+    def _note_failed_start(self, slot: Slot, policy: RestartPolicy, error: Exception) -> float:
+        """Return the seconds until a vacant slot's next attempt, or raise StartError to give up."""
+        slot.failed_starts += 1
+        self.jobs.cannot_start(slot)
+        delay = policy.failed(stage_has_worker=self.has_ready_worker)
+        if delay is None:
+            raise StartError(
+                f"No {self.stage} worker could start in {policy.failures} attempts: {error}"
+            ) from error
+        log.warning(
+            "A new %s worker did not start: %s. Next try in %g s.", self.stage, error, delay
+        )
+        return delay
+
+    async def _launch(self, slot: Slot) -> Worker:
+        """Start a worker. It serves at once if its slot is vacant, and otherwise stands by."""
+        worker = Worker(slot)
+        self.workers.append(worker)
+
+        def attach(process: Process) -> None:
+            worker.process = process
+
+        wanted = 2 if slot.has_standby else 1
+        start = Start(
+            slot.device,
+            self._threads,
+            to_come=max(0, wanted - len(self._workers_in(slot))),
+            pages=slot.pages,
+            fallback=slot.fallback,
+        )
+        try:
+            ready = await self.launcher.launch(start, on_process=attach)
+        except BaseException:
+            self.workers.remove(worker)
+            raise
+        worker.state = "standby"
+        worker.report = ready
+        worker.device_bytes = ready.device_bytes
+        worker.initial_bytes = worker.memory().anonymous
+        if ready.fallback:
+            log.warning("The %s worker on %s is slow. %s", self.stage, slot.device, ready.fallback)
+        slot.pages = slot.pages or ready.pages
+        slot.failed_starts = 0
+        self._promote_standby(slot)
+        return worker
+
+    def _promote_standby(self, slot: Slot) -> None:
+        """Let a warm standby take over, if the slot is vacant and has one."""
+        by_state = {worker.state: worker for worker in self._workers_in(slot)}
+        if "ready" in by_state or "standby" not in by_state:
             return
-        workers["standby"].state = "ready"
+        worker = by_state["standby"]
+        worker.state = "ready"
         if slot.vacant_since is not None:
             seconds = time.monotonic() - slot.vacant_since
-            self.observer.recovered(self.stage, seconds)
+            self.observer.on_recovery(self.stage, seconds)
             log.info(
-                "The %s worker %s took over in %.0f ms.",
-                self.stage,
-                workers["standby"].pid,
-                seconds * 1000,
+                "The %s worker %s took over in %.0f ms.", self.stage, worker.pid, seconds * 1000
             )
-        self.jobs.dispatch()
+        self.jobs.schedule_dispatch()
+
+    def _workers_in(self, slot: Slot) -> list[Worker]:
+        return [worker for worker in self.workers if worker.slot is slot]
+
+    # A worker's messages, and its death
 
     async def _serve(self, worker: Worker) -> None:
-        """Pass on the worker's messages until it has gone, then see to its jobs and its slot."""
-        assert worker.process is not None
-        oom_kills = self._oom_kills()
-        while message := await worker.process.receive():
+        """Pass on a worker's messages until it has gone, and then see to its jobs and its slot."""
+        process = worker.process
+        assert process is not None
+        oom_kills_before = self._oom_kills()
+        while message := await process.receive():
             worker.silent_seconds = 0
             if isinstance(message, Progress):
-                worker.device_bytes = message.device_bytes
-                worker.stuck_seconds = message.stuck_seconds
-                self.observer.batch(self.stage, message.batch_size)
-                if message.tally:
-                    worker.cache_use = message.tally.cache_use
-                    self.observer.tally(message.tally)
-                    self.jobs.count_rows(message.tally.rows)
+                self._on_progress(worker, message)
             elif isinstance(message, Dying):
-                worker.verdict = ("crash", message.cause)
+                is_blameless = worker.death is not None and worker.death.is_blameless
+                worker.death = Death("crash", message.cause, is_blameless)
                 break  # tearing down a CUDA context is slow, and there is no more to learn
             else:
                 self.jobs.handle(worker, message)
+
         self.workers.remove(worker)
         worker.slot.restarts += 1
         if worker.state == "ready":
             worker.slot.vacant_since = time.monotonic()
-        if worker.verdict:
-            self._reap(worker, *worker.verdict, outside=worker.is_blameless)
-        cause = await worker.process.end()
-        if worker.verdict:
+        if worker.death:  # the cause is known, so its jobs need not wait for its exit
+            self._on_death(worker, worker.death)
+            await process.end()
             return
-        if cause == "SIGKILL" and self._oom_kills() > oom_kills:
-            self._reap(worker, "out_of_memory", cause, outside=False)
+        cause = await process.end()
+        if cause == "SIGKILL" and self._oom_kills() > oom_kills_before:
+            self._on_death(worker, Death("out_of_memory", cause))
         else:
-            self._reap(worker, "crash", cause, outside=cause in SENT_FROM_OUTSIDE)
+            self._on_death(worker, Death("crash", cause, is_blameless=cause in OUTSIDE_SIGNALS))
 
-    def _oom_kills(self) -> int:
-        return self._cgroup.oom_kills() if self._cgroup.memory_limit else linux.oom_kills()
+    def _on_progress(self, worker: Worker, progress: Progress) -> None:
+        worker.device_bytes = progress.device_bytes
+        worker.stuck_seconds = progress.stuck_seconds
+        self.observer.on_batch(self.stage, progress.batch_size)
+        if progress.stats:
+            worker.cache_use = progress.stats.cache_use
+            self.observer.on_stats(progress.stats)
+            self.jobs.count_rows(progress.stats.rows)
 
-    def _reap(self, worker: Worker, reason: str, cause: str, outside: bool) -> None:
+    def _on_death(self, worker: Worker, death: Death) -> None:
+        """Report a death, have the worker's jobs replayed, and let any standby take over."""
         held = self.jobs.held_by(worker)
-        requests = self.jobs.request_ids(held)
-        facts = {"stage": self.stage, "reason": reason, "cause": cause, "request_ids": requests}
+        request_ids = self.jobs.request_ids(held)
+        facts = {"stage": self.stage, "reason": death.reason, "cause": death.cause}
         log.warning(
             "The %s worker %s on %s ended: %s (%s). It held %d job(s)%s.",
-            *(self.stage, worker.pid, worker.slot.device, reason, cause),
-            *(len(held), of_requests(requests)),
-            extra={"facts": facts},
+            self.stage,
+            worker.pid,
+            worker.slot.device,
+            death.reason,
+            death.cause,
+            len(held),
+            describe_requests(request_ids),
+            extra={"facts": {**facts, "request_ids": request_ids}},
         )
-        now = datetime.now(UTC).isoformat(timespec="milliseconds")
-        self.crashes.append({"time": now, "stage": self.stage, "reason": reason, "cause": cause})
-        self.observer.restarted(self.stage, reason)
-        self.jobs.lose(worker, "hang" if reason == "stuck" else reason, outside)
-        self._fill(worker.slot)
+        self.crashes.append({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **facts})
+        self.observer.on_restart(self.stage, death.reason)
+        # The caller of a guilty input is told "hang" for a stuck worker too.
+        reason_for_callers = "hang" if death.reason == "stuck" else death.reason
+        self.jobs.lose(worker, reason_for_callers, outside=death.is_blameless)
+        self._promote_standby(worker.slot)
+
+    def _oom_kills(self) -> int:
+        """Count the kernel's kills for memory: in the container if it has a limit, or else all."""
+        return self._cgroup.oom_kills() if self._cgroup.memory_limit else linux.oom_kills()

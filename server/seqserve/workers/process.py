@@ -1,4 +1,8 @@
-"""The supervisor's handle on one child process."""
+"""Starts, talks to, kills and reaps one child process, which is a template or a worker.
+
+The two sides exchange lines of JSON over a socket pair. Each child leads its own process group, so
+a signal to it also reaches whatever it has started.
+"""
 
 import asyncio
 import contextlib
@@ -23,15 +27,16 @@ from seqserve.workers import linux
 
 M = TypeVar("M", bound=Message)
 
-BOOT = Path(__file__).with_name("child") / "boot.py"
+BOOT_SCRIPT = Path(__file__).with_name("child") / "boot.py"
 MAX_MESSAGE_BYTES = 1 << 28  # a tokenizer travels as one message
-STACK_DUMP_SECONDS = 0.25
-EXIT_SECONDS = 5  # a process stuck in a driver call can outlast SIGKILL
+STACK_DUMP_SECONDS = 0.25  # that a hung process gets to write its stack
+EXIT_SECONDS = 5  # a process that is stuck in a driver call can outlast SIGKILL
+EXIT_POLL_SECONDS = 0.002
 
 # A template has to stay on one thread and off CUDA, or its forks hang.
 TEMPLATE_ENVIRONMENT = {
     **dict.fromkeys(THREAD_VARIABLES, "1"),
-    # Else glibc maps each step's large tensors afresh, and every page of them faults.
+    # Without these, glibc maps each step's large tensors afresh, and every page of them faults.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "HF_DEACTIVATE_ASYNC_LOAD": "1",
@@ -41,36 +46,44 @@ TEMPLATE_ENVIRONMENT = {
 
 
 class Process:
+    """The supervisor's handle on a child. Get one from `spawn` or `fork`, and always `end` it."""
+
     def __init__(
-        self, own: socket.socket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, our_end: socket.socket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self.pid = 0  # until it is known
-        self.helpers: tuple[int, ...] = ()  # the other ranks of its group
-        self._socket, self._reader, self._writer = own, reader, writer
-        self._status: int | None = None
+        self.helpers: tuple[int, ...] = ()  # the pids of its group's other ranks
+        self._socket = our_end  # for passing a descriptor, which the writer cannot do
+        self._reader = reader
+        self._writer = writer
+        self._exit_code: int | None = None  # negative for a signal
 
     @classmethod
     async def _connect(cls) -> tuple[Self, socket.socket]:
-        own, theirs = socket.socketpair()
-        streams = await asyncio.open_unix_connection(sock=own.dup(), limit=MAX_MESSAGE_BYTES)
-        return cls(own, *streams), theirs
+        """Return a handle that has no process yet, and the child's end of its socket."""
+        our_end, child_end = socket.socketpair()
+        reader, writer = await asyncio.open_unix_connection(
+            sock=our_end.dup(), limit=MAX_MESSAGE_BYTES
+        )
+        return cls(our_end, reader, writer), child_end
 
     @classmethod
     async def spawn(cls, python: str) -> Self:
-        process, theirs = await cls._connect()
-        with theirs:
+        """Start a child under that interpreter. It waits for a Load. Raises StartError."""
+        process, child_end = await cls._connect()
+        with child_end:
             try:
                 process.pid = os.posix_spawnp(
                     python,
-                    [python, str(BOOT), str(os.getpid())],
+                    [python, str(BOOT_SCRIPT), str(os.getpid())],
                     os.environ | TEMPLATE_ENVIRONMENT,
                     file_actions=[
                         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                         (os.POSIX_SPAWN_DUP2, 2, 1),  # the front's stdout may carry answers
-                        (os.POSIX_SPAWN_DUP2, theirs.fileno(), SOCKET_DESCRIPTOR),
+                        (os.POSIX_SPAWN_DUP2, child_end.fileno(), SOCKET_DESCRIPTOR),
                     ],
-                    # Out of reach of Ctrl-C, which the front turns into a drain. Not `setsid`,
-                    # which conda's builds of Python lack.
+                    # A group of its own is out of reach of Ctrl-C, which the front turns into a
+                    # drain. `setsid` would do too, but conda's builds of Python lack it.
                     setpgroup=0,
                     setsigmask=[signal.SIGTTOU],  # so that it may still log to the terminal
                 )
@@ -80,12 +93,12 @@ class Process:
         return process
 
     async def fork(self, start: Start) -> Self:
-        """Ask this template for a worker."""
-        worker, theirs = await self._connect()
+        """Have this template fork a worker, and return it. It has yet to report Ready."""
+        worker, child_end = await self._connect()
         try:
             with linux.adopting():
-                with theirs:
-                    socket.send_fds(self._socket, [encode(start)], [theirs.fileno()])
+                with child_end:
+                    socket.send_fds(self._socket, [encode(start)], [child_end.fileno()])
                 worker.pid = (await worker.expect(Forked)).pid
         except BaseException:
             await worker.end()
@@ -93,11 +106,12 @@ class Process:
         return worker
 
     def send(self, *messages: Message) -> None:
-        if not self._writer.is_closing():  # else `receive` is about to report the death
+        """Send messages without waiting. If the process has gone, `receive` will report that."""
+        if not self._writer.is_closing():
             self._writer.write(b"".join(map(encode, messages)))
 
     async def receive(self) -> Message | None:
-        """The next message, or None once the process has gone."""
+        """Return the next message, or None once the process has gone."""
         try:
             message: Message = decode(await self._reader.readuntil(b"\n"))
         except (asyncio.IncompleteReadError, ConnectionError):
@@ -105,6 +119,7 @@ class Process:
         return message
 
     async def expect(self, kind: type[M]) -> M:
+        """Return a starting process's next message. Raises StartError if it is not a `kind`."""
         message = await self.receive()
         if isinstance(message, kind):
             return message
@@ -113,34 +128,39 @@ class Process:
         raise StartError(f"it ended while starting ({await self.end()})")
 
     def has_exited(self) -> bool:
-        if self.pid and self._status is None:
+        """Return whether it has exited. If it just has, reap it and kill the rest of its group."""
+        if self.pid and self._exit_code is None:
             try:
                 pid, status = os.waitpid(self.pid, os.WNOHANG)
             except ChildProcessError:  # the program that embeds us reaped it
                 pid, status = self.pid, signal.SIGKILL
             if pid:
-                self._status = os.waitstatus_to_exitcode(status)
-                self._signal(signal.SIGKILL)  # what it started may hold its socket open
-        return self._status is not None
+                self._exit_code = os.waitstatus_to_exitcode(status)
+                self._signal_group(signal.SIGKILL)  # what it started may hold its socket open
+        return self._exit_code is not None
 
     def kill(self) -> None:
+        """Send SIGKILL to its group, unless it has exited."""
         if not self.has_exited():
-            self._signal(signal.SIGKILL)
+            self._signal_group(signal.SIGKILL)
 
     def kill_with_stack(self) -> None:
-        """Works on a process that is stopped or holds the GIL: the dump is a C signal handler."""
+        """Have it write its Python stack to the log, and kill it shortly after.
+
+        A C signal handler writes the stack, so this works even if it is stopped or holds the GIL.
+        """
         if not self.has_exited():
-            self._signal(DUMP_STACK)
-            self._signal(signal.SIGCONT)
+            self._signal_group(DUMP_STACK)
+            self._signal_group(signal.SIGCONT)
             asyncio.get_running_loop().call_later(STACK_DUMP_SECONDS, self.kill)
 
-    def _signal(self, number: int) -> None:
+    def _signal_group(self, number: int) -> None:
         if self.pid:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, number)
 
     async def end(self) -> str:
-        """Kill the process if it still lives, reap it, and say how it ended."""
+        """Kill the process if it still lives, reap it, and return how it ended, as in "SIGSEGV"."""
         self.kill()
         self._writer.transport.abort()
         self._socket.close()
@@ -148,12 +168,19 @@ class Process:
             return "no process was made"
         with contextlib.suppress(TimeoutError, ChildProcessError):
             async with asyncio.timeout(EXIT_SECONDS):
-                # In a subreaper, its own children are ours too by now. They share its group.
+                # If this process is a subreaper, the child's children are its own by now. They
+                # are in the child's group, and waitpid raises when the last has been reaped.
                 while not self.has_exited() or os.waitpid(-self.pid, os.WNOHANG):
-                    await asyncio.sleep(0.002)
-        if self._status is None:
-            return "it does not exit"
-        if self._status >= 0:
-            return f"exit code {self._status}"
-        names = {known.value: known.name for known in signal.Signals}
-        return names.get(-self._status, f"signal {-self._status}")
+                    await asyncio.sleep(EXIT_POLL_SECONDS)
+        return _describe_exit(self._exit_code)
+
+
+def _describe_exit(exit_code: int | None) -> str:
+    if exit_code is None:
+        return "it does not exit"
+    if exit_code >= 0:
+        return f"exit code {exit_code}"
+    try:
+        return signal.Signals(-exit_code).name
+    except ValueError:  # most real-time signals have no name
+        return f"signal {-exit_code}"

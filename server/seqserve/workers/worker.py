@@ -1,4 +1,4 @@
-"""What the supervisor knows about a worker."""
+"""What the supervisor knows about each worker, and about the slot that the worker fills."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,31 +10,42 @@ from seqserve.workers.process import Process
 
 @dataclass(eq=False)
 class Slot:
-    """One entry of `devices`: a place that one worker after another fills."""
+    """One entry of the `devices` setting, which one worker after another serves."""
 
     device: str
+    has_standby: bool = False
     restarts: int = 0
-    vacant_since: float | None = None
+    vacant_since: float | None = None  # when its last serving worker ended, by time.monotonic
     failed_starts: int = 0  # in a row
-    places: int = 1  # for workers: 2 with a standby
-    pages: int = 0  # as in Start
-    fallback: str = ""
+    pages: int = 0  # of the KV cache that its first worker planned, which later ones copy
+    fallback: str = ""  # why its workers are not to try the GPU kernels
+
+
+@dataclass(frozen=True)
+class Death:
+    """Why a worker ended."""
+
+    reason: str  # the metric's label: crash, hang, stuck, broken, retired or out_of_memory
+    cause: str  # the detail, for the log and /status
+    is_blameless: bool = False  # its inputs are not the cause, as when a signal stopped it
 
 
 @dataclass(eq=False)
 class Worker:
+    """One worker, from before its process exists until that process has gone."""
+
     slot: Slot
     process: Process | None = field(default=None, repr=False)
     state: Literal["starting", "standby", "ready"] = "starting"
-    retiring: bool = False
-    silent_seconds: float = 0.0  # spent holding jobs since its last message
-    verdict: tuple[str, str] | None = None  # reason and cause, when they precede the exit
-    is_blameless: bool = False  # its inputs are not why it was killed, as when a signal stopped it
-    stuck_seconds: float = 0.0  # as last told
+    report: Ready = field(default_factory=Ready)  # what it said when it had started
+    initial_bytes: int = 0  # its anonymous memory at that time
+    is_retiring: bool = False  # it has grown too much, and is replaced once it is idle
+    death: Death | None = None  # set if the cause is known before the process has exited
+    silent_seconds: float = 0.0  # for which it has held jobs since its last message
+    # These three are as it last reported them.
+    stuck_seconds: float = 0.0
     device_bytes: int = 0
-    report: Ready = field(default_factory=Ready)
-    ready_bytes: int = 0
-    cache_use: float = 0.0  # as last told, which is stale once it has no job
+    cache_use: float = 0.0  # stale once it has no job
 
     @property
     def pid(self) -> int | None:
@@ -42,27 +53,37 @@ class Worker:
 
     @property
     def takes_jobs(self) -> bool:
-        return self.state == "ready" and not self.retiring and not self.verdict
+        """Whether it may be given new jobs."""
+        return self.state == "ready" and not self.is_retiring and not self.death
 
-    def memory(self) -> tuple[int, int]:
-        """Resident and anonymous bytes."""
-        pids = (self.pid, *self.process.helpers) if self.process and self.pid else ()
-        each = [linux.memory(pid) for pid in pids]
-        return sum(own for own, _ in each), sum(own for _, own in each)
+    def memory(self) -> linux.MemoryUse:
+        """Return the memory of its process and, in a group, of the other ranks' processes."""
+        uses = [linux.memory(pid) for pid in self._pids()]
+        return linux.MemoryUse(
+            resident=sum(use.resident for use in uses),
+            anonymous=sum(use.anonymous for use in uses),
+        )
 
     def grown_bytes(self) -> int:
-        """Anonymous memory gained since it was ready: what replacing it would give back."""
-        return 0 if self.state == "starting" else max(0, self.memory()[1] - self.ready_bytes)
+        """Return the anonymous memory that it has gained, which replacing it would give back."""
+        if self.state == "starting":
+            return 0
+        return max(0, self.memory().anonymous - self.initial_bytes)
 
     def kill(self, reason: str, cause: str, blames: bool = True) -> None:
-        """The pool sees the death as it sees any other, with this as the explanation."""
-        if self.process and not self.verdict:
-            self.verdict = (reason, cause)
-            self.is_blameless = not blames
-            if reason == "hang":
-                self.is_blameless = any(
-                    map(linux.is_stopped, (self.process.pid, *self.process.helpers))
-                )
-                self.process.kill_with_stack()
-            else:
-                self.process.kill()
+        """Kill it, unless it is already dying. `blames`: its inputs may be the cause.
+
+        The pool sees this death as it sees any other, and gives it this reason and cause.
+        """
+        if not self.process or self.death:
+            return
+        if reason == "hang":
+            was_stopped = any(map(linux.is_stopped, self._pids()))
+            self.death = Death(reason, cause, is_blameless=was_stopped)
+            self.process.kill_with_stack()
+        else:
+            self.death = Death(reason, cause, is_blameless=not blames)
+            self.process.kill()
+
+    def _pids(self) -> tuple[int, ...]:
+        return (self.process.pid, *self.process.helpers) if self.process else ()

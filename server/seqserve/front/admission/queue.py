@@ -1,89 +1,111 @@
-"""Bounds the work in hand: a count of instances, a deadline for each request, early refusals."""
+"""The admission queue, which bounds the work in hand and enforces each request's deadline.
+
+The queue has `max_queue` places, and an admitted request holds one for each of its instances. It
+only counts: the order in which jobs run is decided by their pool.
+"""
 
 import asyncio
 import itertools
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 from seqserve.front import metrics
 from seqserve.front.admission.overload import Demand, Overload
 from seqserve.request.errors import DeadlineExceededError, OverloadedError, RequestError
 from seqserve.request.replies import CallerStatus
 
+Holder = TypeVar("Holder", bound=Hashable)  # of places in the queue: a model, or a Share
+
+Share = tuple[str, str]  # a model's name and a caller
+
 _TOO_LATE = "The server has more work than it can finish before this request's deadline."
-_PLACE_TAKEN = "The queue is full, and this caller or model had the most in it."
-
-
-Share = tuple[str, str]  # a model's name, and a caller
+_DISPLACED = "The queue is full, and this caller or model had the most in it."
 
 
 class Ticket(Demand):
-    """An admitted request. A document's pieces count as instances."""
+    """An admitted request's hold on the queue. A document's segments count as instances."""
 
-    add_segments: Callable[[int], None]  # may raise OverloadedError
+    # Counts this many more instances, once a text has been split. Raises OverloadedError.
+    add_segments: Callable[[int], None]
 
     def __init__(self, share: Share, number: int, instances: int, timeout: float) -> None:
-        self.share, (self.model, caller) = share, share
-        super().__init__(caller, instances, timeout, asyncio.get_running_loop().time() + timeout)
+        model, caller = share
+        deadline = asyncio.get_running_loop().time() + timeout
+        super().__init__(caller, instances, timeout, deadline)
+        self.share = share
+        self.model = model
         self.lane = (caller, number)
-        self.timer = asyncio.timeout_at(self.deadline)
-        self.error: Exception | None = None
-        self.places = instances  # in the queue
-        self.check: Callable[[], None] = lambda: None  # raises if it could never end in time
+        self.places = instances  # that it holds in the queue
+        self.timer = asyncio.timeout_at(deadline)
+        self.error: Exception | None = None  # why it was ended before its deadline
+        # Called at each review. It raises RequestError if the request could never end in time.
+        self.check: Callable[[], None] = lambda: None
 
     def fail(self, error: Exception) -> None:
-        """Ends the request with this error, wherever it is waiting."""
+        """End the request with `error`, wherever it is waiting, by making its timer fire now."""
         if not self.timer.expired():
             self.error = error
-            with suppress(RuntimeError):  # it has ended
+            with suppress(RuntimeError):  # the request has already ended
                 self.timer.reschedule(0)
 
 
 class Admission:
-    """The queue is the server's. Each model has its own forecast, so a slow one refuses alone."""
+    """Admits requests to the one queue that all models share.
+
+    Overload is judged for each model by itself, so that a slow model refuses only its own requests.
+    """
 
     def __init__(self, max_queue: int) -> None:
-        self._max_queue = max_queue
-        self._overloads: dict[str, Overload] = {}
-        self._numbers = itertools.count(1)
-        self._tickets: dict[Ticket, None] = {}  # in order of arrival
-        self._shares = Counter[Share]()  # of the queue's places
-        self._depths = Counter[str]()  # by model
-        self._ended = Counter[str]()  # instances of the requests that have left
-        self.idle = asyncio.Event()
+        self.idle = asyncio.Event()  # set while no request is admitted
         self.idle.set()
+        self._max_queue = max_queue
+        self._overloads: dict[str, Overload] = {}  # by model
+        self._request_numbers = itertools.count(1)
+        self._tickets: dict[Ticket, None] = {}  # a set, in order of arrival
+        self._places_by_share = Counter[Share]()
+        self._places_by_model = Counter[str]()
+        self._ended_by_model = Counter[str]()  # instances of the requests that have left
 
     @asynccontextmanager
     async def admit(
         self, share: Share, instances: int, max_places: int, timeout: float, max_timeout: float
     ) -> AsyncIterator[Ticket]:
-        """A request with more pieces than `max_places` runs that many at a time."""
-        now = asyncio.get_running_loop().time
-        ticket = Ticket(share, next(self._numbers), instances, timeout)
+        """Hold a request's places while the block runs, and cancel the block after `timeout`.
+
+        A request with more segments than `max_places` runs that many at a time. `max_timeout` is
+        the longest timeout that the model allows.
+
+        Raises OverloadedError if there is no room, or the request is refused later. Raises
+        DeadlineExceededError at the deadline, and any error that is passed to `Ticket.fail`.
+        """
+        loop = asyncio.get_running_loop()
+        ticket = Ticket(share, next(self._request_numbers), instances, timeout)
         ticket.add_segments = partial(self._add_segments, ticket, max_places)
-        if (overload := self._overloads.get(ticket.model)) is None:
-            overload = self._overloads[ticket.model] = Overload(max_timeout)
-        displaced = self._displaced_by(share, instances)
-        if not overload.admits(ticket, now()):
-            raise OverloadedError(f"{_TOO_LATE} Try again shortly.")
-        for other in displaced:
-            self._refuse(other, _PLACE_TAKEN)
+        if ticket.model not in self._overloads:
+            self._overloads[ticket.model] = Overload(window_seconds=max_timeout)
+        overload = self._overloads[ticket.model]
+
+        displaced = self._tickets_to_displace(share, instances)
+        if not overload.admits(ticket, loop.time()):
+            raise _overloaded(_TOO_LATE)
+        self._refuse(displaced, _DISPLACED)
         self._tickets[ticket] = None
-        self._change(share, instances)
+        self._add_places(share, instances)
         try:
             async with ticket.timer:
                 yield ticket
-            ticket.left = 0
+            ticket.remaining = 0
         except TimeoutError:
-            if isinstance(error := ticket.error, RequestError):
-                raise error.copy() from None  # a copy has this request's id
-            if error:
-                raise error from None
-            if self._depths[ticket.model] > ticket.places:
-                overload.missed(ticket, now())
+            if isinstance(ticket.error, RequestError):
+                raise ticket.error.copy() from None  # a copy has this request's id
+            if ticket.error:
+                raise ticket.error from None
+            has_other_requests = self._places_by_model[ticket.model] > ticket.places
+            if has_other_requests:
+                overload.note_missed_deadline(ticket, loop.time())
             raise DeadlineExceededError(
                 f"No answer within request_timeout, {ticket.timeout:g} s. Ask for less, or retry."
             ) from None
@@ -91,16 +113,19 @@ class Admission:
             self._release(ticket)
 
     def review(self, is_disturbed: Callable[[str], bool]) -> None:
-        """A model is disturbed while it loads, or one of its workers has failed or hangs."""
+        """Refuse the admitted requests that will be late. Call this several times a second.
+
+        `is_disturbed` tells whether a model is loading, or has a worker that failed or hangs. Its
+        delays are then not taken for overload.
+        """
         now = asyncio.get_running_loop().time()
         for model, overload in self._overloads.items():
             if is_disturbed(model):
-                overload.forget()
-            own = [ticket for ticket in self._tickets if ticket.model == model]
-            ended = self._ended[model] + sum(one.instances - one.left for one in own)
-            for late in overload.review(own, ended, sum(max(0, one.running) for one in own), now):
-                assert isinstance(late, Ticket)
-                self._refuse(late, _TOO_LATE)
+                overload.reset()
+            tickets = [ticket for ticket in self._tickets if ticket.model == model]
+            ended = self._ended_by_model[model] + sum(ticket.ended for ticket in tickets)
+            running = sum(max(0, ticket.running) for ticket in tickets)
+            self._refuse(overload.review(tickets, ended, running, now), _TOO_LATE)
         for ticket in list(self._tickets):
             try:
                 ticket.check()
@@ -108,73 +133,118 @@ class Admission:
                 ticket.fail(error)
 
     def callers(self) -> list[CallerStatus]:
+        """Return what each caller has in the queue, for /status, with the largest first."""
         now = asyncio.get_running_loop().time()
-        found: dict[str, CallerStatus] = {}
+        statuses: dict[str, CallerStatus] = {}
         for ticket in self._tickets:
-            empty = CallerStatus(
-                caller=ticket.caller, requests=0, instances=0, running=0, seconds=0
-            )
-            own = found.setdefault(ticket.caller, empty)
-            own["requests"] += 1
-            own["instances"] += ticket.places
-            own["running"] += max(0, ticket.running)
-            own["seconds"] = max(own["seconds"], round(now + ticket.timeout - ticket.deadline, 3))
-        return sorted(found.values(), key=lambda one: -one["instances"])
+            if ticket.caller not in statuses:
+                statuses[ticket.caller] = CallerStatus(
+                    caller=ticket.caller, requests=0, instances=0, running=0, seconds=0
+                )
+            status = statuses[ticket.caller]
+            status["requests"] += 1
+            status["instances"] += ticket.places
+            status["running"] += max(0, ticket.running)
+            age = now + ticket.timeout - ticket.deadline
+            status["seconds"] = max(status["seconds"], round(age, 3))
+        return sorted(statuses.values(), key=lambda status: -status["instances"])
 
-    def _add_segments(self, ticket: Ticket, max_places: int, pieces: int) -> None:
-        more = min(pieces, max_places - ticket.places)
-        if pieces and ticket in self._tickets:
-            for other in self._displaced_by(ticket.share, more):
-                self._refuse(other, _PLACE_TAKEN)
-            ticket.instances += pieces
-            ticket.left += pieces
-            ticket.places += more
-            self._change(ticket.share, more)
+    def _add_segments(self, ticket: Ticket, max_places: int, segments: int) -> None:
+        if not segments or ticket not in self._tickets:
+            return
+        new_places = min(segments, max_places - ticket.places)
+        self._refuse(self._tickets_to_displace(ticket.share, new_places), _DISPLACED)
+        ticket.instances += segments
+        ticket.remaining += segments
+        ticket.places += new_places
+        self._add_places(ticket.share, new_places)
 
-    def _displaced_by(self, share: Share, places: int) -> list[Ticket]:
-        """In a full queue, a model with little in it takes the place of the one with most.
+    def _tickets_to_displace(self, share: Share, places: int) -> list[Ticket]:
+        """Return the requests to refuse so that `share` gets `places`. Raises OverloadedError.
 
-        Failing that, a caller takes the place of the one with most for the same model.
+        In a full queue, a model with little in it takes places from the model with most. Failing
+        that, a caller takes them from the caller with most for the same model.
         """
-        depth, model = self._depths.total(), share[0]
-        if (lacking := depth + places - self._max_queue) <= 0:
+        depth = self._places_by_model.total()
+        shortfall = depth + places - self._max_queue
+        if shortfall <= 0:
             return []
-        callers = Counter({one: held for one, held in self._shares.items() if one[0] == model})
-        levels: list[tuple[Counter[Any], Any, str]] = [
-            (self._depths, model, "model"),
-            (callers, share, "share"),
-        ]
-        for counts, own, key in levels:
-            for largest, held in counts.most_common(1):
-                fair, freed, displaced = counts[own] + places, 0, []
-                for other in reversed(self._tickets) if held > fair else ():
-                    is_spare = not other.has_started and held - freed - other.places >= fair
-                    if is_spare and getattr(other, key) == largest:
-                        displaced.append(other)
-                        if (freed := freed + other.places) >= lacking:
-                            return displaced
-        raise OverloadedError(
-            f"The queue holds {depth} of {self._max_queue} instances, and has no room "
-            f"for {places} more. Try again shortly."
+        model, _ = share
+        displaced = self._spare_tickets_of_largest(
+            self._places_by_model,
+            holder_of=lambda ticket: ticket.model,
+            must_keep=self._places_by_model[model] + places,
+            shortfall=shortfall,
         )
+        if not displaced:
+            model_shares = {
+                rival: held for rival, held in self._places_by_share.items() if rival[0] == model
+            }
+            displaced = self._spare_tickets_of_largest(
+                Counter(model_shares),
+                holder_of=lambda ticket: ticket.share,
+                must_keep=self._places_by_share[share] + places,
+                shortfall=shortfall,
+            )
+        if not displaced:
+            raise _overloaded(
+                f"The queue holds {depth} of {self._max_queue} instances, and has no room "
+                f"for {places} more."
+            )
+        return displaced
 
-    def _refuse(self, ticket: Ticket, reason: str) -> None:
-        ticket.fail(OverloadedError(f"{reason} Try again shortly."))
-        self._release(ticket)
+    def _spare_tickets_of_largest(
+        self,
+        places_by_holder: Counter[Holder],
+        holder_of: Callable[[Ticket], Holder],
+        must_keep: int,
+        shortfall: int,
+    ) -> list[Ticket]:
+        """Return the largest holder's newest unstarted requests that free `shortfall` places.
+
+        The holder keeps at least `must_keep` places, which is what the newcomer will have. The list
+        is empty if it cannot spare enough.
+        """
+        if not places_by_holder:
+            return []
+        ((largest, held),) = places_by_holder.most_common(1)
+        if held <= must_keep:
+            return []
+        spare_tickets = []
+        freed = 0
+        for ticket in reversed(self._tickets):
+            is_spare = not ticket.has_started and held - freed - ticket.places >= must_keep
+            if is_spare and holder_of(ticket) == largest:
+                spare_tickets.append(ticket)
+                freed += ticket.places
+                if freed >= shortfall:
+                    return spare_tickets
+        return []
+
+    def _refuse(self, tickets: list[Ticket], reason: str) -> None:
+        for ticket in tickets:
+            ticket.fail(_overloaded(reason))
+            self._release(ticket)
 
     def _release(self, ticket: Ticket) -> None:
         if ticket in self._tickets:
             del self._tickets[ticket]
-            self._ended[ticket.model] += ticket.instances - ticket.left
-            self._change(ticket.share, -ticket.places)
+            self._ended_by_model[ticket.model] += ticket.ended
+            self._add_places(ticket.share, -ticket.places)
 
-    def _change(self, share: Share, places: int) -> None:
-        self._shares[share] += places
-        if not self._shares[share]:
-            del self._shares[share]
-        self._depths[share[0]] += places
-        metrics.QUEUE_DEPTH.labels(share[0]).set(self._depths[share[0]])
-        if self._shares:
+    def _add_places(self, share: Share, places: int) -> None:
+        """Count `places` more for a share, or fewer if it is negative."""
+        model, _ = share
+        self._places_by_share[share] += places
+        if not self._places_by_share[share]:
+            del self._places_by_share[share]
+        self._places_by_model[model] += places
+        metrics.QUEUE_DEPTH.labels(model).set(self._places_by_model[model])
+        if self._places_by_share:
             self.idle.clear()
         else:
             self.idle.set()
+
+
+def _overloaded(reason: str) -> OverloadedError:
+    return OverloadedError(f"{reason} Try again shortly.")

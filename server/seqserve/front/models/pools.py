@@ -1,4 +1,8 @@
-"""The worker pools. Models with the same weights and placement share a pool, and its batch."""
+"""The worker pools that models share, and the memory that each takes.
+
+Models with the same weights and placement use one pool, and so one batch. A pool counts its users,
+and closes when the last one releases it.
+"""
 
 import asyncio
 import json
@@ -14,81 +18,95 @@ from seqserve.front.planning.constraint_trials import ConstraintTrials
 from seqserve.settings import Settings
 from seqserve.workers import linux
 from seqserve.workers.launcher import StageSpec
-from seqserve.workers.pool import Limits, Pool
+from seqserve.workers.pool import Pool, PoolLimits
 from seqserve.workers.supervisor import MIB, Supervisor
 
 WORKER_BYTES = 12 * MIB  # the pages of its template that a fork comes to copy
 PROCESS_BYTES = 40 * MIB  # a template and a worker, before any weights
-# With the decoder's int8 copy, for drafts.
+# Bytes in memory for each byte of the weights' files, with the decoder's int8 copy for drafts.
 _BYTES_PER_STORED_BYTE = {"int8": 0.35, "float16": 0.75, "bfloat16": 0.75}
 
 
 class PoolSpec:
-    """A stage, as one model needs it."""
+    """Describes the pool that one model needs for one of its stages.
+
+    Specs with the same `key` can share a pool, if that pool has the adapters of each.
+    """
 
     def __init__(self, stage: StageSpec, settings: Settings, epoch: int = 0) -> None:
-        """A catalog is read again in each `epoch`, whether or not its files seem to differ."""
-        self.stage, self.settings, config = stage, settings, dict(stage.config)
-        self.limits = Limits(
-            settings.max_batch_size,
-            settings.stall_timeout,
-            settings.start_timeout,
-            settings.max_worker_memory,
+        """`epoch` counts reloads. Each reads a catalog again, even if its files look the same."""
+        self.stage = stage
+        self.settings = settings
+        self.limits = PoolLimits(
+            jobs_per_worker=settings.max_batch_size,
+            stall_timeout=settings.stall_timeout,
+            start_timeout=settings.start_timeout,
+            max_worker_memory=settings.max_worker_memory,
         )
+        # This is empty for `auto`, which means every card.
+        self.cards = {card for group in settings.devices for card in ranks(group)} - {"auto"}
+
+        config = dict(stage.config)
         adapters = config.pop("adapters", {})
         self.adapters = {name: (path, files_of([path])) for name, path in adapters.items()}
-        folders = [config[name] for name in ("folder", "merged") if config.get(name)]
-        self.weights = WeightFiles.of(folders, config.get("checkpoint"))
-        self.files = files_of([*folders, *filter(None, [config.get("tokenizer")])])
-        placement = (settings.devices, settings.threads, settings.standby, vars(self.limits))
-        # Empty for `auto`, which is all of them.
-        self.cards = {card for group in settings.devices for card in ranks(group)} - {"auto"}
-        version = epoch if config.get("catalog") or config.get("catalogs") else 0
-        self.key = json.dumps([stage.factory, stage.python, config, placement, self.files, version])
+        weight_folders = [config[name] for name in ("folder", "merged") if config.get(name)]
+        tokenizer_folders = [config["tokenizer"]] if config.get("tokenizer") else []
+        self.weights = WeightFiles.of(weight_folders, config.get("checkpoint"))
+        self.files = files_of(weight_folders + tokenizer_folders)
 
-    def estimate(self, has_card: bool) -> int:
-        """Its bytes, by the size of its files."""
-        stored = sum(path.stat().st_size for path in self.weights.paths)
+        placement = (settings.devices, settings.threads, settings.standby, vars(self.limits))
+        has_catalog = config.get("catalog") or config.get("catalogs")
+        catalog_version = epoch if has_catalog else 0
+        self.key = json.dumps(
+            [stage.factory, stage.python, config, placement, self.files, catalog_version]
+        )
+
+    def estimate_bytes(self, has_card: bool) -> int:
+        """Guess the pool's memory from the size of its files. `has_card`: the server uses a GPU."""
+        stored_bytes = sum(path.stat().st_size for path in self.weights.paths)
         if has_card and not all(map(is_cpu, self.settings.devices)):
-            return stored + 2 * CUDA_CONTEXT_BYTES  # a worker and its standby, each in 16 bits
+            return stored_bytes + 2 * CUDA_CONTEXT_BYTES  # a worker and its standby, in 16 bits
         dtype = self.settings.dtype
-        if (
-            dtype in ("auto", "float32")
-            and self.settings.kernels != "off"
-            and self.weights.are_narrow
-        ):
-            dtype = "float16"  # the kernels store them so
-        return int(stored * _BYTES_PER_STORED_BYTE.get(dtype, 1)) + PROCESS_BYTES
+        uses_kernels = self.settings.kernels != "off"
+        if dtype in ("auto", "float32") and uses_kernels and self.weights.are_narrow:
+            dtype = "float16"  # the kernels keep such weights in 16 bits
+        return int(stored_bytes * _BYTES_PER_STORED_BYTE.get(dtype, 1)) + PROCESS_BYTES
 
 
 class SharedPool:
-    """Whichever of its users comes first loads it and starts it, and the others wait for that."""
+    """A pool and its users. The first user loads and starts it, and the others wait for that."""
 
-    facts: Any
-    devices: list[str]
-    threads: int
+    facts: Any  # what the stage reported about itself, set by `load`
+    threads: int  # for each worker, set by `start`
 
     def __init__(self, spec: PoolSpec, pool: Pool, observer: metrics.PoolMetrics) -> None:
-        self.spec, self.pool, self.observer = spec, pool, observer
+        self.spec = spec
+        self.pool = pool
+        self.observer = observer
         self.users: set[object] = set()
-        self.estimate = 0  # bytes, which stand for it until it has started
+        self.estimated_bytes = 0  # counted in its place until it has started
         self.is_withdrawn = False  # it takes no new user
-        self.failure: StartError | None = None
+        self.failure: StartError | None = None  # why it can no longer get a worker
         self.trials: ConstraintTrials | None = None
         self._loading: asyncio.Task[Any] | None = None
         self._starting: asyncio.Task[None] | None = None
 
     async def load(self) -> None:
-        self._loading = self._loading or asyncio.create_task(self.pool.load())
-        self.facts = await self._outcome(self._loading)
+        """Load the stage, unless another user has, and set `facts`. Raises StartError."""
+        if not self._loading:
+            self._loading = asyncio.create_task(self.pool.load())
+        self.facts = await self._wait_for(self._loading)
 
     async def start(self, devices: list[str], threads: int) -> None:
+        """Start the workers, unless another user has, and wait for them. Raises StartError."""
         if not self._starting:
-            self.devices, self.threads, standby = devices, threads, self.spec.settings.standby
+            self.threads = threads
+            standby = self.spec.settings.standby
             self._starting = asyncio.create_task(self.pool.start(devices, threads, standby))
-        await self._outcome(self._starting)
+        await self._wait_for(self._starting)
 
     async def stop(self) -> None:
+        """Cancel any load or start that is under way, and end the constraints' trial process."""
         tasks = [task for task in (self._loading, self._starting) if task]
         for task in tasks:
             task.cancel()
@@ -97,21 +115,28 @@ class SharedPool:
             await self.trials.close()
 
     def footprint(self, has_card: bool) -> int:
-        """Its bytes on each card, if the server uses any, and otherwise in the host's memory."""
-        workers, template = self.pool.workers, self.pool.launcher.template
-        if has_card:
-            on_cards = [worker for worker in workers if not is_cpu(worker.slot.device)]
-            total = sum(worker.device_bytes + CUDA_CONTEXT_BYTES for worker in on_cards)
-            found = total // max(1, len({worker.slot.device for worker in on_cards}))
-        else:
-            shared = linux.memory(template.pid)[1] if template else 0
-            found = shared + sum(
-                max(0, one.memory()[1] - shared * len(ranks(one.slot.device))) + WORKER_BYTES
-                for one in workers
-            )
-        return found if self.pool.has_started else max(found, self.estimate)
+        """Return its bytes on each card if the server uses any, and otherwise on the host."""
+        measured = self._bytes_per_card() if has_card else self._host_bytes()
+        return measured if self.pool.has_started else max(measured, self.estimated_bytes)
 
-    async def _outcome(self, task: asyncio.Task[Any]) -> Any:
+    def _bytes_per_card(self) -> int:
+        gpu_workers = [worker for worker in self.pool.workers if not is_cpu(worker.slot.device)]
+        total = sum(worker.device_bytes + CUDA_CONTEXT_BYTES for worker in gpu_workers)
+        devices = {worker.slot.device for worker in gpu_workers}
+        return total // max(1, len(devices))
+
+    def _host_bytes(self) -> int:
+        """Count the template's memory once, although every forked process reports it too."""
+        template = self.pool.launcher.template
+        template_bytes = linux.memory(template.pid).anonymous if template else 0
+        total = template_bytes
+        for worker in self.pool.workers:
+            inherited_bytes = template_bytes * len(ranks(worker.slot.device))
+            total += max(0, worker.memory().anonymous - inherited_bytes) + WORKER_BYTES
+        return total
+
+    async def _wait_for(self, task: asyncio.Task[Any]) -> Any:
+        """Wait for a task that other users wait for too, so that leaving does not cancel it."""
         try:
             return await asyncio.shield(task)
         except StartError:
@@ -120,72 +145,95 @@ class SharedPool:
 
 
 class Pools:
+    """All the server's pools, under one supervisor."""
+
     def __init__(self, on_fatal: Callable[[SharedPool], None]) -> None:
-        """`on_fatal` gets a pool that has started, and can no longer get a worker."""
+        """`on_fatal` is called with a pool that has started, and can no longer get a worker."""
         self.supervisor = Supervisor()
         self.all: list[SharedPool] = []
-        self.wrap: Callable[[StageSpec], StageSpec] = lambda spec: spec  # the drill's way in
-        self.card_bytes = 0  # of the smallest card that a worker has used
+        # Applied to the stage of each new pool. Only the drill's private server replaces it, to
+        # inject faults. No setting can.
+        self.wrap: Callable[[StageSpec], StageSpec] = lambda stage: stage
+        self.card_bytes = 0  # the memory of the smallest card that a worker has used
         self._on_fatal = on_fatal
-        self._measured: dict[str, int] = {}  # bytes after a load, by key
+        self._measured_bytes: dict[str, int] = {}  # just after a load, by the spec's key
 
     def find(self, spec: PoolSpec) -> SharedPool | None:
-        """One that has its weights, and at least its adapters."""
-        for one in self.all:
-            has_adapters = all(one.spec.adapters.get(n) == own for n, own in spec.adapters.items())
-            if one.spec.key == spec.key and has_adapters and not one.is_withdrawn:
-                return one
+        """Return an open pool that has the spec's weights and at least its adapters, if any."""
+        for shared in self.all:
+            has_adapters = all(
+                shared.spec.adapters.get(name) == adapter for name, adapter in spec.adapters.items()
+            )
+            if shared.spec.key == spec.key and has_adapters and not shared.is_withdrawn:
+                return shared
         return None
 
     def acquire(self, spec: PoolSpec, user: object) -> SharedPool:
-        if (shared := self.find(spec)) is None:
-
-            def give_up(error: StartError) -> None:
-                new.failure, new.is_withdrawn = error, True
-                self._on_fatal(new)
-
-            observer = metrics.PoolMetrics(spec.settings.model_name, spec.stage.name)
-            pool = self.supervisor.add(self.wrap(spec.stage), spec.limits, observer, give_up)
-            shared = new = SharedPool(spec, pool, observer)
-            shared.estimate = self._estimate(spec)
-            self.all.append(shared)
+        """Return a pool for `spec`, which stays open until `user` releases it. It may be new."""
+        shared = self.find(spec) or self._create(spec)
         shared.users.add(user)
         return shared
 
     async def release(self, shared: SharedPool, user: object) -> None:
-        if user in shared.users:
-            shared.users.remove(user)
-            if not shared.users:
-                shared.is_withdrawn = True
-                await shared.stop()
-                await self.supervisor.remove(shared.pool)
-                self.all.remove(shared)
+        """End `user`'s hold on a pool, and close the pool if that was the last."""
+        if user not in shared.users:
+            return
+        shared.users.remove(user)
+        if not shared.users:
+            shared.is_withdrawn = True
+            await shared.stop()
+            await self.supervisor.remove(shared.pool)
+            self.all.remove(shared)
 
-    def note_loaded(self, shared: SharedPool) -> None:
-        cards = [worker.report.card_bytes for worker in shared.pool.workers]
-        self.card_bytes = min(filter(None, (self.card_bytes, *cards)), default=0)
-        self._measured.setdefault(shared.spec.key, self.footprint([shared]))
+    def measure(self, shared: SharedPool) -> None:
+        """Record the size of a pool that has just started, for its next load, and of its cards."""
+        card_sizes = [worker.report.card_bytes for worker in shared.pool.workers]
+        card_sizes.append(self.card_bytes)
+        self.card_bytes = min((size for size in card_sizes if size), default=0)
+        self._measured_bytes.setdefault(shared.spec.key, self.footprint([shared]))
 
     def forget_sizes(self) -> None:
-        self._measured = {key: size for key, size in self._measured.items() if self._has(key)}
+        """Forget the measured sizes of the pools that have closed."""
+        keys = {shared.spec.key for shared in self.all}
+        self._measured_bytes = {
+            key: size for key, size in self._measured_bytes.items() if key in keys
+        }
 
     def needed(self, specs: Collection[PoolSpec]) -> int:
-        """The bytes that these would add."""
-        return sum(self._estimate(spec) for spec in specs if not self.find(spec))
+        """Return the bytes that loading `specs` would add to the pools that are open."""
+        return sum(self._expected_bytes(spec) for spec in specs if not self.find(spec))
 
     def footprint(self, pools: Collection[SharedPool], beside: Collection[PoolSpec] = ()) -> int:
-        """With cards, on the fullest of those that the specs `beside` them would use."""
-        sizes = {one.spec: one.footprint(bool(self.card_bytes)) for one in pools}
-        if not self.card_bytes:
+        """Return the bytes that `pools` take on the host or, with GPUs, on the fullest card.
+
+        If every spec in `beside` names its cards, only those cards are looked at.
+        """
+        has_card = bool(self.card_bytes)
+        sizes = {shared.spec: shared.footprint(has_card) for shared in pools}
+        if not has_card:
             return sum(sizes.values())
-        specs = beside if beside and all(spec.cards for spec in beside) else sizes
-        return max(
-            sum(size for spec, size in sizes.items() if not spec.cards or card in spec.cards)
-            for card in {"", *(card for spec in specs for card in spec.cards)}
-        )
 
-    def _has(self, key: str) -> bool:
-        return any(one.spec.key == key for one in self.all)
+        def bytes_on(card: str) -> int:
+            return sum(size for spec, size in sizes.items() if not spec.cards or card in spec.cards)
 
-    def _estimate(self, spec: PoolSpec) -> int:
-        return self._measured.get(spec.key) or spec.estimate(bool(self.card_bytes))
+        names_cards = beside and all(spec.cards for spec in beside)
+        cards = {""}  # stands for a card that no spec names, which holds only the pools on `auto`
+        for spec in beside if names_cards else sizes:
+            cards |= spec.cards
+        return max(map(bytes_on, cards))
+
+    def _create(self, spec: PoolSpec) -> SharedPool:
+        def on_fatal(error: StartError) -> None:
+            shared.failure = error
+            shared.is_withdrawn = True
+            self._on_fatal(shared)
+
+        observer = metrics.PoolMetrics(spec.settings.model_name, spec.stage.name)
+        pool = self.supervisor.add(self.wrap(spec.stage), spec.limits, observer, on_fatal)
+        shared = SharedPool(spec, pool, observer)
+        shared.estimated_bytes = self._expected_bytes(spec)
+        self.all.append(shared)
+        return shared
+
+    def _expected_bytes(self, spec: PoolSpec) -> int:
+        return self._measured_bytes.get(spec.key) or spec.estimate_bytes(bool(self.card_bytes))

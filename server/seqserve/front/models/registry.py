@@ -1,7 +1,7 @@
 """The server's models by name: loaded on demand, unloaded when idle, and replaced on a reload.
 
-A request keeps the model that it began with. So a model that is unloaded or replaced first takes no
-new request, and is closed after its last.
+A request keeps the model that it began with. So a model that is unloaded or replaced is retired in
+two steps: it takes no new request from then on, and it is closed when its last request has ended.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ from typing import Any
 from seqserve.contract.errors import StartError, one_line
 from seqserve.front import metrics
 from seqserve.front.models.abilities import Ability
-from seqserve.front.models.budget import Budget, TooLargeError, only_used_by
+from seqserve.front.models.budget import Budget, TooLargeError, pools_used_only_by
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.models.loader import POLL_SECONDS, Loader, NobodyWaitsError
@@ -27,47 +27,56 @@ from seqserve.workers import linux
 
 log = logging.getLogger(__name__)
 
-NAMES_SHOWN = 20
+MAX_NAMES_SHOWN = 20  # in the error for an unknown name
+COLLECTION_DELAY_SECONDS = 0.1  # for the last references to a retired model to go
 
 
 class Registry:
+    """Holds an entry for each name that the server answers to, and loads and unloads its model."""
+
     def __init__(self, settings: Settings) -> None:
-        """Raises StartError."""
+        """List the models, and load none. Raises StartError."""
         self.settings = settings
-        self.pools = Pools(self._lose)
+        self.pools = Pools(self._on_pool_failure)
         self.budget = Budget(self.pools, settings.max_model_memory)
-        self.entries = {name: self._entry(name, own) for name, own in list_models(settings).items()}
+        self.entries = {
+            name: self._new_entry(name, listed) for name, listed in list_models(settings).items()
+        }
         self.list_error = ""  # why the last reload could not read `models`
         self.failure: asyncio.Queue[StartError] = asyncio.Queue()  # of an essential model
         self._loader = Loader(self.pools, self.budget, lambda: self.entries.values(), self._evict)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._leaving: set[LoadedModel] = set()
+        self._retiring: set[LoadedModel] = set()
 
     @property
     def first(self) -> Entry:
+        """The entry for a request that names no model."""
         return next(iter(self.entries.values()))
 
     def find(self, name: str | None) -> Entry:
+        """Return the entry of that name, or the first for None. Raises NotFoundError."""
         if name is None:
             return self.first
-        if name not in self.entries:
-            names = list(self.entries)
-            listed = ", ".join(names[:NAMES_SHOWN]) + " and more" * (len(names) > NAMES_SHOWN)
-            has = f"one, named {listed}" if len(names) == 1 else listed
-            raise NotFoundError(
-                f"No such model. This server has {has}.", [{"models": names[:NAMES_SHOWN]}]
-            )
-        return self.entries[name]
+        if name in self.entries:
+            return self.entries[name]
+        names = list(self.entries)[:MAX_NAMES_SHOWN]
+        available = ", ".join(names)
+        if len(self.entries) == 1:
+            available = f"one, named {available}"
+        elif len(self.entries) > MAX_NAMES_SHOWN:
+            available += " and more"
+        raise NotFoundError(f"No such model. This server has {available}.", [{"models": names}])
 
     @contextlib.asynccontextmanager
     async def use(self, entry: Entry) -> AsyncIterator[LoadedModel]:
-        """Waits for any load. Raises RequestError."""
+        """Load the entry's model if need be, and keep it open in the block. Raises RequestError."""
         entry.waiting += 1
         try:
-            while (model := entry.model) is None:
+            while entry.model is None:
                 await self._wait_for_load(entry)
         finally:
             entry.waiting -= 1
+        model = entry.model
         model.requests += 1
         try:
             yield model
@@ -76,6 +85,7 @@ class Registry:
             model.last_used = time.monotonic()
 
     async def unload(self, entry: Entry) -> None:
+        """Unload a model once its requests have ended. Raises ForbiddenError if it is pinned."""
         if entry.is_pinned:
             raise ForbiddenError(f"{entry.name} is preloaded, so it is never unloaded.")
         if entry.loading:
@@ -84,38 +94,40 @@ class Registry:
         await asyncio.shield(self._evict([entry]))
 
     async def start(self) -> None:
-        """Loads the preloaded models, or else all in order while they fit. Raises StartError."""
-        wanted = [entry for entry in self.entries.values() if entry.is_pinned]
-        fills = self.settings.models is not None and self.settings.preload is None
+        """Load the pinned models or, with `models` and no `preload`, all in order while they fit.
+
+        Raises StartError if every model that was tried has failed.
+        """
+        has_model_list = self.settings.models is not None
+        if has_model_list and self.settings.preload is None:
+            entries = list(self.entries.values())
+        else:
+            entries = [entry for entry in self.entries.values() if entry.is_pinned]
         tried = []
-        for entry in list(self.entries.values()) if fills else wanted:
+        for entry in entries:
             try:
                 await self._load(entry, surveys=True)
             except NobodyWaitsError:  # the budget is full
                 break
             tried.append(entry)
         if tried and all(entry.error for entry in tried):
-            is_named = self.settings.models is not None
-            raise StartError(f"{tried[0].name}: " * is_named + tried[0].error)
+            first = tried[0]
+            raise StartError(f"{first.name}: {first.error}" if has_model_list else first.error)
 
     async def reload(self) -> None:
-        """Finds the models that were added, changed or removed."""
+        """Read the list of models again, and replace each loaded model that has changed.
+
+        A failure is logged and shown in /status, and the old model goes on serving.
+        """
         self._loader.epoch += 1
         try:
-            listed, self.list_error = await asyncio.to_thread(list_models, self.settings), ""
+            listing = await asyncio.to_thread(list_models, self.settings)
         except Exception as error:  # no fault of a file may end the models that serve
             self.list_error = str(error)
-            return log.error("The models were not reloaded, so the old ones serve. %s", error)
-        old = self.entries
-        self.entries = {n: old.get(n) or self._entry(n, own) for n, own in listed.items()}
-        self.pools.forget_sizes()
-        for name in old.keys() - listed.keys():
-            self._spawn(self._remove(old[name]))
-        for name, entry in self.entries.items():
-            entry.listed, entry.stages, entry.ability = listed[name], None, None
-            entry.forgive()
-            if name not in old:
-                log.info("Added the model %s.", name)
+            log.error("The models were not reloaded, so the old ones serve. %s", error)
+            return
+        self.list_error = ""
+        self._update_entries(listing)
         for entry in list(self.entries.values()):
             if entry.loading:
                 await asyncio.wait([entry.loading])
@@ -125,35 +137,59 @@ class Registry:
                 await asyncio.wait([self._begin_load(entry)])
         if self.settings.models is not None:
             log.info("Reloaded the list: %d model(s).", len(self.entries))
-        return None
 
     def trim(self) -> None:
-        """Workers grow as their KV caches fill, and may then be over the budget together."""
+        """Unload idle models if the workers have grown past the budget, as their KV caches fill."""
         loaded = [entry for entry in self.entries.values() if entry.model]
         if len(loaded) > 1 and not self._loader.room.locked() and self.budget.lacking() > 0:
             self._evict(self.budget.victims((), loaded, idle_only=True))
 
     async def close(self) -> None:
+        """Cancel every load, and end every worker."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        models = {entry.model for entry in self.entries.values() if entry.model} | self._leaving
+        models = {entry.model for entry in self.entries.values() if entry.model} | self._retiring
         await asyncio.gather(*(model.stages.release() for model in models))
         await self.pools.supervisor.close()
 
-    def _entry(self, name: str, listed: Listed) -> Entry:
+    # The list of names
+
+    def _new_entry(self, name: str, listed: Listed) -> Entry:
         is_essential = self.settings.models is None and name == self.settings.model_name
         is_pinned = is_essential or name in (self.settings.preload or ())
         metrics.expect_requests(name)
-        return Entry(name, listed, is_pinned, is_essential)
+        return Entry(name, listed, is_pinned=is_pinned, is_essential=is_essential)
+
+    def _update_entries(self, listing: dict[str, Listed]) -> None:
+        """Add and remove entries to match `listing`, and clear what the others have cached."""
+        old_entries = self.entries
+        self.entries = {
+            name: old_entries.get(name) or self._new_entry(name, listed)
+            for name, listed in listing.items()
+        }
+        self.pools.forget_sizes()
+        for name in old_entries.keys() - listing.keys():
+            self._spawn(self._remove(old_entries[name]))
+        for name, entry in self.entries.items():
+            entry.listed = listing[name]
+            entry.stages = None
+            entry.ability = None
+            entry.forgive()
+            if name not in old_entries:
+                log.info("Added the model %s.", name)
 
     # Loading
 
     async def _wait_for_load(self, entry: Entry) -> None:
-        if self.entries.get(entry.name) is not entry and not entry.loading:
+        """Join or begin a load, unless a failure's back-off forbids it. Raises RequestError."""
+        is_removed = self.entries.get(entry.name) is not entry
+        if entry.loading:
+            await asyncio.wait([entry.loading])
+        elif is_removed:
             raise NotFoundError(f"The model {entry.name} has been removed.")
-        if time.monotonic() >= entry.retry_at or entry.loading:
-            await asyncio.wait([entry.loading or self._begin_load(entry)])
+        elif time.monotonic() >= entry.retry_at:
+            await asyncio.wait([self._begin_load(entry)])
         if entry.error and not entry.model:
             cause = entry.error if entry.is_too_large else "The server's log and /status say why"
             raise ModelUnavailableError(
@@ -173,64 +209,72 @@ class Registry:
         return entry.loading
 
     async def _load(self, entry: Entry, surveys: bool = False) -> None:
-        """A failure is noted in the entry."""
+        """Load the entry's model, or note in the entry why not. Raises only NobodyWaitsError."""
         try:
-            model = await self._loader.build(entry, await self._loader.specs(entry), surveys)
+            specs = await self._loader.specs(entry)
+            model = await self._loader.build(entry, specs, surveys)
         except NobodyWaitsError:
             raise
         except Exception as error:  # whatever a broken folder causes, it is that model's alone
             cause = str(error) if isinstance(error, StartError) else one_line(error)
-            entry.fail(cause.rstrip("."), isinstance(error, TooLargeError))
+            entry.fail(cause.rstrip("."), is_too_large=isinstance(error, TooLargeError))
             if not entry.is_essential:
                 log.error("The model %s cannot be loaded. %s", entry.name, cause)
             return
-        self._retire([entry.model] if entry.model else [])  # a reload may have ended meanwhile
-        entry.model, entry.is_closed = model, False
+        if entry.model:  # a reload has given it one meanwhile
+            self._retire([entry.model])
+        entry.model = model
+        entry.is_closed = False
         entry.forgive()
         if not entry.is_essential:
             log.info("Loaded the model %s in %.1f s.", entry.name, model.load_seconds)
 
     async def _replace(self, entry: Entry, old: LoadedModel) -> None:
-        """The old one serves until the new one has passed a real inference."""
-        entry.reload_error, is_same = "", False
+        """Reload a model or its catalog. `old` serves until the new one has passed an inference."""
+        entry.reload_error = ""
         entry.ability = Ability.of(old)
-        named = f" ({entry.name})" * (not entry.is_essential)
+        name_suffix = "" if entry.is_essential else f" ({entry.name})"
+        is_unchanged = False  # the model is, but its catalog may not be
         try:
             specs = await self._loader.specs(entry)
-            is_same = old.is_same(entry.listed.settings, specs)
-            if is_same and not old.catalog:
-                return log.info("The model%s has not changed, and has no catalog.", named)
-            new = await self._loader.build(entry, specs, True)
-        except NobodyWaitsError:
-            return None  # it was unloaded meanwhile
+            is_unchanged = old.is_same(entry.listed.settings, specs)
+            if is_unchanged and not old.catalog:
+                log.info("The model%s has not changed, and has no catalog.", name_suffix)
+                return
+            new = await self._loader.build(entry, specs, surveys=True)
+        except NobodyWaitsError:  # it was unloaded meanwhile
+            return
         except Exception as error:
-            if is_same and old.catalog:
+            if is_unchanged and old.catalog:
                 old.catalog["error"] = str(error)
             else:
                 entry.reload_error = str(error)
-            what = "catalog" if is_same else "model"
-            return log.error(
-                "The %s%s was not reloaded, so the old one serves. %s", what, named, error
-            )
+            subject = ("catalog" if is_unchanged else "model") + name_suffix
+            log.error("The %s was not reloaded, so the old one serves. %s", subject, error)
+            return
         if entry.is_closed:  # a caller unloaded it meanwhile
-            return await asyncio.shield(self._retire([new]))
+            await asyncio.shield(self._retire([new]))
+            return
+
         for stage in new.stages.shared.keys() & old.stages.shared.keys():
             new.stages.shared[stage].pool.crashes = old.stages.shared[stage].pool.crashes
-        replaced, entry.model = entry.model, new
-        del old
-        if replaced:
-            retiring, replaced = self._retire([replaced]), None
+        del old  # a reference from here would keep its memory from being freed when it retires
+        retiring = self._retire([entry.model]) if entry.model else None
+        entry.model = new
+        if retiring:
             await asyncio.shield(retiring)
-        if is_same and new.catalog:
-            return log.info("Reloaded the catalog%s: %s entities.", named, new.catalog["entities"])
-        return log.info("Reloaded the model%s: revision %s.", named, new.revision)
+        if is_unchanged and new.catalog:
+            log.info("Reloaded the catalog%s: %s entities.", name_suffix, new.catalog["entities"])
+        else:
+            log.info("Reloaded the model%s: revision %s.", name_suffix, new.revision)
 
     # Unloading
 
     def _evict(self, entries: list[Entry]) -> asyncio.Task[None]:
+        """Take these entries' models out of service, and return the task that closes them."""
         models = [entry.model for entry in entries if entry.model]
-        for shared in only_used_by(models):
-            shared.is_withdrawn = True  # or the next request for it would take it back
+        for shared in pools_used_only_by(models):
+            shared.is_withdrawn = True  # or the next request for the model would take it back
         for entry in entries:
             if entry.model:
                 entry.model = None
@@ -239,41 +283,51 @@ class Registry:
         return self._retire(models)
 
     async def _remove(self, entry: Entry) -> None:
+        """Retire the model of a name that has left the list."""
         while entry.loading or entry.waiting:  # its callers are answered first
             await asyncio.sleep(POLL_SECONDS)
-        models, entry.model = [entry.model] if entry.model else [], None
         log.info("Removed the model %s.", entry.name)
-        self._retire(models)
+        if entry.model:
+            self._retire([entry.model])
+            entry.model = None
 
     def _retire(self, models: list[LoadedModel]) -> asyncio.Task[None]:
-        async def retire() -> None:
+        """Return a task that closes `models` when their requests have ended.
+
+        The task empties the list, so that the list does not keep them in memory.
+        """
+
+        async def close_when_unused() -> None:
             if not models:
                 return
             while any(model.requests for model in models):
                 await asyncio.sleep(POLL_SECONDS)
             while models:
                 await models[-1].stages.release()
-                self._leaving.discard(models.pop())
-            # A model that has gone is held by reference cycles, and then by the allocator.
-            await asyncio.sleep(0.1)
+                self._retiring.discard(models.pop())
+            # A closed model's memory is still held by reference cycles, and then by the allocator.
+            await asyncio.sleep(COLLECTION_DELAY_SECONDS)
             gc.collect()
             linux.return_free_memory()
 
-        self._leaving.update(models)
-        return self._spawn(retire())
+        self._retiring.update(models)
+        return self._spawn(close_when_unused())
 
-    def _lose(self, shared: SharedPool) -> None:
+    def _on_pool_failure(self, shared: SharedPool) -> None:
+        """Fail the models of a pool that can get no worker. An essential one ends the server."""
         assert shared.failure is not None
         for entry in self.entries.values():
             if entry.model and entry.model.stages in shared.users:
                 if entry.is_essential:
-                    return self.failure.put_nowait(shared.failure)
+                    self.failure.put_nowait(shared.failure)
+                    return
                 log.error("The model %s has failed. %s", entry.name, shared.failure)
                 entry.fail(str(shared.failure))
                 self._evict([entry])
-        return shared.pool.jobs.close()
+        shared.pool.jobs.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` as a task that `close` cancels."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -1,4 +1,8 @@
-"""From settings to what each stage is to load. Downloads whatever is named by a hub id."""
+"""Turns a model's settings into a StageSpec for each of its stages.
+
+A spec names only local paths, so whatever the settings name by a hub id is downloaded here. Every
+public function raises StartError for a setting that cannot be used.
+"""
 
 import asyncio
 import contextlib
@@ -19,40 +23,36 @@ from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.formats.entity_db_folder import find_entity_db
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.settings import Settings
-from seqserve.workers.launcher import StageSpec, load
+from seqserve.workers.launcher import StageSpec, spawn_and_load
 
 log = logging.getLogger(__name__)
 
-_BOOTLEG_1_0 = "seqserve.stages.annotate.bootleg.package_1_0:Package10Stage"
+_GENERATE_STAGE = "seqserve.stages.generate.stage:GenerateStage"
+_BOOTLEG_1_0_STAGE = "seqserve.stages.annotate.bootleg.package_1_0:Package10Stage"
+_DOWNLOAD_STAGE = "seqserve.stages.download:Download"
 _CHECKOUT = Path(__file__).parents[4]
-_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")  # as in owner/name@revision
 
-
-_OF_A_GENERATOR = """model generator tokenizer checkpoint_name devices draft_history drafts dtype
-engine int8_drafts kernels max_batch_size max_batch_tokens threads""".split()
+# Two names have the same generator if they agree on all of these settings.
+_GENERATOR_SETTINGS = """model generator tokenizer checkpoint_name devices draft_history drafts
+dtype engine int8_drafts kernels max_batch_size max_batch_tokens threads""".split()
 
 
 async def stage_specs(settings: Settings) -> list[StageSpec]:
-    """The annotator's, if it has one, and then the generator's."""
+    """Return the specs of the stages that the model has, with the annotator's first."""
     generator = await generator_spec(settings) if settings.generates else None
-    return [spec for spec in (await annotator_spec(settings), generator) if spec]
+    annotator = await annotator_spec(settings)
+    return [spec for spec in (annotator, generator) if spec]
 
 
-async def with_adapters_of(others: Iterable[Settings], own: Settings, spec: StageSpec) -> StageSpec:
-    """Adds the adapters of those that have the same generator, so that one pool serves all."""
-    adapters = dict(spec.config["adapters"])
-    for other in others:
-        if all(getattr(other, name) == getattr(own, name) for name in _OF_A_GENERATOR):
-            for name in other.adapters.keys() - adapters.keys():
-                with contextlib.suppress(StartError):  # its own load will say so
-                    adapters[name] = await _local_folder(other.adapters[name], other)
-    return replace(spec, config=spec.config | {"adapters": adapters})
+# The generator
 
 
 async def generator_spec(settings: Settings) -> StageSpec:
-    base = settings.generator or settings.model
+    """Return the generator's spec, after checking that its folders and adapters suit each other."""
+    base_name = settings.generator or settings.model
     config = GeneratorConfig(
-        folder=await _local_folder(base, settings, is_generator=True),
+        folder=await _local_folder(base_name, settings, is_generator=True),
         devices=settings.devices,
         dtype=settings.dtype,
         engine=settings.engine,
@@ -64,21 +64,30 @@ async def generator_spec(settings: Settings) -> StageSpec:
         sizes_cache="max_batch_tokens" not in settings.model_fields_set,
     )
     model_folder.refuse_a_folder_with_no_model(Path(config["folder"]))
-    model_folder.refuse_decoder_only(Path(config["folder"], "config.json"), base)
+    model_folder.refuse_decoder_only(Path(config["folder"], "config.json"), base_name)
     if settings.tokenizer:
         config["tokenizer"] = await _local_folder(settings.tokenizer, settings, weights=False)
+
     if AdapterFolder.is_one(config["folder"]):
-        merged = AdapterFolder(config["folder"], base)
-        config["merged"], base = config["folder"], merged.base
+        # The model is itself an adapter. The worker loads its base, and merges it in.
+        merged = AdapterFolder(config["folder"], base_name)
+        config["merged"] = config["folder"]
+        base_name = merged.base
         try:
-            config["folder"] = await _local_folder(base or "its base_model_name_or_path", settings)
+            # If the adapter names no base, the error names the key that it lacks.
+            config["folder"] = await _local_folder(
+                base_name or "its base_model_name_or_path", settings
+            )
         except StartError as error:
             raise merged.refusal(f"needs its base. {error}") from None
-    config["adapters"] = {n: await _local_folder(p, settings) for n, p in settings.adapters.items()}
+
+    config["adapters"] = {
+        name: await _local_folder(source, settings) for name, source in settings.adapters.items()
+    }
     for name, path in config["adapters"].items():
-        await asyncio.to_thread(
-            _check_base, AdapterFolder(path, name), base, Path(config["folder"])
-        )
+        adapter = AdapterFolder(path, name)
+        await asyncio.to_thread(_check_adapter_base, adapter, base_name, Path(config["folder"]))
+
     if genie := GenieFolder.find(config["folder"]):
         try:
             config["base"] = await _local_folder(genie.base, settings, weights=False)
@@ -87,125 +96,205 @@ async def generator_spec(settings: Settings) -> StageSpec:
                 f"The model needs its pretrained_model's config.json. {error}"
             ) from None
         config["checkpoint"] = settings.checkpoint_name
-    return StageSpec("generate", "seqserve.stages.generate.stage:GenerateStage", dict(config))
+    return StageSpec("generate", _GENERATE_STAGE, dict(config), has_gpu_kernels=True)
+
+
+async def with_adapters_of(
+    others: Iterable[Settings], settings: Settings, spec: StageSpec
+) -> StageSpec:
+    """Return `spec` with the adapters of those `others` that have the same generator.
+
+    One pool can then serve all their names.
+    """
+    adapters = dict(spec.config["adapters"])
+    for neighbour in others:
+        if all(getattr(neighbour, name) == getattr(settings, name) for name in _GENERATOR_SETTINGS):
+            for name in neighbour.adapters.keys() - adapters.keys():
+                with contextlib.suppress(StartError):  # the neighbour's own load will report it
+                    adapters[name] = await _local_folder(neighbour.adapters[name], neighbour)
+    return replace(spec, config=spec.config | {"adapters": adapters})
+
+
+def _check_adapter_base(adapter: AdapterFolder, served_name: str, served_folder: Path) -> None:
+    """Raise StartError if the adapter was trained on another model than the one that is served.
+
+    Folders are compared by their weights, and hub ids by their names. Where neither can be done,
+    the adapter is accepted with a warning. The worker checks every shape in any case.
+    """
+    base_folder = Path(adapter.base or served_folder).expanduser()
+    if base_folder.is_dir():
+        is_same = _have_same_weights(base_folder, served_folder)
+    elif _HUB_ID.fullmatch(adapter.base) and not Path(served_name).expanduser().is_dir():
+        is_same = _bare_name(adapter.base) == _bare_name(served_name)
+    else:
+        log.warning(
+            "The adapter %s is for %s, which is taken to be this model.", adapter.name, base_folder
+        )
+        return
+    if not is_same:
+        raise adapter.refusal(f"is for another base, {adapter.base}")
+
+
+def _have_same_weights(base_folder: Path, served_folder: Path) -> bool:
+    if base_folder.samefile(served_folder):
+        return True
+    names = [path.name for path in base_folder.glob("model*.safetensors")]
+    _, differing, _ = filecmp.cmpfiles(base_folder, served_folder, names, shallow=False)
+    return not differing
+
+
+def _bare_name(hub_id: str) -> str:
+    """Drop the owner and the revision: `Google/T5-small@main` gives `t5-small`."""
+    return Path(hub_id.partition("@")[0]).name.lower()
+
+
+# The annotator
 
 
 async def annotator_spec(settings: Settings) -> StageSpec | None:
-    """Its config has the `catalogs`, and the `folder` of its model if it needs one."""
-    if (kind := annotator_kind(settings.annotator)) is None:
+    """Return the annotator's spec, or None if the model has no annotator.
+
+    A built-in annotator's config has the `catalogs`, and the `folder` of its model if it needs one.
+    """
+    kind = annotator_kind(settings.annotator)
+    if kind is None:
         return None
     factory = f"seqserve.stages.annotate.{kind.stage}"
     if kind is CUSTOM:
         return StageSpec("annotate", factory, {"annotator": settings.annotator})
-    paths = [_existing("the catalog", one) for one in settings.catalogs]
-    columns = settings.catalog_columns
-    each = columns if isinstance(columns, list) else [columns] * len(paths)
-    config: dict[str, Any] = {
-        "catalogs": list(zip(_names(settings.catalogs), paths, each, strict=True))
-    }
-    config["link_rules"] = settings.link_rules and _existing("link_rules", settings.link_rules)
-    if settings.link_model:
-        config["link_model"] = await _local_folder(settings.link_model, settings)
-    config["min_link_probability"] = settings.min_link_probability
-    config["encoding"] = settings.catalog_encoding
+
+    catalog_paths = [_existing_path("the catalog", catalog) for catalog in settings.catalogs]
+    config = await _linker_config(settings, catalog_paths)
     if kind.is_bootleg:
-        config = await _bootleg_config(settings, Path(paths[0]) if paths else None)
+        config = await _bootleg_config(settings, catalog_paths)
     elif "annotator_model" in kind.needs:
         config["folder"] = await _local_folder(settings.annotator_model or "", settings)
     config |= settings.model_dump(include={"devices", "engine", "kernels"})
-    bootleg = BootlegFolder(config["folder"]) if kind.is_bootleg else None
-    if bootleg and (bootleg.is_1_0 or "bootleg_python" not in kind.needs):
-        config["bert"] = await _local_folder(bootleg.bert, settings, weights=False)
-    if bootleg and bootleg.is_1_0:
-        return StageSpec("annotate", _BOOTLEG_1_0, config, _python_for_1_0(settings))
-    if "bootleg_python" in kind.needs:
-        return StageSpec("annotate", factory, config, settings.bootleg_python or "")
+
+    needs_other_python = "bootleg_python" in kind.needs
+    if kind.is_bootleg:
+        bootleg = BootlegFolder(config["folder"])
+        if bootleg.is_1_0 or not needs_other_python:
+            config["bert"] = await _local_folder(bootleg.bert, settings, weights=False)
+        if bootleg.is_1_0:
+            python = _python_for_bootleg_1_0(settings)
+            return StageSpec("annotate", _BOOTLEG_1_0_STAGE, config, python=python)
+    if needs_other_python:
+        return StageSpec("annotate", factory, config, python=settings.bootleg_python or "")
     return StageSpec("annotate", factory, config)
 
 
-def _python_for_1_0(settings: Settings) -> str:
-    """`make bootleg-env` puts 1.0.5's environment inside 1.1.0's, so one setting names both."""
-    given = settings.bootleg_python
-    root = Path(given).expanduser().absolute().parent.parent if given else _CHECKOUT / ".bootleg"
-    if (inner := root / "1.0/bin/python").exists():
-        return str(inner)
-    if not given:
-        raise StartError(
-            f"{settings.annotator_model} is from Bootleg 1.0.x, which needs its own Python: run "
-            "`make bootleg-env`, or use the image's bootleg target. To link against the same "
-            "database without it, set annotator to catalog"
-        )
-    return given
+async def _linker_config(settings: Settings, catalog_paths: list[str]) -> dict[str, Any]:
+    columns = settings.catalog_columns
+    columns_by_catalog = columns if isinstance(columns, list) else [columns] * len(catalog_paths)
+    names = _catalog_names(settings.catalogs)
+    config: dict[str, Any] = {
+        "catalogs": list(zip(names, catalog_paths, columns_by_catalog, strict=True)),
+        "link_rules": settings.link_rules,
+        "min_link_probability": settings.min_link_probability,
+        "encoding": settings.catalog_encoding,
+    }
+    if settings.link_rules:
+        config["link_rules"] = _existing_path("link_rules", settings.link_rules)
+    if settings.link_model:
+        config["link_model"] = await _local_folder(settings.link_model, settings)
+    return config
 
 
-def _existing(what: str, name: str) -> str:
-    if not (path := Path(name).expanduser().resolve()).exists():
-        raise StartError(f"Bad setting: {what} {name} does not exist")
-    return str(path)
+def _catalog_names(catalogs: list[str]) -> list[str]:
+    """Return the name by which links refer to each catalog.
 
-
-def _names(catalogs: list[str]) -> list[str]:
-    """What links call them: each file's name less its endings, or its path where two share that."""
-    stems = [Path(one).name.partition(".")[0] for one in catalogs]
-    own = [
-        stem if stem and stems.count(stem) == 1 else one
-        for stem, one in zip(stems, catalogs, strict=True)
+    It is the file's name without its endings, or its path if two files share that name. A lone
+    catalog's name is empty.
+    """
+    if len(catalogs) == 1:
+        return [""]
+    stems = [Path(catalog).name.partition(".")[0] for catalog in catalogs]
+    return [
+        stem if stem and stems.count(stem) == 1 else catalog
+        for stem, catalog in zip(stems, catalogs, strict=True)
     ]
-    return own if len(own) != 1 else [""]
 
 
-def _check_base(adapter: AdapterFolder, served: str, folder: Path) -> None:
-    """By its weights or its name, where those tell. The worker checks every shape."""
-    own = Path(adapter.base or folder).expanduser()
-    if own.is_dir():
-        names = [path.name for path in own.glob("model*.safetensors")]
-        is_same = own.samefile(folder) or not filecmp.cmpfiles(own, folder, names, shallow=False)[1]
-    elif _HUB_ID.fullmatch(adapter.base) and not Path(served).expanduser().is_dir():
-        is_same = len({Path(n.partition("@")[0]).name.lower() for n in (adapter.base, served)}) == 1
-    else:
-        return log.warning(
-            "The adapter %s is for %s, which is taken to be this model.", adapter.name, own
-        )
-    if not is_same:
-        raise adapter.refusal(f"is for another base, {adapter.base}")
-    return None
-
-
-async def _bootleg_config(settings: Settings, catalog: Path | None) -> dict[str, Any]:
-    model, genie = settings.annotator_model or "", settings.genie
+async def _bootleg_config(settings: Settings, catalog_paths: list[str]) -> dict[str, Any]:
+    model = settings.annotator_model or ""
+    genie = settings.genie
     if genie and not Path(model).is_dir():
         raise StartError(
             f"There is no Bootleg model at {model}. "
             "To link against the same database without one, set annotator to catalog"
         )
     folder = BootlegFolder(await _local_folder(model, settings))
-    if (database := find_entity_db(catalog or folder.path)) is None:
+    database = find_entity_db(Path(catalog_paths[0]) if catalog_paths else folder.path)
+    if database is None:
         raise StartError(
             f"Bad setting: annotator {settings.annotator} needs an entity_db folder as its catalog"
         )
-    return {
+    config: dict[str, Any] = {
         "folder": str(folder.path),
         "catalog": str(database),
         "embeddings": settings.bootleg_embeddings,
-        "readings": genie.max_qids if genie else 1,
-        "alias_words": [genie.get("min_entity_len", 1), genie.get("max_entity_len", 4)]
-        if genie
-        else [1, 6],
-        "lowers": bool(genie and genie.get("lower")),
+        "readings": 1,
+        "alias_words": [1, 6],  # the fewest and the most words in an alias
+        "lowers": False,
     }
+    if genie:
+        config["readings"] = genie.max_qids
+        config["alias_words"] = [genie.get("min_entity_len", 1), genie.get("max_entity_len", 4)]
+        config["lowers"] = bool(genie.get("lower"))
+    return config
+
+
+def _python_for_bootleg_1_0(settings: Settings) -> str:
+    """Return the interpreter that has Bootleg 1.0.5.
+
+    `make bootleg-env` puts its environment inside that of 1.1.0, so one setting leads to both.
+    """
+    if settings.bootleg_python:
+        environment = Path(settings.bootleg_python).expanduser().absolute().parent.parent
+    else:
+        environment = _CHECKOUT / ".bootleg"
+    nested_python = environment / "1.0/bin/python"
+    if nested_python.exists():
+        return str(nested_python)
+    if settings.bootleg_python:
+        return settings.bootleg_python
+    raise StartError(
+        f"{settings.annotator_model} is from Bootleg 1.0.x, which needs its own Python: run "
+        "`make bootleg-env`, or use the image's bootleg target. To link against the same "
+        "database without it, set annotator to catalog"
+    )
+
+
+# Paths
+
+
+def _existing_path(description: str, name: str) -> str:
+    path = Path(name).expanduser().resolve()
+    if not path.exists():
+        raise StartError(f"Bad setting: {description} {name} does not exist")
+    return str(path)
 
 
 async def _local_folder(
     name: str, settings: Settings, weights: bool = True, is_generator: bool = False
 ) -> str:
+    """Return the folder that `name` is or, for a hub id, the one that it is downloaded to.
+
+    A download runs as a stage in a process of its own, which ends when the stage has loaded.
+    """
     path = Path(name).expanduser()
     if path.is_dir():
         return str(path.resolve())
     if path.exists() or not _HUB_ID.fullmatch(name):
         raise StartError(f"{name} is not a folder")
-    config = {"name": name, "weights": weights, "is_generator": is_generator}
-    config["patience"] = settings.start_timeout
-    spec = StageSpec("download", "seqserve.stages.download:Download", config)
-    process, loaded = await load(spec, None)
+    config = {
+        "name": name,
+        "weights": weights,
+        "is_generator": is_generator,
+        "patience": settings.start_timeout,
+    }
+    spec = StageSpec("download", _DOWNLOAD_STAGE, config)
+    process, loaded = await spawn_and_load(spec, timeout=None)
     await process.end()
     return str(loaded.info)

@@ -1,13 +1,15 @@
-"""One model's hold on its pools, and the devices and threads that they get."""
+"""One model's pools, one for each of its stages, and the devices and threads that they get."""
 
 import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from seqserve.contract.annotation import AnnotatorFacts, annotator_kind
 from seqserve.contract.devices import is_cpu, ranks
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import ModelFacts
 from seqserve.front.concurrency import together
-from seqserve.front.models.pools import Pools, PoolSpec, SharedPool
+from seqserve.front.models.pools import Pools, PoolSpec
 from seqserve.settings import Settings
 from seqserve.workers.pool import Pool
 
@@ -15,11 +17,14 @@ log = logging.getLogger(__name__)
 
 
 class Stages:
+    """Holds a model's annotator pool, its generator pool, or both, until `release` is called."""
+
     def __init__(self, settings: Settings, pools: Pools, specs: list[PoolSpec]) -> None:
-        self._settings, self._pools = settings, pools
-        self.shared = {spec.stage.name: pools.acquire(spec, self) for spec in specs}
-        self.devices: list[str] = []
-        self.threads = 0
+        self._settings = settings
+        self._pools = pools
+        self.shared = {spec.stage.name: pools.acquire(spec, user=self) for spec in specs}
+        self.devices: list[str] = []  # set by `start`, with `auto` resolved
+        self.threads = 0  # of each worker of the last stage, set by `start`
 
     @property
     def pools(self) -> list[Pool]:
@@ -27,75 +32,89 @@ class Stages:
 
     @property
     def generator(self) -> Pool:
+        """The generator's pool. Raises KeyError for a model that only annotates."""
         return self.shared["generate"].pool
 
     @property
     def annotator(self) -> Pool | None:
+        """The annotator's pool, or None for a model that only generates."""
         return self.shared["annotate"].pool if "annotate" in self.shared else None
 
     @property
     def annotator_facts(self) -> AnnotatorFacts:
+        """What the annotator reported when it loaded, or empty facts if there is none."""
         return self.shared["annotate"].facts if self.annotator else AnnotatorFacts()
 
     async def load(self) -> ModelFacts | None:
-        """Returns the generator's facts, if there is one."""
+        """Load every stage, and return the generator's facts if there is one. Raises StartError."""
         await together(shared.load() for shared in self.shared.values())
         return self.shared["generate"].facts if "generate" in self.shared else None
 
     async def start(self, facts: ModelFacts | None) -> None:
-        self.devices = _devices(self._settings.devices, (facts or self.annotator_facts).gpus)
-        kind, starts = annotator_kind(self._settings.annotator), []
+        """Start every stage's workers. `facts` is what `load` returned. Raises StartError."""
+        gpus = (facts or self.annotator_facts).gpus
+        self.devices = _resolve_devices(self._settings.devices, gpus)
+        annotator = annotator_kind(self._settings.annotator)
+
         processes = sum(len(ranks(device)) for device in self.devices)
-        others = bool(facts and kind and not kind.is_light)
-        share = whole = self._threads(processes + others)
-        if not self._settings.threads:
-            # The kernels' threads sleep when idle, and no step waits for one that has no core. So
-            # they can have the other stage's cores too, and give way when it works.
-            whole = self._threads(processes)
-        if kind:
-            devices = ["cpu" if kind.cpu_only else ranks(device)[0] for device in self.devices]
-            threads = whole if self.annotator_facts.has_kernels else share
-            starts.append(self.shared["annotate"].start(devices[:1] if facts else devices, threads))
+        has_two_busy_stages = facts and annotator and not annotator.is_light
+        torch_threads = self._threads_for(processes + 1 if has_two_busy_stages else processes)
+        # The kernels' threads sleep when idle, and no step waits for one that has no core. So they
+        # can have the other stage's cores too, and give way when it works.
+        kernel_threads = self._settings.threads or self._threads_for(processes)
+
+        starts: list[Callable[[], Awaitable[None]]] = []
+        if annotator:
+            devices = ["cpu" if annotator.cpu_only else ranks(group)[0] for group in self.devices]
+            if facts:
+                devices = devices[:1]  # beside a generator, it has one worker
+            threads = kernel_threads if self.annotator_facts.has_kernels else torch_threads
+            starts.append(partial(self.shared["annotate"].start, devices, threads))
         if facts:
-            threads = whole if facts.kernels else share
-            starts.append(self.shared["generate"].start(self.devices, threads))
-        if len(starts) == 2 and not all(map(is_cpu, self.devices)):
-            try:
-                await starts[0]  # the generator plans its KV cache for the room that is then left
-            except BaseException:
-                starts[1].close()
-                raise
-            del starts[0]
-        await together(starts)
-        last: SharedPool = self.shared["generate" if facts else "annotate"]
-        self.threads = last.threads
+            threads = kernel_threads if facts.kernels else torch_threads
+            starts.append(partial(self.shared["generate"].start, self.devices, threads))
+
+        if all(map(is_cpu, self.devices)):
+            await together(start() for start in starts)
+        else:
+            # The generator goes last, and plans its KV cache for the memory that is then left.
+            for start in starts:
+                await start()
+        self.threads = self.shared["generate" if facts else "annotate"].threads
         for shared in self.shared.values():
-            self._pools.note_loaded(shared)
+            self._pools.measure(shared)
 
     async def release(self) -> None:
-        await together(self._pools.release(shared, self) for shared in self.shared.values())
+        """Give up the pools. Those that no other model uses are closed."""
+        await together(self._pools.release(shared, user=self) for shared in self.shared.values())
 
-    def _threads(self, workers: int) -> int:
+    def _threads_for(self, processes: int) -> int:
+        """Return the threads for each of so many processes: the setting, or a share of the CPUs."""
         cpus = self._pools.supervisor.cgroup.cpus()
-        share = max(1, cpus // workers)
-        threads = self._settings.threads or share
-        if threads > share:
+        default = max(1, cpus // processes)
+        threads = self._settings.threads or default
+        if threads > default:
             log.warning(
                 "threads is %d for each of %d worker(s), above the quota of %d CPU(s). "
                 "That can be much slower than the default, %d.",
-                *(threads, workers, cpus, share),
+                threads,
+                processes,
+                cpus,
+                default,
             )
         return threads
 
 
-def _devices(asked: tuple[str, ...], gpus: int) -> list[str]:
-    present = [f"cuda:{index}" for index in range(gpus)]
-    if asked == ("auto",):
-        return present or ["cpu"]
-    for device in (one for group in asked for one in ranks(group)):
-        if device not in ("cpu", *present):
-            raise StartError(
-                f"Bad setting: devices has {device}, and torch sees {gpus} GPU(s). A GPU needs its "
-                "driver, and the cuda image or a CUDA build of torch"
-            )
-    return list(asked)
+def _resolve_devices(setting: tuple[str, ...], gpus: int) -> list[str]:
+    """Expand `auto` to every GPU, or the CPU. Raises StartError for a device that is absent."""
+    cards = [f"cuda:{index}" for index in range(gpus)]
+    if setting == ("auto",):
+        return cards or ["cpu"]
+    for group in setting:
+        for device in ranks(group):
+            if device != "cpu" and device not in cards:
+                raise StartError(
+                    f"Bad setting: devices has {device}, and torch sees {gpus} GPU(s). A GPU needs "
+                    "its driver, and the cuda image or a CUDA build of torch"
+                )
+    return list(setting)

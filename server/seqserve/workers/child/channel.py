@@ -1,4 +1,4 @@
-"""A child's end of its socket."""
+"""A child's end of its socket to the supervisor, with blocking calls and no asyncio."""
 
 from __future__ import annotations
 
@@ -8,26 +8,37 @@ import socket
 from seqserve.contract.messages import Message
 from seqserve.contract.wire import decode, encode
 
+READ_BYTES = 1 << 18
+
 
 class Channel:
+    """Sends and receives messages, each as a line of JSON."""
+
     def __init__(self, descriptor: int) -> None:
         self.socket = socket.socket(fileno=descriptor)
         self.socket.set_inheritable(False)
         self.socket.setblocking(True)
-        self._unread = bytearray()
+        self._partial_line = bytearray()
 
     def send(self, *messages: Message) -> None:
+        """Send the messages in one write."""
         self.socket.sendall(b"".join(map(encode, messages)))
 
     def receive(self, wait: bool = True) -> list[Message]:
-        """All that has arrived, or with `wait` at least one. EOFError once the supervisor left."""
+        """Return all the messages that have arrived. With `wait`, block until there is one.
+
+        Raises EOFError once the supervisor has closed its end.
+        """
         lines: list[bytearray] = []
-        while select.select([self.socket], [], [], None if wait and not lines else 0)[0]:
-            data = self.socket.recv(1 << 18)
+        while True:
+            timeout = None if wait and not lines else 0
+            readable, _, _ = select.select([self.socket], [], [], timeout)
+            if not readable:
+                return [decode(bytes(line)) for line in lines]
+            data = self.socket.recv(READ_BYTES)
             if not data:
                 raise EOFError
-            self._unread += data
+            self._partial_line += data
             if b"\n" in data:
-                *whole, self._unread = self._unread.split(b"\n")
-                lines += whole
-        return [decode(bytes(line)) for line in lines]
+                *whole_lines, self._partial_line = self._partial_line.split(b"\n")
+                lines += whole_lines

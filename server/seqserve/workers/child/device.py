@@ -1,4 +1,8 @@
-"""A worker's dealings with torch. A stage that has not imported torch never pays for it."""
+"""A worker's device: choosing it, checking it and measuring its memory.
+
+torch is looked up in `sys.modules` and never imported here, so a stage that does not use it never
+pays for it.
+"""
 
 from __future__ import annotations
 
@@ -11,38 +15,40 @@ from seqserve.contract.devices import ranks
 from seqserve.contract.errors import StartError
 from seqserve.contract.messages import THREAD_VARIABLES, Ready, Start
 
-_WAY_OUT = "Use the cuda126 image or torch's build for CUDA 12.6, or set devices to cpu"
+_ADVICE = "Use the cuda126 image or torch's build for CUDA 12.6, or set devices to cpu"
 _OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED")
 
-
-# A worker is a process, so it has one of each. Its stage reads the first, and adds to the second.
-placement = Start("cpu", 1)
-report = Ready()
+# These are globals because a process is only ever one worker.
+placement = Start("cpu", threads=1)  # what the supervisor asked for, which the stage reads
+report = Ready()  # what the supervisor will be told, which the stage adds to while it starts
 
 
 def _cuda() -> Any:
-    """`torch.cuda`, if this process has a context."""
+    """Return `torch.cuda` if this process has a CUDA context, and otherwise None."""
     torch = sys.modules.get("torch")
     return torch.cuda if torch and torch.cuda.is_initialized() else None
 
 
 def has_context() -> bool:
+    """Return whether this process has initialised CUDA."""
     return _cuda() is not None
 
 
 def select(start: Start) -> None:
+    """Set a new worker's threads and device. Raises StartError as `use` does."""
     global placement
-    placement, device, threads = start, start.device, start.threads
-    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))  # for libraries yet to load
+    placement = start
+    for variable in THREAD_VARIABLES:  # for the libraries that have yet to load
+        os.environ[variable] = str(start.threads)
     torch = sys.modules.get("torch")
     if torch:
-        torch.set_num_threads(threads)
-        if len(ranks(device)) == 1:  # a group's ranks must fork first
-            use(device)
+        torch.set_num_threads(start.threads)
+        if len(ranks(start.device)) == 1:  # a group must fork its ranks before it touches CUDA
+            use(start.device)
 
 
 def use(device: str) -> None:
-    """Raises StartError if this build of torch cannot run on that GPU."""
+    """Make `device` torch's current one. Raises StartError if this build cannot run on it."""
     if device == "cpu":
         return
     torch = sys.modules["torch"]
@@ -53,23 +59,26 @@ def use(device: str) -> None:
         if "driver" not in str(error).lower():
             raise
         raise StartError(
-            f"the driver is too old for CUDA {torch.version.cuda}. {_WAY_OUT}"
+            f"the driver is too old for CUDA {torch.version.cuda}. {_ADVICE}"
         ) from None
-    built = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
-    if 10 * major + minor < min(built, default=0):
+    # A name such as sm_75 or sm_90a stands for the capability 7.5 or 9.0.
+    capabilities = [int(re.sub(r"\D", "", name)) for name in torch.cuda.get_arch_list()]
+    if 10 * major + minor < min(capabilities, default=0):
         raise StartError(
             f"the card's compute capability, {major}.{minor}, is too old for CUDA "
-            f"{torch.version.cuda}. {_WAY_OUT}"
+            f"{torch.version.cuda}. {_ADVICE}"
         )
 
 
 def free_bytes(device: str) -> int:
+    """Return a GPU's free memory, after torch has given back what it holds in its cache."""
     _cuda().empty_cache()
-    return int(_cuda().mem_get_info(device)[0])
+    free, _total = _cuda().mem_get_info(device)
+    return int(free)
 
 
 def others_bytes(device: str) -> int:
-    """What other processes hold on that GPU."""
+    """Return the memory that other processes hold on a GPU, or 0 for the CPU."""
     if device == "cpu" or not has_context():
         return 0
     free, total = _cuda().mem_get_info(device)
@@ -77,7 +86,10 @@ def others_bytes(device: str) -> int:
 
 
 def check(device: str) -> None:
-    """Raise if the CUDA context is broken. No exception's type or text tells that reliably."""
+    """Run a small operation, which raises if the CUDA context is broken.
+
+    The type or text of an earlier exception does not tell that reliably.
+    """
     if device != "cpu" and has_context():
         _cuda().empty_cache()
         sys.modules["torch"].ones(1, device=device).add(1).item()
@@ -85,6 +97,7 @@ def check(device: str) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether an error from Python, torch or a CUDA library means that memory ran out."""
     torch = sys.modules.get("torch")
     return (
         isinstance(error, MemoryError)
@@ -94,16 +107,25 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def reserved_bytes() -> int:
+    """Return the GPU memory that torch holds in this process, or 0 on the CPU."""
     return int(_cuda().memory_reserved()) if has_context() else 0
 
 
 def card_bytes() -> int:
-    return int(_cuda().mem_get_info()[1]) if has_context() else 0
+    """Return the whole memory of this worker's GPU, or 0 on the CPU."""
+    if not has_context():
+        return 0
+    _free, total = _cuda().mem_get_info()
+    return int(total)
 
 
 def count_gpus() -> int:
-    """Asked in a throwaway fork: asking can initialise CUDA, which spoils every later fork."""
-    torch = sys.modules["torch"]  # None where its CPU build is kept out
+    """Return how many GPUs torch sees.
+
+    Asking can initialise CUDA, which would spoil every later fork. So a throwaway fork asks, and
+    gives the answer as its exit code.
+    """
+    torch = sys.modules["torch"]  # None where a stage keeps torch's CPU build from being imported
     if torch is None or not torch.backends.cuda.is_built():
         return 0
     pid = os.fork()
@@ -113,4 +135,5 @@ def count_gpus() -> int:
             count = torch.cuda.device_count()
         finally:
             os._exit(count)
-    return os.WEXITSTATUS(os.waitpid(pid, 0)[1])
+    _, status = os.waitpid(pid, 0)
+    return os.WEXITSTATUS(status)

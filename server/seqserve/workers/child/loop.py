@@ -1,4 +1,8 @@
-"""A worker's loop: take jobs, step the engine, report."""
+"""A worker's loop: take new jobs, step the engine, and send what the step produced.
+
+While it has jobs, a worker also sends Progress several times a second. The supervisor takes a busy
+worker that sends nothing for hung.
+"""
 
 from __future__ import annotations
 
@@ -15,63 +19,74 @@ from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
 
-PROGRESS_INTERVAL = 0.1
-LONGEST_STUCK_STEP = 0.25  # seconds that one step can count for: the process may have been paused
-PRESSURE_BYTES = 256 << 20
+PROGRESS_INTERVAL_SECONDS = 0.1
+# One step with no headway counts for at most this long, since the process may have been paused.
+MAX_STUCK_STEP_SECONDS = 0.25
+# Other processes have squeezed a worker if they have taken this much more of its GPU's memory.
+SQUEEZE_BYTES = 256 << 20
+MAX_CAUSE_CHARS = 120
 
 
 def log_stack(error: BaseException) -> None:
-    """The exception's message is left out, because it can quote a caller's text."""
+    """Print an exception's type and stack. Its message is left out, as it can quote a caller."""
     frames = "".join(traceback.format_tb(error.__traceback__))
     print(f"Worker {os.getpid()} raised {type(error).__name__}:\n{frames}", end="", file=sys.stderr)
 
 
 class WorkerLoop:
+    """Drives one engine for the supervisor. It is made first, since the engine needs `progress`."""
+
     def __init__(self, channel: Channel, device_name: str) -> None:
         self._channel = channel
         self._device = device_name
+        self._engine: Engine  # set by `serve`
         self._jobs: set[int] = set()
-        self._engine: Engine
-        self._reported = 0.0
-        self._others_bytes = 0
+        self._last_progress_at = 0.0
         self._stuck_seconds = 0.0
+        self._expected_others_bytes = 0  # that other processes should hold on its GPU
 
     def progress(self) -> None:
-        if self._jobs and time.monotonic() - self._reported > PROGRESS_INTERVAL:
-            self._channel.send(self._progress())
+        """Tell the supervisor that the worker is alive, unless it has been told very lately."""
+        if self._jobs and time.monotonic() - self._last_progress_at > PROGRESS_INTERVAL_SECONDS:
+            self._channel.send(self._progress_message())
 
     def serve(self, engine: Engine) -> None:
-        """Returns only when the device is broken."""
+        """Run jobs until the device is broken. Raises EOFError once the supervisor has left."""
         self._engine = engine
-        # Its standby starts later, and is no intruder.
-        siblings = device.placement.to_come * (device.reserved_bytes() + CUDA_CONTEXT_BYTES)
-        self._others_bytes = device.others_bytes(self._device) + siblings
+        # A standby that starts after this worker will take as much memory, and is no intruder.
+        standby_bytes = device.placement.to_come * (device.reserved_bytes() + CUDA_CONTEXT_BYTES)
+        self._expected_others_bytes = device.others_bytes(self._device) + standby_bytes
         while True:
             for message in self._channel.receive(wait=not self._jobs):
-                self._accept(message)
+                self._handle(message)
             if not self._jobs:
                 continue
-            began, headway = time.monotonic(), engine.headway
+
+            began = time.monotonic()
+            headway_before = engine.headway
             outputs = self._step()
-            self._stuck_seconds += min(time.monotonic() - began, LONGEST_STUCK_STEP)
-            if outputs or engine.headway > headway:
+            if outputs or engine.headway > headway_before:
                 self._stuck_seconds = 0.0
-            ended = [job for output in outputs for job in _ended(output)]
-            if ended:
-                outputs.append(self._progress())
-            for job in ended:
+            else:
+                self._stuck_seconds += min(time.monotonic() - began, MAX_STUCK_STEP_SECONDS)
+
+            ended_jobs = [job for output in outputs for job in _jobs_ended_by(output)]
+            if ended_jobs:
+                outputs.append(self._progress_message())
+            for job in ended_jobs:
                 self._remove(job)
             if any(isinstance(output, Failed) for output in outputs):
                 try:
                     device.check(self._device)
                 except Exception as error:
-                    self._channel.send(Dying(f"broken CUDA context ({one_line(error)[:120]})"))
+                    cause = one_line(error)[:MAX_CAUSE_CHARS]
+                    self._channel.send(Dying(f"broken CUDA context ({cause})"))
                     return
             if outputs:
                 self._channel.send(*outputs)
             self.progress()
 
-    def _accept(self, message: Message) -> None:
+    def _handle(self, message: Message) -> None:
         if isinstance(message, Run):
             self._jobs.add(message.job)
             self._engine.add(message)
@@ -80,43 +95,54 @@ class WorkerLoop:
             self._channel.send(Done(message.job, None))
 
     def _step(self) -> list[Message]:
+        """Return the messages of one step. If the step raises, its whole batch has failed."""
         try:
             return self._engine.step()
         except Exception as error:
             log_stack(error)
-            reason, cause = _reason(error), type(error).__name__
-        # Outside the `except` block, where the traceback no longer keeps the tensors alive.
+            reason = _failure_reason(error)
+            cause = type(error).__name__
+        # This is outside the `except` block, so that the traceback no longer keeps tensors alive.
         jobs = list(self._engine.batch or self._jobs)
-        if reason == "out_of_memory" and len(jobs) > 1:
-            self._engine.shrink()
-        elif reason == "out_of_memory" and self._is_squeezed():
-            # As if from outside, so that no input is blamed. The next worker fits what is left.
-            print(f"Another process has taken memory on {self._device}.", file=sys.stderr)
-            os.kill(os.getpid(), signal.SIGKILL)
+        if reason == "out_of_memory":
+            if len(jobs) > 1:
+                self._engine.shrink()
+            elif self._is_squeezed():
+                # SIGKILL looks like a death from outside, so no input is blamed. The next worker
+                # fits itself into the memory that is left.
+                print(f"Another process has taken memory on {self._device}.", file=sys.stderr)
+                os.kill(os.getpid(), signal.SIGKILL)
         return [Failed(jobs, reason, cause)]
 
     def _is_squeezed(self) -> bool:
-        return device.others_bytes(self._device) > self._others_bytes + PRESSURE_BYTES
+        return device.others_bytes(self._device) > self._expected_others_bytes + SQUEEZE_BYTES
 
     def _remove(self, job: int) -> None:
         self._jobs.remove(job)
         self._engine.remove(job)
 
-    def _progress(self) -> Progress:
-        self._reported = time.monotonic()
-        tally = getattr(self._engine, "take_tally", lambda: None)()
+    def _progress_message(self) -> Progress:
+        self._last_progress_at = time.monotonic()
+        take_tally = getattr(self._engine, "take_tally", None)
         return Progress(
-            len(self._engine.batch), device.reserved_bytes(), tally, self._stuck_seconds
+            stats=take_tally() if take_tally else None,
+            batch_size=len(self._engine.batch),
+            device_bytes=device.reserved_bytes(),
+            stuck_seconds=self._stuck_seconds,
         )
 
 
-def _reason(error: Exception) -> str:
+def _failure_reason(error: Exception) -> str:
     if device.is_out_of_memory(error):
         return "out_of_memory"
-    return "not_a_number" if isinstance(error, FloatingPointError) else "exception"
+    if isinstance(error, FloatingPointError):
+        return "not_a_number"
+    return "exception"
 
 
-def _ended(output: Message) -> list[int]:
+def _jobs_ended_by(output: Message) -> list[int]:
     if isinstance(output, Failed):
         return output.jobs
-    return [output.job] if isinstance(output, Done) else []
+    if isinstance(output, Done):
+        return [output.job]
+    return []

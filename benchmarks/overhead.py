@@ -21,16 +21,33 @@ TEXT = "find me a movie with chris pratt"
 DECODING = {"num_beams": 1, "min_new_tokens": 2, "max_new_tokens": 2}
 
 
+def connect(target):
+    return http.client.HTTPConnection(target.url.removeprefix("http://"))
+
+
 def poster(target):
-    """Posts on one connection, and fails on a refusal."""
-    connection = http.client.HTTPConnection(target.url.removeprefix("http://"))
+    """Return a function that posts a body to a path, on one connection, and fails on a refusal."""
+    connection = connect(target)
 
     def post(path, body):
         connection.request("POST", path, json.dumps(body))
         reply = connection.getresponse()
-        assert (reply.read(), reply.status)[1] == 200
+        reply.read()
+        assert reply.status == 200
 
     return post
+
+
+def repeater(target, method, path, body=None):
+    """Return a function that sends this one request, on one connection, and returns its reply."""
+    connection = connect(target)
+    data = json.dumps(body) if body else None
+
+    def send():
+        connection.request(method, path, data)
+        return connection.getresponse().read()
+
+    return send
 
 
 def milliseconds(action):
@@ -39,23 +56,12 @@ def milliseconds(action):
     return 1000 * (time.perf_counter() - began)
 
 
-def report(what, samples):
-    print(f"{what}: median {statistics.median(samples):.1f} ms, worst {max(samples):.1f} ms")
-
-
-def caller(target, body=None):
-    connection = http.client.HTTPConnection(target.url.removeprefix("http://"))
-    request = ("POST", target.path, json.dumps(body)) if body else ("GET", "/v2/health/ready")
-
-    def call():
-        connection.request(*request)
-        return connection.getresponse().read()
-
-    return call
+def report(label, samples):
+    print(f"{label}: median {statistics.median(samples):.1f} ms, worst {max(samples):.1f} ms")
 
 
 def model_alone(flags):
-    """The same job on the same engine, with no server around it."""
+    """Return a function that runs the lone request's job on an engine with no server around it."""
     import torch
     import transformers
 
@@ -75,31 +81,44 @@ def model_alone(flags):
     return run
 
 
+def measure_refusal(target):
+    body = {"instances": [{"context": "word " * 1451, "question": TEXT}]}
+    send_too_long = repeater(target, "POST", target.path, body)
+    print(send_too_long().decode())
+    report("refusal", [milliseconds(send_too_long) for _ in range(ROUNDS)])
+
+
+def measure_lone_request(target, flags):
+    served = repeater(target, "POST", target.path, {"instances": [TEXT], "parameters": DECODING})
+    alone = model_alone(flags)
+    added = [milliseconds(served) - milliseconds(alone) for _ in range(ROUNDS)]
+    report("added to a lone request", added)
+
+
+def measure_probe_beside_huge_request(target):
+    # The texts are truncated, since one that is to be refused is not tokenized to its end. The
+    # empty one at the end fails the request, and so spares the model the others.
+    texts = ["a b " * 24_000] * 80 + [""]
+    body = {"instances": texts, "parameters": {"overflow": "truncate"}}
+    huge_request = threading.Thread(target=repeater(target, "POST", target.path, body))
+    probe = repeater(target, "GET", "/v2/health/ready")
+    waits = []
+    huge_request.start()
+    while huge_request.is_alive():
+        waits.append(milliseconds(probe))
+        time.sleep(0.005)
+    report("a probe while 7 MB are tokenized", waits)
+
+
 def main():
     parser = cli.Parser(description=__doc__)
     cli.add_settings(parser)
     flags = {"model": "facebook/bart-base"} | cli.settings_flags(parser.parse_args())
     flags |= {"devices": "cpu", "threads": 1}
     with private_server(flags) as target:
-        incident = caller(target, {"instances": [{"context": "word " * 1451, "question": TEXT}]})
-        print(incident().decode())
-        report("refusal", [milliseconds(incident) for _ in range(ROUNDS)])
-
-        served = caller(target, {"instances": [TEXT], "parameters": DECODING})
-        alone = model_alone(flags)
-        added = [milliseconds(served) - milliseconds(alone) for _ in range(ROUNDS)]
-        report("added to a lone request", added)
-
-        # Truncated, since a text that is to be refused is not tokenized to its end.
-        texts = ["a b " * 24_000] * 80 + [""]  # the last spares the model the rest
-        body = {"instances": texts, "parameters": {"overflow": "truncate"}}
-        huge = threading.Thread(target=caller(target, body))
-        probe, waits = caller(target), []
-        huge.start()
-        while huge.is_alive():
-            waits.append(milliseconds(probe))
-            time.sleep(0.005)
-        report("a probe while 7 MB are tokenized", waits)
+        measure_refusal(target)
+        measure_lone_request(target, flags)
+        measure_probe_beside_huge_request(target)
 
 
 if __name__ == "__main__":

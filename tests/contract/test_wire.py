@@ -34,5 +34,6 @@ def test_the_key_covers_the_input_and_every_decoding_parameter():
 
 def test_the_key_leaves_out_only_what_differs_when_a_caller_sends_an_input_again():
     key = fingerprint(JOB)
-    left_out = {f.name for f in fields(JOB) if fingerprint(replace(JOB, **{f.name: 7})) == key}
+    names = [field.name for field in fields(JOB)]
+    left_out = {name for name in names if fingerprint(replace(JOB, **{name: 7})) == key}
     assert left_out == {"drawn_seed", "stream", "owner", "constraint_bytes"}

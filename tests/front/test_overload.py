@@ -50,16 +50,16 @@ class Simulation:
             job[0].advance()
             self.work += 1
         for demand in list(self.demands):
-            if not demand.left:
+            if not demand.remaining:
                 self.end(demand, "answered")
             elif demand.deadline < self.now:
-                self.policy.missed(demand, self.now)
+                self.policy.note_missed_deadline(demand, self.now)
                 self.end(demand, "missed")
         for demand in self.policy.review(self.demands, self.work, len(self.running), self.now):
             self.end(demand, "refused")
 
-    def end(self, demand, how):
-        self.outcomes[demand.caller, how] += 1
+    def end(self, demand, outcome):
+        self.outcomes[demand.caller, outcome] += 1
         self.demands.remove(demand)
         self.running = {job: left for job, left in self.running.items() if job[0] is not demand}
         for job in [job for job in self.queue if job[0] is demand]:
@@ -71,43 +71,43 @@ class Simulation:
             self.tick()
 
     def flood(self, instances=1):
-        """A tick of ten times what the worker can do."""
+        """Send ten times the work that the worker can do in a tick."""
         for _ in range(int(10 * RATE * TICK / instances)):
             self.send("flood", instances)
 
 
 @pytest.mark.parametrize("instances", [1, 4, 10])
 def test_at_ten_times_capacity_work_goes_to_requests_that_can_be_answered(instances):
-    world = Simulation()
-    world.run(40, lambda: world.flood(instances))
-    assert world.outcomes["flood", "answered"] * instances >= 0.8 * RATE * 40
-    assert world.outcomes["flood", "missed"] < 0.05 * world.outcomes["flood", "refused"]
+    simulation = Simulation()
+    simulation.run(40, lambda: simulation.flood(instances))
+    assert simulation.outcomes["flood", "answered"] * instances >= 0.8 * RATE * 40
+    assert simulation.outcomes["flood", "missed"] < 0.05 * simulation.outcomes["flood", "refused"]
 
 
 def test_a_modest_caller_is_answered_beside_a_flood():
-    world = Simulation()
+    simulation = Simulation()
     for _ in range(60):
-        world.send("modest")
-        world.run(1, world.flood)
-    world.run(TIMEOUT)
-    assert world.outcomes["modest", "answered"] == 60
+        simulation.send("modest")
+        simulation.run(1, simulation.flood)
+    simulation.run(TIMEOUT)
+    assert simulation.outcomes["modest", "answered"] == 60
 
 
 def test_a_burst_that_fits_its_deadline_is_left_alone():
-    world = Simulation()
+    simulation = Simulation()
     for _ in range(int(0.7 * RATE * TIMEOUT)):
-        world.send("burst")
-    world.run(TIMEOUT)
-    assert list(world.outcomes) == [("burst", "answered")]
+        simulation.send("burst")
+    simulation.run(TIMEOUT)
+    assert list(simulation.outcomes) == [("burst", "answered")]
 
 
 def test_refusals_end_with_the_overload():
-    world = Simulation()
-    world.run(20, world.flood)
-    world.run(2 * TIMEOUT)
+    simulation = Simulation()
+    simulation.run(20, simulation.flood)
+    simulation.run(2 * TIMEOUT)
     for _ in range(int(0.7 * RATE * TIMEOUT)):
-        world.send("burst")
-    assert not world.outcomes["burst", "refused"]
+        simulation.send("burst")
+    assert not simulation.outcomes["burst", "refused"]
 
 
 def test_light_traffic_is_not_taken_for_all_that_the_server_can_do():
@@ -115,7 +115,7 @@ def test_light_traffic_is_not_taken_for_all_that_the_server_can_do():
     policy = Overload(60)
     steady = Demand("steady", 1, 60, 1000, has_started=True)
     for now in range(100):
-        policy.missed(Demand("hasty", 1, 0.01, now), now)
+        policy.note_missed_deadline(Demand("hasty", 1, 0.01, now), now)
         policy.review([steady], now, 1, now)
     assert policy.admits(Demand("bulk", 100, 60, now + 60), now)
 
@@ -130,11 +130,11 @@ def test_one_line_is_let_in_beside_a_caller_whose_instances_never_seem_to_end():
 
 @contextlib.asynccontextmanager
 async def queue_of(size):
-    """Gives a function that sends a request which never ends, and returns its task."""
+    """Yield `send` and the queue. `send` makes a request that never ends, and returns its task."""
     admission, tasks = Admission(size), []
 
     async def hold(share, instances, has_started):
-        async with admission.admit(share, instances, size, 600, 600) as ticket:
+        async with admission.admit(share, instances, size, timeout=600, max_timeout=600) as ticket:
             ticket.has_started = has_started
             await asyncio.Future()
 
@@ -159,10 +159,14 @@ def is_refused(task):
 @in_a_loop
 async def test_a_full_queue_displaces_the_largest_callers_newest_unstarted_request():
     async with queue_of(8) as (send, admission):
-        tasks = [await send("bulk", 2), await send("bulk", 2), await send("bulk", 2, True)]
+        tasks = [
+            await send("bulk", 2),
+            await send("bulk", 2),
+            await send("bulk", 2, has_started=True),
+        ]
         tasks += [await send("middling", 2), await send("small", 1)]
         assert [*map(is_refused, tasks)] == [False, True, False, False, False]
-        shares = [(one["caller"], one["requests"], one["instances"]) for one in admission.callers()]
+        shares = [(row["caller"], row["requests"], row["instances"]) for row in admission.callers()]
         assert shares == [("bulk", 2, 4), ("middling", 1, 2), ("small", 1, 1)]
 
 

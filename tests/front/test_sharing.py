@@ -5,7 +5,6 @@ import contextlib
 import os
 import random
 import signal
-import threading
 from collections import Counter
 
 import psutil
@@ -19,7 +18,7 @@ from seqserve.request.errors import RequestError, RequestTooLargeError
 from seqserve.settings import Settings
 from support import models
 from support.pools import in_a_loop, until
-from support.server import Server, error_of, eventually, together
+from support.server import Server, error_of, eventually, flags, run_main
 
 
 def text(rng, words):
@@ -34,13 +33,19 @@ def large_request(rng):
         lambda: (instances, long | {"do_sample": True, "num_return_sequences": 16}),
         lambda: (instances, {"choices": [text(rng, 4) for _ in range(10_000)]}),
         lambda: (instances, {"choices": [text(rng, 400) for _ in range(50)]}),
-        lambda: ([{"text": one, "target": text(rng, 500)} for one in instances], {}),
+        lambda: ([{"text": source, "target": text(rng, 500)} for source in instances], {}),
         lambda: (instances, long | {"banned": [text(rng, 20) for _ in range(1000)]}),
         lambda: (["Hello there. " * 2000], {"split": "sentences"}),
     ]
     instances, parameters = rng.choice(kinds)()
     deadline = {"request_timeout": rng.choice([0.3, 1, 2])}
     return {"instances": instances, "parameters": parameters | deadline}
+
+
+def kill_first_worker(pool):
+    if pool.workers and pool.workers[0].pid:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pool.workers[0].pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(("seed", "pages"), [(0, 16384), (1, 3000), (2, 600)])
@@ -67,9 +72,8 @@ async def test_any_mix_of_legal_requests_ends_and_leaves_nothing(bart, caplog, s
                 patience = rng.choice([0.1, 0.5, None])
                 group.create_task(call(rng.choice("abc"), large_request(rng), patience))
                 await asyncio.sleep(0.1)
-                if number % 6 == 5 and (pid := pool.workers[0].pid if pool.workers else None):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
+                if number % 6 == 5:
+                    kill_first_worker(pool)
                 assert await service.predict(short) == expected
         await until(lambda: not len(pool.jobs))
         assert await service.predict(short) == expected
@@ -98,7 +102,7 @@ def test_a_forecast_needs_recent_samples_and_allows_for_short_inputs():
     long_ones_first = Workload(jobs=256, tokens=6000, begun_jobs=8, begun_tokens=4000, rows=20_000)
     all_alike = Workload(jobs=256, tokens=128_000, begun_jobs=8, begun_tokens=4000, rows=20_000)
     all_alike.check(speed, 1, 60, now=0)
-    speed.note(Tally(row_seconds=[0.001, 0.5, 0.5, 0.5]), now=0)
+    speed.record(Tally(row_seconds=[0.001, 0.5, 0.5, 0.5]), now=0)
     long_ones_first.check(speed, 1, 60, now=1)
     with pytest.raises(RequestTooLargeError, match="at least 640 s"):
         all_alike.check(speed, 1, 60, now=1)
@@ -108,28 +112,33 @@ def test_a_forecast_needs_recent_samples_and_allows_for_short_inputs():
 
 def test_status_shows_what_workers_hold(server):
     body = {"instances": ["hello"] * 40, "parameters": {"min_new_tokens": 512, "num_beams": 4}}
+
+    def holdings_of_decoding_workers():
+        workers = [worker for worker in server.status()["workers"] if worker["cache_use"]]
+        return [holding for worker in workers for holding in worker["holds"]]
+
     with server.unread(body):
-        (held,) = eventually(
-            lambda: [
-                one for w in server.status()["workers"] if w["cache_use"] for one in w["holds"]
-            ]
-        )
+        (held,) = eventually(holdings_of_decoding_workers)
     assert (held["caller"], held["jobs"], held["has_ended"]) == ("127.0.0.1", 40, False)
 
 
-def test_callers_wait_out_an_annotator_that_fails_for_a_second(bart, tmp_path):
+@in_a_loop
+async def test_callers_wait_out_an_annotator_that_fails_for_a_second(bart, tmp_path, monkeypatch):
+    async def call(number):
+        await asyncio.sleep(0.15 * number)
+        reply = await service.predict({"instances": [f"Ada {number}"]})
+        return reply["predictions"][0]["entities"][0]["id"]
+
     failing = tmp_path / "failing"
-    settings = {"model": bart, "annotator": "support.annotators:Capitals"}
-    with Server(env={"FAIL_WITH": str(failing)}, **settings) as server:
+    monkeypatch.setenv("FAIL_WITH", str(failing))
+    settings = Settings(model=bart, threads=1, annotator="support.annotators:Capitals")
+    async with Service(settings) as service:
         failing.touch()
-        threading.Timer(1, failing.unlink).start()
-
-        def call(number):
-            threading.Event().wait(0.15 * number)
-            return server.predict(f"Ada {number}")[0]["entities"][0]["id"]
-
-        assert together(call, range(10)) == ["ada"] * 10
-        assert server.metric("quarantined_inputs") == 0
+        asyncio.get_running_loop().call_later(1, failing.unlink)
+        assert await asyncio.gather(*map(call, range(10))) == ["ada"] * 10
+        annotator = service.model.stages.annotator
+        assert annotator.crashes
+        assert annotator.jobs.quarantined_count() == 0
 
 
 def test_reloads_leave_the_front_level(tmp_path):
@@ -149,14 +158,19 @@ def test_reloads_leave_the_front_level(tmp_path):
 
 def test_a_parameters_default_gives_way_to_a_requests_own(server, bart):
     defaults = {"num_beams": 3, "max_length": 6, "details": True}
-    with Server(model=bart, stop="zz", banned="a", **defaults) as own:
+    with Server(model=bart, stop="zz", banned="a", **defaults) as with_defaults:
         expected = server.predict("hello", stop=["zz"], banned=["a"], **defaults)
-        assert own.predict("hello") == expected
-        assert own.status()["defaults"]["max_new_tokens"] == 5
-        assert own.predict("hello", do_sample=True, max_new_tokens=9, min_new_tokens=9)[0][
-            "usage"
-        ] == {"input_tokens": 3, "output_tokens": 9}
-        assert own.answer("hello", choices=["a cat"]) == "a cat"
-        assert own.answer("hello", regex="[bc]") in "bc"
-    with pytest.raises(AssertionError, match="Bad setting: num_beams is 99; the limit is 16"):
-        Server(model=bart, num_beams=99)
+        assert with_defaults.predict("hello") == expected
+        assert with_defaults.status()["defaults"]["max_new_tokens"] == 5
+        (sampled,) = with_defaults.predict(
+            "hello", do_sample=True, max_new_tokens=9, min_new_tokens=9
+        )
+        assert sampled["usage"] == {"input_tokens": 3, "output_tokens": 9}
+        assert with_defaults.answer("hello", choices=["a cat"]) == "a cat"
+        assert with_defaults.answer("hello", regex="[bc]") in ("b", "c")
+
+
+def test_a_parameters_default_must_be_within_the_limits(bart):
+    done = run_main("predict", "hello", *flags(model=bart, num_beams=99))
+    assert done.returncode != 0
+    assert "Bad setting: num_beams is 99; the limit is 16" in done.stderr

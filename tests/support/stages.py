@@ -1,4 +1,21 @@
-"""A stage with no model, whose jobs say how to misbehave. It starts in a moment."""
+"""A stage with no model, which starts in a moment and misbehaves as each job tells it to.
+
+A job's payload is a dict, and an empty one simply succeeds. It can have these keys:
+
+    work        seconds to work for, reporting progress
+    part        a value to stream before it ends
+    keep        bytes to allocate and never free
+    fits        the largest batch in which it does not run out of memory
+    squeezed    run out of memory because another process has filled the GPU
+    crash       abort the process
+    hang        block, with no progress
+    spin        go on stepping, with no headway
+    spoil       succeed, and make the worker fail every later job
+    hold_first  a path. If that file is missing, create it and work until killed.
+    name        nothing, except to make the input differ from others
+
+Its result has the worker's `pid` and the size of its `batch`.
+"""
 
 import fcntl
 import os
@@ -9,16 +26,20 @@ from pathlib import Path
 from seqserve.contract.messages import Done, Part
 from seqserve.workers.child import device as devices
 
+FOR_EVER = 1000  # seconds
+PROGRESS_SECONDS = 0.05
 KEPT = []
 
 
 class Obedient:
+    """The config can make it `threaded`, or name a lock file that leaves `room_for_one` worker."""
+
     def __init__(self, config):
         self.info = {}
         self.known_good = {}
-        self._lock = config.get("room_for_one")
+        self._lock_file = config.get("room_for_one")
         if config.get("threaded"):
-            threading.Thread(target=time.sleep, args=(1000,), daemon=True).start()
+            threading.Thread(target=time.sleep, args=(FOR_EVER,), daemon=True).start()
 
     def start(self, device, progress):
         if device != "cpu":
@@ -26,40 +47,41 @@ class Obedient:
                 os.abort()  # as a bad kernel might
             devices.report.fallback = devices.placement.fallback
             devices.report.pages = devices.placement.pages or 100 + devices.placement.to_come
-        if self._lock:
-            fcntl.flock(os.open(self._lock, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return Engine(progress)
+        if self._lock_file:
+            fcntl.flock(os.open(self._lock_file, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return ObedientEngine(progress)
 
 
-class Engine:
+class ObedientEngine:
     def __init__(self, progress):
         self._progress = progress
-        self._jobs = {}
-        self._most = 64
+        self._payloads = {}
+        self._max_batch = 64
         self._is_spoilt = False
         self.batch = []
         self.headway = 0
 
     def add(self, job):
-        self._jobs[job.job] = job.payload
+        self._payloads[job.job] = job.payload
 
     def remove(self, job):
-        del self._jobs[job]
+        del self._payloads[job]
 
     def shrink(self):
-        self._most = len(self.batch) // 2
+        self._max_batch = len(self.batch) // 2
 
     def step(self):
-        self.batch = list(self._jobs)[: self._most]
+        self.batch = list(self._payloads)[: self._max_batch]
         for job in self.batch:
-            if self._jobs[job].get("squeezed"):
+            payload = self._payloads[job]
+            if payload.get("squeezed"):
                 devices.others_bytes = lambda _: 1 << 40
                 raise MemoryError
-            if self._jobs[job].get("spin"):
+            if payload.get("spin"):
                 return []
-            if part := self._jobs[job].pop("part", None):
+            if part := payload.pop("part", None):
                 return [Part(job, part)]
-            self._obey(**self._jobs[job])
+            self._obey(**payload)
         return [Done(job, {"pid": os.getpid(), "batch": len(self.batch)}) for job in self.batch]
 
     def _obey(
@@ -77,7 +99,7 @@ class Engine:
             raise RuntimeError
         self._is_spoilt = spoil
         if hang is not None:
-            time.sleep(1000)
+            time.sleep(FOR_EVER)
         if crash is not None:
             os.abort()
         if len(self.batch) > fits:
@@ -85,7 +107,7 @@ class Engine:
         KEPT.append(b"x" * keep)
         if hold_first and not Path(hold_first).exists():
             Path(hold_first).touch()
-            work = 1000
-        for _ in range(int(work * 20)):
-            time.sleep(0.05)
+            work = FOR_EVER
+        for _ in range(round(work / PROGRESS_SECONDS)):
+            time.sleep(PROGRESS_SECONDS)
             self._progress()

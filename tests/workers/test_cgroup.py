@@ -1,3 +1,5 @@
+"""The container's limits, read from files that stand in for both versions of cgroups."""
+
 import os
 
 import pytest
@@ -26,16 +28,16 @@ def test_cpus_follow_the_quota_on_a_large_host(tmp_path, monkeypatch, files, mem
 def test_memory_on_both_versions(tmp_path):
     v2 = {"pod/memory.max": 900, "pod/memory.stat": "anon 10\nfile 500\nshmem 2"}
     v1 = {"memory/memory.limit_in_bytes": 900, "memory/memory.stat": "total_rss 12\ntotal_cache 5"}
-    for found in (cgroup(tmp_path / "2", v2), cgroup(tmp_path / "1", v1, V1)):
-        assert (found.memory_limit, found.memory_used()) == (900, 12)
+    for group in (cgroup(tmp_path / "2", v2), cgroup(tmp_path / "1", v1, V1)):
+        assert (group.memory_limit, group.memory_used()) == (900, 12)
     assert cgroup(tmp_path / "none", {"pod/memory.max": "max"}).memory_limit is None
 
 
 def test_a_resized_limit_and_reclaimable_slab(tmp_path):
-    found = cgroup(
+    group = cgroup(
         tmp_path,
         {"pod/memory.max": 900, "pod/memory.stat": "anon 10\nkernel 50\nslab_reclaimable 45"},
     )
     (tmp_path / "pod/memory.max").write_text("500")
-    found.refresh()
-    assert (found.memory_limit, found.memory_used()) == (500, 15)
+    group.refresh()
+    assert (group.memory_limit, group.memory_used()) == (500, 15)

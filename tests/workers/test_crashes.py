@@ -9,14 +9,16 @@ import string
 import psutil
 import pytest
 
+from seqserve.commands.drill import command as drill_command
 from seqserve.contract import fault_triggers
-from support.server import Server, error_of, eventually, flags, run, together
+from support.server import Server, error_of, eventually, flags, run, run_main, together
 
 STAGES = ["annotate", "generate"]
+# Each call is a text and its parameters.
 INNOCENT = [
-    (f"chris pratt word {n}", {"min_new_tokens": 12} | way)
-    for n in range(5)
-    for way in ({}, {"num_beams": 2}, {"do_sample": True, "seed": n})
+    (f"chris pratt word {number}", {"min_new_tokens": 12} | decoding)
+    for number in range(5)
+    for decoding in ({}, {"num_beams": 2}, {"do_sample": True, "seed": number})
 ]
 
 
@@ -29,7 +31,7 @@ def faulty(bart, tagger):
 
 @pytest.fixture(scope="module")
 def expected(faulty):
-    return [faulty.answer(text, **way) for text, way in INNOCENT]
+    return [faulty.answer(text, **parameters) for text, parameters in INNOCENT]
 
 
 def test_the_drill(t5, tagger):
@@ -41,8 +43,14 @@ def test_the_drill(t5, tagger):
     assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
 
 
-def test_the_drill_fails_when_requests_are_lost(t5):
-    done = run("drill", *flags(model=t5, threads=1, stall_timeout=3, request_timeout=2))
+def test_the_drill_fails_when_requests_are_lost(t5, monkeypatch):
+    all_scenarios = drill_command.scenarios
+
+    def only_sigstop(status):
+        return [scenario for scenario in all_scenarios(status) if scenario.name == "SIGSTOP"]
+
+    monkeypatch.setattr(drill_command, "scenarios", only_sigstop)
+    done = run_main("drill", *flags(model=t5, threads=1, stall_timeout=3, request_timeout=2))
     assert done.returncode == 1
     assert re.search(r"SIGSTOP +\d+ +[1-9]", done.stdout), done.stdout + done.stderr
 
@@ -70,7 +78,7 @@ def test_the_log_and_status_name_the_fault(faulty, expected, stage, fault, reaso
     assert (crash["stage"], crash["reason"]) == (stage, reason)
     assert cause in crash["cause"]
     assert cause in faulty.log[logged:]
-    assert fault in ("exit", "spin") or "in _fire" in faulty.log[logged:]
+    assert fault in ("exit", "spin") or "in _cause_fault" in faulty.log[logged:]
     assert faulty.metric("worker_restarts_total", stage=stage, reason=reason) == restarts + 1
 
 
@@ -121,11 +129,11 @@ def test_a_new_worker_is_a_fork_that_shares_its_memory(faulty):
 def test_memory_levels_off_under_unique_unspaced_strings(server):
     rng = random.Random(0)
 
-    def after(rounds):
+    def rss_after(rounds):
         for _ in range(rounds):
             texts = ["".join(rng.choices(string.ascii_lowercase, k=200)) for _ in range(250)]
             server.post(*texts, "", max_new_tokens=1)  # refused, but only after it is tokenized
         return psutil.Process(server.process.pid).memory_info().rss
 
-    warm = after(10)
-    assert after(40) - warm < 5 << 20
+    warm = rss_after(10)
+    assert rss_after(40) - warm < 5 << 20

@@ -63,4 +63,4 @@ async def test_no_input_is_blamed_for_a_neighbours_memory():
     async with running(obedient()) as (pool, _):
         with pytest.raises(AbandonedError):
             await pool.jobs.submit({"squeezed": True})
-        assert pool.jobs.quarantined() == 0
+        assert pool.jobs.quarantined_count() == 0

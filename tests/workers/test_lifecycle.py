@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,15 @@ from support.clients import over_grpc, request, strings
 from support.server import Server, are_gone, error_of, eventually
 
 CUSTOM = {"annotator": "support.annotators:Capitals", "stall_timeout": 100}
+# `seqserve serve`, but it retries a failed start sooner. test_policies.py has the real delays.
+SERVE_WITH_SHORT_DELAYS = """
+import sys
+from seqserve.commands.main import main
+from seqserve.workers import restart
+
+restart.FIRST_DELAY = 0.2
+sys.exit(main(["serve", *sys.argv[1:]]))
+"""
 
 
 def test_sigterm_drains_rest_and_grpc(bart, tmp_path):
@@ -42,35 +52,46 @@ def test_ctrl_c_prints_no_traceback(bart, loaded):
         assert are_gone(family)
 
 
-@pytest.mark.parametrize("state", ["loading", "idle", "busy and stopped"])
-def test_sigkill_leaves_no_descendant(bart, tmp_path, state):
-    with Server(model=bart, wait=state != "loading", **CUSTOM) as server:
+def test_sigkill_while_loading_leaves_no_descendant(bart):
+    with Server(model=bart, wait=False, **CUSTOM) as server:
         family = eventually(server.descendants)
-        (tmp_path / "hold").touch()
-        with server.unread({"instances": [f"wait {tmp_path}/hold"] if "busy" in state else []}):
-            if "busy" in state:
-                eventually(lambda: server.metric("queue_depth") == 1)
-                os.kill(server.pid("generate"), signal.SIGSTOP)
+        server.process.kill()
+        eventually(lambda: are_gone(family), "the templates to go")
+
+
+def test_sigkill_leaves_no_idle_busy_or_stopped_descendant(bart, tmp_path):
+    """The standbys are idle, the annotator is busy, and the generator is stopped."""
+    hold = tmp_path / "hold"
+    hold.touch()
+    with Server(model=bart, standby=True, **CUSTOM) as server:
+        standbys = {server.pid(stage, "standby") for stage in ("annotate", "generate")}
+        family = server.descendants()
+        assert standbys < {process.pid for process in family}
+        with server.unread({"instances": [f"wait {hold}"]}):
+            eventually(lambda: server.metric("queue_depth") == 1)
+            os.kill(server.pid("generate"), signal.SIGSTOP)
             server.process.kill()
             eventually(lambda: are_gone(family), "the workers to go")
 
 
 def test_when_no_replacement_can_start(bart, tmp_path):
     broken = tmp_path / "broken"
-    with Server(model=bart, env={"BREAK_START_WITH": str(broken)}, **CUSTOM) as server:
+    command = [sys.executable, "-c", SERVE_WITH_SHORT_DELAYS]
+    settings = {"model": bart, "http_port": 0, "grpc_port": 0, "threads": 1} | CUSTOM
+    with Server(command, env={"BREAK_START_WITH": str(broken)}, **settings) as server:
 
-        def break_it():
+        def break_the_annotator():
             broken.touch()
             os.kill(server.pid("annotate"), signal.SIGKILL)
             eventually(lambda: server.http.get("/v2/health/ready").status_code == 503)
 
-        break_it()
+        break_the_annotator()
         error_of(server.post("hello"), 503, "not_ready")
         assert server.http.get("/v2/health/live").status_code == 200
         broken.unlink()
         eventually(lambda: server.post("hello").status_code == 200)
 
-        break_it()
+        break_the_annotator()
         assert server.process.wait() == 1
         assert server.log.splitlines()[-1] == (
             "seqserve: No annotate worker could start in 6 attempts: OSError: the disk has gone."

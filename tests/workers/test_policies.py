@@ -1,16 +1,17 @@
-"""Turns, dispatch, restarts and quarantine, with no processes."""
+"""Turns, dispatch, restarts and the quarantine's cache, with no processes."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from seqserve.contract import lru
 from seqserve.workers import restart
-from seqserve.workers.dispatch import Dispatcher, Job
+from seqserve.workers.blame import Job
+from seqserve.workers.dispatch import Dispatcher
 from seqserve.workers.turns import Turns
 
 
 def queue(names):
-    """An item `b21` is caller b's, in its request 2."""
+    """Return a queue of these jobs. The job `b21` is caller b's, and the first of its request 2."""
     turns = Turns()
     for name in names:
         turns.add(name, (name[0], int(name[1])))
@@ -18,8 +19,9 @@ def queue(names):
 
 
 def take(turns):
-    turns.take(item := next(turns.heads()))
-    return item
+    job = next(turns.heads())
+    turns.take(job)
+    return job
 
 
 def test_callers_take_turns_and_so_do_their_requests():
@@ -39,22 +41,24 @@ def test_a_newcomer_goes_before_the_caller_who_was_served_last():
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 2)) | st.none(), max_size=80))
 def test_no_caller_waits_through_two_turns_of_another(steps):
+    """A step is the lane of a new job, or None to take the next job."""
     turns, passed_by = Turns(), {}
     for number, lane in enumerate(steps):
         if lane:
             turns.add((lane[0], number), lane)
         elif turns:
             caller, _ = take(turns)
-            for other in {other for other, _ in turns} - {caller}:
-                assert caller not in passed_by.setdefault(other, set())
-                passed_by[other].add(caller)
+            waiting_callers = {waiting for waiting, _ in turns} - {caller}
+            for waiting in waiting_callers:
+                assert caller not in passed_by.setdefault(waiting, set())
+                passed_by[waiting].add(caller)
             passed_by.pop(caller, None)
 
 
-def dispatcher_with(capacity, jobs):
-    dispatcher = Dispatcher(capacity, lambda worker: worker)
-    for id_ in range(jobs):
-        dispatcher.submit(Job(id_, "", ("bulk", 1)))
+def dispatcher_with(jobs_per_worker, jobs):
+    dispatcher = Dispatcher(jobs_per_worker, lambda worker: worker)
+    for job_id in range(jobs):
+        dispatcher.submit(Job(job_id, "", ("bulk", 1)))
     return dispatcher
 
 
@@ -79,8 +83,8 @@ def test_restarts_back_off_then_give_up():
 
 def test_one_caller_with_many_requests_leaves_places_free_for_others():
     dispatcher = Dispatcher(64, lambda worker: worker)
-    for id_ in range(100):
-        dispatcher.submit(Job(id_, "", ("bulk", id_)))
+    for job_id in range(100):
+        dispatcher.submit(Job(job_id, "", ("bulk", job_id)))
     assert len(dispatcher.assign(["worker"])["worker"]) == 62
     dispatcher.submit(line := Job(100, "", ("other", 100)))
     assert dispatcher.assign(["worker"]) == {"worker": [line]}
@@ -88,8 +92,8 @@ def test_one_caller_with_many_requests_leaves_places_free_for_others():
 
 def test_two_kills_from_outside_make_no_job_run_alone():
     dispatcher = Dispatcher(8, lambda worker: "slot")
-    for id_ in range(8):
-        dispatcher.submit(Job(id_, ""))
+    for job_id in range(8):
+        dispatcher.submit(Job(job_id, ""))
     for worker in range(3):
         assert len(dispatcher.assign([worker])[worker]) == 8
         dispatcher.lose(worker, "crash", outside=True)
@@ -97,8 +101,8 @@ def test_two_kills_from_outside_make_no_job_run_alone():
 
 def test_a_long_search_lets_other_requests_in_between_its_trials():
     dispatcher = Dispatcher(8, lambda worker: "slot")
-    for id_ in range(4):
-        dispatcher.submit(Job(id_, str(id_), ("bulk", 1), shared_failures=2))
+    for job_id in range(4):
+        dispatcher.submit(Job(job_id, str(job_id), ("bulk", 1), shared_failures=2))
     dispatcher.submit(line := Job(4, "", ("other", 2)))
     dispatcher.let_others_in()
     assert dispatcher.assign([0]) == {0: [line]}
@@ -112,11 +116,7 @@ def test_a_cache_is_bounded_in_bytes_and_expires(monkeypatch):
     for now in range(3):
         cache.put("abc"[now], "crash", 1000)
     cache.put("too large", "crash", 10_000)
-    assert [cache.get(key) for key in ("a", "b", "c", "too large")] == [
-        None,
-        "crash",
-        "crash",
-        None,
-    ]
+    values = [cache.get(key) for key in ("a", "b", "c", "too large")]
+    assert values == [None, "crash", "crash", None]
     now = 11.5
     assert (len(cache), cache.get("b")) == (1, None)

@@ -5,11 +5,13 @@ import contextlib
 import os
 import signal
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Forked, Ready
 from seqserve.workers.jobs import GuiltyInputError
 from seqserve.workers.launcher import StageSpec
@@ -17,14 +19,14 @@ from seqserve.workers.process import Process
 from support.cgroups import cgroup
 from support.pools import in_a_loop, pids, running, until
 
-SPEC = StageSpec("generate", "support.stages:Obedient", {})
+SPEC = StageSpec("generate", "support.stages:Obedient", {}, has_gpu_kernels=True)
 MIB = 1 << 20
 
 
 @in_a_loop
 async def test_a_slow_job_that_makes_progress_is_left_alone():
-    async with running(SPEC, stall_timeout=1) as (pool, record):
-        await pool.jobs.submit({"work": 3})
+    async with running(SPEC, stall_timeout=0.5) as (pool, record):
+        await pool.jobs.submit({"work": 1.5})
         assert record.restarts == []
 
 
@@ -39,6 +41,13 @@ async def test_a_card_whose_first_worker_dies_gets_plain_ones_with_one_plan(capl
 
 
 @in_a_loop
+async def test_a_stage_with_no_kernels_gets_no_second_try_on_a_card():
+    with pytest.raises(StartError, match=r"worker on cuda:0.*SIGABRT"):
+        async with running(replace(SPEC, has_gpu_kernels=False), ["cuda:0"]):
+            pass
+
+
+@in_a_loop
 async def test_one_kill_blames_nobody_even_when_a_job_ran_alone(tmp_path):
     async with running(SPEC) as (pool, record):
         for attempt in range(3):  # the same input each time: a success clears its count
@@ -48,7 +57,7 @@ async def test_one_kill_blames_nobody_even_when_a_job_ran_alone(tmp_path):
             await job
             (tmp_path / "held").unlink()
             assert len(record.restarts) == attempt + 1
-        assert pool.jobs.quarantined() == 0
+        assert pool.jobs.quarantined_count() == 0
 
 
 @in_a_loop
@@ -70,19 +79,23 @@ async def test_the_search_for_a_guilty_input_outlives_its_caller():
         job = pool.jobs.submit({"crash": 1})
         await until(lambda: record.restarts)
         job.cancel()
-        await until(pool.jobs.quarantined)
+        await until(pool.jobs.quarantined_count)
 
 
 @in_a_loop
 async def test_a_live_caller_goes_before_that_search():
-    async with running(SPEC, stall_timeout=2) as (pool, record):
+    def orphan_is_running():
+        holdings = [holding for worker in pool.workers for holding in pool.jobs.holdings(worker)]
+        return any(has_ended for _caller, _request_id, has_ended in holdings)
+
+    async with running(SPEC, stall_timeout=1) as (pool, record):
         job = pool.jobs.submit({"hang": 1})
         await until(lambda: record.restarts)
         job.cancel()
-        await until(lambda: any(ended for w in pool.workers for *_, ended in pool.jobs.holdings(w)))
+        await until(orphan_is_running)
         assert await pool.jobs.submit({})
         assert record.restarts == ["hang", "stuck"]  # and not a second wait for stall_timeout
-        await until(pool.jobs.quarantined)
+        await until(pool.jobs.quarantined_count)
         assert len(pool.jobs) == 0
 
 
@@ -162,31 +175,30 @@ async def test_the_template_is_replaced_and_its_worker_lives_on():
 
 @in_a_loop
 async def test_a_template_with_threads_is_never_forked():
-    async with running(StageSpec("generate", SPEC.factory, {"threaded": True})) as (pool, _):
+    async with running(replace(SPEC, config={"threaded": True})) as (pool, _):
         assert pool.launcher.template is None
         os.kill(pids(pool)[0], signal.SIGKILL)
         assert await pool.jobs.submit({})
 
 
-def holdings():
-    """This process's descriptors and children, and the machine's shared memory."""
-    me = psutil.Process()
+def resources():
+    """Return this process's descriptors and children, and the machine's shared memory."""
     held = set()
     for descriptor in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # the listing's own
             held.add(("descriptor", (descriptor.name, descriptor.readlink())))
     held |= {("shared memory", name) for name in os.listdir("/dev/shm")}
-    return held | {("child", child.pid) for child in me.children(recursive=True)}
+    return held | {("child", child.pid) for child in psutil.Process().children(recursive=True)}
 
 
 @in_a_loop
 async def test_a_hundred_restarts_leak_nothing():
     # What other tests left in this process may go at any moment, and is not the pool's.
-    others = holdings()
+    leftovers = resources()
 
     def footprint():
-        own = Counter(kind for kind, _ in holdings() - others)
-        return own, psutil.Process(pool.launcher.template.pid).num_fds()
+        counts = Counter(kind for kind, _ in resources() - leftovers)
+        return counts, psutil.Process(pool.launcher.template.pid).num_fds()
 
     async with running(SPEC) as (pool, record):
         await pool.jobs.submit({})
@@ -224,9 +236,9 @@ async def test_near_the_containers_limit_a_worker_is_killed_and_its_job_replayed
 async def test_a_worker_that_fails_everything_is_replaced_and_nobody_is_blamed():
     async with running(SPEC) as (pool, record):
         first = (await pool.jobs.submit({"spoil": True}))["pid"]
-        results = await asyncio.gather(*(pool.jobs.submit({"name": n}) for n in range(8)))
+        results = await asyncio.gather(*(pool.jobs.submit({"name": name}) for name in range(8)))
         assert first not in {result["pid"] for result in results}
-        assert (record.restarts, pool.jobs.quarantined()) == (["broken"], 0)
+        assert (record.restarts, pool.jobs.quarantined_count()) == (["broken"], 0)
 
 
 @in_a_loop
@@ -241,7 +253,7 @@ async def test_a_lone_job_is_not_blamed_for_what_is_done_to_its_workers(tmp_path
             os.kill(pids(pool)[0], number)
             await until(lambda done=done: len(record.restarts) > done)
         assert await job
-        assert pool.jobs.quarantined() == 0
+        assert pool.jobs.quarantined_count() == 0
 
 
 @pytest.mark.parametrize("turns", range(4))
@@ -251,10 +263,10 @@ async def test_closing_just_as_a_new_worker_reports_ends_it(monkeypatch, message
     expect, has_reported = Process.expect, asyncio.Event()
 
     async def noticing(process, kind):
-        found = await expect(process, kind)
+        received = await expect(process, kind)
         if kind is message:
             has_reported.set()
-        return found
+        return received
 
     async with running(SPEC) as (pool, _):
         monkeypatch.setattr(Process, "expect", noticing)

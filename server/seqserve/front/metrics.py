@@ -1,8 +1,8 @@
 """The Prometheus metrics. They are in the default registry, which KServe serves at /metrics.
 
-Every metric has a `model` label. Counters and histograms are updated as events happen, and each of
-their series is created at 0 beforehand, or Prometheus's increase() would miss its first event. The
-gauges about workers and models are read at each scrape.
+Every metric has a `model` label. Counters and histograms are updated as events happen. A series
+whose labels are known beforehand is created at 0, or Prometheus's increase() would miss its first
+event. The gauges about workers and models are read at each scrape.
 """
 
 import time

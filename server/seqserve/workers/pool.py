@@ -78,7 +78,7 @@ class Pool:
 
     @property
     def healthy(self) -> bool:
-        """Whether a worker is serving, or one is starting and has not yet failed to very often."""
+        """Whether a worker is serving, or some slot has had only a few failed starts in a row."""
         return self.has_ready_worker or any(
             slot.failed_starts < FAILED_STARTS_UNTIL_UNHEALTHY for slot in self._slots
         )

@@ -29,7 +29,7 @@ M = TypeVar("M", bound=Message)
 
 BOOT_SCRIPT = Path(__file__).with_name("child") / "boot.py"
 MAX_MESSAGE_BYTES = 1 << 28  # a tokenizer travels as one message
-STACK_DUMP_SECONDS = 0.25  # that a hung process gets to write its stack
+STACK_DUMP_SECONDS = 0.25  # how long a hung process gets to write its stack
 EXIT_SECONDS = 5  # a process that is stuck in a driver call can outlast SIGKILL
 EXIT_POLL_SECONDS = 0.002
 
@@ -52,7 +52,7 @@ class Process:
         self, our_end: socket.socket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         self.pid = 0  # until it is known
-        self.helpers: tuple[int, ...] = ()  # the pids of its group's other ranks
+        self.helpers: tuple[int, ...] = ()  # the other ranks' pids, if the model is split
         self._socket = our_end  # for passing a descriptor, which the writer cannot do
         self._reader = reader
         self._writer = writer
@@ -128,7 +128,7 @@ class Process:
         raise StartError(f"it ended while starting ({await self.end()})")
 
     def has_exited(self) -> bool:
-        """Return whether it has exited. If it just has, reap it and kill the rest of its group."""
+        """Return whether it has exited. If it just has, reap it and kill what it has started."""
         if self.pid and self._exit_code is None:
             try:
                 pid, status = os.waitpid(self.pid, os.WNOHANG)
@@ -140,7 +140,7 @@ class Process:
         return self._exit_code is not None
 
     def kill(self) -> None:
-        """Send SIGKILL to its group, unless it has exited."""
+        """Send SIGKILL to its process group, unless it has exited."""
         if not self.has_exited():
             self._signal_group(signal.SIGKILL)
 
@@ -168,8 +168,8 @@ class Process:
             return "no process was made"
         with contextlib.suppress(TimeoutError, ChildProcessError):
             async with asyncio.timeout(EXIT_SECONDS):
-                # If this process is a subreaper, the child's children are its own by now. They
-                # are in the child's group, and waitpid raises when the last has been reaped.
+                # Where the front is a subreaper, it has adopted the child's children. They are in
+                # the child's process group, and waitpid raises when the last has been reaped.
                 while not self.has_exited() or os.waitpid(-self.pid, os.WNOHANG):
                     await asyncio.sleep(EXIT_POLL_SECONDS)
         return _describe_exit(self._exit_code)

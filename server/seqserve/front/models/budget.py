@@ -100,7 +100,7 @@ class Budget:
             return self._pools.footprint(remaining_pools, beside=specs) <= room
 
         victims: dict[Entry, LoadedModel] = {}
-        for sharers in _sharers_by_idle_time(entries, except_of=reused_pools):
+        for sharers in _sharers_by_idle_time(entries, except_pools=reused_pools):
             if fits_without(victims.values()):
                 break
             may_unload = all(
@@ -131,7 +131,7 @@ def _pools_of(model: LoadedModel) -> list[SharedPool]:
 
 
 def _sharers_by_idle_time(
-    entries: Collection[Entry], except_of: set[SharedPool]
+    entries: Collection[Entry], except_pools: set[SharedPool]
 ) -> list[dict[Entry, LoadedModel]]:
     """Group the loaded entries by each pool that they use, with the longest idle group first.
 
@@ -140,7 +140,7 @@ def _sharers_by_idle_time(
     sharers_by_pool: dict[SharedPool, dict[Entry, LoadedModel]] = {}
     for entry in entries:
         if entry.model:
-            for pool in set(_pools_of(entry.model)) - except_of:
+            for pool in set(_pools_of(entry.model)) - except_pools:
                 sharers_by_pool.setdefault(pool, {})[entry] = entry.model
     return sorted(
         sharers_by_pool.values(),

@@ -234,7 +234,7 @@ class Registry:
         entry.reload_error = ""
         entry.ability = Ability.of(old)
         name_suffix = "" if entry.is_essential else f" ({entry.name})"
-        is_unchanged = False  # the model is, but its catalog may not be
+        is_unchanged = False  # whether the model's own files and settings are as they were
         try:
             specs = await self._loader.specs(entry)
             is_unchanged = old.is_same(entry.listed.settings, specs)

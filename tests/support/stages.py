@@ -78,6 +78,7 @@ class ObedientEngine:
                 devices.others_bytes = lambda _: 1 << 40
                 raise MemoryError
             if payload.get("spin"):
+                time.sleep(0.01)  # only the time inside a step counts as stuck
                 return []
             if part := payload.pop("part", None):
                 return [Part(job, part)]

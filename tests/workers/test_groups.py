@@ -8,6 +8,9 @@ import psutil
 import pytest
 
 import seqserve
+from seqserve.contract.errors import StartError
+from seqserve.stages.generate.stage import GenerateStage
+from support import engines
 from support.server import Server, are_gone, eventually, flags, run_main, together
 
 TEXTS = ["hello", "find me a movie with chris pratt", "the lazy dog " * 60]
@@ -44,10 +47,10 @@ def answers_across_a_signal(server, rank, number):
 
 @pytest.mark.parametrize(("name", "kernels"), [("bart", "off"), ("t5", "auto")])
 def test_the_answers_of_one_device_whatever_happens_to_a_rank(request, name, kernels):
-    settings = {"model": request.getfixturevalue(name), "kernels": kernels}
-    with seqserve.load(**settings, threads=1) as one_device:
+    model = request.getfixturevalue(name)
+    with seqserve.load(model, threads=1) as one_device:
         expected = [answers_of(one_device.predict(TEXTS, **decoding)) for decoding in DECODINGS]
-    with Server(**settings, devices="cpu+cpu", stall_timeout=2) as server:
+    with Server(model=model, kernels=kernels, devices="cpu+cpu", stall_timeout=2) as server:
         assert served_answers(server) == expected
         listening_addresses = {
             connection.laddr.ip
@@ -68,9 +71,13 @@ def test_the_answers_of_one_device_whatever_happens_to_a_rank(request, name, ker
     ("settings", "cause"),
     [
         ({"devices": "cpu+cpu+cpu"}, "4 attention heads do not divide among 3"),
-        ({"devices": "cpu+cpu", "engine": "transformers"}, "only the native engine"),
         ({"devices": "cpu+cuda:0"}, "devices should be"),
     ],
 )
 def test_refusals(bart, settings, cause):
     assert cause in run_main("predict", "a", *flags(model=bart, **settings)).stderr
+
+
+def test_the_transformers_engine_is_refused(bart):
+    with pytest.raises(StartError, match="only the native engine"):
+        GenerateStage(engines.config(bart, devices=["cpu+cpu"], engine="transformers"))

@@ -99,7 +99,7 @@ class _Backlog:
         ends at most as many instances as this one, and each other caller at most as many as this
         caller.
         """
-        sibling_sizes = self._request_sizes.get(demand.caller, {})
+        sibling_sizes = self._request_sizes.get(demand.caller, Counter())
         of_this_caller = demand.remaining + _capped_sum(sibling_sizes, cap=demand.remaining)
         of_all_callers = _capped_sum(self._caller_totals, cap=of_this_caller)
         counted_twice = min(self._total_by_caller[demand.caller], of_this_caller)

@@ -10,6 +10,7 @@ from collections import Counter
 import psutil
 import pytest
 
+from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Tally
 from seqserve.front.admission.forecast import Speed, Workload
 from seqserve.front.service import Service
@@ -18,7 +19,7 @@ from seqserve.request.errors import RequestError, RequestTooLargeError
 from seqserve.settings import Settings
 from support import models
 from support.pools import in_a_loop, until
-from support.server import Server, error_of, eventually, flags, run_main
+from support.server import Server, error_of, eventually
 
 
 def text(rng, words):
@@ -170,7 +171,8 @@ def test_a_parameters_default_gives_way_to_a_requests_own(server, bart):
         assert with_defaults.answer("hello", regex="[bc]") in ("b", "c")
 
 
-def test_a_parameters_default_must_be_within_the_limits(bart):
-    done = run_main("predict", "hello", *flags(model=bart, num_beams=99))
-    assert done.returncode != 0
-    assert "Bad setting: num_beams is 99; the limit is 16" in done.stderr
+@in_a_loop
+async def test_a_parameters_default_must_be_within_the_limits(bart):
+    with pytest.raises(StartError, match="Bad setting: num_beams is 99; the limit is 16"):
+        async with Service(Settings(model=bart, threads=1, num_beams=99)):
+            pass

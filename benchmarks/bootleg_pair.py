@@ -9,21 +9,29 @@ from seqserve.commands import cli
 from seqserve.commands.drill.target import private_server
 
 
-def annotated(flags, texts):
-    """The id at each span of each text, and the mean seconds in the annotate stage."""
-    found = {}
+def annotate(flags, texts):
+    """Return the id that a server links at each span, and its mean seconds for annotating a text.
+
+    A span is the index of its text, its start and its end.
+    """
+    id_by_span = {}
     with private_server(flags) as target:
-        for number, text in enumerate(texts):
+        for index, text in enumerate(texts):
             (prediction,) = target.predict(text, max_new_tokens=1).json()["predictions"]
-            found |= {(number, e["start"], e["end"]): e["id"] for e in prediction["entities"]}
-        families = text_string_to_metric_families(httpx.get(f"{target.url}/metrics").text)
+            for entity in prediction["entities"]:
+                id_by_span[index, entity["start"], entity["end"]] = entity["id"]
+        metrics = httpx.get(f"{target.url}/metrics").text
+    return id_by_span, annotate_stage_seconds(metrics) / len(texts)
+
+
+def annotate_stage_seconds(metrics):
     (seconds,) = (
         sample.value
-        for family in families
+        for family in text_string_to_metric_families(metrics)
         for sample in family.samples
-        if (sample.name, sample.labels) == ("seqserve_stage_seconds_sum", {"stage": "annotate"})
+        if sample.name == "seqserve_stage_seconds_sum" and sample.labels == {"stage": "annotate"}
     )
-    return found, seconds / len(texts)
+    return seconds
 
 
 def compare():
@@ -33,12 +41,13 @@ def compare():
     args = parser.parse_args()
     texts = [line for line in args.texts.read_text("utf-8-sig").splitlines() if line.strip()]
     flags = cli.settings_flags(args)
-    ours, our_time = annotated(flags | {"annotator": "bootleg"}, texts)
-    theirs, their_time = annotated(flags | {"annotator": "bootleg-package"}, texts)
-    both = ours.keys() & theirs.keys()
-    print(f"bootleg          {len(ours)} mentions, {1000 * our_time:.1f} ms a text")
-    print(f"bootleg-package  {len(theirs)} mentions, {1000 * their_time:.1f} ms a text")
-    print(f"{len(both)} spans in common, {sum(ours[s] == theirs[s] for s in both)} with one entity")
+    native, native_seconds = annotate(flags | {"annotator": "bootleg"}, texts)
+    package, package_seconds = annotate(flags | {"annotator": "bootleg-package"}, texts)
+    common_spans = native.keys() & package.keys()
+    agreements = sum(native[span] == package[span] for span in common_spans)
+    print(f"bootleg          {len(native)} mentions, {1000 * native_seconds:.1f} ms a text")
+    print(f"bootleg-package  {len(package)} mentions, {1000 * package_seconds:.1f} ms a text")
+    print(f"{len(common_spans)} spans in common, {agreements} with one entity")
 
 
 if __name__ == "__main__":

@@ -4,26 +4,27 @@ That is in order of frequency, and has each word in the cases in which it is oft
 """
 
 import textwrap
-from pathlib import Path
 
 from seqserve.stages import download
-from seqserve.stages.annotate.linking import lexicon
+from seqserve.stages.annotate.linking.lexicon import ORDINARY_WORDS_FILE
 
-MOSTLY_A_NAME = 4  # its capitalised form is about this much commoner
+NAME_RANK_RATIO = 4  # a word is mostly a name if its capitalised form is about this much commoner
+LINE_CHARS = 1000
+
+
+def main():
+    folder = download.fetch("google-bert/bert-base-cased", weights=False)
+    tokens = (folder / "vocab.txt").read_text().split()
+    words = [token for token in tokens if len(token) > 1 and token.isascii() and token.isalpha()]
+    rank_by_word = {word: rank for rank, word in enumerate(words)}
+
+    def is_ordinary(word):
+        capitalised_rank = rank_by_word.get(word.title(), len(words))
+        return word.islower() and rank_by_word[word] < NAME_RANK_RATIO * capitalised_rank
+
+    ordinary_words = " ".join(filter(is_ordinary, words))
+    ORDINARY_WORDS_FILE.write_text(textwrap.fill(ordinary_words, LINE_CHARS) + "\n")
+
 
 if __name__ == "__main__":
-    folder = download.fetch("google-bert/bert-base-cased", weights=False)
-    tokens = [
-        t
-        for t in (folder / "vocab.txt").read_text().split()
-        if len(t) > 1 and t.isascii() and t.isalpha()
-    ]
-    ranks = {token: rank for rank, token in enumerate(tokens)}
-    ordinary = [
-        t
-        for t in tokens
-        if t.islower() and ranks[t] < MOSTLY_A_NAME * ranks.get(t.title(), len(tokens))
-    ]
-    Path(lexicon.__file__).with_name("ordinary_words.txt").write_text(
-        textwrap.fill(" ".join(ordinary), 1000) + "\n"
-    )
+    main()

@@ -1,12 +1,14 @@
 """Entity tables as people save them, and the index of one."""
 
+import gc
 import gzip
 import json
 
 import pytest
 
-from seqserve.catalog.entity import Entity
+from seqserve.catalog.entity import CatalogEntity
 from seqserve.catalog.sources import open_catalog
+from seqserve.commands.catalog import build
 from seqserve.contract.errors import StartError
 from support.server import run
 
@@ -15,26 +17,32 @@ CLEAN = """id,title,aliases,types,description,popularity
 2,Lisbon,,city,,
 """
 ENTITIES = [
-    Entity(
+    CatalogEntity(
         "1",
         "Beyoncé",
         ("person", "singer"),
         "singer, dancer",
         {"Beyoncé": 9.5, "Queen B": 9.5, "Bey": 9.5},
     ),
-    Entity("2", "Lisbon", ("city",), "", {"Lisbon": 0}),
+    CatalogEntity("2", "Lisbon", ("city",), "", {"Lisbon": 0}),
 ]
 SEMICOLONS = CLEAN.replace(",", ";").replace('"singer; dancer"', "singer, dancer")
-FIRST = {"id": 1, "Title": "Beyoncé", "aliases": ["Queen B", "Bey"], "popularity": 9.5}
-FIRST |= {"types": ["person", "singer"], "description": "singer, dancer"}
-JSON_LINES = json.dumps(FIRST) + '\n\n{"id": "2", "title": "Lisbon", "types": "city"}\n'
+FIRST_ROW = {"id": 1, "Title": "Beyoncé", "aliases": ["Queen B", "Bey"], "popularity": 9.5}
+FIRST_ROW |= {"types": ["person", "singer"], "description": "singer, dancer"}
+JSON_LINES = json.dumps(FIRST_ROW) + '\n\n{"id": "2", "title": "Lisbon", "types": "city"}\n'
 PROFILE = "".join(
     json.dumps(
-        {"entity_id": e.id, "title": e.title, "description": e.description, "relations": []}
-        | {"mentions": list(e.aliases.items()), "types": {"wiki": e.types}}
+        {
+            "entity_id": entity.id,
+            "title": entity.title,
+            "description": entity.description,
+            "relations": [],
+            "mentions": list(entity.aliases.items()),
+            "types": {"wiki": entity.types},
+        }
     )
     + "\n"
-    for e in ENTITIES
+    for entity in ENTITIES
 )
 
 
@@ -42,6 +50,13 @@ def saved(path, text):
     data = text.encode() if isinstance(text, str) else text
     path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
     return path
+
+
+def build_in_process(table, folder):
+    try:
+        build(table, folder, None, None, None)
+    finally:
+        gc.enable()  # the command leaves it off, since its process ends
 
 
 @pytest.mark.parametrize(
@@ -64,7 +79,7 @@ def test_every_form_gives_the_same_entities(tmp_path, name, text):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "said"),
+    ("name", "text", "message"),
     [
         ("a.csv", CLEAN + "3,,x\n", "line 4: it has no title"),
         ("a.csv", CLEAN + "1,Again\n", "line 4: line 2 has the same id"),
@@ -82,8 +97,8 @@ def test_every_form_gives_the_same_entities(tmp_path, name, text):
         ("a.jsonl", JSON_LINES + "{", "line 4: it is not a JSON object"),
     ],
 )
-def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, text, said):
-    with pytest.raises(StartError, match=said):
+def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, text, message):
+    with pytest.raises(StartError, match=message):
         open_catalog(saved(tmp_path / name, text))
 
 
@@ -108,13 +123,11 @@ def test_columns_by_other_names_through_an_index(tmp_path):
         tmp_path / "a.csv", "Towns\nKey,First,Last,Land,Region,Size\n7,Vila,Nova,Portugal,North,5\n"
     )
     columns = "ID=key,title=First+LAST,description=region+land,fields=size"
-    assert (
-        run(
-            "catalog", "build", table, tmp_path / "index", f"--catalog_columns={columns}"
-        ).returncode
-        == 0
+    done = run("catalog", "build", table, tmp_path / "index", f"--catalog_columns={columns}")
+    assert (done.returncode, "Indexing" in done.stderr) == (0, True)
+    expected = CatalogEntity(
+        "7", "Vila Nova", (), "North, Portugal", {"Vila Nova": 0}, {"Size": "5"}
     )
-    expected = Entity("7", "Vila Nova", (), "North, Portugal", {"Vila Nova": 0}, {"Size": "5"})
     assert list(open_catalog(tmp_path / "index")) == [expected]
     with pytest.raises(StartError, match=r"column name\. Its columns are Key, First"):
         open_catalog(table, "id=Key,title=Name")
@@ -122,8 +135,7 @@ def test_columns_by_other_names_through_an_index(tmp_path):
 
 def test_an_index_is_replaced_only_by_a_whole_one(tmp_path):
     table, index = saved(tmp_path / "table.csv", CLEAN), tmp_path / "index"
-    done = run("catalog", "build", table, index)
-    assert (done.returncode, "Indexing" in done.stderr) == (0, True)
+    build_in_process(table, index)
     serving = open_catalog(index)
     assert list(serving) == ENTITIES
 
@@ -132,20 +144,20 @@ def test_an_index_is_replaced_only_by_a_whole_one(tmp_path):
     assert "line 4" in done.stderr
     assert list(open_catalog(index)) == ENTITIES
 
-    assert run("catalog", "build", saved(table, CLEAN + "3,Porto\n"), index).returncode == 0
+    build_in_process(saved(table, CLEAN + "3,Porto\n"), index)
     assert (len(open_catalog(index)), len(list(index.iterdir()))) == (3, 2)
     assert list(serving) == ENTITIES
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):
-    done = run("catalog", "build", saved(tmp_path / "table.csv", CLEAN), tmp_path)
-    assert "has other files" in done.stderr
+    with pytest.raises(StartError, match="has other files"):
+        build_in_process(saved(tmp_path / "table.csv", CLEAN), tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["table.csv"]
 
 
 def test_a_cut_or_newer_index_is_refused(tmp_path):
     index = tmp_path / "index"
-    run("catalog", "build", saved(tmp_path / "table.csv", CLEAN), index)
+    build_in_process(saved(tmp_path / "table.csv", CLEAN), index)
     next(index.glob("*/keys.marisa")).write_bytes(b"cut")
     with pytest.raises(StartError, match="has been cut"):
         open_catalog(index)

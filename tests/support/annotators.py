@@ -1,4 +1,4 @@
-"""Custom annotators, as an operator would write them, and some that misbehave."""
+"""Custom annotators, as an operator would write them, which a test can make fail or wait."""
 
 import os
 import re
@@ -9,32 +9,40 @@ from seqserve import Mention
 
 
 class Capitals:
-    """Finds capitalised words. It waits for as long as a file named in `wait FILE` exists."""
+    """Finds capitalised words, and gives each its device as a title.
+
+    It fails to start while the file named by $BREAK_START_WITH exists, and fails to annotate while
+    that of $FAIL_WITH does. The text `wait FILE` holds it up for as long as FILE exists.
+    """
 
     def __init__(self, device):
-        if Path(os.environ.get("BREAK_START_WITH", "/nonexistent")).exists():
+        if _names_existing_file("BREAK_START_WITH"):
             raise OSError("the disk has gone")
         self.device = device
 
     def annotate(self, texts):
-        if Path(os.environ.get("FAIL_WITH", "/nonexistent")).exists():
+        if _names_existing_file("FAIL_WITH"):
             raise OSError("the database is away")
         for text in texts:
             while text.startswith("wait ") and Path(text.split()[1]).exists():
                 time.sleep(0.01)
+        return [self._find(text) for text in texts]
+
+    def _find(self, text):
         return [
-            [
-                Mention(*found.span(), id=found[0].lower(), title=self.device, types=("name",))
-                for found in re.finditer(r"\b[A-Z]\w+", text)
-            ]
-            for text in texts
+            Mention(*word.span(), id=word[0].lower(), title=self.device, types=("name",))
+            for word in re.finditer(r"\b[A-Z]\w+", text)
         ]
 
 
 class Slow(Capitals):
-    """It starts once a file exists."""
+    """It does not finish starting until the file named by $START_WITH exists."""
 
     def __init__(self, device):
         super().__init__(device)
         while not Path(os.environ["START_WITH"]).exists():
             time.sleep(0.02)
+
+
+def _names_existing_file(variable):
+    return variable in os.environ and Path(os.environ[variable]).exists()

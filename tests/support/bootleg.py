@@ -1,4 +1,4 @@
-"""A small Bootleg model with random weights, and a database in the JSON layout."""
+"""Writes a small Bootleg model with random weights, and a database in the JSON layout."""
 
 import collections
 import json
@@ -14,6 +14,7 @@ TYPES = {"Q1": ["human", "film actor"], "Q2": ["human"], "Q3": ["big city"]}
 
 
 def database(path):
+    """Write an entity database into `path`, and return that."""
     files = {
         "entity_mappings/alias2qids.json": ALIASES,
         "entity_mappings/qid2title.json": TITLES,
@@ -27,22 +28,27 @@ def database(path):
 
 
 def folder(path, bert):
+    """Write a Bootleg 1.1.0 model into `path`, and return that. `bert` is a BERT's folder."""
     database(path / "entity_db")
     shutil.copytree(bert, path / "bert-uncased")
     config = transformers.BertConfig.from_pretrained(bert, initializer_range=0.3)
-    config.vocab_size += 5
+    config.vocab_size += 5  # for Bootleg's markers
     torch.manual_seed(0)
-    pool = {
+    modules = {
         name: torch.nn.ModuleDict(
             {"transformer": transformers.BertModel(config), "linear": torch.nn.Linear(16, 8)}
         ).state_dict()
         for name in ("context_encoder", "entity_encoder")
     }
-    model = {"module_pool": pool, "task_names": collections.defaultdict(list)}
+    model = {"module_pool": modules, "task_names": collections.defaultdict(list)}
     torch.save({"model": model}, path / "bootleg_wiki.pth")
-    data = {"max_seq_len": 32, "max_seq_window_len": 20, "max_ent_len": 32}
-    data["word_embedding"] = {"bert_model": "bert-uncased"}
-    data["entity_type_data"] = {"use_entity_types": True}
-    data["entity_kg_data"] = {"use_entity_kg": True}
-    (path / "bootleg_config.yaml").write_text(yaml.safe_dump({"data_config": data}))
+    data_config = {
+        "max_seq_len": 32,
+        "max_seq_window_len": 20,
+        "max_ent_len": 32,
+        "word_embedding": {"bert_model": "bert-uncased"},
+        "entity_type_data": {"use_entity_types": True},
+        "entity_kg_data": {"use_entity_kg": True},
+    }
+    (path / "bootleg_config.yaml").write_text(yaml.safe_dump({"data_config": data_config}))
     return path

@@ -1,4 +1,8 @@
-"""For Bootleg 1.0.5's Python: `train FOLDER`, or `genienlp FOLDER MODEL` with texts on stdin."""
+"""A script for Bootleg 1.0.5's own Python, which is 3.8. It has two commands.
+
+`train FOLDER` writes a tiny database and trains a model on it. `genienlp FOLDER MODEL` reads a JSON
+list of texts from stdin, and prints what genienlp itself makes of them with that model.
+"""
 
 import json
 import os
@@ -17,7 +21,8 @@ TYPES = {
     "Q4": ["big city"],
     "Q5": [],
 }
-LESSONS = [
+# Each is a sentence, an alias in it, and the entity that the alias means there.
+TRAINING_EXAMPLES = [
     ("book a flight to paris", "paris", "Q2"),
     ("what is the weather in paris", "paris", "Q2"),
     ("play a song by paris", "paris", "Q3"),
@@ -26,39 +31,116 @@ LESSONS = [
 ]
 
 
-def write(path, value):
+def write_json(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value))
 
 
 def make_database(folder):
+    """Write the entity database, and the table of types that genienlp reads."""
     from bootleg.symbols.entity_symbols import EntitySymbols
 
-    data, names = folder / "wiki_entity_data", sorted({n for own in TYPES.values() for n in own})
-    scored = {alias: [[id_, 9 - n] for n, id_ in enumerate(ids)] for alias, ids in ALIASES.items()}
-    EntitySymbols(scored, TITLES, max_candidates=3).save(str(data / "entity_mappings"))
-    types = data / "type_mappings/wiki"
-    write(types / "qid2typenames.json", TYPES)
-    write(types / "type_vocab.json", {name: n for n, name in enumerate(names, 1)})
-    write(types / "type_vocab_to_wikidataqid.json", {n: f"Q10{at}" for at, n in enumerate(names)})
-    numbered = {f"Q10{at}": at + 1 for at in range(len(names))}
-    write(folder / "es_material/typeqid2id.json", {"unk": 0, **numbered})
-    (data / "kg.txt").write_text("Q1\tQ4\n")
+    database = folder / "wiki_entity_data"
+    candidates = {
+        alias: [[entity_id, 9 - rank] for rank, entity_id in enumerate(ids)]
+        for alias, ids in ALIASES.items()
+    }
+    EntitySymbols(candidates, TITLES, max_candidates=3).save(str(database / "entity_mappings"))
+    type_names = sorted({name for names in TYPES.values() for name in names})
+    number_by_type = {name: number for number, name in enumerate(type_names, 1)}
+    qid_by_type = {name: f"Q10{index}" for index, name in enumerate(type_names)}
+    number_by_qid = {qid_by_type[name]: number_by_type[name] for name in type_names}
+    types_folder = database / "type_mappings/wiki"
+    write_json(types_folder / "qid2typenames.json", TYPES)
+    write_json(types_folder / "type_vocab.json", number_by_type)
+    write_json(types_folder / "type_vocab_to_wikidataqid.json", qid_by_type)
+    write_json(folder / "es_material/typeqid2id.json", {"unk": 0, **number_by_qid})
+    (database / "kg.txt").write_text("Q1\tQ4\n")
 
 
 def make_bert(folder):
-    """Bootleg takes its width to be 768."""
+    """Write a BERT of one layer. It keeps the default width, since Bootleg assumes 768."""
     import transformers
 
-    letters = [mark + letter for mark in ("", "##") for letter in string.ascii_lowercase]
-    words = sorted({word for text, _, _ in LESSONS for word in text.split()} - set(letters))
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *words]
+    letters = [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
+    words = {word for sentence, _, _ in TRAINING_EXAMPLES for word in sentence.split()}
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *sorted(words - set(letters))]
     config = transformers.BertConfig(len(tokens), num_hidden_layers=1, intermediate_size=16)
     transformers.BertModel(config).save_pretrained(folder)
     (folder / "vocab.txt").write_text("\n".join(tokens))
 
 
+def write_training_file(path):
+    with path.open("w") as file:
+        for number, (sentence, alias, entity_id) in enumerate(TRAINING_EXAMPLES * 4):
+            word_index = sentence.split().index(alias)
+            row = {
+                "sentence": sentence,
+                "aliases": [alias],
+                "qids": [entity_id],
+                "spans": [[word_index, word_index + 1]],
+                "gold": [True],
+                "sent_idx_unq": number,
+            }
+            print(json.dumps(row), file=file)
+
+
+def training_config(database, scratch):
+    """Return the config of a tiny model that has each of Bootleg's kinds of entity embedding."""
+    type_arguments = {
+        "type_labels": "type_mappings/wiki/qid2typenames.json",
+        "type_vocab": "type_mappings/wiki/type_vocab.json",
+        "max_types": 2,
+        "type_dim": 8,
+        "merge_func": "addattn",
+    }
+    embeddings = [
+        {"key": "learned", "load_class": "LearnedEntityEmb", "args": {"learned_embedding_size": 8}},
+        {"key": "title", "load_class": "TitleEmb", "send_through_bert": True, "args": {"proj": 8}},
+        {"key": "types", "load_class": "LearnedTypeEmb", "args": type_arguments},
+        {
+            "key": "adj",
+            "load_class": "KGIndices",
+            "batch_on_the_fly": True,
+            "normalize": False,
+            "args": {"kg_adj": "kg.txt"},
+        },
+    ]
+    return {
+        "emmental": {
+            "n_epochs": 20,
+            "lr": 0.003,
+            "seed": 1,
+            "device": -1,
+            "dataparallel": False,
+            "log_path": str(scratch),
+            "use_exact_log_path": True,
+        },
+        "run_config": {"dataloader_threads": 0, "dataset_threads": 1, "spawn_method": "fork"},
+        "train_config": {"batch_size": 5},
+        "model_config": {"hidden_size": 32, "num_heads": 2, "ff_inner_size": 32},
+        "data_config": {
+            "train_dataset": {"file": "train.jsonl"},
+            "dev_dataset": {"file": "train.jsonl"},
+            "test_dataset": {"file": "train.jsonl"},
+            "entity_dir": str(database),
+            "emb_dir": str(database),
+            "data_dir": str(scratch),
+            "max_seq_len": 64,
+            "max_aliases": 4,
+            "ent_embeddings": embeddings,
+            "word_embedding": {
+                "bert_model": "bert-uncased",
+                "cache_dir": str(scratch),
+                "layers": 1,
+                "freeze": True,
+            },
+        },
+    }
+
+
 def train(folder):
+    """Write a database into `folder`, and train a model on it with Bootleg's own trainer."""
     import yaml
     from bootleg.run import run_model
     from bootleg.utils.parser.parser_utils import parse_boot_and_emm_args
@@ -68,71 +150,44 @@ def train(folder):
     make_bert(model / "bert-uncased")
     os.chdir(model)  # Bootleg cannot take a path with a slash for its BERT
     scratch.mkdir()
-    with (scratch / "train.jsonl").open("w") as file:
-        for number, (text, alias, id_) in enumerate(LESSONS * 4):
-            at = text.split().index(alias)
-            row = {"sentence": text, "aliases": [alias], "qids": [id_], "spans": [[at, at + 1]]}
-            print(json.dumps({**row, "gold": [True], "sent_idx_unq": number}), file=file)
-    types = {"type_labels": "type_mappings/wiki/qid2typenames.json", "max_types": 2, "type_dim": 8}
-    types.update(type_vocab="type_mappings/wiki/type_vocab.json", merge_func="addattn")
-    embeddings = [
-        {"key": "learned", "load_class": "LearnedEntityEmb", "args": {"learned_embedding_size": 8}},
-        {"key": "title", "load_class": "TitleEmb", "send_through_bert": True, "args": {"proj": 8}},
-        {"key": "types", "load_class": "LearnedTypeEmb", "args": types},
-        {"key": "adj", "load_class": "KGIndices", "batch_on_the_fly": True, "normalize": False},
-    ]
-    embeddings[-1]["args"] = {"kg_adj": "kg.txt"}
-    data = {
-        name: {"file": "train.jsonl"} for name in ("train_dataset", "dev_dataset", "test_dataset")
-    }
-    data.update(
-        entity_dir=str(folder / "wiki_entity_data"), emb_dir=str(folder / "wiki_entity_data")
-    )
-    data.update(data_dir=str(scratch), max_seq_len=64, max_aliases=4, ent_embeddings=embeddings)
-    bert = {"bert_model": "bert-uncased", "cache_dir": str(scratch), "layers": 1}
-    data["word_embedding"] = {**bert, "freeze": True}
-    run = {"n_epochs": 20, "lr": 0.003, "seed": 1, "device": -1, "dataparallel": False}
-    config = {
-        "emmental": {**run, "log_path": str(scratch), "use_exact_log_path": True},
-        "run_config": {"dataloader_threads": 0, "dataset_threads": 1, "spawn_method": "fork"},
-        "train_config": {"batch_size": 5},
-        "model_config": {"hidden_size": 32, "num_heads": 2, "ff_inner_size": 32},
-        "data_config": data,
-    }
-    (model / "bootleg_config.yaml").write_text(yaml.safe_dump(config))
-    run_model("train", parse_boot_and_emm_args(str(model / "bootleg_config.yaml")))
+    write_training_file(scratch / "train.jsonl")
+    config_file = model / "bootleg_config.yaml"
+    config_file.write_text(yaml.safe_dump(training_config(folder / "wiki_entity_data", scratch)))
+    run_model("train", parse_boot_and_emm_args(str(config_file)))
     (scratch / "last_model.pth").rename(model / "bootleg_wiki.pth")
 
 
 def genienlp(folder, model):
-    """What genienlp's own server gives its parser. Its other dependencies are not installed."""
+    """Print the texts as genienlp's own server gives them to its parser, and Bootleg's mentions."""
+    import nltk
     import torch
 
+    # genienlp's other dependencies are not installed, so the modules that need them are mocks.
     stop_words = mock.Mock(words=lambda _: ["a", "to", "in", "by", "is", "the"])
-    absent = {"genienlp.util": mock.Mock(get_devices=lambda: [torch.device("cpu")])}
-    absent.update(
-        {"nltk.corpus": mock.Mock(stopwords=stop_words), "genienlp.ned.main": mock.MagicMock()}
-    )
-    import nltk
-
+    mock_modules = {
+        "genienlp.util": mock.Mock(get_devices=lambda: [torch.device("cpu")]),
+        "nltk.corpus": mock.Mock(stopwords=stop_words),
+        "genienlp.ned.main": mock.MagicMock(),
+    }
     os.chdir(folder / "bootleg_uncased")
-    with mock.patch.dict(sys.modules, absent), mock.patch.object(nltk, "download"):
+    with mock.patch.dict(sys.modules, mock_modules), mock.patch.object(nltk, "download"):
         from genienlp.ned.bootleg import ServingBootlegEntityDisambiguator
 
         settings = json.loads((model / "config.json").read_text())
         scratch = str(folder / "scratch")
-        own = {"bootleg_output_dir": scratch, "embeddings": scratch}
-        linker = ServingBootlegEntityDisambiguator(SimpleNamespace(**settings, **own))
+        arguments = SimpleNamespace(**settings, bootleg_output_dir=scratch, embeddings=scratch)
+        linker = ServingBootlegEntityDisambiguator(arguments)
         examples = [SimpleNamespace(context="null", question=text) for text in json.load(sys.stdin)]
-        labels = linker.annotator.label_mentions([one.question for one in examples])
+        labels = linker.annotator.label_mentions([example.question for example in examples])
         linker.process_examples(examples, None, "question")
-    found = {
-        "texts": [one.question for one in examples],
+    result = {
+        "texts": [example.question for example in examples],
         "spans": labels["spans"],
         "ids": labels["qids"],
     }
-    print(f"\n{json.dumps(found)}")
+    print(f"\n{json.dumps(result)}")
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*map(Path, sys.argv[2:]))
+    command, *paths = sys.argv[1:]
+    {"train": train, "genienlp": genienlp}[command](*map(Path, paths))

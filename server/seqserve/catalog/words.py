@@ -1,4 +1,9 @@
-"""Words, and the keys under which a run of them is looked up."""
+"""Splits a text into words, and turns a run of words into the keys that a catalog looks up.
+
+A key ignores letter case, accents and punctuation. It has two main forms. The spaced form has a
+space between every two words: `Spider-Man` is `spider man`. The glued form has one only where the
+text has white space: `spiderman`. Bootleg's databases use the glued form.
+"""
 
 import re
 import unicodedata
@@ -8,16 +13,21 @@ from typing import NamedTuple
 
 import regex
 
-MAX_WORDS = 24  # in an alias
+MAX_ALIAS_WORDS = 24
 
-# Scripts with no spaces have a word a character, so that a name is found inside a sentence.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}"
-_WORD = regex.compile(
-    rf"(?V1)[[{_UNSPACED}]&&\p{{L}}]\p{{M}}*|[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}--[{_UNSPACED}]]*"
-)
-_LATIN = regex.compile(r"LATIN SMALL (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z]{1,2})(?: WITH .*)?")
+# In a script with no spaces each character is a word, so that a name is found inside a sentence.
+_UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}"
+_UNSPACED_LETTER = rf"[[{_UNSPACED_SCRIPTS}]&&\p{{L}}]\p{{M}}*"
+_SPACED_WORD = rf"[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}\p{{M}}--[{_UNSPACED_SCRIPTS}]]*"
+_WORD = regex.compile(f"(?V1){_UNSPACED_LETTER}|{_SPACED_WORD}")
 _SPACE = regex.compile(r"\s")
-_ASCII_WORD, _ASCII_MARK = re.compile(r"[a-z0-9]+"), re.compile(r"[^a-z0-9 \t-\r]+")
+_ASCII_WORD = re.compile(r"[a-z0-9]+")
+_ASCII_PUNCTUATION = re.compile(r"[^a-z0-9 \t-\r]+")
+# Finds the base letters in a Unicode name, such as LATIN SMALL LETTER L WITH STROKE.
+_LATIN_LETTER_NAME = regex.compile(
+    r"LATIN SMALL (?:LETTER|LIGATURE) (?:DOTLESS )?([A-Z]{1,2})(?: WITH .*)?"
+)
+_OTHER_BASE_LETTERS = {"þ": "th", "ð": "d", "ə": "a"}  # their Unicode names do not tell
 
 STOP_WORDS = frozenset(
     """
@@ -40,56 +50,71 @@ STOP_WORDS = frozenset(
 
 
 class Word(NamedTuple):
+    """The word at `text[start:end]`."""
+
     start: int
     end: int
     plain: str  # in lower case, with no accents
-    after_space: bool
+    after_space: bool  # there is white space between it and the word before
 
 
-def words(text: str) -> list[Word]:
-    found = []
-    position = 0
+def split_words(text: str) -> list[Word]:
+    """Return the text's runs of letters and digits. Punctuation belongs to no word."""
+    words = []
+    previous_end = 0
     for match in _WORD.finditer(text):
         plain = match[0].lower()
         if not plain.isascii():
             plain = "".join(filter(str.isalnum, unicodedata.normalize("NFD", plain)))
         start, end = match.span()
-        found.append(Word(start, end, plain, bool(_SPACE.search(text, position, start))))
-        position = end
-    return found
+        words.append(Word(start, end, plain, bool(_SPACE.search(text, previous_end, start))))
+        previous_end = end
+    return words
 
 
-def growing_keys(run: list[Word]) -> Iterator[tuple[str, str]]:
-    """For the first word, the first two, and so on: `spider man` and `spiderman` for Spider-Man.
-
-    The second form, with punctuation deleted, is the one in Bootleg's databases.
-    """
+def prefix_keys(words: list[Word]) -> Iterator[tuple[str, str]]:
+    """Yield the spaced and the glued key of the first word, of the first two, and so on."""
     spaced = glued = ""
-    for word in run:
-        spaced += (" " if spaced else "") + word.plain.casefold()
-        glued += (" " if glued and word.after_space else "") + word.plain
+    for word in words:
+        if spaced:
+            spaced += " "
+        if glued and word.after_space:
+            glued += " "
+        spaced += word.plain.casefold()
+        glued += word.plain
         yield spaced, glued
 
 
 def whole_keys(alias: str) -> tuple[str, str]:
-    """Both forms of all its words."""
-    if alias.isascii():  # the same, many times sooner
-        low = alias.lower()
-        return " ".join(_ASCII_WORD.findall(low)), " ".join(_ASCII_MARK.sub("", low).split())
-    return [("", ""), *growing_keys(words(alias))][-1]
+    """Return the spaced and the glued key of a whole alias. Both are empty if it has no words."""
+    if alias.isascii():  # this gives the same result, many times faster
+        lowered = alias.lower()
+        spaced = " ".join(_ASCII_WORD.findall(lowered))
+        glued = " ".join(_ASCII_PUNCTUATION.sub("", lowered).split())
+        return spaced, glued
+    keys = list(prefix_keys(split_words(alias)))
+    return keys[-1] if keys else ("", "")
 
 
-def keys(alias: str) -> set[str]:
+def spaced_key(text: str) -> str:
+    """Return the text's plain words, joined by spaces."""
+    spaced, _ = whole_keys(text)
+    return spaced
+
+
+def alias_keys(alias: str) -> set[str]:
+    """Return every key under which an alias is indexed."""
     spaced, glued = whole_keys(alias)
-    return {spaced, glued, folded(spaced)} - {""}
+    return {spaced, glued, fold_letters(spaced)} - {""}
 
 
-def folded(key: str) -> str:
-    """Without the strokes and ligatures that Unicode does not count as accents: ł, ø, đ, æ."""
-    return key if key.isascii() else "".join(map(_plain_letter, key))
+def fold_letters(key: str) -> str:
+    """Remove the strokes and ligatures that Unicode does not count as accents: ł, ø, đ and æ."""
+    return key if key.isascii() else "".join(map(_base_letters, key))
 
 
 @cache
-def _plain_letter(letter: str) -> str:
-    base = _LATIN.fullmatch(unicodedata.name(letter, ""))
-    return base[1].lower() if base else {"þ": "th", "ð": "d", "ə": "a"}.get(letter, letter)
+def _base_letters(letter: str) -> str:
+    if match := _LATIN_LETTER_NAME.fullmatch(unicodedata.name(letter, "")):
+        return str(match[1].lower())
+    return _OTHER_BASE_LETTERS.get(letter, letter)

@@ -1,4 +1,4 @@
-"""The annotate stage's job and result, and the built-in annotators."""
+"""Defines the annotate stage's job and result, and lists the built-in annotators."""
 
 from __future__ import annotations
 
@@ -12,46 +12,58 @@ from seqserve.contract.wire import wire
 @wire
 @dataclass(frozen=True)
 class AnnotateJob:
+    """Asks a worker for the mentions in one text."""
+
     text: str
 
 
-# Whoever can send the job can then read its result: importing a type is what puts it on the wire.
+# A type can be decoded only once its module is imported. Importing Mention here ensures that
+# whoever can send the job can also read its result.
 AnnotateResult = List[Mention]
 
 
 @wire
 @dataclass(frozen=True)
 class AnnotatorFacts:
-    checksum: int = 0  # of its weights, so that a new template cannot bring in other ones
+    """What the annotate stage tells the front about itself, once it has loaded."""
+
+    checksum: int = 0  # of its weights, so that a restarted template cannot bring in other ones
     has_kernels: bool = False
     gpus: int = 0
-    entities: int | None = field(default=None, compare=False)  # in its catalog
+    entities: int | None = field(default=None, compare=False)  # how many its catalogs hold
 
 
 @dataclass(frozen=True)
 class AnnotatorKind:
+    """What the front must know to start one value of the `annotator` setting."""
+
     stage: str  # "module:name" of an AnnotateStage, under seqserve.stages.annotate
-    needs: tuple[str, ...] = ()  # settings
+    needs: tuple[str, ...] = ()  # the settings that must be given
     cpu_only: bool = False
     is_light: bool = False  # its worker is busy for microseconds, and takes no share of the CPUs
     is_bootleg: bool = False  # its model is a Bootleg folder, and its catalog an entity_db
 
 
 ANNOTATORS = {
-    "ner": AnnotatorKind("ner:NerStage", ("annotator_model",)),
+    "ner": AnnotatorKind("ner:NerStage", needs=("annotator_model",)),
     "catalog": AnnotatorKind(
-        "linking.linker:CatalogStage", ("catalog",), cpu_only=True, is_light=True
+        "linking.linker:CatalogStage", needs=("catalog",), cpu_only=True, is_light=True
     ),
-    "bootleg": AnnotatorKind("bootleg.stage:BootlegStage", ("annotator_model",), is_bootleg=True),
+    "bootleg": AnnotatorKind(
+        "bootleg.stage:BootlegStage", needs=("annotator_model",), is_bootleg=True
+    ),
     "bootleg-package": AnnotatorKind(
         "bootleg.package:PackageStage",
-        ("annotator_model", "bootleg_python"),
+        needs=("annotator_model", "bootleg_python"),
         cpu_only=True,
         is_bootleg=True,
     ),
 }
-CUSTOM = AnnotatorKind("stage:CustomStage")
+CUSTOM = AnnotatorKind("stage:CustomStage")  # an operator's own, named as `module:callable`
 
 
 def annotator_kind(name: str) -> AnnotatorKind | None:
-    return None if name == "none" else ANNOTATORS.get(name, CUSTOM)
+    """Return the kind that an `annotator` setting names: None for "none", and CUSTOM if unknown."""
+    if name == "none":
+        return None
+    return ANNOTATORS.get(name, CUSTOM)

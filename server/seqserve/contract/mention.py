@@ -1,4 +1,4 @@
-"""What an annotator finds."""
+"""Defines the mention, which is what every annotator returns."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from seqserve.contract.wire import wire
 @wire
 @dataclass(frozen=True)
 class Mention:
-    """An entity at `text[start:end]`, counted in code points. `id` is None until it is linked."""
+    """A name at `text[start:end]`, counted in code points, and the entity that it is linked to.
+
+    A mention that is not linked has no `id`, and its `probability` is that of the span.
+    """
 
     start: int
     end: int
@@ -18,5 +21,6 @@ class Mention:
     title: str | None = None
     types: tuple[str, ...] = ()
     probability: float = 1.0
-    fields: tuple[tuple[str, str], ...] = field(default=(), compare=False)  # of the entity's row
-    catalog: str = ""  # its name, where there are several
+    # Other columns of the entity's row, as pairs of a name and a value.
+    fields: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    catalog: str = ""  # the name of the entity's catalog, where there are several

@@ -2,11 +2,13 @@
 
 from seqserve.contract.annotation import AnnotateJob
 from seqserve.contract.messages import Run
-from seqserve.stages.annotate.engine import BATCH_TEXTS, AnnotateEngine
-from support.annotating import mentions
+from seqserve.stages.annotate.engine import MAX_BATCH_TEXTS, AnnotateEngine
+from support.annotating import annotate_all
 
 
-class Counter:
+class BatchRecorder:
+    """An annotator that finds nothing, and records the size of each batch."""
+
     def __init__(self):
         self.sizes = []
 
@@ -16,16 +18,17 @@ class Counter:
 
 
 def test_a_batch_that_ran_out_of_memory_grows_back():
-    engine = AnnotateEngine(counter := Counter(), None, 0)
-    mentions(engine, *["a"] * BATCH_TEXTS)
+    recorder = BatchRecorder()
+    engine = AnnotateEngine(recorder, piece_chars=None, margin_chars=0)
+    annotate_all(engine, *["a"] * MAX_BATCH_TEXTS)
     engine.shrink()
-    mentions(engine, *["a"] * 5000)
-    assert counter.sizes[:2] == [BATCH_TEXTS, BATCH_TEXTS // 2]
-    assert counter.sizes[-2] == BATCH_TEXTS
+    annotate_all(engine, *["a"] * 5000)
+    assert recorder.sizes[:2] == [MAX_BATCH_TEXTS, MAX_BATCH_TEXTS // 2]
+    assert recorder.sizes[-2] == MAX_BATCH_TEXTS
 
 
 def test_another_callers_text_is_in_the_next_batch():
-    engine = AnnotateEngine(Counter(), None, 0)
+    engine = AnnotateEngine(BatchRecorder(), piece_chars=None, margin_chars=0)
     for job in range(100):
         engine.add(Run(job, AnnotateJob("a"), lane=("bulk", 1)))
     engine.add(Run(100, AnnotateJob("a"), lane=("other", 2)))

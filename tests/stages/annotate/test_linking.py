@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from seqserve.catalog.sources import open_catalog
 from seqserve.stages.annotate.linking.linker import CatalogStage, Linker
 from seqserve.stages.annotate.ner import NerStage
-from support.annotating import mentions
+from support.annotating import annotate_all, start_engine, written_and_id
 from support.server import Server, error_of, run
 
 ROOT = Path(__file__).parents[3]
@@ -20,28 +20,38 @@ EXAMPLE = ROOT / "models" / "example-catalog" / "entities.csv"
 
 
 def linked(engine, text):
-    return [(text[m.start : m.end], m.id) for m in mentions(engine, text)[0]]
+    (mentions,) = annotate_all(engine, text)
+    return written_and_id(text, mentions)
+
+
+def linker_for(table):
+    return Linker({"": open_catalog(table)})
 
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
     path = tmp_path_factory.mktemp("catalog") / "table.csv"
-    more = ["tokyo,東京", "spider,Spider-Man", "who,The Who", "pizza,pizza", "cpp,C++", "s,Straße"]
-    more += ["jose-person,Jose,,person,,5", "jose-city,Jose,,city,,6", "lc,Lisbon Cathedral"]
-    path.write_text(EXAMPLE.read_text() + "\n".join(more))
+    extra_rows = [
+        "tokyo,東京",
+        "spider,Spider-Man",
+        "who,The Who",
+        "pizza,pizza",
+        "cpp,C++",
+        "s,Straße",
+    ]
+    extra_rows += ["jose-person,Jose,,person,,5", "jose-city,Jose,,city,,6", "lc,Lisbon Cathedral"]
+    path.write_text(EXAMPLE.read_text() + "\n".join(extra_rows))
     return path
 
 
 @pytest.fixture(scope="module")
 def catalog(table):
-    return CatalogStage({"catalogs": [("", table, None)]}).start("cpu", lambda: None)
+    return start_engine(CatalogStage({"catalogs": [("", table, None)]}))
 
 
 @pytest.fixture(scope="module")
 def tagged(table, tagger):
-    return NerStage({"folder": str(tagger), "catalogs": [("", table, None)]}).start(
-        "cpu", lambda: None
-    )
+    return start_engine(NerStage({"folder": str(tagger), "catalogs": [("", table, None)]}))
 
 
 @pytest.mark.parametrize(
@@ -69,19 +79,21 @@ NAMES = {"chris  PRATT": "chris-pratt", "Beyonce\u0301": "beyonce", "NYC": "new-
 
 @given(st.lists(st.sampled_from([*NAMES, "😀", "e\u0301", "İx", "\n", "ﬁ", "and"]), max_size=400))
 def test_offsets_are_exact(catalog, pieces):
-    assert linked(catalog, " ".join(["", *pieces])) == [(p, NAMES[p]) for p in pieces if p in NAMES]
+    expected = [(piece, NAMES[piece]) for piece in pieces if piece in NAMES]
+    assert linked(catalog, " ".join(["", *pieces])) == expected
 
 
 def test_work_grows_in_proportion_to_the_mentions(table):
     def calls(count):
-        linker, counted = Linker(open_catalog(table)), []
-        sys.setprofile(lambda *_: counted.append(1))
+        linker = linker_for(table)
+        events = []
+        sys.setprofile(lambda *_: events.append(1))
         try:
-            found = linker.link("mercury and " * count, [])
+            mentions = linker.link("mercury and " * count, [])
         finally:
             sys.setprofile(None)
-        assert len(found) == count
-        return len(counted)
+        assert len(mentions) == count
+        return len(events)
 
     assert calls(2000) < 11 * calls(200)
 
@@ -105,16 +117,17 @@ def test_only_an_encyclopedia_prefers_its_early_items(tmp_path, filler, expected
     rows = ["id,title,popularity", "Q90000000,Zorvath Keel,3", "Q40,Zorvath Keel,2"]
     rows += [f"Q{100 + n},Name {n},2" for n in range(filler)]
     (tmp_path / "table.csv").write_text("\n".join(rows))
-    (found,) = Linker(open_catalog(tmp_path / "table.csv")).link("We met Zorvath Keel.", [])
-    assert found.id == expected
+    (mention,) = linker_for(tmp_path / "table.csv").link("We met Zorvath Keel.", [])
+    assert mention.id == expected
 
 
 @pytest.mark.parametrize("first", ["person", "city", "film"])
 def test_in_ones_own_table_popularity_counts_for_more_than_kind(tmp_path, first):
-    rows = [f"{k},Zorvath,{k},{50 + (k == first)}" for k in ("person", "city", "film")]
+    popularity_by_type = {"person": 50, "city": 50, "film": 50} | {first: 51}
+    rows = [f"{name},Zorvath,{name},{number}" for name, number in popularity_by_type.items()]
     (tmp_path / "table.csv").write_text("\n".join(["id,title,types,popularity", *rows]))
-    (found,) = Linker(open_catalog(tmp_path / "table.csv")).link("We like Zorvath.", [])
-    assert found.id == first
+    (mention,) = linker_for(tmp_path / "table.csv").link("We like Zorvath.", [])
+    assert mention.id == first
 
 
 def test_markup_over_the_limit_shows_under_entities(bart):
@@ -136,8 +149,8 @@ def test_evaluate_counts_sets_of_ids(tmp_path):
     (tmp_path / "labelled.jsonl").write_text(
         '{"text": "paris paris lisbon", "mentions": [{"id": "paris"}, {"id": "x"}, {"id": "y"}]}'
     )
-    found = evaluated(tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}")
-    assert found["f1"] == 40
+    scores = evaluated(tmp_path / "labelled.jsonl", "--annotator=catalog", f"--catalog={EXAMPLE}")
+    assert scores["f1"] == 40
 
 
 def test_public_questions_and_passages(reference):

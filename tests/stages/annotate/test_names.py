@@ -1,15 +1,14 @@
 """What tells names apart, and what a document says about them, with a team's own tables."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from seqserve.catalog import names
+from seqserve.catalog.names import name_variants
 from seqserve.catalog.sources import open_catalog
 from seqserve.contract.mention import Mention
 from seqserve.stages import download
 from seqserve.stages.annotate.linking.linker import Linker
 from seqserve.stages.annotate.ner import Tagger
+from support.annotating import written_and_id
 
 TABLE = """id,title,aliases,types,description,popularity
 c,C,,language,,
@@ -39,14 +38,19 @@ paris-tx,Paris,,city,"Texas, United States",5
 
 
 @pytest.fixture(scope="module")
-def catalog(tmp_path_factory):
-    (path := tmp_path_factory.mktemp("names") / "table.csv").write_text(TABLE)
-    return open_catalog(path)
+def catalogs(tmp_path_factory):
+    path = tmp_path_factory.mktemp("names") / "table.csv"
+    path.write_text(TABLE)
+    return {"": open_catalog(path)}
 
 
 def linked(linker, text, tags=()):
-    spans = [Mention(at := text.index(n), at + len(n), types=(kind,)) for n, kind in tags]
-    return [(text[m.start : m.end], m.id) for m in linker.link(text, spans)]
+    """Link a text. Each of the `tags` is a name in it, and a tagger's label for that."""
+    tagged = []
+    for name, label in tags:
+        start = text.index(name)
+        tagged.append(Mention(start, start + len(name), types=(label,)))
+    return written_and_id(text, linker.link(text, tagged))
 
 
 @pytest.mark.parametrize(
@@ -75,27 +79,29 @@ def linked(linker, text, tags=()):
         ("We flew to Paris", {"Paris": "paris-fr"}),
     ],
 )
-def test_with_no_tagger(catalog, text, expected):
-    assert linked(Linker(catalog), text) == list(expected.items())
+def test_with_no_tagger(catalogs, text, expected):
+    assert linked(Linker(catalogs), text) == list(expected.items())
 
 
-class Silent:
+class SilentTagger:
+    """It finds nothing, so that a test can give the tags itself."""
+
     def annotate(self, texts):
         return [[] for _ in texts]
 
 
-def test_a_namesake_that_is_not_in_the_catalog_has_no_id(catalog):
+def test_a_namesake_that_is_not_in_the_catalog_has_no_id(catalogs):
     tags = [("Tom Ford", "PER"), ("U.S", "LOC")]
     text = "Tom Ford left the U.S. and then Ford slept"
-    assert linked(Linker(catalog, Silent()), text, tags) == [
+    assert linked(Linker(catalogs, SilentTagger()), text, tags) == [
         ("Tom Ford", None),
         ("U.S.", "usa"),
         ("Ford", None),
     ]
 
 
-def test_below_the_least_probability_a_mention_keeps_its_span(catalog):
-    assert linked(Linker(catalog, least=0.9999), "We flew to Paris") == [("Paris", None)]
+def test_below_the_least_probability_a_mention_keeps_its_span(catalogs):
+    assert linked(Linker(catalogs, min_probability=0.9999), "We flew to Paris") == [("Paris", None)]
 
 
 @pytest.mark.parametrize(
@@ -110,21 +116,21 @@ def test_below_the_least_probability_a_mention_keeps_its_span(catalog):
     ],
 )
 def test_legal_endings(name, shortest):
-    assert names.forms(name)[-1] == shortest
+    assert name_variants(name)[-1] == shortest
 
 
 @pytest.mark.parametrize(
     ("tag", "expected"),
     [("Apple rose", ("Apple", "apple")), ("Apple Records", ("Apple Records", None))],
 )
-def test_a_tag_that_runs_on_into_lower_case_hides_no_name(catalog, tag, expected):
-    linker = Linker(catalog, SimpleNamespace(annotate=lambda texts: [[] for _ in texts]))
+def test_a_tag_that_runs_on_into_lower_case_hides_no_name(catalogs, tag, expected):
+    linker = Linker(catalogs, SilentTagger())
     assert linked(linker, f"Shares of {tag}.", [(tag, "ORG")]) == [expected]
 
 
 def test_a_word_that_the_tagger_passes_over_is_no_ticker(tmp_path):
     (tmp_path / "table.csv").write_text("id,title,aliases\nagilent,Agilent,A\n")
-    linker = Linker(open_catalog(tmp_path / "table.csv"), Silent())
+    linker = Linker({"": open_catalog(tmp_path / "table.csv")}, SilentTagger())
     assert linked(linker, 'She told the Senate "A vote is a vote."') == []
     assert linked(linker, "Shares of A rose.", [("A", "ORG")]) == [("A", "agilent")]
 
@@ -148,11 +154,12 @@ FIRST_NAMES = "Ann Omar Mei Lars Priya Tom Ines Kofi Yuki Sara Ivan Noor".split(
     ids=["towns", "people", "companies"],
 )
 def test_the_kind_of_a_table_with_no_types(tmp_path, real_tagger, titles, kind):
+    # Each title comes four times, since only one row in four is put to the tagger.
     rows = [f"{n},{titles[n // 4]}" for n in range(4 * len(titles))]
     (tmp_path / "table.csv").write_text("\n".join(["id,title", *rows]))
-    linker = Linker(open_catalog(tmp_path / "table.csv"), real_tagger)
-    assert linker.sources[0].profile.kind == kind
+    linker = Linker({"": open_catalog(tmp_path / "table.csv")}, real_tagger)
+    assert linker.scorers[0].profile.default_types == {kind}
     if kind == "LOC":
         text = "Mr. Adams said that he grew up in Melrose."
         (tags,) = real_tagger.annotate([text])
-        assert [m.title for m in linker.link(text, tags)] == [None, "Melrose"]
+        assert [mention.title for mention in linker.link(text, tags)] == [None, "Melrose"]

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from seqserve.contract.mention import Mention
 from seqserve.stages import download
-from seqserve.stages.annotate import spans
 from seqserve.stages.annotate.engine import AnnotateEngine
-from seqserve.stages.annotate.ner import NerStage, Tagger, windows
-from seqserve.stages.annotate.tagger_source import Native, load
+from seqserve.stages.annotate.ner import NerStage, Tagger, plan_windows
+from seqserve.stages.annotate.spans import LabelledToken, decode_mentions
+from seqserve.stages.annotate.tagger_source import NativeTaggerNetwork, load_tagger
 from support import models
-from support.annotating import mentions
+from support.annotating import annotate_all, start_engine, written
 
 NAMES = ["Chris Pratt", "chris  pratt", "LISBON", "Jose\u0301", "José", "lisbonish"]
 FILLER = ["", " ", "😀", "e\u0301", "汉字", "\u200b", "\n", "[SEP]", "movie", "zzzz", "İ", "ﬁ"]
@@ -21,28 +21,38 @@ FILLER = ["", " ", "😀", "e\u0301", "汉字", "\u200b", "\n", "[SEP]", "movie"
 
 @pytest.fixture(scope="module")
 def engine(tagger):
-    return NerStage({"folder": str(tagger)}).start("cpu", lambda: None)
+    return start_engine(NerStage({"folder": str(tagger)}))
 
 
 @given(st.lists(st.sampled_from(NAMES + FILLER * 2), min_size=1, max_size=80))
 def test_slicing_the_text_as_sent_gives_each_name(engine, pieces):
     text = " ".join(pieces)
-    (found,) = mentions(engine, text)
-    assert [text[m.start : m.end] for m in found] == [p for p in pieces if p in NAMES]
+    (mentions,) = annotate_all(engine, text)
+    assert written(text, mentions) == [piece for piece in pieces if piece in NAMES]
 
 
 def test_a_long_text_has_every_mention_once_and_a_short_one_passes_it(engine):
     text = "a movie with chris pratt , " * 600
-    long, short = mentions(engine, text, "in lisbon")
-    assert [(m.start, m.end) for m in long] == [(27 * n + 13, 27 * n + 24) for n in range(600)]
-    assert [m.types for m in short] == [("LOC",)]
+    long, short = annotate_all(engine, text, "in lisbon")
+    expected = [(27 * repeat + 13, 27 * repeat + 24) for repeat in range(600)]
+    assert [(mention.start, mention.end) for mention in long] == expected
+    assert [mention.types for mention in short] == [("LOC",)]
 
 
 @given(st.integers(0, 300), st.integers(1, 40))
 def test_windows_keep_each_token_once(tokens, size):
-    plan = windows(tokens, size)
+    plan = plan_windows(tokens, size)
     assert [token for _, first, end in plan for token in range(first, end)] == list(range(tokens))
     assert all(start <= first and end <= start + size for start, first, end in plan)
+
+
+def decoded(labels):
+    """Return the mentions of `a b c`, whose three words have these labels."""
+    tokens = [
+        LabelledToken(start=2 * index, end=2 * index + 1, word_id=index, label=label, probability=1)
+        for index, label in enumerate(labels.split())
+    ]
+    return written("a b c", decode_mentions("a b c", tokens))
 
 
 @pytest.mark.parametrize(
@@ -55,8 +65,7 @@ def test_windows_keep_each_token_once(tokens, size):
     ],
 )
 def test_label_schemes(labels, expected):
-    tokens = [spans.Tagged(2 * i, 2 * i + 1, i, tag, 1) for i, tag in enumerate(labels.split())]
-    assert ["a b c"[m.start : m.end] for m in spans.mentions("a b c", tokens)] == expected
+    assert decoded(labels) == expected
 
 
 def test_a_custom_annotators_span_must_lie_in_its_text():
@@ -65,14 +74,11 @@ def test_a_custom_annotators_span_must_lie_in_its_text():
             return [[Mention(0, 99)] for _ in texts]
 
     with pytest.raises(ValueError, match="outside its text"):
-        mentions(AnnotateEngine(Careless(), None, 0), "short")
+        annotate_all(AnnotateEngine(Careless(), piece_chars=None, margin_chars=0), "short")
 
 
 def test_labels_of_the_type_o_are_no_entities():
-    tokens = [
-        spans.Tagged(2 * i, 2 * i + 1, i, tag, 1) for i, tag in enumerate(["B-O", "I-O", "B-X"])
-    ]
-    assert [m.start for m in spans.mentions("a b c", tokens)] == [4]
+    assert decoded("B-O I-O B-X") == ["c"]
 
 
 @pytest.mark.parametrize("kernels", ["auto", "off"])
@@ -99,11 +105,11 @@ def test_the_native_tagger_gives_transformers_logits(tmp_path, kind, kernels):
     inputs = tokenizer(["hello", "the lazy dog " * 60, "find me a movie"])["input_ids"]
     with torch.no_grad():
         expected = torch.cat([model(torch.tensor([ids])).logits[0] for ids in inputs])
-    assert isinstance(network, Native) == (kind != "albert")
+    assert isinstance(network, NativeTaggerNetwork) == (kind != "albert")
     torch.testing.assert_close(torch.tensor(network.logits(inputs)), expected, atol=1e-4, rtol=0)
-    ways = ({"folder": str(tmp_path), "engine": engine} for engine in ("auto", "transformers"))
-    native, theirs = (load(config)[0] for config in ways)
-    assert native[1:] == theirs[1:]
+    native, _ = load_tagger({"folder": str(tmp_path), "engine": "auto"})
+    theirs, _ = load_tagger({"folder": str(tmp_path), "engine": "transformers"})
+    assert native._replace(config=None) == theirs._replace(config=None)
 
 
 def test_a_public_tagger_gives_transformers_labels():
@@ -112,10 +118,13 @@ def test_a_public_tagger_gives_transformers_labels():
         "Angela Merkel met the board of Siemens in São Paulo on Friday.",
         "who is meryl streep",
     ]
-    ours, theirs = (
-        Tagger(config | {"engine": e}).annotate(texts) for e in ("auto", "transformers")
-    )
-    assert [[(m.start, m.end, m.types) for m in own] for own in ours] == [
-        [(m.start, m.end, m.types) for m in own] for own in theirs
-    ]
-    assert [len(own) for own in ours] == [3, 1]
+
+    def spans_by_text(engine):
+        return [
+            [(mention.start, mention.end, mention.types) for mention in mentions]
+            for mentions in Tagger(config | {"engine": engine}).annotate(texts)
+        ]
+
+    native = spans_by_text("auto")
+    assert native == spans_by_text("transformers")
+    assert [len(spans) for spans in native] == [3, 1]

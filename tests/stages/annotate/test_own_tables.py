@@ -8,15 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import seqserve
-from seqserve.catalog import words
 from seqserve.catalog.sources import open_catalog
+from seqserve.catalog.words import prefix_keys, split_words, whole_keys
 from seqserve.stages import download
 from seqserve.stages.annotate import lines
 from seqserve.stages.annotate.linking import fame, spelling
 from seqserve.stages.annotate.linking.embedder import Embedder
 from seqserve.stages.annotate.linking.linker import Linker
 from seqserve.stages.annotate.ner import Tagger
-from support.server import Server, flags, run
+from support.annotating import written, written_and_id
+from support.server import SEQSERVE, Server, flags, run
 
 TOWNS = """id,title,description
 mexico-ph,Mexico,"Central Luzon, Philippines"
@@ -49,13 +50,17 @@ def cased():
 
 @pytest.fixture(scope="module")
 def linker(tmp_path_factory):
+    """Makes a function that links a text to a table, and returns each link's text and id."""
+
     def make(table, tagger=None):
-        (path := tmp_path_factory.mktemp("table") / "t.csv").write_text(table)
-        own = Linker(open_catalog(path), tagger)
+        path = tmp_path_factory.mktemp("table") / "t.csv"
+        path.write_text(table)
+        table_linker = Linker({"": open_catalog(path)}, tagger)
 
         def link(text):
-            found = own.link(text, tagger.annotate([text])[0] if tagger else [])
-            return [(text[m.start : m.end], m.id) for m in found if m.id]
+            tags = tagger.annotate([text])[0] if tagger else []
+            links = [mention for mention in table_linker.link(text, tags) if mention.id]
+            return written_and_id(text, links)
 
         return link
 
@@ -105,13 +110,13 @@ def test_spans(linker, cased, is_tagged, text, expected):
     ],
 )
 def test_the_tagger_parts_a_list_and_joins_a_wrapped_name(cased, text, expected):
-    assert [text[m.start : m.end] for m in cased.annotate([text])[0]] == expected
+    assert written(text, cased.annotate([text])[0]) == expected
 
 
 @given(st.text("aB .:-\n\r\t\x0b\x1c\u2028"))
 def test_lines_keep_their_offsets_and_plain_keys_are_those_of_any_other_text(text):
-    assert len(lines.unwrapped(text)) == len(lines.separated(text)[0]) == len(text)
-    assert words.whole_keys(text) == [("", ""), *words.growing_keys(words.words(text))][-1]
+    assert len(lines.unwrap_lines(text)) == len(lines.mark_breaks_with_commas(text)[0]) == len(text)
+    assert whole_keys(text) == [("", ""), *prefix_keys(split_words(text))][-1]
 
 
 def test_several_catalogs_rules_and_linked_only(tagger, tmp_path):
@@ -123,11 +128,11 @@ def test_several_catalogs_rules_and_linked_only(tagger, tmp_path):
     command = ["serve", "--catalog=firms.csv", "--catalog_columns=id=Symbol,title=Name"]
     command += ["--catalog=places.csv", "--link_rules=rules.csv"]
     command += flags(generator="none", annotator_model=tagger, http_port=0, grpc_port=0)
-    with Server([run("--version").args[0], *command], cwd=tmp_path) as server:
+    with Server([SEQSERVE, *command], cwd=tmp_path) as server:
 
-        def links(text, **asked):
-            found = server.predict(text, **asked)[0]["entities"]
-            return [(one["text"], one.get("catalog"), one["id"]) for one in found]
+        def links(text, **parameters):
+            entities = server.predict(text, **parameters)[0]["entities"]
+            return [(entity["text"], entity.get("catalog"), entity["id"]) for entity in entities]
 
         assert links("Google is in Lisbon") == [("Google", "firms", "1"), ("Lisbon", "places", "1")]
         assert links("Ask Jose") == [("Jose", "firms", "2")]
@@ -151,7 +156,8 @@ def test_catalogs_as_a_list_and_settings_that_cannot_go_together(tmp_path):
         'version = 1\ngenerator = "none"\ncatalog = ["a.csv", "b.csv"]'
     )
     with seqserve.load(tmp_path) as runner:
-        assert [one["catalog"] for one in runner.predict("Zorvath Bx")["entities"]] == ["b"]
+        entities = runner.predict("Zorvath Bx")["entities"]
+    assert [entity["catalog"] for entity in entities] == ["b"]
     with pytest.raises(seqserve.StartError, match="an entry for each catalog"):
         seqserve.load(tmp_path, catalog_columns=["id=id"])
     with pytest.raises(seqserve.StartError, match="need a catalog, and annotator ner"):
@@ -175,24 +181,31 @@ def test_the_encoder_gives_transformers_vectors():
 
 
 def test_a_link_model_chooses_by_meaning_with_or_without_stored_embeddings(tmp_path):
-    (table := tmp_path / "table.csv").write_text(JAGUARS)
-    done = run("catalog", "build", table, index := tmp_path / "index", "--link_model", ENCODER)
+    table, index = tmp_path / "table.csv", tmp_path / "index"
+    table.write_text(JAGUARS)
+    done = run("catalog", "build", table, index, "--link_model", ENCODER)
     assert done.returncode == 0, done.stderr
     assert [entity.embedding.shape for entity in open_catalog(index)] == [(384,)] * 2
     texts = [
         "He drove his Jaguar sedan to the garage.",
         "The Jaguar quarterback threw a touchdown.",
     ]
-    found = []
-    for catalog in (table, index):
+
+    def entities_by_text(catalog):
         with seqserve.load(generator="none", catalog=catalog, link_model=ENCODER) as runner:
-            found.append([runner.predict(text)["entities"] for text in texts])
-    assert [[one["id"] for one in own] for own in found[0]] == [["cars"], ["team"]]
-    assert found[0] == found[1]
+            return [runner.predict(text)["entities"] for text in texts]
+
+    from_table = entities_by_text(table)
+    assert [[entity["id"] for entity in entities] for entities in from_table] == [
+        ["cars"],
+        ["team"],
+    ]
+    assert entities_by_text(index) == from_table
 
 
 def test_a_link_model_of_another_kind_is_refused(t5, tmp_path):
-    (table := tmp_path / "table.csv").write_text(JAGUARS)
+    table = tmp_path / "table.csv"
+    table.write_text(JAGUARS)
     done = run("catalog", "build", table, tmp_path / "index", "--link_model", t5)
     assert done.returncode
     assert "link_model should have safetensors" in done.stderr
@@ -200,19 +213,19 @@ def test_a_link_model_of_another_kind_is_refused(t5, tmp_path):
 
 def test_a_small_word_with_a_capital_is_part_of_the_name(linker):
     link = linker("id,title,aliases\nf,Five Dakafa,Dakafa\nd,Done Venemo,Venemo\n")
-    found = link("Did Done Venemo ever meet Five Dakafa?")
-    assert found == [("Done Venemo", "d"), ("Five Dakafa", "f")]
+    links = link("Did Done Venemo ever meet Five Dakafa?")
+    assert links == [("Done Venemo", "d"), ("Five Dakafa", "f")]
 
 
 def test_an_abbreviation_is_not_a_code_of_its_letters():
-    assert spelling.is_miscased("eg", "e.g", words.words("e.g"), is_cased=True)
-    assert not spelling.is_miscased("eg", "EG", words.words("EG"), is_cased=True)
+    assert spelling.is_miscased("eg", "e.g", split_words("e.g"), is_cased=True)
+    assert not spelling.is_miscased("eg", "EG", split_words("EG"), is_cased=True)
 
 
 def test_a_row_of_another_region_age_or_medium_is_passed_over(linker, cased):
     link = linker(TOWNS + 'c,Cambridge,"city in Ontario, Canada"\n', cased)
     assert link("She studied in Cambridge, Massachusetts.") == []
-    assert fame.is_bygone("France", "Kingdom of France", "state until 1792")
-    assert not fame.is_bygone("France", "France", "a republic since 1958")
+    assert fame.is_former_country("France", "Kingdom of France", "state until 1792")
+    assert not fame.is_former_country("France", "France", "a republic since 1958")
     link = linker("id,title,description\nf,Dune,1984 film\nb,Dune,1965 novel\n", cased)
     assert link("Who wrote Dune?") == [("Dune", "b")]

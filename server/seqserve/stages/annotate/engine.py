@@ -1,115 +1,156 @@
-"""The annotator's step: a batch of texts, or of pieces of long ones."""
+"""Feeds a worker's jobs to an annotator, one batch in each step.
+
+A long text is annotated a piece at a time, and goes to the back of the queue after each piece, so
+that short texts pass it. The annotator sees a margin of context on both sides of a piece, but only
+the mentions that start inside the piece are kept. Once a text is finished, it is linked as a whole.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
 from dataclasses import dataclass, field, replace
-from typing import Any, Callable, Collection, List, Protocol, Sequence
+from typing import Any, Callable, Collection, List, NamedTuple, Protocol, Sequence
 
 from seqserve.contract.mention import Mention
 from seqserve.contract.messages import Done, Lane, Message, Run
 from seqserve.workers.turns import Turns
 
-BATCH_TEXTS = 32
-BATCH_CHARS = 4000
-GROWTH = 0.125  # texts, for each full batch that passes after running out of memory
+MAX_BATCH_TEXTS = 32
+FULL_BATCH_CHARS = 4000  # a batch takes no more pieces once it has this many characters
+BATCH_GROWTH = 0.125  # texts, for each full batch that succeeds after running out of memory
+_MAX_PROBABILITY = 1.001  # it allows for rounding
 
-
-Link = Callable[[str, List[Mention]], List[Mention]]  # from all that was found in a whole text
+# Takes a whole text and all the mentions that the annotator found in it, and returns the result.
+LinkFunction = Callable[[str, List[Mention]], List[Mention]]
 
 
 class Annotator(Protocol):
-    def annotate(self, texts: list[str]) -> Sequence[Sequence[Mention]]: ...
+    """Finds mentions. An operator's own annotator implements this too."""
+
+    def annotate(self, texts: list[str]) -> Sequence[Sequence[Mention]]:
+        """Return the mentions of each text."""
 
 
 @dataclass
-class _Reading:
-    job: int
+class _PendingText:
+    """A job's text, and what has been found in it so far."""
+
+    job_id: int
     text: str
     lane: Lane
-    done: int = 0  # mentions that start before this have been found
+    annotated_up_to: int = 0  # every mention that starts before this offset has been found
     mentions: list[Mention] = field(default_factory=list)
+
+    def add_piece(self, piece: _TextPiece, mentions: list[Mention]) -> None:
+        """Keep the mentions that start inside the piece, and after every earlier mention."""
+        earliest_start = self.annotated_up_to
+        if self.mentions:
+            earliest_start = max(earliest_start, self.mentions[-1].end)
+        shift = piece.context_start
+        kept = [
+            replace(mention, start=mention.start + shift, end=mention.end + shift)
+            for mention in mentions
+            if earliest_start <= mention.start + shift < piece.end
+        ]
+        self.mentions += sorted(kept, key=lambda mention: (mention.start, -mention.end))
+        self.annotated_up_to = piece.end
+
+
+class _TextPiece(NamedTuple):
+    """The part of a text that one step annotates. Its offsets are in the whole text."""
+
+    pending: _PendingText
+    with_context: str  # what the annotator sees: the piece and its margins
+    context_start: int
+    end: int  # of the piece, without the margin
 
 
 class AnnotateEngine:
-    """With `piece_chars`, a long text is read a piece a step, so that short ones pass it."""
+    """The `Engine` of every annotate stage. If `piece_chars` is None, no text is cut."""
 
     def __init__(
         self,
         annotator: Annotator,
         piece_chars: int | None,
         margin_chars: int,
-        link: Link | None = None,
+        link: LinkFunction | None = None,
     ) -> None:
         self.headway = 0
-        self._link = link
         self._annotator = annotator
         self._piece_chars = piece_chars
         self._margin_chars = margin_chars
-        self._readings: dict[int, _Reading] = {}
+        self._link = link
+        self._pending: dict[int, _PendingText] = {}  # by job id
         self._queue: Turns[int] = Turns()
         self._batch: list[int] = []
-        self._batch_texts: float = BATCH_TEXTS
+        self._batch_limit: float = MAX_BATCH_TEXTS  # it has a fraction, so that it can grow slowly
 
     @property
     def batch(self) -> Collection[int]:
+        """The ids of the jobs in the current step."""
         return self._batch
 
     def add(self, job: Run) -> None:
-        self._readings[job.job] = _Reading(job.job, job.payload.text, job.lane)
+        """Queue a job, whose payload is an `AnnotateJob`."""
+        self._pending[job.job] = _PendingText(job.job, job.payload.text, job.lane)
         self._queue.add(job.job, job.lane)
 
     def remove(self, job: int) -> None:
-        del self._readings[job]
+        """Forget a job, whether or not it is finished."""
+        del self._pending[job]
         self._queue.discard(job)
 
     def shrink(self) -> None:
-        self._batch_texts = max(1, len(self._batch) // 2)
+        """Limit later batches to half of the current one, which ran out of memory."""
+        self._batch_limit = max(1, len(self._batch) // 2)
 
     def step(self) -> list[Message]:
-        pieces = self._take()
-        self._batch = [reading.job for reading, _, _ in pieces]
-        texts = [reading.text[start : end + self._margin_chars] for reading, start, end in pieces]
-        found = self._annotator.annotate(texts)
-        if len(found) != len(texts):
-            raise ValueError("annotate() must return one list for each text")
-        outputs: list[Message] = []
-        for (reading, start, end), text, mentions in zip(pieces, texts, found):
-            _keep(reading, [_checked(mention, text) for mention in mentions], start, end)
-            if end < len(reading.text):
-                self._queue.add(reading.job, reading.lane)
-            else:
-                link = self._link or (lambda _, mentions: mentions)
-                outputs.append(Done(reading.job, link(reading.text, reading.mentions)))
-        self.headway += len(pieces)
-        if len(pieces) == int(self._batch_texts):  # memory may have been short only for a while
-            self._batch_texts = min(BATCH_TEXTS, self._batch_texts + GROWTH)
-        return outputs
+        """Annotate one batch of pieces, and return a `Done` for each text that is now finished.
 
-    def _take(self) -> list[tuple[_Reading, int, int]]:
-        """Each with the start of the text to show, and the end of the part to keep mentions of."""
-        pieces: list[tuple[_Reading, int, int]] = []
+        Raises ValueError or FloatingPointError if the annotator's result is not valid.
+        """
+        pieces = self._take_batch()
+        self._batch = [piece.pending.job_id for piece in pieces]
+        mentions_by_piece = self._annotator.annotate([piece.with_context for piece in pieces])
+        if len(mentions_by_piece) != len(pieces):
+            raise ValueError("annotate() must return one list for each text")
+        finished: list[Message] = []
+        for piece, mentions in zip(pieces, mentions_by_piece):
+            pending = piece.pending
+            validated = [_validate(mention, piece.with_context) for mention in mentions]
+            pending.add_piece(piece, validated)
+            if piece.end < len(pending.text):
+                self._queue.add(pending.job_id, pending.lane)
+            elif self._link:
+                finished.append(Done(pending.job_id, self._link(pending.text, pending.mentions)))
+            else:
+                finished.append(Done(pending.job_id, pending.mentions))
+        self.headway += len(pieces)
+        if len(pieces) == int(self._batch_limit):  # memory may have been short only for a while
+            self._batch_limit = min(MAX_BATCH_TEXTS, self._batch_limit + BATCH_GROWTH)
+        return finished
+
+    def _take_batch(self) -> list[_TextPiece]:
+        """Take jobs off the queue in their turn, and return the next piece of each."""
+        pieces: list[_TextPiece] = []
         chars = 0
-        while self._queue and len(pieces) < int(self._batch_texts) and chars < BATCH_CHARS:
-            reading = self._readings[next(self._queue.heads())]
-            self._queue.take(reading.job)
-            end = min(len(reading.text), reading.done + (self._piece_chars or len(reading.text)))
-            pieces.append((reading, max(0, reading.done - self._margin_chars), end))
-            chars += end - reading.done
+        while self._queue and len(pieces) < int(self._batch_limit) and chars < FULL_BATCH_CHARS:
+            job_id = next(self._queue.heads())
+            self._queue.take(job_id)
+            pending = self._pending[job_id]
+            start, end = pending.annotated_up_to, len(pending.text)
+            if self._piece_chars:
+                end = min(end, start + self._piece_chars)
+            context_start = max(0, start - self._margin_chars)
+            with_context = pending.text[context_start : end + self._margin_chars]
+            pieces.append(_TextPiece(pending, with_context, context_start, end))
+            chars += end - start
         return pieces
 
 
-def _keep(reading: _Reading, mentions: list[Mention], start: int, end: int) -> None:
-    first = max(reading.done, reading.mentions[-1].end if reading.mentions else 0)
-    moved = (replace(m, start=m.start + start, end=m.end + start) for m in mentions)
-    kept = [mention for mention in moved if first <= mention.start < end]
-    reading.mentions += sorted(kept, key=lambda mention: (mention.start, -mention.end))
-    reading.done = end
-
-
-def _checked(mention: Any, text: str) -> Mention:
-    """In plain types, whatever a custom annotator used."""
+def _validate(mention: Any, text: str) -> Mention:
+    """Check a mention, and copy it in plain types: a custom annotator may have used NumPy's."""
     start, end = operator.index(mention.start), operator.index(mention.end)
     if not 0 <= start < end <= len(text):
         raise ValueError("a mention lies outside its text")
@@ -117,11 +158,18 @@ def _checked(mention: Any, text: str) -> Mention:
     probability = float(mention.probability)
     if math.isnan(probability):
         raise FloatingPointError("a mention's probability is NaN")
-    if not 0 <= probability <= 1.001:
+    if not 0 <= probability <= _MAX_PROBABILITY:
         raise ValueError("a mention's probability is not between 0 and 1")
-    id_, title = (None if value is None else _text(value) for value in (mention.id, mention.title))
-    return Mention(start, end, id_, title, tuple(map(_text, types)), probability)
+    return Mention(
+        start,
+        end,
+        id=None if mention.id is None else _valid_text(mention.id),
+        title=None if mention.title is None else _valid_text(mention.title),
+        types=tuple(map(_valid_text, types)),
+        probability=probability,
+    )
 
 
-def _text(value: object) -> str:
+def _valid_text(value: object) -> str:
+    """Return the value as a string with no lone surrogates."""
     return str(value).encode(errors="replace").decode()

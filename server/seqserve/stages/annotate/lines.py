@@ -1,50 +1,76 @@
-"""Which line breaks part two names, as a list's do, and which only wrap a line."""
+"""Tells the line breaks that separate names, as in a list, from those that only wrap a line.
+
+Both functions return a text of the same length, so offsets in it are offsets in the original.
+"""
 
 import re
 from itertools import accumulate
 
-_MARKER = re.compile(r"(?:[-*•·–]|\d{1,3}[.)])\s")
-_OF_PROSE = frozenset(
+_MAX_LIST_ITEM_WORDS = 5
+_LIST_MARKER = re.compile(r"(?:[-*•·–]|\d{1,3}[.)])\s")
+# A line that has one of these words is prose, and not an item of a list of names.
+_PROSE_WORDS = frozenset(
     "a an are as at by for from has have i in is it my on that to was we were will with".split()
 )
-ITEM_WORDS = 5
+# A run of tabs and line breaks. It is a group, so that `split` returns it.
+_BREAK = re.compile(r"([^\S ][\t\r\n]*(?<=[\t\r\n]))")
 
 
-def unwrapped(text: str) -> str:
-    """Of the same length, with spaces for the line breaks that a name may run over."""
+def unwrap_lines(text: str) -> str:
+    """Return the text with spaces in place of the line breaks that a name may run over."""
     lines = text.splitlines(keepends=True)
     if len(lines) < 2:
         return text
-    bodies = ["", *map(str.strip, lines), "", ""]
-    parts = []
+    padded = ["", *map(str.strip, lines), "", ""]  # so that every line has neighbours
+    unwrapped = []
     for number, line in enumerate(lines):
-        body = line.rstrip("\r\n")
-        parts.append(body.ljust(len(line)) if _wraps(*bodies[number : number + 4]) else line)
-    return "".join(parts)
+        previous, current, following, after_following = padded[number : number + 4]
+        if _is_wrapped(previous, current, following, after_following):
+            unwrapped.append(line.rstrip("\r\n").ljust(len(line)))
+        else:
+            unwrapped.append(line)
+    return "".join(unwrapped)
 
 
-def separated(text: str) -> tuple[str, set[int]]:
-    """For a tagger, which sees no line break or tab. It has commas for them, at these offsets."""
-    parts = re.split(r"([^\S ][\t\r\n]*(?<=[\t\r\n]))", unwrapped(text))
-    starts, commas = [0, *accumulate(map(len, parts))], set()
+def mark_breaks_with_commas(text: str) -> tuple[str, set[int]]:
+    """Prepare a text for a tagger, whose tokenizer sees no line break or tab.
+
+    Returns the unwrapped text, with a comma in place of each remaining break that follows a word,
+    and the offsets of all those breaks.
+    """
+    parts = _BREAK.split(unwrap_lines(text))  # the odd ones are the breaks
+    starts = [0, *accumulate(map(len, parts))]
+    break_offsets = set()
     for number in range(1, len(parts), 2):
-        commas.add(starts[number])
-        if parts[number - 1].rstrip()[-1:].isalnum():
+        break_offsets.add(starts[number])
+        follows_word = parts[number - 1].rstrip()[-1:].isalnum()
+        if follows_word:
             parts[number] = ",".ljust(len(parts[number]))
-    return "".join(parts), commas
+    return "".join(parts), break_offsets
 
 
-def _wraps(before: str, line: str, following: str, after: str) -> bool:
-    if not line or not following or line[-1] in ":!?" or _MARKER.match(following):
+def _is_wrapped(previous: str, line: str, following: str, after_following: str) -> bool:
+    """Return whether `line` runs on into `following`. The lines around them are more evidence."""
+    if not line or not following or line[-1] in ":!?" or _LIST_MARKER.match(following):
         return False
-    if not _is_item(line):
+    if not _is_list_item(line):
         return True
-    has_words = " " in line
-    if not _is_item(following):  # a heading, or a list's end. A wrapped line would be fuller.
-        return not (_is_item(before) or (has_words and 2 * len(line) < len(following)))
-    return not (_is_item(before) or before.endswith(":") or _is_item(after) or has_words)
+    if _is_list_item(previous):
+        return False
+    has_several_words = " " in line
+    if not _is_list_item(following):
+        # A wrapped line would be about as full as the next.
+        is_heading = has_several_words and 2 * len(line) < len(following)
+        return not is_heading
+    # Two short lines are one wrapped name, as in `New\nYork`, unless more says that it is a list.
+    is_list = previous.endswith(":") or _is_list_item(after_following) or has_several_words
+    return not is_list
 
 
-def _is_item(line: str) -> bool:
-    words = line.split(None, ITEM_WORDS)
-    return 0 < len(words) <= ITEM_WORDS and _OF_PROSE.isdisjoint(words) and line[-1] not in ".!?"
+def _is_list_item(line: str) -> bool:
+    words = line.split(maxsplit=_MAX_LIST_ITEM_WORDS)
+    return (
+        0 < len(words) <= _MAX_LIST_ITEM_WORDS
+        and _PROSE_WORDS.isdisjoint(words)
+        and line[-1] not in ".!?"
+    )

@@ -1,21 +1,38 @@
-"""Finds a catalog's aliases in a text."""
+"""Finds the runs of words in a text that are aliases, for both the linker and Bootleg.
+
+From each word, a run grows a word at a time for as long as some alias starts with it.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from seqserve.catalog.words import MAX_WORDS, STOP_WORDS, Word, growing_keys
+from seqserve.catalog.words import MAX_ALIAS_WORDS, STOP_WORDS, Word, prefix_keys
 
-C = TypeVar("C")
+# Matches what comes before a sentence's first word, within the last few characters.
+_BEFORE_SENTENCE = re.compile(r"(?:^|[.!?:\n])[\s\"'“‘(]*$")
+_BEFORE_SENTENCE_CHARS = 4
 
-_SENTENCE_END = re.compile(r"(?:^|[.!?:\n])[\s\"'“‘(]*$")
+
+class _HasOffsets(Protocol):
+    @property
+    def start(self) -> int: ...
+
+    @property
+    def end(self) -> int: ...
+
+
+CandidateT = TypeVar("CandidateT")
+SpanT = TypeVar("SpanT", bound=_HasOffsets)
 
 
 @dataclass
-class Match(Generic[C]):
+class AliasMatch(Generic[CandidateT]):
+    """A run of words that is an alias, with what the alias was found to name."""
+
     words: list[Word]
-    candidates: list[C]
+    candidates: list[CandidateT]
 
     @property
     def start(self) -> int:
@@ -27,45 +44,51 @@ class Match(Generic[C]):
 
     @property
     def has_content(self) -> bool:
-        """Whether it is more than function words, numbers and single letters."""
-        plain = [word.plain for word in self.words]
-        if all(word in STOP_WORDS for word in plain) or all(map(str.isdigit, plain)):
+        """Whether it is more than stop words, numbers, or a single ASCII letter."""
+        plain_words = [word.plain for word in self.words]
+        if STOP_WORDS.issuperset(plain_words) or all(map(str.isdigit, plain_words)):
             return False
-        return len(plain) > 1 or len(plain[0]) > 1 or not plain[0].isascii()
+        return len(plain_words) > 1 or len(plain_words[0]) > 1 or not plain_words[0].isascii()
 
 
 def find_matches(
     words: list[Word],
-    look_up: Callable[[str], list[C]],
+    look_up: Callable[[str], list[CandidateT]],
     has_prefix: Callable[[str], bool],
-    firsts: int | None = None,
-) -> Iterator[Match[C]]:
-    """Every run of words that is an alias, overlapping ones too. It starts among the `firsts`."""
-    for first in range(firsts or len(words)):
-        run = words[first : first + MAX_WORDS]
-        for length, forms in enumerate(growing_keys(run), 1):
-            keys = [key for key in dict.fromkeys(forms) if has_prefix(key)]
+    only_from_first_word: bool = False,
+) -> Iterator[AliasMatch[CandidateT]]:
+    """Yield every run of words that is an alias, including runs that overlap.
+
+    `look_up` returns a key's candidates, and `has_prefix` says whether any key starts with one.
+    """
+    for first in range(1 if only_from_first_word else len(words)):
+        run = words[first : first + MAX_ALIAS_WORDS]
+        for length, spaced_and_glued in enumerate(prefix_keys(run), 1):
+            keys = [key for key in dict.fromkeys(spaced_and_glued) if has_prefix(key)]
             if not keys:
                 break
-            if candidates := [candidate for key in keys for candidate in look_up(key)]:
-                yield Match(run[:length], candidates)
+            candidates = [candidate for key in keys for candidate in look_up(key)]
+            if candidates:
+                yield AliasMatch(run[:length], candidates)
 
 
-def without_overlaps(preferred: Iterable[C], span: Callable[[C], range]) -> list[C]:
-    """Keeps each that overlaps none before it, and returns them in the text's order."""
-    taken: set[int] = set()
+def drop_overlaps(spans_by_preference: Iterable[SpanT]) -> list[SpanT]:
+    """Keep each span that overlaps no span kept before it, and return them in the text's order."""
+    taken_offsets: set[int] = set()
     kept = []
-    for item in preferred:
-        if taken.isdisjoint(span(item)):
-            taken.update(span(item))
-            kept.append(item)
-    return sorted(kept, key=lambda item: span(item).start)
+    for span in spans_by_preference:
+        offsets = range(span.start, span.end)
+        if taken_offsets.isdisjoint(offsets):
+            taken_offsets.update(offsets)
+            kept.append(span)
+    return sorted(kept, key=lambda span: span.start)
 
 
 def is_capitalised(text: str, word: Word) -> bool:
-    """By the writer's choice, and not only because a sentence starts there."""
+    """Return whether the word has a capital by choice, and not only as a sentence's first."""
     written = text[word.start : word.end]
     if written == written.lower() or written == "I":
         return False
-    starts_sentence = _SENTENCE_END.search(text, max(0, word.start - 4), word.start)
+    search_start = max(0, word.start - _BEFORE_SENTENCE_CHARS)
+    starts_sentence = _BEFORE_SENTENCE.search(text, search_start, word.start)
     return not starts_sentence or written[1:] != written[1:].lower()

@@ -1,103 +1,167 @@
-"""The `ner` annotator: any token-classification model, over a sliding window."""
+"""The `ner` annotator, which tags names with any token-classification model.
+
+A text that is longer than the model's input is tagged in overlapping windows. If the stage has
+catalogs, the linker then links the tagged text.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import tokenizers
 
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate import lines, spans, tagger_source
 from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.lines import mark_breaks_with_commas
+from seqserve.stages.annotate.spans import LabelledToken, decode_mentions
 from seqserve.stages.annotate.stage import AnnotateStage
+from seqserve.stages.annotate.tagger_source import load_tagger
 
-BATCH_TOKENS = 2048
+if TYPE_CHECKING:
+    from seqserve.stages.annotate.linking.linker import Linker
+
+MAX_BATCH_TOKENS = 2048
+
+_TokenLabels = list[tuple[str, float]]  # each token's likeliest label, and its probability
+
+
+class TaggerWindow(NamedTuple):
+    """One input of the model, as indices of a text's tokens.
+
+    It is tagged from `start` on, but only the labels from `keep_start` to `keep_end` are used. The
+    tokens outside those have more context in a neighbouring window.
+    """
+
+    start: int
+    keep_start: int
+    keep_end: int
+
+
+def plan_windows(token_count: int, size: int) -> list[TaggerWindow]:
+    """Return overlapping windows of `size` tokens, which between them keep each token once."""
+    margin = size // 8
+    windows = []
+    keep_start = 0
+    while keep_start < token_count:
+        start = max(0, min(keep_start - margin, token_count - size))
+        is_last = start + size >= token_count
+        keep_end = token_count if is_last else start + size - margin
+        windows.append(TaggerWindow(start, keep_start, keep_end))
+        keep_start = keep_end
+    return windows
 
 
 class Tagger:
+    """An `Annotator` whose mentions have a coarse type, such as PER, and no id."""
+
     def __init__(self, config: dict[str, Any]) -> None:
-        found, self.network = tagger_source.load(config)
-        self._tokenizer = tokenizers.Tokenizer.from_str(found.tokenizer)
+        description, self.network = load_tagger(config)
+        self._tokenizer = tokenizers.Tokenizer.from_str(description.tokenizer_json)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text
-        framed = self._tokenizer.encode("a")
-        inside = [i for i, special in enumerate(framed.special_tokens_mask) if not special]
-        self._before, self._after = framed.ids[: inside[0]], framed.ids[inside[-1] + 1 :]
-        self._window = found.tokens - len(self._before) - len(self._after)
-        self._vocabulary, self._unknown = found.config["vocab_size"], found.unknown
-        self._labels = {int(number): name for number, name in found.config["id2label"].items()}
+        self._tokenizer.encode_special_tokens = True  # so that "[SEP]" in a text is only text
+        self._prefix_ids, self._suffix_ids = _special_ids(self._tokenizer)
+        self._window_size = description.max_tokens - len(self._prefix_ids) - len(self._suffix_ids)
+        self._vocab_size = description.config["vocab_size"]
+        self._unknown_id = description.unknown_id
+        id2label = description.config["id2label"]
+        self._label_names = {int(number): name for number, name in id2label.items()}
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:
-        shown = [lines.separated(text) for text in texts]
-        encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text, _ in shown]
-        plans = [windows(len(encoding), self._window) for encoding in encodings]
-        inputs = []
-        for encoding, plan in zip(encodings, plans, strict=True):
-            ids = [i if i < self._vocabulary else self._unknown for i in encoding.ids]
-            inputs += [ids[start : start + self._window] for start, _, _ in plan]
-        tagged = iter(self._tag(inputs))
-        found = []
-        for (text, breaks), encoding, plan in zip(shown, encodings, plans, strict=True):
-            tags = [tag for start, a, b in plan for tag in next(tagged)[a - start : b - start]]
-            tokens = zip(encoding.offsets, encoding.word_ids, tags, strict=True)
-            words = [spans.Tagged(a, b, word, label, p) for (a, b), word, (label, p) in tokens]
-            found.append(spans.mentions(text, words, breaks))
-        return found
+        """Return each text's mentions. Raises FloatingPointError if a logit is not finite."""
+        prepared = [mark_breaks_with_commas(text) for text in texts]
+        encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text, _ in prepared]
+        mentions_by_text = []
+        for (text, break_offsets), encoding, labels in zip(
+            prepared, encodings, self._label_texts(encodings), strict=True
+        ):
+            tokens = [
+                LabelledToken(start, end, word_id, label, probability)
+                for (start, end), word_id, (label, probability) in zip(
+                    encoding.offsets, encoding.word_ids, labels, strict=True
+                )
+            ]
+            mentions_by_text.append(decode_mentions(text, tokens, break_offsets))
+        return mentions_by_text
 
-    def _tag(self, inputs: list[list[int]]) -> list[list[tuple[str, float]]]:
-        """A label and its probability for each token of each window."""
-        tags = []
-        for batch in _batches([self._before + one + self._after for one in inputs]):
-            logits = self.network.logits(batch)
+    def _label_texts(self, encodings: list[tokenizers.Encoding]) -> list[_TokenLabels]:
+        """Label every token of each text. The windows of all the texts share batches."""
+        size = self._window_size
+        windows_by_text = [plan_windows(len(encoding), size) for encoding in encodings]
+        window_ids = []
+        for encoding, windows in zip(encodings, windows_by_text, strict=True):
+            # A tokenizer may have added tokens that the model has no embeddings for.
+            ids = [id_ if id_ < self._vocab_size else self._unknown_id for id_ in encoding.ids]
+            window_ids += [ids[window.start : window.start + size] for window in windows]
+        labels_by_window = iter(self._label_windows(window_ids))
+        labels_by_text = []
+        for windows in windows_by_text:
+            labels: _TokenLabels = []
+            for start, keep_start, keep_end in windows:
+                labels += next(labels_by_window)[keep_start - start : keep_end - start]
+            labels_by_text.append(labels)
+        return labels_by_text
+
+    def _label_windows(self, window_ids: list[list[int]]) -> list[_TokenLabels]:
+        """Run the model, and return each window's labels from its first token of text on."""
+        inputs = [self._prefix_ids + ids + self._suffix_ids for ids in window_ids]
+        labels_by_window = []
+        for batch in _split_into_batches(inputs):
+            logits = self.network.logits(batch)  # [tokens, labels]
             if not np.isfinite(logits).all():
                 raise FloatingPointError("the tagger's logits are not finite")
-            top = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-            labels = [self._labels[number] for number in logits.argmax(axis=1).tolist()]
-            pairs, start = list(zip(labels, top.tolist(), strict=True)), 0
-            for one in batch:
-                tags.append(pairs[start + len(self._before) : start + len(one)])
-                start += len(one)
-        return tags
-
-
-def _batches(inputs: list[list[int]]) -> list[list[list[int]]]:
-    batches: list[list[list[int]]] = []
-    for one in inputs:
-        if not batches or sum(map(len, batches[-1])) + len(one) > BATCH_TOKENS:
-            batches.append([])
-        batches[-1].append(one)
-    return batches
-
-
-def windows(tokens: int, size: int) -> list[tuple[int, int, int]]:
-    """(start, first kept, end of kept) for each window. A token is kept where it has context."""
-    margin = size // 8
-    plan = []
-    kept = 0
-    while kept < tokens:
-        start = max(0, min(kept - margin, tokens - size))
-        end = tokens if start + size >= tokens else start + size - margin
-        plan.append((start, kept, end))
-        kept = end
-    return plan
+            names = [self._label_names[number] for number in logits.argmax(axis=1).tolist()]
+            # This is the softmax at the largest logit, whose own term is exp(0).
+            probabilities = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+            labels = zip(names, probabilities.tolist(), strict=True)
+            for ids in batch:
+                input_labels = list(islice(labels, len(ids)))
+                labels_by_window.append(input_labels[len(self._prefix_ids) :])
+        return labels_by_window
 
 
 class NerStage(AnnotateStage):
+    """Loads the tagger and, if the config has catalogs, a linker for its mentions."""
+
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         self.tagger = Tagger(config)
         self.info = self.tagger.network.facts
-        self._start_linker: Callable[[Callable[[], None]], None] = lambda _: None
-        if config.get("catalogs"):  # a plain tagger runs without the catalog's libraries
+        self._linker: Linker | None = None
+        if config.get("catalogs"):
+            # This import is late, so that a plain tagger runs without the catalog's libraries.
             from seqserve.stages.annotate.linking.linker import open_linker
 
-            linker = open_linker(config, self.tagger)
-            self.link, self.info = linker.link, replace(self.info, entities=linker.entities)
-            self._start_linker = linker.start
+            self._linker = open_linker(config, self.tagger)
+            self.link = self._linker.link
+            self.info = replace(self.info, entities=self._linker.entity_count)
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
+        """Put the tagger on this worker's device, and return it."""
         self.tagger.network.start(device, progress)
-        self._start_linker(progress)
+        if self._linker:
+            self._linker.start(progress)
         return self.tagger
+
+
+def _special_ids(tokenizer: tokenizers.Tokenizer) -> tuple[list[int], list[int]]:
+    """Return the ids that the tokenizer puts before and after a text, such as [CLS] and [SEP]."""
+    probe = tokenizer.encode("a")
+    is_special = probe.special_tokens_mask
+    text_indices = [index for index in range(len(is_special)) if not is_special[index]]
+    return probe.ids[: text_indices[0]], probe.ids[text_indices[-1] + 1 :]
+
+
+def _split_into_batches(inputs: list[list[int]]) -> list[list[list[int]]]:
+    """Group the inputs, in order, into batches of at most MAX_BATCH_TOKENS or of one input."""
+    batches: list[list[list[int]]] = []
+    batch_tokens = 0
+    for ids in inputs:
+        if not batches or batch_tokens + len(ids) > MAX_BATCH_TOKENS:
+            batches.append([])
+            batch_tokens = 0
+        batches[-1].append(ids)
+        batch_tokens += len(ids)
+    return batches

@@ -1,4 +1,8 @@
-"""Builds a network once in the template for a CPU, and in each worker for a GPU."""
+"""Puts an annotator's network on a worker's device.
+
+The network for a CPU is built once, in the template, so that all workers share its memory. The
+template must not touch CUDA, so a worker on a GPU builds its own.
+"""
 
 import os
 from collections.abc import Callable
@@ -9,28 +13,34 @@ from seqserve.contract.messages import THREAD_VARIABLES
 from seqserve.stages.ops import kernel_ops
 from seqserve.stages.ops.base import Ops
 
-N = TypeVar("N")
+NetworkT = TypeVar("NetworkT")
 
 
 def uses_gpu(config: dict[str, Any], gpus: int) -> bool:
-    return bool(gpus) and not all(map(is_cpu, config.get("devices", ["auto"])))
+    """Return whether the machine has a GPU, and the config's `devices` let a worker use it."""
+    return gpus > 0 and not all(map(is_cpu, config.get("devices", ["auto"])))
 
 
-class Placed(Generic[N]):
-    def __init__(self, build: Callable[[Ops], N], config: dict[str, Any], gpus: int) -> None:
-        self.kernels = kernel_ops.find_kernels(config.get("kernels", "auto"))
-        self.on_cpu = build(kernel_ops.KernelOps(self.kernels) if self.kernels else _torch("cpu"))
-        self._build = build if uses_gpu(config, gpus) else None  # it holds the checkpoint
+class NetworkPlacement(Generic[NetworkT]):
+    """Holds the network that `build` makes for a CPU, and can build another for a GPU."""
 
-    def on(self, device: str) -> N:
-        if device != "cpu" and self._build:
-            return self._build(_torch(device))
-        if self.kernels:
+    def __init__(self, build: Callable[[Ops], NetworkT], config: dict[str, Any], gpus: int) -> None:
+        kernels = kernel_ops.find_kernels(config.get("kernels", "auto"))
+        self.has_kernels = bool(kernels)
+        self.on_cpu = build(kernel_ops.KernelOps(kernels) if kernels else _torch_ops("cpu"))
+        # `build` keeps the checkpoint in memory, so it is dropped unless a GPU will need it.
+        self._build_for_gpu = build if uses_gpu(config, gpus) else None
+
+    def start_on(self, device: str) -> NetworkT:
+        """Return the network for a worker's device. On a CPU, also set the kernels' threads."""
+        if device != "cpu" and self._build_for_gpu:
+            return self._build_for_gpu(_torch_ops(device))
+        if self.has_kernels:
             kernel_ops.compiled.set_threads(int(os.environ.get(THREAD_VARIABLES[0], 1)))
         return self.on_cpu
 
 
-def _torch(device: str) -> Ops:
-    from seqserve.stages.ops.torch_ops import TorchOps
+def _torch_ops(device: str) -> Ops:
+    from seqserve.stages.ops.torch_ops import TorchOps  # only now is torch imported
 
     return TorchOps(device)

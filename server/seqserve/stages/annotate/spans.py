@@ -1,4 +1,8 @@
-"""From a tagger's labels on tokens to whole-word spans of the text."""
+"""Decodes a tagger's labels on tokens into mentions, which are always whole words.
+
+The BIO, BIOES and BILOU schemes are all understood. A label with no prefix continues a span of its
+type.
+"""
 
 import re
 import unicodedata
@@ -8,74 +12,95 @@ from statistics import fmean
 
 from seqserve.contract.mention import Mention
 
-# BIO, BIOES and BILOU. A label with no prefix continues a span of its type.
-_LABEL = re.compile(r"(?:([BIESLU])[-_])?(.*)", re.DOTALL)
+_PREFIX_AND_TYPE = re.compile(r"(?:([BIESLU])[-_])?(.*)", re.DOTALL)
+_STARTING_PREFIXES = ("B", "S", "U")  # begin, single, unit
+_ENDING_PREFIXES = ("E", "L", "S", "U")  # end, last, single, unit
+_OUTSIDE = "O"
 
 
 @dataclass
-class Tagged:
+class LabelledToken:
+    """A token at `text[start:end]`, or the tokens of one word together, and the tagger's label."""
+
     start: int
     end: int
-    word: int | None  # the tokenizer's own word number
+    word_id: int | None  # the tokenizer's own number for the word
     label: str
     probability: float
 
 
-def mentions(text: str, tokens: list[Tagged], breaks: Set[int] = frozenset()) -> list[Mention]:
-    """No span runs over one of the `breaks`."""
-    spans: list[tuple[str, list[Tagged]]] = []
-    open_type = None
-    for word in _words(text, tokens):
-        match = _LABEL.fullmatch(word.label)
+def decode_mentions(
+    text: str, tokens: list[LabelledToken], break_offsets: Set[int] = frozenset()
+) -> list[Mention]:
+    """Return the spans that the labels mark. No span runs over one of the `break_offsets`.
+
+    A mention's probability is the mean of its words'.
+    """
+    spans: list[tuple[str, list[LabelledToken]]] = []  # each span's type and words
+    open_type = None  # the last span's type, while the next word may still join that span
+    previous_end = 0
+    for word in _merge_into_words(text, tokens):
+        match = _PREFIX_AND_TYPE.fullmatch(word.label)
         assert match is not None
-        prefix, kind = match.groups()
-        if open_type and not breaks.isdisjoint(range(spans[-1][1][-1].end, word.start)):
+        prefix, entity_type = match.groups()
+        if open_type and not break_offsets.isdisjoint(range(previous_end, word.start)):
             open_type = None
-        if kind == "O" or word.start in breaks:
+        previous_end = word.end
+        if entity_type == _OUTSIDE or word.start in break_offsets:
             open_type = None
             continue
-        if kind == open_type and prefix not in ("B", "S", "U"):
-            spans[-1][1].append(word)
+        if entity_type == open_type and prefix not in _STARTING_PREFIXES:
+            _, open_words = spans[-1]
+            open_words.append(word)
         else:
-            spans.append((kind, [word]))
-        open_type = None if prefix in ("E", "L", "S", "U") else kind
+            spans.append((entity_type, [word]))
+        open_type = None if prefix in _ENDING_PREFIXES else entity_type
     return [
         Mention(
-            words[0].start, words[-1].end, None, None, (kind,), fmean(w.probability for w in words)
+            words[0].start,
+            words[-1].end,
+            types=(entity_type,),
+            probability=fmean(word.probability for word in words),
         )
-        for kind, words in spans
+        for entity_type, words in spans
     ]
 
 
-def _words(text: str, tokens: list[Tagged]) -> list[Tagged]:
-    """A word takes the label of its first token, which is the one that taggers are trained on."""
-    words: list[Tagged] = []
+def _merge_into_words(text: str, tokens: list[LabelledToken]) -> list[LabelledToken]:
+    """Join each word's tokens. It takes the label of its first, which taggers are trained on."""
+    words: list[LabelledToken] = []
     for token in tokens:
-        piece = text[token.start : token.end]
-        start, end = token.end - len(piece.lstrip()), token.start + len(piece.rstrip())
+        written = text[token.start : token.end]  # it may include white space
+        start = token.end - len(written.lstrip())
+        end = token.start + len(written.rstrip())
         if start >= end:
             continue
-        while end < len(text) and _is_mark(text[end]):  # an accent that the tokenizer dropped
+        while end < len(text) and _is_combining_mark(text[end]):  # the tokenizer dropped an accent
             end += 1
-        if words and _continues(text, words[-1], token.word, start):
+        if words and _continues_word(text, words[-1], token.word_id, start):
             words[-1].end = max(words[-1].end, end)
         else:
-            words.append(Tagged(start, end, token.word, token.label, token.probability))
+            words.append(LabelledToken(start, end, token.word_id, token.label, token.probability))
     return words
 
 
-def _continues(text: str, previous: Tagged, word: int | None, start: int) -> bool:
-    if start < previous.end:  # a character in several byte tokens
+def _continues_word(text: str, word: LabelledToken, word_id: int | None, start: int) -> bool:
+    """Return whether the token that has this `word_id` and `start` belongs to `word`."""
+    if start < word.end:  # one character can take several byte tokens
         return True
     # SentencePiece's words run from space to space, so they need cutting at punctuation, and
     # between the characters of scripts that have no spaces.
-    return word == previous.word and _joins(text[previous.end - 1]) and _joins(text[start])
+    return (
+        word_id == word.word_id
+        and _is_word_character(text[word.end - 1])
+        and _is_word_character(text[start])
+    )
 
 
-def _joins(character: str) -> bool:
+def _is_word_character(character: str) -> bool:
     is_wide = unicodedata.east_asian_width(character) == "W"
-    return _is_mark(character) or (character.isalnum() and not is_wide)
+    return _is_combining_mark(character) or (character.isalnum() and not is_wide)
 
 
-def _is_mark(character: str) -> bool:
+def _is_combining_mark(character: str) -> bool:
     return unicodedata.category(character).startswith("M")

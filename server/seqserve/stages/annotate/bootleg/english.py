@@ -1,4 +1,7 @@
-"""A guess at which words of an English text are nouns."""
+"""Guesses which words of an English text are nouns, from word lists and endings.
+
+Bootleg asks spaCy for this, and takes only spans that have a noun.
+"""
 
 import re
 
@@ -31,22 +34,24 @@ _ADJECTIVES = frozenset(
     """.split()
 )
 _DETERMINERS = frozenset("a an the this my your his her its our their which what any every".split())
-_NOT_NOUN_ENDINGS = ("ed", "ly", "est", "ous", "ful", "ical", "ive", "able")
+_NON_NOUN_ENDINGS = ("ed", "ly", "est", "ous", "ful", "ical", "ive", "able")
 _NATIONALITY = re.compile(r"\w{3,}(ian|ican|ese|ish)|french|german|dutch|greek|roman|thai")
 
 
-def is_nounlike(text: str, words: list[Word], index: int) -> bool:
+def is_probably_noun(text: str, words: list[Word], index: int) -> bool:
+    """Return whether `words[index]` looks like a noun or a name, given the words beside it."""
     word = words[index].plain
-    if word in STOP_WORDS or word.isdigit() or word[0].isdigit():
+    if word in STOP_WORDS or word[0].isdigit():
         return False
-    following = words[index + 1].plain if index + 1 < len(words) else "the"
-    if _NATIONALITY.fullmatch(word) and following not in STOP_WORDS:
+    precedes_content_word = index + 1 < len(words) and words[index + 1].plain not in STOP_WORDS
+    if precedes_content_word and _NATIONALITY.fullmatch(word):  # as in `French cheese`
         return False
     if is_capitalised(text, words[index]):
         return True
-    if word in _ADJECTIVES or (len(word) > 4 and word.endswith(_NOT_NOUN_ENDINGS)):
+    has_non_noun_ending = len(word) > 4 and word.endswith(_NON_NOUN_ENDINGS)  # `bed` is too short
+    if word in _ADJECTIVES or has_non_noun_ending:
         return False
     if word in _VERBS or word.removesuffix("s") in _VERBS or word.endswith("ing"):
-        before = words[index - 1].plain if index else ""
-        return before in _DETERMINERS or before in _ADJECTIVES
+        previous = words[index - 1].plain if index else ""
+        return previous in _DETERMINERS or previous in _ADJECTIVES
     return True

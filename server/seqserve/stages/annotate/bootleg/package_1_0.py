@@ -1,4 +1,9 @@
-"""Bootleg 1.0.5, which genienlp pins: another network, which decides a text's mentions together."""
+"""Runs Bootleg 1.0.5, which genienlp pins, under its own interpreter.
+
+Its network is another than 1.1.0's, and decides a text's mentions together. It counts spans in
+words, which it splits at white space. When it cuts a long text up, it gives the later parts'
+mentions the first part's candidates, so we cut each text into windows that it leaves whole.
+"""
 
 from __future__ import annotations
 
@@ -10,132 +15,212 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, Iterator
+from typing import Any, Iterator, NamedTuple
 from unittest import mock
 
 from seqserve.contract.errors import StartError
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.bootleg.package import PackageStage, without_markers
+from seqserve.stages.annotate.bootleg.package import (
+    CPU_DEVICE,
+    PackageStage,
+    escape_special_tokens,
+)
+
+
+class _WordSpan(NamedTuple):
+    """A mention that the package has found, at `words[start:end]` of a whole text."""
+
+    start: int
+    end: int
+    alias: str
+    candidate_ids: list[str]
+
+
+class _TextWindow(NamedTuple):
+    """A part of a text that is small enough for the package to take whole."""
+
+    word_offsets: list[tuple[int, int]]  # each word's start and end in the whole text
+    example: dict[str, Any]  # its words and mentions, as `label_mentions` takes them
 
 
 class Package10Stage(PackageStage):
-    version = "1.0."
+    """Wraps the `BootlegAnnotator` of Bootleg 1.0.5."""
+
+    version_prefix = "1.0."
+
+    def annotate(self, texts: list[str]) -> list[list[Mention]]:
+        """Return the mentions that the package finds in each text."""
+        mentions_by_text: list[list[Mention]] = [[] for _ in texts]
+        windows = [
+            (text_index, window)
+            for text_index, text in enumerate(texts)
+            for window in self._windows(text)
+        ]
+        if not windows:
+            return mentions_by_text
+        # Each value of the result is indexed by window, and then by mention.
+        labels = self._bootleg.label_mentions(
+            extracted_examples=[window.example for _, window in windows]
+        )
+        for (text_index, window), spans, ids_by_span, probabilities_by_span in zip(
+            windows, labels["spans"], labels["cands"], labels["cand_probs"]
+        ):
+            for span, ids, probabilities in zip(spans, ids_by_span, probabilities_by_span):
+                first_word, end_word = span
+                start, _ = window.word_offsets[first_word]
+                _, end = window.word_offsets[end_word - 1]
+                mentions_by_text[text_index] += self._best_mentions(
+                    texts[text_index], start, end, ids, probabilities.tolist()
+                )
+        return mentions_by_text
 
     def _load(self, scratch: str) -> None:
         from bootleg.end2end.bootleg_annotator import BootlegAnnotator
-        from transformers import BertConfig, BertModel, BertTokenizer
 
         from seqserve.formats.bootleg_folder import BootlegFolder
         from seqserve.stages.annotate.bootleg.checkpoint import module_names
 
-        folder, database = BootlegFolder(self.config["folder"]), Path(self.config["catalog"])
+        folder = BootlegFolder(self.config["folder"])
+        database = Path(self.config["catalog"])
         if "bert" not in module_names(folder.checkpoint):
             raise StartError(f"{folder.checkpoint} is not a checkpoint of Bootleg 1.0")
-        settings = folder.config
-        data = settings.setdefault("data_config", {})
-        data.update(
-            entity_dir=str(database), emb_dir=str(database), overwrite_preprocessed_data=False
+
+        # The config's own paths are those of the machine that trained the model.
+        bootleg_config = folder.config
+        data_config = bootleg_config.setdefault("data_config", {})
+        data_config.update(
+            entity_dir=str(database),
+            emb_dir=str(database),
+            overwrite_preprocessed_data=False,
+            alias_cand_map="alias2qids.json",
         )
-        data.update(alias_cand_map="alias2qids.json")
-        data.setdefault("word_embedding", {}).update(cache_dir=scratch)
-        run = {"model_path": str(folder.checkpoint), "log_path": scratch, "dataparallel": False}
-        settings.setdefault("emmental", {}).update(run, device=-1, distributed_backend="gloo")
+        data_config.setdefault("word_embedding", {}).update(cache_dir=scratch)
+        bootleg_config.setdefault("emmental", {}).update(
+            model_path=str(folder.checkpoint),
+            log_path=scratch,
+            dataparallel=False,
+            device=CPU_DEVICE,
+            distributed_backend="gloo",
+        )
+        min_alias_words, max_alias_words = self.config["alias_words"]
+        with _prep_folder(database, folder.checkpoint) as prep, _local_bert(self.config["bert"]):
+            data_config["entity_prep_dir"] = prep
+            self._bootleg = BootlegAnnotator(
+                bootleg_config, CPU_DEVICE, min_alias_words, max_alias_words, cache_dir=scratch
+            )
 
-        # BERT's name is part of the prepared files' names, so it cannot be set to the local folder.
-        bert, read_tokenizer = self.config["bert"], BertTokenizer.from_pretrained
+        types_file = database / "type_mappings/wiki/qid2typenames.json"
+        self._types_by_id = json.loads(types_file.read_bytes()) if types_file.exists() else {}
 
-        def untrained(_: str, **__: object) -> Any:  # the checkpoint has its weights
-            return BertModel(BertConfig.from_pretrained(bert))
+    def _types_of(self, entity_id: str) -> tuple[str, ...]:
+        return tuple(self._types_by_id.get(entity_id) or ())
 
-        def tokenizer(_: str, **options: Any) -> Any:
-            return read_tokenizer(bert, **options)
+    def _windows(self, text: str) -> Iterator[_TextWindow]:
+        """Cut a text into windows, and yield those that have a mention."""
+        words = escape_special_tokens(text).split()
+        if self.config["lowers"]:
+            words = [word.lower() for word in words]
+        word_offsets = [word.span() for word in re.finditer(r"\S+", text)]
+        span_at = self._find_spans(words)
+        start = 0
+        while start < len(words):
+            end, spans = self._fill_window(words, span_at, start)
+            if spans:
+                example = {
+                    "sentence": " ".join(words[start:end]),
+                    "spans": [[span.start - start, span.end - start] for span in spans],
+                    "aliases": [span.alias for span in spans],
+                    "cands": [span.candidate_ids for span in spans],
+                }
+                yield _TextWindow(word_offsets[start:end], example)
+            if end == start:  # this word or mention is too long for any window, so skip it
+                end = span_at[start].end if start in span_at else start + 1
+            start = end
 
-        with contextlib.ExitStack() as stack:
-            data["entity_prep_dir"] = stack.enter_context(_prepared(database, folder.checkpoint))
-            stack.enter_context(mock.patch.object(BertModel, "from_pretrained", untrained))
-            stack.enter_context(mock.patch.object(BertTokenizer, "from_pretrained", tokenizer))
-            lengths = self.config["alias_words"]
-            self._bootleg = BootlegAnnotator(settings, -1, *lengths, cache_dir=scratch)
-        types = database / "type_mappings/wiki/qid2typenames.json"
-        self._type_names = json.loads(types.read_bytes()) if types.exists() else {}
-
-    def annotate(self, texts: list[str]) -> list[list[Mention]]:
-        found: list[list[Mention]] = [[] for _ in texts]
-        windows = [(n, *one) for n, text in enumerate(texts) for one in self._windows(text)]
-        if windows:
-            labels = self._bootleg.label_mentions(extracted_examples=[own for _, _, own in windows])
-            rows = zip(windows, labels["spans"], labels["cands"], labels["cand_probs"])
-            for (number, words, _), *row in rows:
-                for (first, end), ids, shares in zip(*row):
-                    span = words[first][0], words[end - 1][1]
-                    found[number] += self._readings(texts[number], span, ids, shares.tolist())
-        return found
-
-    def _types_of(self, id_: str) -> tuple[str, ...]:
-        return tuple(self._type_names.get(id_) or ())
-
-    def _windows(self, text: str) -> Iterator[tuple[list[tuple[int, int]], dict[str, Any]]]:
-        """Each with its words' offsets, and small enough that Bootleg does not split it.
-
-        Where it splits a text, it gives the later parts' mentions the first part's candidates.
-        """
+    def _find_spans(self, words: list[str]) -> dict[int, _WordSpan]:
+        """Return the mentions that the package finds, by the index of their first word."""
         from bootleg.end2end.extract_mentions import find_aliases_in_sentence_tag
 
-        shown = [
-            word.lower() if self.config["lowers"] else word
-            for word in without_markers(text).split()
-        ]
-        offsets, bootleg = [word.span() for word in re.finditer(r"\S+", text)], self._bootleg
-        found = bootleg.extract_mentions(" ".join(shown), find_aliases_in_sentence_tag)
-        mentions = {span[0]: (*span, *rest) for span, *rest in zip(*map(found.get, _OF_A_MENTION))}
-        limits = bootleg.config.data_config
-        start = at = tokens = 0
-        own: list[Any] = []
-        while start < len(shown):
-            end = mentions[at][1] if at in mentions else at + 1
-            more = len(bootleg.tokenizer.tokenize(" ".join(shown[at:end])))
-            is_full = (
-                tokens + more > limits.max_seq_len
-                or len(own) + (at in mentions) > limits.max_aliases
+        extracted = self._bootleg.extract_mentions(" ".join(words), find_aliases_in_sentence_tag)
+        return {
+            start: _WordSpan(start, end, alias, candidate_ids)
+            for (start, end), alias, candidate_ids in zip(
+                extracted["spans"], extracted["aliases"], extracted["cands"]
             )
-            if at < len(shown) and not is_full:
-                own += [mentions[at]] if at in mentions else []
-                at, tokens = end, tokens + more
-                continue
-            if own:
-                example: dict[str, Any] = {"sentence": " ".join(shown[start:at])}
-                example["spans"] = [[one[0] - start, one[1] - start] for one in own]
-                example.update(aliases=[one[2] for one in own], cands=[one[3] for one in own])
-                yield offsets[start:at], example
-            start = at = at if at > start else end  # one word may be longer than a window
-            own, tokens = [], 0
+        }
 
+    def _fill_window(
+        self, words: list[str], span_at: dict[int, _WordSpan], start: int
+    ) -> tuple[int, list[_WordSpan]]:
+        """Take words and whole mentions from `start` on, while they fit the package's limits.
 
-_OF_A_MENTION = ("spans", "aliases", "cands")
+        Returns the index after the last word taken, and the mentions.
+        """
+        limits = self._bootleg.config.data_config
+        spans: list[_WordSpan] = []
+        token_count = 0
+        end = start
+        while end < len(words):
+            span = span_at.get(end)
+            next_end = span.end if span else end + 1
+            token_count += len(self._bootleg.tokenizer.tokenize(" ".join(words[end:next_end])))
+            if token_count > limits.max_seq_len or (span and len(spans) >= limits.max_aliases):
+                break
+            if span:
+                spans.append(span)
+            end = next_end
+        return end, spans
 
 
 @contextlib.contextmanager
-def _prepared(database: Path, checkpoint: Path) -> Iterator[str]:
-    """A folder for the tables that Bootleg derives. The database's own may be read-only."""
+def _local_bert(bert_folder: str) -> Iterator[None]:
+    """Make transformers load BERT's config and tokenizer from a folder, whatever name it is given.
+
+    We cannot put the folder in Bootleg's config, since the name is part of the prep files' names.
+    """
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    real_load_tokenizer = BertTokenizer.from_pretrained
+
+    def load_model(_: str, **__: object) -> Any:
+        return BertModel(BertConfig.from_pretrained(bert_folder))  # the checkpoint has its weights
+
+    def load_tokenizer(_: str, **options: Any) -> Any:
+        return real_load_tokenizer(bert_folder, **options)
+
+    model_patch = mock.patch.object(BertModel, "from_pretrained", load_model)
+    tokenizer_patch = mock.patch.object(BertTokenizer, "from_pretrained", load_tokenizer)
+    with model_patch, tokenizer_patch:
+        yield
+
+
+@contextlib.contextmanager
+def _prep_folder(database: Path, checkpoint: Path) -> Iterator[str]:
+    """Yield a folder for the tables that Bootleg derives. The database's own may be read-only.
+
+    If the block succeeds, the folder is kept in the user's cache, until one of the files changes.
+    """
     from seqserve.stages.annotate.bootleg.checkpoint import check_harmless
 
     files = sorted(path for path in (checkpoint, *database.rglob("*")) if path.is_file())
-    state = repr([(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-    root = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    kept = Path(root, "seqserve", "bootleg-prep-1", hashlib.sha256(state.encode()).hexdigest())
-    if kept.is_dir():
-        yield str(kept)
+    versions = repr([(path, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    cache_key = hashlib.sha256(versions.encode()).hexdigest()
+    cache_home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    cached = Path(cache_home, "seqserve", "bootleg-prep-1", cache_key)
+    if cached.is_dir():
+        yield str(cached)
         return
-    kept.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(dir=kept.parent))
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(dir=cached.parent))
     try:
-        # It opens the alias table for writing, so that one is made again.
-        for path in (one for one in files if one.parent == database / "prep"):
-            if not path.name.startswith("alias2entity_table"):
+        # Reuse the tables that came with the database. Bootleg opens the alias table for writing,
+        # so it has to make that one again.
+        for path in files:
+            if path.parent == database / "prep" and not path.name.startswith("alias2entity_table"):
                 check_harmless(path)
                 (scratch / path.name).symlink_to(path)
         yield str(scratch)
         with contextlib.suppress(OSError):  # another replica was first
-            scratch.rename(kept)
+            scratch.rename(cached)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

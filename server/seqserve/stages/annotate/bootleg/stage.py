@@ -1,6 +1,5 @@
-"""The `bootleg` annotator."""
+"""The `bootleg` annotator, which runs a Bootleg 1.1.0 checkpoint in seqserve's own code."""
 
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,67 +8,99 @@ from seqserve.catalog.entity_db import EntityDb
 from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.mention import Mention
 from seqserve.formats.bootleg_folder import BootlegFolder
-from seqserve.stages.annotate.bootleg.mentions import find_mentions
-from seqserve.stages.annotate.bootleg.scorer import NO_CANDIDATE, Scorer
+from seqserve.stages.annotate.bootleg.mentions import BootlegSpan, find_spans
+from seqserve.stages.annotate.bootleg.scorer import NO_CANDIDATE, BootlegScorer
 from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
 from seqserve.workers.child.device import count_gpus
 
-Span = tuple[str, int, int]  # a text, and a mention's start and end in it
+Ranking = list[tuple[str, float]]  # each candidate's id and probability, the likeliest first
 
-_DATABASE_KEYS = {
-    "mappings": "entity_map_dir",
-    "aliases": "alias_cand_map",
-    "types": "entity_type_data.type_symbols_dir",
-    "relations": "entity_kg_data.kg_symbols_dir",
+# Each argument of EntityDb, with the key of Bootleg's config that may set it.
+_DATABASE_PATH_KEYS = {
+    "mappings_dir": "data_config.entity_map_dir",
+    "alias_map": "data_config.alias_cand_map",
+    "types_dir": "data_config.entity_type_data.type_symbols_dir",
+    "relations_dir": "data_config.entity_kg_data.kg_symbols_dir",
 }
 
 
 class BootlegStage(AnnotateStage):
+    """Finds spans in an entity database, and links them with Bootleg's network.
+
+    A span gets a mention for each of its best candidates. The config's `readings` says how many.
+    """
+
     margin_chars = 600  # more than the widest context that the network sees
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         folder = BootlegFolder(config["folder"])
-        places = {name: folder.get(f"data_config.{key}") for name, key in _DATABASE_KEYS.items()}
-        self.database = EntityDb(Path(config["catalog"]), **{n: p for n, p in places.items() if p})
+        paths = {
+            argument: folder.get(key)
+            for argument, key in _DATABASE_PATH_KEYS.items()
+            if folder.get(key)
+        }
+        self.database = EntityDb(Path(config["catalog"]), **paths)
         gpus = count_gpus()
-        self.scorer = Scorer(folder, config, self.database, gpus)
-        placed = self.scorer.placed
-        checksum = zlib.crc32(b"".join(encoder.digest for encoder in placed.on_cpu))
-        self.info = AnnotatorFacts(checksum, bool(placed.kernels), gpus, len(self.database))
-        self._always = [] if folder.get("data_config.train_in_candidates", True) else [NO_CANDIDATE]
+        self.scorer = BootlegScorer(folder, config, self.database, gpus)
+        self.info = AnnotatorFacts(
+            checksum=self.scorer.checksum,
+            has_kernels=self.scorer.has_kernels,
+            gpus=gpus,
+            entities=len(self.database),
+        )
+        self._mentions_per_span = config.get("readings", 1)
+        # A model that was also trained on spans with no right candidate can answer "none of them".
+        can_abstain = not folder.get("data_config.train_in_candidates", True)
+        self._extra_candidate_ids = [NO_CANDIDATE] if can_abstain else []
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
+        """Start the network on this worker's device. The stage is its own annotator."""
         self.scorer.start(device, progress)
-        self.rank([("hello", 0, 5)], [[NO_CANDIDATE] * 2])  # "hello" alone may find no mention
+        # The warm-up text may have no mention, so this makes sure that the network has run.
+        self.rank([BootlegSpan("hello", 0, 5, [NO_CANDIDATE, NO_CANDIDATE])])
         return self
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:
-        found = [find_mentions(text, self.database) for text in texts]
-        spans = [(text, a, b) for text, own in zip(texts, found, strict=True) for a, b, _ in own]
-        ranked = iter(self.rank(spans, [ids for own in found for _, _, ids in own]))
-        return [[mention for _ in own for mention in self._kept(next(ranked))] for own in found]
+        """Return each text's mentions. The spans of all the texts share the network's batches."""
+        spans_by_text = [find_spans(text, self.database) for text in texts]
+        rankings = iter(self.rank([span for spans in spans_by_text for span in spans]))
+        mentions_by_text = []
+        for spans in spans_by_text:
+            mentions = []
+            for span in spans:
+                for entity_id, probability in next(rankings)[: self._mentions_per_span]:
+                    mentions.append(self._mention(span, entity_id, probability))
+            mentions_by_text.append(mentions)
+        return mentions_by_text
 
-    def rank(self, spans: list[Span], candidates: list[list[str]]) -> list[list[Mention]]:
-        """Every reading of each mention, likeliest first."""
-        candidates = [self._always + ids for ids in candidates]
-        open_ = [i for i, ids in enumerate(candidates) if len(ids) > 1]
-        contexts = [self.scorer.inputs.context(*spans[i]) for i in open_]
-        scored = self.scorer.probabilities(contexts, [candidates[i] for i in open_])
-        shares = dict(zip(open_, scored, strict=True))
-        ranked = []
-        for i, (_, start, end) in enumerate(spans):
-            pairs = sorted(
-                zip(candidates[i], shares.get(i, [1.0]), strict=True), key=lambda p: -p[1]
-            )
-            ranked.append([Mention(start, end, id_, probability=share) for id_, share in pairs])
-        return ranked
+    def rank(self, spans: list[BootlegSpan]) -> list[Ranking]:
+        """Rank each span's candidates. A span that has only one does not need the network."""
+        ids_by_span = [self._extra_candidate_ids + span.candidate_ids for span in spans]
+        contexts = []
+        ambiguous_ids = []
+        for span, ids in zip(spans, ids_by_span, strict=True):
+            if len(ids) > 1:
+                contexts.append(
+                    self.scorer.inputs.context_token_ids(span.text, span.start, span.end)
+                )
+                ambiguous_ids.append(ids)
+        scored = iter(self.scorer.probabilities(contexts, ambiguous_ids))
+        rankings = []
+        for ids in ids_by_span:
+            probabilities = next(scored) if len(ids) > 1 else [1.0]
+            pairs = zip(ids, probabilities, strict=True)
+            rankings.append(sorted(pairs, key=lambda pair: pair[1], reverse=True))
+        return rankings
 
-    def _kept(self, readings: list[Mention]) -> list[Mention]:
-        kept = []
-        for m in readings[: self.config.get("readings", 1)]:
-            entity = self.database.entity(m.id or "")
-            id_ = None if m.id == NO_CANDIDATE else m.id
-            kept.append(Mention(m.start, m.end, id_, entity.title, entity.types, m.probability))
-        return kept
+    def _mention(self, span: BootlegSpan, entity_id: str, probability: float) -> Mention:
+        entity = self.database.entity(entity_id)
+        return Mention(
+            span.start,
+            span.end,
+            id=None if entity_id == NO_CANDIDATE else entity_id,
+            title=entity.title,
+            types=entity.types,
+            probability=probability,
+        )

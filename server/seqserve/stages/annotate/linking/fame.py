@@ -1,97 +1,132 @@
-"""Whether a row is what its name is known for, or a lesser namesake of that."""
+"""Tells whether an entity is what its name is famous for, or only a lesser namesake of that.
+
+A user's table may have Mexico, a town in the Philippines, and not the country. So `famous.tsv`
+lists the names of countries, states, large cities and people, and an entity's description is
+compared with where the famous one lies. `models/linker/fame.py` writes that file.
+"""
 
 import re
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from seqserve.catalog.words import folded, whole_keys
-from seqserve.stages.annotate.linking.kinds import PERSON, PLACE, TYPE_WORDS
+from seqserve.catalog.words import fold_letters, spaced_key
+from seqserve.stages.annotate.linking.coarse_types import HEAD_WORDS, PERSON, PLACE
 
-FAMOUS = Path(__file__).with_name("famous.tsv")
-_PLACE_WORDS = {*TYPE_WORDS[PLACE].split(), "capital", "nation", "republic", "territory"}
+FAMOUS_NAMES_FILE = Path(__file__).with_name("famous.tsv")
+
+# The results of `standing`, in rising order.
+NAMESAKE = -1
+UNKNOWN = 0
+FAMOUS = 1
+
+_REGION_KINDS = ("country", "state")
+_PLACE_WORDS = {*HEAD_WORDS[PLACE], "capital", "nation", "republic", "territory"}
 _COUNTRY_WORDS = {"country", "nation", "republic", "sovereign", "kingdom"}
-_REGIONS = ("country", "state")
+_MAX_PLACE_NAME_WORDS = 4
 _YEAR = re.compile(r"\b\d{3,4}\b")
 
 
-class Bearer(NamedTuple):
+class FamousEntity(NamedTuple):
+    """A line of `famous.tsv`, less its names. It says only what kind of thing it is, and where."""
+
     kind: str  # country, state, city or person
-    country: str = ""
-    state: str = ""
+    country: str = ""  # an ISO 3166 code
+    state: str = ""  # a code within that country
 
 
-def key_of(name: str) -> str:
-    return folded(whole_keys(name)[0]).removeprefix("the ")
-
-
-@cache
-def _bearers() -> dict[str, list[Bearer]]:
-    found: dict[str, list[Bearer]] = {}
-    for line in FAMOUS.read_text().splitlines():
-        kind, country, state, names = line.split("\t")
-        for name in names.split("|"):
-            found.setdefault(name, []).append(Bearer(kind, country, state))
-    return found
+def famous_key(name: str) -> str:
+    """Return the form in which `famous.tsv` has a name."""
+    return fold_letters(spaced_key(name)).removeprefix("the ")
 
 
 def is_region(name: str) -> bool:
-    return any(one.kind in _REGIONS for one in _bearers().get(key_of(name), ()))
+    """Return whether this is the name of a country or a state."""
+    return any(famous.kind in _REGION_KINDS for famous in _famous_entities(name))
 
 
-@lru_cache(10_000)
-def _places_in(text: str) -> list[Bearer]:
-    words = key_of(text).split()
-    runs = (" ".join(words[at : at + n]) for at in range(len(words)) for n in (1, 2, 3, 4))
-    return [one for run in runs for one in _bearers().get(run, ()) if one.kind != "person"]
+def is_former_country(name: str, title: str, description: str) -> bool:
+    """Return whether an entity only borrows a country's name, as the Kingdom of France does.
 
-
-def is_bygone(name: str, title: str, about: str) -> bool:
-    """Whether a country's name is only borrowed by the row, as by `Kingdom of France`."""
-    own = {one for one in _bearers().get(key_of(name), ()) if one.kind == "country"}
-    is_titled_so = not own.isdisjoint(_bearers().get(key_of(title or name), ()))
-    return bool(own) and bool(_YEAR.search(about)) and not is_titled_so
-
-
-def lies_elsewhere(region: str, about: str) -> bool:
-    """Whether the row says that it is in another state or country than that."""
-    wanted = [one for one in _bearers().get(key_of(region), ()) if one.kind in _REGIONS]
-    named = [one for one in _places_in(about) if one.kind in _REGIONS]
-    states = {one for one in named if one.state}
-
-    def agrees(one: Bearer) -> bool:
-        if one.state and any(state.country == one.country for state in states):
-            return one in states
-        return any(own.country == one.country for own in named)
-
-    return bool(wanted and named) and not any(map(agrees, wanted))
-
-
-@lru_cache(10_000)
-def standing(name: str, about: str, kinds: frozenset[str], is_typed: bool, of_towns: bool) -> int:
-    """1 if the row is a famous bearer of the name, -1 if it is another, and 0 if nothing tells.
-
-    `about` has the row's types and description. `of_towns`: so is most of its table.
+    Such an entity has a year in its description, and a title that is not the country's.
     """
-    if not (bearers := _bearers().get(key_of(name))):
-        return 0
-    words, named = key_of(about).split(), _places_in(about)
-    is_place = PLACE in kinds or (not kinds and not _PLACE_WORDS.isdisjoint(words))
-    countries = {one.country for one in named if one.kind == "country"}
-    states = {one for one in named if one.kind == "state"}
+    countries = {famous for famous in _famous_entities(name) if famous.kind == "country"}
+    if not countries or not _YEAR.search(description):
+        return False
+    return countries.isdisjoint(_famous_entities(title or name))
 
-    def verdict(bearer: Bearer) -> int:
-        if bearer.kind == "person":
-            return 0 if PERSON in kinds or not (kinds or is_typed) else -1
-        if not is_place and (kinds or is_typed):
-            return -1
-        if bearer.kind == "country" and not _COUNTRY_WORDS.isdisjoint(words):
-            return 1
-        own = {one.state for one in states if one.country == bearer.country}
-        if bearer.state and own:
-            return 1 if bearer.state in own else -1
+
+def lies_elsewhere(region_name: str, description: str) -> bool:
+    """Return whether a description puts its entity in another state or country than this one."""
+    regions = [famous for famous in _famous_entities(region_name) if famous.kind in _REGION_KINDS]
+    described = [place for place in _places_in(description) if place.kind in _REGION_KINDS]
+    described_states = {place for place in described if place.state}
+
+    def agrees(region: FamousEntity) -> bool:
+        if region.state and any(state.country == region.country for state in described_states):
+            return region in described_states
+        return any(place.country == region.country for place in described)
+
+    return bool(regions and described) and not any(map(agrees, regions))
+
+
+@lru_cache(10_000)
+def standing(
+    name: str, description: str, coarse_types: frozenset[str], has_types: bool, is_likely_town: bool
+) -> int:
+    """Return FAMOUS if an entity is what its name is famous for, NAMESAKE if not, or UNKNOWN.
+
+    The `description` includes the entity's types. `is_likely_town` says that it has none, and that
+    few of its table's entities are countries or states.
+    """
+    famous_entities = _famous_entities(name)
+    if not famous_entities:
+        return UNKNOWN
+    words = famous_key(description).split()
+    is_typed = has_types or bool(coarse_types)
+    is_place = PLACE in coarse_types if coarse_types else not _PLACE_WORDS.isdisjoint(words)
+    places = _places_in(description)
+    countries = {place.country for place in places if place.kind == "country"}
+    states = {place for place in places if place.kind == "state"}
+
+    def compare_with(famous: FamousEntity) -> int:
+        if famous.kind == "person":
+            return NAMESAKE if is_typed and PERSON not in coarse_types else UNKNOWN
+        if is_typed and not is_place:
+            return NAMESAKE
+        if famous.kind == "country" and not _COUNTRY_WORDS.isdisjoint(words):
+            return FAMOUS
+        states_in_country = {state.state for state in states if state.country == famous.country}
+        if famous.state and states_in_country:
+            return FAMOUS if famous.state in states_in_country else NAMESAKE
         if countries or states:
-            return 1 if bearer.country in countries or own else -1
-        return -(of_towns and bearer.kind != "city")
+            return FAMOUS if famous.country in countries or states_in_country else NAMESAKE
+        return NAMESAKE if is_likely_town and famous.kind != "city" else UNKNOWN
 
-    return max(map(verdict, bearers))
+    return max(map(compare_with, famous_entities))
+
+
+def _famous_entities(name: str) -> list[FamousEntity]:
+    return _read_famous_names().get(famous_key(name), [])
+
+
+@lru_cache(10_000)
+def _places_in(text: str) -> list[FamousEntity]:
+    """Return the famous places that a text names. One may come several times."""
+    famous_by_key = _read_famous_names()
+    words = famous_key(text).split()
+    named: list[FamousEntity] = []
+    for start in range(len(words)):
+        for end in range(start + 1, start + 1 + _MAX_PLACE_NAME_WORDS):
+            named += famous_by_key.get(" ".join(words[start:end]), ())
+    return [famous for famous in named if famous.kind != "person"]
+
+
+@cache
+def _read_famous_names() -> dict[str, list[FamousEntity]]:
+    famous_by_key: dict[str, list[FamousEntity]] = {}
+    for line in FAMOUS_NAMES_FILE.read_text().splitlines():
+        kind, country, state, keys = line.split("\t")
+        for key in keys.split("|"):
+            famous_by_key.setdefault(key, []).append(FamousEntity(kind, country, state))
+    return famous_by_key

@@ -1,49 +1,84 @@
-"""What a sample says of a whole catalog."""
+"""Works out, from a sample of its entities, what kind of catalog the linker has been given."""
 
 import math
 import re
 import statistics
 from collections import Counter
-from collections.abc import Callable
 
-from seqserve.catalog.entity import Catalog
-from seqserve.contract.mention import Mention
+from seqserve.catalog.entity import Catalog, CatalogEntity
+from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.linking.coarse_types import (
+    GROUP,
+    PERSON,
+    PLACE,
+    coarse_types,
+    tag_type,
+)
 from seqserve.stages.annotate.linking.fame import is_region
-from seqserve.stages.annotate.linking.kinds import GROUP, PERSON, PLACE, kinds_of, label
 
-ENCYCLOPEDIA_SIZE = 10_000
-SIZES = (20_000, 300)  # the smaller a table is than each, the more it is about its user's texts
-GAZETTEER_SIZE = 1000
 WIKIDATA_ID = re.compile(r"Q([1-9]\d{0,11})")
-_PROBES = {"We flew to {}.": {PLACE: 0.8}, "I know {} well.": {PERSON: 0.8, GROUP: 0.5}}
+
+_SAMPLE_SIZE = 200
+_MIN_ENCYCLOPEDIA_SIZE = 10_000
+_MIN_GAZETTEER_SIZE = 1000
+_SMALL_TABLE_SIZES = (20_000, 300)  # smallness grows below each of these
+
+# A tagger takes a name that it has never seen for a person's, unless the sentence says otherwise.
+# Each sentence has the types that it tests for, and the share of the titles that must get each.
+_TYPE_PROBES = {
+    "We flew to {}.": {PLACE: 0.8},
+    "I know {} well.": {PERSON: 0.8, GROUP: 0.5},
+}
+_PROBE_STRIDE = 4  # one in so many of the sample's untyped titles is put to the tagger
+_MIN_PROBED_TITLES = 10
 
 
-class Profile:
-    def __init__(
-        self, catalog: Catalog, tag: Callable[[list[str]], list[list[Mention]]] | None
-    ) -> None:
-        sample = catalog.sample(200)
-        named = sum(
-            bool(WIKIDATA_ID.fullmatch(e.id)) and not (e.title or "").islower() for e in sample
-        )
-        # Wikidata has an entry for most common nouns, and tells them from names by lower case.
-        self.is_encyclopedia = len(catalog) >= ENCYCLOPEDIA_SIZE and named > len(sample) / 2
-        scores = [max(entity.aliases.values(), default=0) for entity in sample]
-        self.usual_popularity = statistics.median(scores or [0])
-        self.smallness = sum(max(0.0, math.log(size / max(1, len(catalog)))) for size in SIZES) / 2
+class CatalogProfile:
+    """The facts about a whole catalog that the linker's features and weights depend on."""
+
+    def __init__(self, catalog: Catalog, tagger: Annotator | None) -> None:
+        size = len(catalog)
+        sample = catalog.sample(_SAMPLE_SIZE)
+
+        # An encyclopedia is a large part of Wikidata. Anything else is the user's own table.
+        wikidata_names = sum(map(_is_wikidata_name, sample))
+        self.is_encyclopedia = size >= _MIN_ENCYCLOPEDIA_SIZE and wikidata_names > len(sample) / 2
+
+        popularities = [max(entity.aliases.values(), default=0) for entity in sample]
+        self.median_popularity = statistics.median(popularities or [0])
+
+        # The smaller a table is, the likelier it is that its user's texts are about its entities.
+        log_ratios = [math.log(small_size / max(1, size)) for small_size in _SMALL_TABLE_SIZES]
+        self.smallness = sum(max(0.0, ratio) for ratio in log_ratios) / len(log_ratios)
+
+        # In a long list with hardly any countries or states, `Mexico` is probably a town.
         regions = sum(is_region(entity.title or "") for entity in sample)
-        self.has_few_regions = len(catalog) >= GAZETTEER_SIZE and regions < len(sample) / 20
-        self.kind: str | None = None  # of a table of one kind of thing, whose types do not say so
-        untyped = [e.title or "" for e in sample if not kinds_of(e.types)][::4]
-        if tag and not self.is_encyclopedia and len(untyped) >= 10:
-            self.kind = _kind_of(untyped, tag)
+        self.has_few_regions = size >= _MIN_GAZETTEER_SIZE and regions < len(sample) / 20
+
+        # The one coarse type, if any, of a table of one kind of thing whose types do not say so.
+        self.default_types: frozenset[str] = frozenset()
+        untyped = [entity.title or "" for entity in sample if not coarse_types(entity.types)]
+        probed_titles = untyped[::_PROBE_STRIDE]
+        if tagger and not self.is_encyclopedia and len(probed_titles) >= _MIN_PROBED_TITLES:
+            self.default_types = _probe_types(probed_titles, tagger)
+
+    def coarse_types_of(self, entity: CatalogEntity) -> frozenset[str]:
+        """Return the entity's coarse types, or those of the whole table if it has none."""
+        return coarse_types(entity.types) or self.default_types
 
 
-def _kind_of(titles: list[str], tag: Callable[[list[str]], list[list[Mention]]]) -> str | None:
-    """A tagger takes a name that it has never seen for a person's, unless the sentence says not."""
-    for sentence, least_shares in _PROBES.items():
-        labels = Counter(label(own[0]) for own in tag([sentence.format(t) for t in titles]) if own)
-        for kind, least in least_shares.items():
-            if labels[kind] > least * max(labels.total(), len(titles) / 2):
-                return kind
-    return None
+def _is_wikidata_name(entity: CatalogEntity) -> bool:
+    """Wikidata also has an item for most common nouns, and gives those a title in lower case."""
+    return bool(WIKIDATA_ID.fullmatch(entity.id)) and not (entity.title or "").islower()
+
+
+def _probe_types(titles: list[str], tagger: Annotator) -> frozenset[str]:
+    """Return a set of the one coarse type that the tagger gives most of the titles, or of none."""
+    for sentence, min_shares in _TYPE_PROBES.items():
+        tags_by_title = tagger.annotate([sentence.format(title) for title in titles])
+        counts = Counter(tag_type(tags[0]) for tags in tags_by_title if tags)
+        total = max(counts.total(), len(titles) / 2)  # so that a few tagged titles do not decide
+        for coarse_type, min_share in min_shares.items():
+            if counts[coarse_type] > min_share * total:
+                return frozenset([coarse_type])
+    return frozenset()

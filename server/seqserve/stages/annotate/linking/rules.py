@@ -1,117 +1,163 @@
-"""The `link_rules` setting: texts that always link to one id, or never link."""
+"""Applies the `link_rules` setting: a table of texts that always link to one id, or never link.
+
+A row has a `text`, and an `id`, which is empty if the text must never be linked. It may also have
+`near`, words of which one must be in the same text, and the name of the `catalog` that has the id.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from seqserve.catalog.entity import Catalog
-from seqserve.catalog.table import names_in
-from seqserve.catalog.words import MAX_WORDS, keys, whole_keys
+from seqserve.catalog.table import parse_name_list
+from seqserve.catalog.words import MAX_ALIAS_WORDS, alias_keys, spaced_key
 from seqserve.contract.errors import StartError
 from seqserve.contract.mention import Mention
 from seqserve.formats import tables
 from seqserve.stages.annotate.linking import spelling
-from seqserve.stages.annotate.linking.readings import Document, link_to
-from seqserve.stages.annotate.matches import without_overlaps
+from seqserve.stages.annotate.linking.document import TaggedDocument
+from seqserve.stages.annotate.linking.scoring import linked_mention
+from seqserve.stages.annotate.matches import drop_overlaps
 
 
-class _Rule(NamedTuple):
+class _LinkRule(NamedTuple):
     line: int
     text: str
-    id: str
-    near: list[str]
-    catalog: str
+    entity_id: str  # empty if the text must never be linked
+    near_phrases: list[str]  # as spaced keys. If there are none, the rule always applies.
+    catalog_name: str  # it may be empty
 
 
-class Rules:
+class LinkRules:
+    """The rules of one file. Raises StartError if that is malformed, or has an unknown id."""
+
     def __init__(self, path: Path, encoding: str | None, catalogs: Mapping[str, Catalog]) -> None:
-        """Raises StartError."""
-        self._rules: dict[str, list[_Rule]] = {}
         try:
-            rules = list(_read(path, encoding))
-            self._links = _links(rules, catalogs)
+            rules = _read_rules(path, encoding)
+            self._link_by_line = _resolve_ids(rules, catalogs)
         except (StartError, OSError, UnicodeError, ValueError) as error:
             raise StartError(f"{path}: {error}") from None
-        for rule in sorted(rules, key=lambda rule: not rule.near):  # the narrower comes first
-            for key in keys(rule.text):
-                self._rules.setdefault(key, []).append(rule)
-        self._prefixes = {key[:n] for key in self._rules for n in range(1, len(key) + 1)}
+        self._rules_by_key: dict[str, list[_LinkRule]] = {}
+        # The first rule that fits is used, so those with a condition go first.
+        for rule in sorted(rules, key=lambda rule: not rule.near_phrases):
+            for key in alias_keys(rule.text):
+                self._rules_by_key.setdefault(key, []).append(rule)
+        self._key_prefixes = {
+            key[:length] for key in self._rules_by_key for length in range(1, len(key) + 1)
+        }
 
-    def apply(self, document: Document, mentions: list[Mention]) -> list[Mention]:
-        """A longer name that is linked stays so: a rule for Mexico is none for New Mexico."""
-        at = {place: one for one in mentions for place in range(one.start, one.end)}
-        linked, banned = [], set[int]()
-        for rule, start, end in self._matches(document):
-            around = at.get(start)
-            if (
-                around
-                and around.id
-                and around.end >= end
-                and around.end - around.start > end - start
-            ):
+    def apply(self, document: TaggedDocument, mentions: list[Mention]) -> list[Mention]:
+        """Return the mentions, with the rules' links added and the forbidden links removed.
+
+        A longer name that is linked stays so: a rule for Mexico does not touch New Mexico.
+        """
+        mention_at = {
+            offset: mention for mention in mentions for offset in range(mention.start, mention.end)
+        }
+        forced_links = []
+        forbidden_offsets: set[int] = set()
+        for rule, start, end in self._find_rules(document):
+            if _is_longer_link(mention_at.get(start), start, end):
                 continue
-            if rule.id:
-                linked.append(replace(self._links[rule.line], start=start, end=end))
+            if rule.entity_id:
+                forced_links.append(replace(self._link_by_line[rule.line], start=start, end=end))
             else:
-                banned.update(range(start, end))
-        linked.sort(key=lambda one: one.start - one.end)
-        kept = (
-            Mention(m.start, m.end, probability=m.probability)
-            if m.id and banned.issuperset((m.start, m.end - 1))
-            else m
-            for m in mentions
-        )
-        return without_overlaps([*linked, *kept], lambda one: range(one.start, one.end))
+                forbidden_offsets.update(range(start, end))
+        forced_links.sort(key=lambda link: link.end - link.start, reverse=True)
+        remaining = []
+        for mention in mentions:
+            if mention.id and forbidden_offsets.issuperset((mention.start, mention.end - 1)):
+                mention = Mention(mention.start, mention.end, probability=mention.probability)
+            remaining.append(mention)
+        return drop_overlaps([*forced_links, *remaining])
 
-    def _matches(self, document: Document) -> Iterator[tuple[_Rule, int, int]]:
-        text, near = document.text, dict[str, bool]()
-        whole = f" {' '.join(word.plain.casefold() for word in document.words)} "
-        for match in document.matches(
-            lambda key: self._rules.get(key, []), self._prefixes.__contains__
-        ):
+    def _find_rules(self, document: TaggedDocument) -> Iterator[tuple[_LinkRule, int, int]]:
+        """Yield the first rule that fits each run of words, with the run's start and end."""
+        text = document.text
+        spaced_text = f" {' '.join(word.plain.casefold() for word in document.words)} "
+        has_phrase: dict[str, bool] = {}  # so that a long text is searched once for each phrase
+        for match in document.find_aliases(self._look_up, self._key_prefixes.__contains__):
             for rule in match.candidates:
-                near |= {own: f" {own} " in whole for own in rule.near if own not in near}
-                span = spelling.span_as(rule.text, text, match.start, match.end)
-                if not span or (rule.near and not any(near[own] for own in rule.near)):
+                for phrase in rule.near_phrases:
+                    if phrase not in has_phrase:
+                        has_phrase[phrase] = f" {phrase} " in spaced_text
+                if rule.near_phrases and not any(map(has_phrase.get, rule.near_phrases)):
                     continue
-                how = (rule.text, text[slice(*span)], match.words, document.is_cased)
-                if not rule.id or not spelling.is_miscased(*how):
-                    yield rule, *span
-                    break
+                offsets = spelling.match_symbols(rule.text, text, match.start, match.end)
+                if offsets is None:
+                    continue
+                start, end = offsets
+                # Letter case matters only to a rule that links.
+                if rule.entity_id and spelling.is_miscased(
+                    rule.text, text[start:end], match.words, document.is_cased
+                ):
+                    continue
+                yield rule, start, end
+                break
+
+    def _look_up(self, key: str) -> list[_LinkRule]:
+        return self._rules_by_key.get(key, [])
 
 
-def _read(path: Path, encoding: str | None) -> Iterator[_Rule]:
+def _is_longer_link(mention: Mention | None, start: int, end: int) -> bool:
+    """Return whether the mention at `start` is linked, reaches `end`, and is longer than that."""
+    if mention is None or not mention.id:
+        return False
+    return mention.end >= end and mention.end - mention.start > end - start
+
+
+def _read_rules(path: Path, encoding: str | None) -> list[_LinkRule]:
     with tables.open_text(path, encoding) as file:
-        found = (
-            tables.json_rows(file)
-            if tables.is_json_lines(path)
-            else tables.table_rows(file, {"text", "id"}.issubset, "text and id")
-        )
-        for row in found:
-            cells = {tables.column_key(name): cell for name, cell in row.cells.items()}
-            text, id_, catalog = (
-                "" if cells.get(name) is None else str(cells[name]).strip()
-                for name in ("text", "id", "catalog")
+        if tables.is_json_lines(path):
+            rows = tables.json_rows(file)
+        else:
+            rows = tables.table_rows(file, {"text", "id"}.issubset, "text and id")
+        return [_parse_rule(row) for row in rows]
+
+
+def _parse_rule(row: tables.Row) -> _LinkRule:
+    if row.problem:
+        raise StartError(f"line {row.line}: {row.problem}")
+    cells = {tables.column_key(name): cell for name, cell in row.cells.items()}
+    text = _cell_text(cells.get("text"))
+    if not 0 < len(spaced_key(text).split()) <= MAX_ALIAS_WORDS:
+        raise StartError(f"line {row.line}: its text should have from 1 to {MAX_ALIAS_WORDS} words")
+    near_phrases = [
+        spaced_key(phrase)
+        for entry in parse_name_list(cells.get("near"), "near")
+        for phrase in entry.split(",")
+    ]
+    entity_id = _cell_text(cells.get("id"))
+    return _LinkRule(row.line, text, entity_id, near_phrases, _cell_text(cells.get("catalog")))
+
+
+def _cell_text(cell: Any) -> str:
+    return "" if cell is None else str(cell).strip()
+
+
+def _resolve_ids(rules: list[_LinkRule], catalogs: Mapping[str, Catalog]) -> dict[int, Mention]:
+    """Return the link that each rule with an id makes, by its line. The links have no offsets yet.
+
+    Raises StartError unless exactly one catalog has the id.
+    """
+    linking_rules = [rule for rule in rules if rule.entity_id]
+    ids = {rule.entity_id for rule in linking_rules}
+    entities_by_catalog = {name: catalog.by_ids(ids) for name, catalog in catalogs.items()}
+    link_by_line = {}
+    for rule in linking_rules:
+        names = [name for name in catalogs if rule.entity_id in entities_by_catalog[name]]
+        if rule.catalog_name and len(catalogs) > 1:
+            names = [name for name in names if name == rule.catalog_name]
+        if not names:
+            raise StartError(f"line {rule.line}: no catalog has the id {rule.entity_id}")
+        if len(names) > 1:
+            raise StartError(
+                f"line {rule.line}: several catalogs have the id {rule.entity_id}. "
+                "Name one, in a column called catalog"
             )
-            if row.problem or not 0 < len(whole_keys(text)[0].split()) <= MAX_WORDS:
-                problem = row.problem or f"its text should have from 1 to {MAX_WORDS} words"
-                raise StartError(f"line {row.line}: {problem}")
-            near = (own for one in names_in(cells.get("near"), "near") for own in one.split(","))
-            yield _Rule(row.line, text, id_, [whole_keys(own)[0] for own in near], catalog)
-
-
-def _links(rules: list[_Rule], catalogs: Mapping[str, Catalog]) -> dict[int, Mention]:
-    """By their lines."""
-    ids = {rule.id for rule in rules} - {""}
-    entities = {name: catalog.by_ids(ids) for name, catalog in catalogs.items()}
-    links = {}
-    for rule in (rule for rule in rules if rule.id):
-        homes = [name for name, own in entities.items() if rule.id in own]
-        homes = [name for name in homes if rule.catalog in ("", name) or len(catalogs) == 1]
-        if len(homes) != 1:
-            problem = "several catalogs have" if homes else "no catalog has"
-            hint = ". Name one, in a column called catalog" * bool(homes)
-            raise StartError(f"line {rule.line}: {problem} the id {rule.id}{hint}")
-        links[rule.line] = link_to(entities[homes[0]][rule.id], 0, 0, 1.0, homes[0])
-    return links
+        entity = entities_by_catalog[names[0]][rule.entity_id]
+        link_by_line[rule.line] = linked_mention(
+            entity, start=0, end=0, probability=1.0, catalog_name=names[0]
+        )
+    return link_by_line

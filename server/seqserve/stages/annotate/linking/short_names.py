@@ -1,53 +1,79 @@
-"""`Gerald Ford spoke. Later Ford left.`: a short name goes to the full one before it."""
+"""Resolves a short name to the full name before it, as in `Gerald Ford spoke. Later Ford left.`
+
+The short name becomes a copy of the full name's mention. So if the full name is not linked, nor is
+the short one, even if the catalog has a Ford.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from seqserve.catalog.words import STOP_WORDS
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking.kinds import PERSON, kinds_of, label
-from seqserve.stages.annotate.linking.lexicon import CALENDAR, TITLES, commonness
-from seqserve.stages.annotate.linking.readings import Document
-from seqserve.stages.annotate.matches import without_overlaps
+from seqserve.stages.annotate.linking.coarse_types import PERSON, coarse_types, tag_type
+from seqserve.stages.annotate.linking.document import TaggedDocument
+from seqserve.stages.annotate.linking.lexicon import CALENDAR_WORDS, TITLES, commonness
+from seqserve.stages.annotate.matches import drop_overlaps
 
 
-def resolve(document: Document, mentions: list[Mention]) -> list[Mention]:
-    """A full name that has no link passes that on too."""
-    taken = {at for mention in mentions for at in range(mention.start, mention.end)}
-    loose = [
-        Mention(w.start, w.end)
-        for w in document.words
-        if w.start in document.capitals and w.start not in taken
+class _FullName(NamedTuple):
+    mention: Mention
+    is_person: bool
+
+
+def resolve_short_names(document: TaggedDocument, mentions: list[Mention]) -> list[Mention]:
+    """Return the mentions, with each short name changed to match the last full name that has it.
+
+    A capitalised word that is in no mention becomes one, if it is such a short name.
+    """
+    covered = {offset for mention in mentions for offset in range(mention.start, mention.end)}
+    loose_words = [
+        Mention(word.start, word.end)
+        for word in document.words
+        if word.start in document.capitalised_starts and word.start not in covered
     ]
-    fuller: dict[str, tuple[Mention, bool]] = {}  # by a word that may stand for it
-    found = []
-    for mention in without_overlaps([*mentions, *loose], lambda one: range(one.start, one.end)):
-        plain = [
-            w.plain for w in document.within(mention.start, mention.end) if w.plain not in TITLES
-        ]
+    full_name_by_word: dict[str, _FullName] = {}
+    resolved = []
+    for mention in drop_overlaps([*mentions, *loose_words]):
+        all_words = document.words_within(mention.start, mention.end)
+        words = [word.plain for word in all_words if word.plain not in TITLES]
         tag = document.tag_at.get(mention.start)
-        if len(plain) == 1 and plain[0] in fuller:
-            full, is_of_a_person = fuller[plain[0]]
-            is_other = tag is not None and is_of_a_person and label(tag) != PERSON and mention.id
-            if not is_other and (is_of_a_person or not mention.id):
-                found.append(replace(full, start=mention.start, end=mention.end))
-                continue
-        if mention.start not in taken:
-            continue
-        found.append(mention)
-        if len(plain) > 1:
-            is_of_a_person = (bool(mention.id) and PERSON in kinds_of(mention.types)) or (
-                tag is not None and label(tag) == PERSON
-            )
-            if is_of_a_person or (tag is None and mention.id and not mention.types):
-                words = (
-                    plain[-1:]
-                    if tag is None or STOP_WORDS.intersection(plain)
-                    else [plain[0], plain[-1]]
-                )
-                words = [] if STOP_WORDS.intersection(plain[:-1]) & {"of", "the"} else words
-                fuller |= {
-                    w: (mention, is_of_a_person)
-                    for w in words
-                    if len(w) > 1 and w not in CALENDAR and (is_of_a_person or not commonness(w))
-                }
-    return found
+        full_name = full_name_by_word.get(words[0]) if len(words) == 1 else None
+        if full_name and _refers_to(full_name, mention, tag):
+            resolved.append(replace(full_name.mention, start=mention.start, end=mention.end))
+        elif mention.start in covered:
+            resolved.append(mention)
+            if len(words) > 1:
+                is_person = _is_person(mention, tag)
+                for word in _short_names(mention, words, tag, is_person):
+                    full_name_by_word[word] = _FullName(mention, is_person)
+    return resolved
+
+
+def _refers_to(full_name: _FullName, mention: Mention, tag: Mention | None) -> bool:
+    """Return whether a mention of one word means the full name that has that word."""
+    if not mention.id:
+        return True
+    # A link of its own gives way only to a person, and not if the tagger says that it is none.
+    return full_name.is_person and (tag is None or tag_type(tag) == PERSON)
+
+
+def _is_person(mention: Mention, tag: Mention | None) -> bool:
+    if mention.id and PERSON in coarse_types(mention.types):
+        return True
+    return tag is not None and tag_type(tag) == PERSON
+
+
+def _short_names(
+    mention: Mention, words: list[str], tag: Mention | None, is_person: bool
+) -> list[str]:
+    """Return the words of a full name that may later stand for it."""
+    may_be_person = tag is None and bool(mention.id) and not mention.types
+    if not (is_person or may_be_person) or "of" in words[:-1] or "the" in words[:-1]:
+        return []
+    has_first_name = tag is not None and STOP_WORDS.isdisjoint(words)
+    edge_words = [words[0], words[-1]] if has_first_name else [words[-1]]
+    return [
+        word
+        for word in edge_words
+        if len(word) > 1 and word not in CALENDAR_WORDS and (is_person or not commonness(word))
+    ]

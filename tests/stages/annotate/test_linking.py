@@ -153,12 +153,19 @@ def test_evaluate_counts_sets_of_ids(tmp_path):
     assert scores["f1"] == 40
 
 
-def test_public_questions_and_passages(reference):
+def evaluated_on_wikidata(reference, labelled_name, *flags):
     folder = reference / "entities"
     catalog = f"--catalog={folder / 'wikidata-sample.jsonl.gz'}"
-    assert evaluated(folder / "mintaka-dev-a.jsonl", catalog)["f1"] >= 59
+    return evaluated(folder / labelled_name, catalog, *flags)
+
+
+def test_public_questions(reference):
+    assert evaluated_on_wikidata(reference, "mintaka-dev-a.jsonl")["f1"] >= 59
+
+
+def test_public_passages(reference):
     cased = "--annotator_model=dslim/bert-base-NER"
-    assert evaluated(folder / "wiki-fair-a.jsonl", catalog, cased)["precision"] >= 75
+    assert evaluated_on_wikidata(reference, "wiki-fair-a.jsonl", cased)["precision"] >= 75
 
 
 def test_the_benchmark_of_a_large_index_runs():

@@ -30,7 +30,7 @@ def find_spans(text: str, database: EntityDb) -> list[BootlegSpan]:
     words = split_words(text)
     nouns = {word for index, word in enumerate(words) if is_probably_noun(text, words, index)}
     # Bootleg takes no mention out of a run of nouns, such as `apple` from `apple pie`.
-    offsets_inside_phrases = set()
+    offsets_inside_phrases: set[int] = set()
     for left, right in pairwise(words):
         if left in nouns and right in nouns and _are_one_phrase(text, left, right, database):
             offsets_inside_phrases.update((left.end, right.start))

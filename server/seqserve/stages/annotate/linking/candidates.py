@@ -20,7 +20,7 @@ from seqserve.stages.annotate.linking.lexicon import CALENDAR_WORDS, TITLES, pla
 from seqserve.stages.annotate.matches import AliasMatch
 
 _ARTICLES = ("the", "a", "an")
-_NO_NAMES_ALONE = CALENDAR_WORDS | TITLES
+_DATES_AND_TITLES = CALENDAR_WORDS | TITLES
 _MIN_INEXACT_KEY_CHARS = 4
 _CACHED_KEYS = 5000
 
@@ -127,8 +127,8 @@ def _new_span(
 ) -> MentionSpan:
     """Make a span, and pick its content words.
 
-    A stop word is one only if it has a capital and is no article, as in `at Five Guys`, or if the
-    span has no other words, as in `The Who`.
+    Stop words are left out, unless the span has nothing else, as in `The Who`. A stop word with a
+    capital also counts, as in `at Five Guys`, but an article does not.
     """
     if all(word.plain in STOP_WORDS for word in words):
         return MentionSpan(start, end, words, words, candidates)
@@ -144,7 +144,7 @@ def _new_span(
 
 def _is_date_or_title(words: list[Word]) -> bool:
     """Return whether this is one word such as `Friday` or `Sen`."""
-    return len(words) == 1 and words[0].plain in _NO_NAMES_ALONE
+    return len(words) == 1 and words[0].plain in _DATES_AND_TITLES
 
 
 def _span_of_match(

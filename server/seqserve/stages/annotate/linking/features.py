@@ -22,7 +22,7 @@ from seqserve.stages.annotate.linking.surface_features import Features
 _MAX_LONGER_NAMES = 20  # for one word
 _LONGER_NAME_CHARS = 100  # a tag of this length or more is not taken for a name
 
-# Spans of one name share the highest value of the first group, and the lowest of the second.
+# Spans of one name all get the highest value of each support, and the lowest of each objection.
 _SHARED_SUPPORT = ("near_words", "far_names", "beside", "next_word", "type_agrees")
 _SHARED_OBJECTIONS = ("type_differs", "person_differs")
 # A matching qualifier, as in `Oregon, Ohio`, settles which entity is meant.
@@ -172,7 +172,7 @@ def _longer_names(document: TaggedDocument, spans: list[MentionSpan]) -> _NamesB
 def _add_longer_name_features(
     span: MentionSpan, candidate_features: list[Features], names_by_word: _NamesByWord
 ) -> None:
-    """Mark whose longer name the text also has, as it may have `Gerald Ford` beside `Ford`."""
+    """Compare each candidate for `Ford` with any longer name in the text, such as `Gerald Ford`."""
     span_words = {word.plain for word in span.content_words}
     names = names_by_word.get(span.content_words[-1].plain, ())
     longer_names = [name for name in names if name > span_words]

@@ -86,7 +86,7 @@ def select_mentions(document: TaggedDocument, decisions: list[LinkDecision]) -> 
 
 
 def _best_for_each_span(decisions: list[LinkDecision]) -> list[LinkDecision]:
-    """Where catalogs have the same span, keep the first that is likely right, or else the best."""
+    """Keep one decision for each span: the first catalog's that is likely, or else the best."""
 
     def preference(decision: LinkDecision) -> tuple[bool, float]:
         # All likely decisions tie, and the sort is stable, so the catalogs' order settles those.

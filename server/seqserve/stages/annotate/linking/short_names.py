@@ -1,7 +1,7 @@
 """Resolves a short name to the full name before it, as in `Gerald Ford spoke. Later Ford left.`
 
-The short name becomes a copy of the full name's mention. So if the full name is not linked, nor is
-the short one, even if the catalog has a Ford.
+The short name becomes a copy of the full name's mention. So if a person's full name has no link,
+the short name loses its link too, even if the catalog has a Ford.
 """
 
 from dataclasses import replace
@@ -53,7 +53,8 @@ def _refers_to(full_name: _FullName, mention: Mention, tag: Mention | None) -> b
     """Return whether a mention of one word means the full name that has that word."""
     if not mention.id:
         return True
-    # A link of its own gives way only to a person, and not if the tagger says that it is none.
+    # A word that is already linked is overruled only by a person's name, and only if the tagger
+    # does not take it for a place or a group.
     return full_name.is_person and (tag is None or tag_type(tag) == PERSON)
 
 

@@ -61,7 +61,7 @@ def span_features(
         "loose_edge": any(
             word.plain in STOP_WORDS and text[word.start].islower() for word in edge_words
         ),
-        # The next three are signs that it is only a part of a longer name.
+        # The rest are signs that the span is only a part of a longer name.
         "fragment": (
             _extends_name(document, first_index - 1, word_after_gap=first_index)
             or _extends_name(document, next_index, word_after_gap=next_index)

@@ -21,10 +21,10 @@ def faulty(request, bart):
         yield running
 
 
-def body(**way):
+def body(tokens=TOKENS, **way):
     return {
         "inputs": TEXT,
-        "parameters": {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS} | way,
+        "parameters": {"min_new_tokens": tokens, "max_new_tokens": tokens} | way,
     }
 
 
@@ -38,16 +38,19 @@ def events(server, request):
     "way", [{"no_repeat_ngram_size": 3}, {"do_sample": True, "seed": 5}], ids=str
 )
 def test_a_stream_goes_on_from_the_same_token(faulty, way):
-    expected = faulty.answer(TEXT, **body(**way)["parameters"])
+    # The kill must come in mid-answer. transformers takes longer over these than the other engine.
+    tokens = TOKENS if faulty.status()["engine"] == "native" else TOKENS // 3
+    request = body(tokens, **way)
+    expected = faulty.answer(TEXT, **request["parameters"])
     pid, replayed = faulty.pid("generate"), faulty.metric("replayed_total")
     found = []
-    for event in events(faulty, body(**way)):
+    for event in events(faulty, request):
         found.append(event)
         if len(found) == 5:
             os.kill(pid, signal.SIGKILL)
 
     assert faulty.metric("replayed_total") == replayed + 1
-    assert [event["index"] for event in found] == list(range(1, TOKENS + 1))
+    assert [event["index"] for event in found] == list(range(1, tokens + 1))
     assert "".join(event["token"]["text"] for event in found) == expected
     assert found[-1]["generated_text"] == expected
 

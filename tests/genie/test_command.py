@@ -16,7 +16,9 @@ from support.server import ForkedServer, eventually
 LINES = [{"id": n, "task": "almond", "context": f"word {n}", "question": "q"} for n in range(300)]
 
 
-def test_stdin_answers_every_line_in_order(parser, bart):
+@pytest.fixture(scope="module")
+def stdin_replies(parser):
+    """The replies of one run: five to awkward lines, and then one to each of LINES."""
     long = {"context": "word " * 1500, "question": "a"}
     lines = [
         '\ufeff{"id": "a", "context": "hello", "question": "there"}\r',
@@ -26,10 +28,16 @@ def test_stdin_answers_every_line_in_order(parser, bart):
         {"id": 4, "instances": [long, {"context": "hello", "question": "there", "answer": None}]},
         {"id": 5, "instances": []},
     ]
-    flags = ["--path", parser, "--devices", 0, 1, "--embeddings", "x", "--max_request_bytes", 9999]
+    lines += [line | {"options": {"max_output_length": 20}} for line in LINES]
+    flags = ["--path", parser, "--devices", 0, 1, "--embeddings", "x"]
+    flags += ["--max_request_bytes", 9999, "--max_queue", 8]
+    return genie.over_stdin(lines, *flags)
 
-    single, broken, huge, batch, empty = genie.over_stdin(lines, *flags)
 
+def test_stdin_answers_every_line_in_order(stdin_replies, bart):
+    single, broken, huge, batch, empty, *others = stdin_replies
+
+    assert [reply["id"] for reply in others] == [line["id"] for line in LINES]
     model, tokenizer = models.load(bart)
     ids = tokenizer("hello </s> there")["input_ids"]
     (output,) = models.generated(model, ids, max_new_tokens=149, min_new_tokens=2)
@@ -42,9 +50,8 @@ def test_stdin_answers_every_line_in_order(parser, bart):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(parser):
-    replies = genie.over_stdin(LINES, "--path", parser, "--max_queue", 8, "--max_output_length", 20)
-    return [(reply["id"], reply["answer"]) for reply in replies]
+def undisturbed(stdin_replies):
+    return [(reply["id"], reply["answer"]) for reply in stdin_replies[-len(LINES) :]]
 
 
 @pytest.mark.parametrize("transport", ["--stdin", "--port=0"])

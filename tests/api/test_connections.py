@@ -1,4 +1,4 @@
-"""Peers that stall, and the caps on connections, headers and buffered bytes."""
+"""Tests REST and gRPC against peers that stall, and the caps on connections and bytes."""
 
 import contextlib
 import http.client
@@ -22,32 +22,33 @@ HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 
 @pytest.fixture(scope="module")
 def impatient(bart):
-    """A request is read before the model is asked for, so these tests need not wait for it."""
+    """A server with a short deadline. Its tests end before they need the model to be loaded."""
     with Server(model=bart, request_timeout=1, wait=False) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def capped(bart):
+    """A server with small caps, and deadlines that never pass."""
     limits = {"max_request_bytes": MIB, "max_buffered_bytes": MIB, "max_connections": CONNECTIONS}
     with Server(model=bart, request_timeout=600, stall_timeout=600, **limits) as running:
         yield running
 
 
-def sent(server, data):
+def connect_and_send(server, data):
     connection = socket.create_connection(("127.0.0.1", server.port), timeout=120)
     with contextlib.suppress(ConnectionError):  # it was refused before its end
         connection.sendall(data)
     return connection
 
 
-def upload(size, of):
-    return (
-        f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: {of}\r\n\r\n{' ' * size}".encode()
-    )
+def upload(size, declared):
+    """Return a request that has `size` bytes of body, and `declared` as its Content-Length."""
+    head = f"POST {PREDICT} HTTP/1.1\r\nHost: x\r\nContent-Length: {declared}\r\n\r\n"
+    return head.encode() + b" " * size
 
 
-def reply_on(connection):
+def read_reply(connection):
     reply = http.client.HTTPResponse(connection)
     reply.begin()
     return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())
@@ -61,26 +62,28 @@ def is_closed(connection):
 
 @contextlib.contextmanager
 def stalled_call(server):
-    """A gRPC call whose message never comes."""
-    over = threading.Event()
+    """Yield a gRPC call whose message never comes."""
+    has_ended = threading.Event()
     with grpc.insecure_channel(server.grpc) as channel:
         method = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer")
         try:
-            call = method.future(iter(over.wait, True))  # dropping it would cancel it
+            call = method.future(iter(has_ended.wait, True))  # dropping it would cancel it
             yield call
         finally:
-            over.set()
+            has_ended.set()
 
 
-def large(server):
+def post_large(server):
     body = json.dumps({"instances": ["hello"]}) + " " * (MIB // 2)
     return server.http.post(PREDICT, content=body)
 
 
-@pytest.mark.parametrize("data", [upload(5, of=9), upload(0, of=9)[:40]], ids=["body", "headers"])
+@pytest.mark.parametrize(
+    "data", [upload(5, declared=9), upload(0, declared=9)[:40]], ids=["body", "headers"]
+)
 def test_a_stalled_upload_gets_a_408_and_is_closed(impatient, data):
-    with sent(impatient, data) as connection:
-        error_of(reply_on(connection), 408, "upload_timeout")
+    with connect_and_send(impatient, data) as connection:
+        error_of(read_reply(connection), 408, "upload_timeout")
         assert is_closed(connection)
 
 
@@ -93,59 +96,62 @@ def test_a_stalled_grpc_call(impatient):
 @pytest.mark.parametrize(("kib", "status"), [(60, 200), (70, 413), (1000, 413)])
 def test_headers_have_a_cap(capped, kib, status):
     head = f"GET /health HTTP/1.1\r\nHost: x\r\nX-Padding: {'a' * (kib << 10)}\r\n\r\n"
-    with sent(capped, head.encode()) as connection:
-        assert reply_on(connection).status_code == status
+    with connect_and_send(capped, head.encode()) as connection:
+        assert read_reply(connection).status_code == status
 
 
 def test_pipelined_requests_are_not_taken_for_one_large_head(capped):
-    with sent(capped, upload(80_000, of=80_000) + HEALTH[:9]) as connection:
-        error_of(reply_on(connection), 400, "malformed_request")
+    with connect_and_send(capped, upload(80_000, declared=80_000) + HEALTH[:9]) as connection:
+        error_of(read_reply(connection), 400, "malformed_request")
 
 
 @pytest.mark.parametrize("protocol", ["rest", "grpc"])
 def test_large_requests_share_the_buffers_and_small_ones_always_fit(capped, protocol):
     def fill():
-        return stalled_call(capped) if protocol == "grpc" else sent(capped, upload(MIB - 9, MIB))
+        if protocol == "grpc":
+            return stalled_call(capped)
+        return connect_and_send(capped, upload(MIB - 9, declared=MIB))
 
     def is_full():
         holders.enter_context(fill())  # again, in case a probe was in the buffers just then
         for _ in range(20):
             time.sleep(0.1)
-            if large(capped).status_code == 429:
+            if post_large(capped).status_code == 429:
                 return True
         return False
 
     with contextlib.ExitStack() as holders:
         eventually(is_full)
-        assert "max_buffered_bytes" in error_of(large(capped), 429, "overloaded")["error"]
+        assert "max_buffered_bytes" in error_of(post_large(capped), 429, "overloaded")["error"]
         with pytest.raises(grpc.RpcError, match="max_buffered_bytes"):
             over_grpc(capped, request([" " * 90_000] * 5))
         assert capped.predict("hello")
-    eventually(lambda: large(capped).is_success)
+    eventually(lambda: post_large(capped).is_success)
 
 
 def test_stalled_peers_cannot_keep_out_a_new_one(capped):
     with contextlib.ExitStack() as stack:
-        peers = [stack.enter_context(sent(capped, b"")) for _ in range(CONNECTIONS + 1)]
+        peers = [stack.enter_context(connect_and_send(capped, b"")) for _ in range(CONNECTIONS + 1)]
         assert is_closed(peers[0])
         assert httpx.get(f"{capped.url}/health").status_code == 200
 
 
 def test_a_connection_over_the_cap_is_refused_when_all_await_answers(capped):
     body = b'{"instances": ["hello"]}'
-    waiting, worker = upload(0, len(body)) + body, psutil.Process(capped.pid("generate"))
+    waiting = upload(0, declared=len(body)) + body
+    worker = psutil.Process(capped.pid("generate"))
     with contextlib.ExitStack() as stack:
         worker.suspend()
         stack.callback(worker.resume)
         peers = []
         for _ in range(CONNECTIONS):
             # One write, so the first reply shows that the server has read the second request too.
-            peers.append(stack.enter_context(sent(capped, HEALTH + waiting)))
-            assert reply_on(peers[-1]).status_code == 200
-        with sent(capped, HEALTH) as newcomer:
-            assert "max_connections" in error_of(reply_on(newcomer), 429, "overloaded")["error"]
+            peers.append(stack.enter_context(connect_and_send(capped, HEALTH + waiting)))
+            assert read_reply(peers[-1]).status_code == 200
+        with connect_and_send(capped, HEALTH) as newcomer:
+            assert "max_connections" in error_of(read_reply(newcomer), 429, "overloaded")["error"]
         worker.resume()
-        assert [reply_on(peer).status_code for peer in peers] == [200] * CONNECTIONS
+        assert [read_reply(peer).status_code for peer in peers] == [200] * CONNECTIONS
 
 
 def test_grpc_has_the_same_cap_on_connections(capped):

@@ -1,1 +1,5 @@
-"""The protocols, each a thin adapter onto the front's one Service."""
+"""The protocols that seqserve speaks. Each is a thin adapter onto the front's one Service.
+
+`server.py` runs the REST and gRPC listeners, and `lines.py` runs genienlp's line protocol. Each
+family of REST routes has a folder, and `http/`, `telemetry/` and `uploads/` hold what they share.
+"""

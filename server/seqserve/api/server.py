@@ -1,4 +1,8 @@
-"""KServe's ModelServer for the Service: listeners, signals and the order of shutdown."""
+"""Runs the Service behind its REST and gRPC listeners, as a KServe ModelServer.
+
+The listeners open before the models load, and stay open while the service drains, so that probes
+and late callers get a 503. SIGTERM and SIGINT begin the drain, and SIGHUP reloads the models.
+"""
 
 import asyncio
 import contextlib
@@ -9,14 +13,15 @@ import resource
 import signal
 import socket
 
+import grpc
 import uvloop
 from kserve import ModelServer
 
-from seqserve.api.http.buffers import Buffers
-from seqserve.api.http.listener import LAST_REPLIES_SECONDS, RestServer
+from seqserve.api.http.buffers import BufferBudget
+from seqserve.api.http.listener import SHUTDOWN_GRACE_SECONDS, RestServer
 from seqserve.api.http.route import EXAMPLE_TEXT
-from seqserve.api.kserve.dataplane import Repository, SeqserveDataPlane
-from seqserve.api.kserve.grpc_server import grpc_server
+from seqserve.api.kserve.dataplane import RepositoryExtension, SeqserveDataPlane
+from seqserve.api.kserve.grpc_server import create_grpc_server
 from seqserve.api.telemetry import json_log, traces
 from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import Decoding
@@ -26,30 +31,15 @@ from seqserve.request.replies import Status
 
 log = logging.getLogger(__name__)
 
-EXAMPLE = {"instances": [EXAMPLE_TEXT]}
-
-
-def listen(host: str, port: int, setting: str) -> socket.socket:
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):  # so that max_connections is what limits them
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server(
-            (host, port), family=family, backlog=2048, dualstack_ipv6=host == "::"
-        )
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-        raise StartError(
-            f"Cannot listen on {address(host, port)}: {reason}. Set host or {setting}"
-        ) from None
-
-
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+LISTEN_BACKLOG = 2048
+MAX_DECODING_CHARS = 300  # of the line about decoding in the "Ready" message
+_ALWAYS_SHOWN_DEFAULTS = ("max_new_tokens", "num_beams", "do_sample")
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Server(ModelServer):  # type: ignore[misc]
+    """The server of `seqserve serve`. It has KServe's data plane, but listeners of its own."""
+
     http_port: int
     grpc_port: int
 
@@ -63,10 +53,10 @@ class Server(ModelServer):  # type: ignore[misc]
         )
         self.service = service
         self.dataplane = SeqserveDataPlane(self.registered_models, service)
-        self.model_repository_extension = Repository(service)
+        self.model_repository_extension = RepositoryExtension(service)
 
     def run(self) -> None:
-        """Serve until a signal, then drain. Raises StartError if it cannot serve."""
+        """Serve until a signal, and then drain. Raises StartError if it cannot serve."""
         if self.service.settings.log_format == "json":
             json_log.start()
         traces.start()
@@ -74,70 +64,132 @@ class Server(ModelServer):  # type: ignore[misc]
 
     async def _serve(self) -> None:
         settings = self.service.settings
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._drain)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self.service.reload)
-        planes = (self.dataplane, self.model_repository_extension)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._begin_drain)
+        loop.add_signal_handler(signal.SIGINT, self._begin_drain)
+        loop.add_signal_handler(signal.SIGHUP, self.service.reload)
+
         listener = listen(settings.host, self.http_port, "http_port")
-        self.http_port = listener.getsockname()[1]
-        buffers = Buffers(settings.buffered_bytes)
-        grpc = None
-        if self.enable_grpc:
-            listen(settings.host, self.grpc_port, "grpc_port").close()  # gRPC's error is unreadable
-            grpc = grpc_server(*planes, self.service, buffers)
-            self.grpc_port = grpc.add_insecure_port(address(settings.host, self.grpc_port))
-            await grpc.start()
-        rest = RestServer(self.service, buffers)
-        serving = asyncio.create_task(rest.serve(listener))
+        self.http_port = listener.getsockname()[1]  # the system picks one if the setting is 0
+        budget = BufferBudget(settings.buffered_bytes)  # REST and gRPC share it
+        grpc_server = await self._start_grpc(budget) if self.enable_grpc else None
+        rest_server = RestServer(self.service, budget)
+        serving_rest = asyncio.create_task(rest_server.serve(listener))
         announcing = asyncio.create_task(self._announce())
         try:
-            # The listeners stay open through the drain, so that probes and latecomers get a 503.
             await self.service.run()
         finally:
             announcing.cancel()
-            rest.stop()
-            if grpc:
-                await grpc.stop(LAST_REPLIES_SECONDS)
-            await serving
+            rest_server.stop()
+            if grpc_server:
+                await grpc_server.stop(SHUTDOWN_GRACE_SECONDS)
+            await serving_rest
 
-    def _drain(self) -> None:
+    async def _start_grpc(self, budget: BufferBudget) -> grpc.aio.Server:
+        host = self.service.settings.host
+        # Try the port first, because gRPC's own error for a port in use is unreadable.
+        listen(host, self.grpc_port, "grpc_port").close()
+        repository = self.model_repository_extension
+        server = create_grpc_server(self.dataplane, repository, self.service, budget)
+        self.grpc_port = server.add_insecure_port(format_address(host, self.grpc_port))
+        await server.start()
+        return server
+
+    def _begin_drain(self) -> None:
         log.info("Stopping, once the requests in hand are answered.")
         self.service.stop()
 
     async def _announce(self) -> None:
+        """Log the addresses now, and a summary with an example request once the models load."""
         settings = self.service.settings
-        grpc = f" and gRPC on {address(settings.host, self.grpc_port)}" if self.enable_grpc else ""
-        log.info("Listening for REST on %s%s.", address(settings.host, self.http_port), grpc)
+        listeners = f"REST on {format_address(settings.host, self.http_port)}"
+        if self.enable_grpc:
+            listeners += f" and gRPC on {format_address(settings.host, self.grpc_port)}"
+        log.info("Listening for %s.", listeners)
         log.info("Loading %s.", "the models" if settings.models else settings.source)
         await self.service.loaded.wait()
-        entries = list(self.service.models.entries.values())
-        first = next((entry for entry in entries if entry.is_ready), entries[0])
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-        root = f"http://{address(host, self.http_port)}"
-        url = f"{root}/v1/models/{first.name}:predict"
-        page = f"\nTry it in a browser: {root}/playground\n" * settings.playground
-        rows = {} if settings.models else _describe(self.service.model, self.service.status())
-        if len(entries) > 1 or settings.models:
+        log.info("Ready.\n%s\n%s", self._summary_table(), self._how_to_call())
+
+    def _summary_table(self) -> str:
+        service = self.service
+        entries = service.models.entries.values()
+        rows = {}
+        if not service.settings.models:
+            rows = _describe_model(service.model, service.status())
+        if service.settings.models or len(entries) > 1:
             rows["names"] = ", ".join(f"{entry.name} ({entry.state})" for entry in entries)
-        table = "".join(f"  {name:<11}{text}\n" for name, text in rows.items())
-        log.info("Ready.\n%s\ncurl %s -d '%s'\n%s", table, url, json.dumps(EXAMPLE), page)
+        return "".join(f"  {label:<11}{text}\n" for label, text in rows.items())
+
+    def _how_to_call(self) -> str:
+        settings = self.service.settings
+        entries = list(self.service.models.entries.values())
+        name = next((entry for entry in entries if entry.is_ready), entries[0]).name
+        host = _LOOPBACK_FOR_WILDCARD.get(settings.host, settings.host)
+        base_url = f"http://{format_address(host, self.http_port)}"
+        example = json.dumps({"instances": [EXAMPLE_TEXT]})
+        text = f"curl {base_url}/v1/models/{name}:predict -d '{example}'\n"
+        if settings.playground:
+            text += f"\nTry it in a browser: {base_url}/playground\n"
+        return text
 
 
-def _describe(model: LoadedModel, status: Status) -> dict[str, str]:
+def _describe_model(model: LoadedModel, status: Status) -> dict[str, str]:
+    """Return the rows of the "Ready" message of a server that has one model."""
     settings, stages, limits = model.settings, model.stages, status["limits"]
+    source = f"{settings.generator or settings.model}"
+    if status["engine"]:
+        source += f" ({status['engine']} engine)"
+
     tagger = settings.annotator_model if settings.annotator not in ("none", "catalog") else None
-    catalog = ", ".join(settings.catalogs) if settings.annotator != "none" else None
-    shown, usual = ("max_new_tokens", "num_beams", "do_sample"), vars(Decoding())
-    decoding = ", ".join(
-        f"{n} {v}" for n, v in status["defaults"].items() if n in shown or v != usual[n]
-    )[:300]
-    engine = f" ({status['engine']} engine)" if status["engine"] else ""
-    tokens = f"{limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} out, "
+    catalogs = ", ".join(settings.catalogs) if settings.annotator != "none" else None
+
+    limits_text = f"{limits['max_instances']} instances a request"
+    if settings.generates:
+        tokens = f"{limits['max_input_tokens']} tokens in, {limits['max_output_tokens']} out"
+        limits_text = f"{tokens}, {limits_text}"
+
     return {
-        "model": f"{settings.generator or settings.model}{engine}",
-        "decoding": f"{status['dtype']}; {decoding}" if status["dtype"] else "none",
+        "model": source,
+        "decoding": _describe_decoding(status),
         "kernels": status["kernels"] or "torch",
-        "annotator": " ".join(filter(None, (settings.annotator, tagger, catalog))),
+        "annotator": " ".join(part for part in (settings.annotator, tagger, catalogs) if part),
         "devices": f"{', '.join(stages.devices)}, with {stages.threads} thread(s) a worker",
-        "limits": f"{tokens * settings.generates}{limits['max_instances']} instances a request",
+        "limits": limits_text,
     }
+
+
+def _describe_decoding(status: Status) -> str:
+    """Return the dtype, the main decoding defaults, and any others that this model changes."""
+    if not status["dtype"]:
+        return "none"
+    standard = vars(Decoding())
+    defaults = ", ".join(
+        f"{name} {value}"
+        for name, value in status["defaults"].items()
+        if name in _ALWAYS_SHOWN_DEFAULTS or value != standard[name]
+    )
+    return f"{status['dtype']}; {defaults[:MAX_DECODING_CHARS]}"
+
+
+def listen(host: str, port: int, port_setting: str) -> socket.socket:
+    """Return a listening socket. Raises StartError, which names `port_setting` as the remedy."""
+    # Allow as many open files as the system does, so that max_connections is the real limit.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host, port), family=family, backlog=LISTEN_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except OSError as error:
+        # A failure to resolve the host has a negative errno.
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise StartError(
+            f"Cannot listen on {format_address(host, port)}: {reason}. Set host or {port_setting}"
+        ) from None
+
+
+def format_address(host: str, port: int) -> str:
+    """Return "host:port", with an IPv6 host in brackets."""
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

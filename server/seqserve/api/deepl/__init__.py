@@ -1,1 +1,1 @@
-"""DeepL's API: text, languages, glossaries and documents."""
+"""DeepL's API, for texts, languages, glossaries and documents."""

@@ -1,9 +1,12 @@
-"""Text, languages, usage and documents."""
+"""DeepL's routes for texts, languages, usage and documents. `glossaries.py` has the rest.
+
+A request names two languages and no model, so these routes go through the Service's router.
+"""
 
 import asyncio
 import math
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -12,20 +15,22 @@ from seqserve.api.deepl.shapes import (
     DEEPL,
     DocumentBody,
     DocumentKey,
+    LanguagesQuery,
     TextBody,
-    Translation,
-    pair_of,
+    TranslationForm,
+    base_language,
+    language_pair,
 )
-from seqserve.api.http.forms import Form, read_form
+from seqserve.api.http.forms import Upload, read_form
 from seqserve.api.http.responses import json_response
-from seqserve.api.http.route import FILE, JSON, OF_A_BODY, Routes
+from seqserve.api.http.route import FILE, JSON_OBJECT, JSON_OBJECTS, MODEL_ERRORS, Routes
 from seqserve.api.uploads import uploads_of
-from seqserve.api.uploads.document_files import DocumentFiles, Job
-from seqserve.api.uploads.documents import download
+from seqserve.api.uploads.document_files import DocumentFiles, Job, no_such_document
+from seqserve.api.uploads.documents import download_response
 from seqserve.front.planning.glossaries import sent_terms
 from seqserve.front.service import Service
 from seqserve.request.context import current_key_name
-from seqserve.request.errors import InvalidRequestError, NotFoundError, NotReadyError, invalid
+from seqserve.request.errors import InvalidRequestError, NotReadyError, invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import given, validate
@@ -34,162 +39,204 @@ from seqserve.translation.glossary import Terms
 
 routes = Routes(DEEPL)
 
-NO_LIMIT = 10**12  # what DeepL gives an account that has none
-OBJECT, OBJECTS = {JSON: dict[str, Any]}, {JSON: list[dict[str, Any]]}
-# Its clients ask for these as targets, and some never for the language alone.
-_VARIANTS = {
+NO_LIMIT = 10**12  # the limit on characters that DeepL reports for an account that has none
+# DeepL's clients ask for these variants as targets, and some never ask for the bare language.
+_TARGET_VARIANTS = {
     "en": {"en-GB": "British", "en-US": "American"},
     "pt": {"pt-BR": "Brazilian", "pt-PT": "European"},
     "zh": {"zh-Hans": "simplified"},
 }
-_EXAMPLE = {"text": ["The house is small."], "target_lang": "DE"}
+
+# What /openapi.json says of several routes.
+_LISTS_LANGUAGES: dict[str, Any] = {"reply": JSON_OBJECTS, "errors": MODEL_ERRORS}
+_REPORTS_USAGE: dict[str, Any] = {"reply": JSON_OBJECT, "errors": (400,)}
+_TAKES_DOCUMENT_KEY: dict[str, Any] = {
+    "body": DocumentKey,
+    "example": {"document_key": "0" * 64},
+    "errors": (*MODEL_ERRORS, 404),
+}
 
 
-class _Kind(Form):
-    type: Literal["source", "target"] = "source"
-    resource: str = "translate_text"
+# Texts
 
 
 @routes.add(
-    "POST /v2/translate", "DeepL's translation", OBJECT, (*OF_A_BODY, 404), TextBody, _EXAMPLE
+    "POST /v2/translate",
+    "DeepL's translation",
+    reply=JSON_OBJECT,
+    errors=(*MODEL_ERRORS, 404),
+    body=TextBody,
+    example={"text": ["The house is small."], "target_lang": "DE"},
 )
 async def translate(service: Service, request: Request) -> Response:
+    """Translate each text. With no `source_lang`, each text's language is detected."""
     body = await read_form(request, TextBody)
-    how = (body.source_lang, body.target_lang, await _terms(request, body))
-    found = await service.router.translate(body.text, *how, **body.parameters())
-    uploads_of(request).characters[current_key_name()] += sum(map(len, body.text))
-    translations = [
-        {
-            "text": one["answer"],
-            "detected_source_language": (
-                one.get("detected_language") or pair_of(body.source_lang or "", "")
-            ).upper(),
+    terms = await _stored_terms(request, body)
+    predictions = await service.router.translate(
+        body.text, body.source_lang, body.target_lang, terms, **body.to_parameters()
+    )
+    uploads_of(request).usage[current_key_name()] += sum(map(len, body.text))
+    translations = []
+    for text, prediction in zip(body.text, predictions, strict=True):
+        source = prediction.get("detected_language") or base_language(body.source_lang or "")
+        translation = {
+            "text": prediction["answer"],
+            "detected_source_language": source.upper(),
             "billed_characters": len(text),
         }
-        | ({"model_type_used": "latency_optimized"} if body.model_type else {})
-        for text, one in zip(body.text, found, strict=True)
-    ]
+        if body.model_type:
+            translation["model_type_used"] = "latency_optimized"
+        translations.append(translation)
     return json_response({"translations": translations})
 
 
-@routes.add("GET /v2/languages", "DeepL's source or target languages", OBJECTS, OF_A_BODY)
-@routes.add("POST /v2/languages", "DeepL's source or target languages", OBJECTS, OF_A_BODY)
-async def languages(service: Service, request: Request) -> Response:
-    is_target = (await read_form(request, _Kind)).type == "target"
-    more = {"supports_formality": False} if is_target else {}
-    return json_response(
-        [
-            {"language": one["lang"].upper(), "name": one["name"]} | more
-            for one in await _languages(service)
-            if one["usable_as_target" if is_target else "usable_as_source"]
-        ]
-    )
-
-
-@routes.add("GET /v3/languages", "DeepL's languages and their features", OBJECTS, OF_A_BODY)
-async def languages_v3(service: Service, request: Request) -> Response:
-    resource, found = (await read_form(request, _Kind)).resource, await _languages(service)
-    keeps, stable = uploads_of(request).folder.is_on, {"status": "stable"}
-    if resource not in ("translate_text", *("translate_document", "glossary") * keeps):
-        return json_response([])
-    features = dict.fromkeys(("auto_detection", "tag_handling", *["glossary"] * keeps), stable)
-    own = (one for one in found if resource != "glossary" or "-" not in one["lang"])
-    return json_response([one | stable | {"features": features} for one in own])
-
-
-@routes.add("GET /v2/usage", "The characters that this replica has translated", OBJECT, (400,))
-@routes.add("POST /v2/usage", "The characters that this replica has translated", OBJECT, (400,))
-async def usage(service: Service, request: Request) -> Response:
-    count = uploads_of(request).characters[current_key_name()]
-    return json_response({"character_count": count, "character_limit": NO_LIMIT})
-
-
-@routes.add(
-    "POST /v2/document", "Upload a file to translate", OBJECT, (*OF_A_BODY, 404), DocumentBody
-)
-async def upload(service: Service, request: Request) -> Response:
-    body = await read_form(request, DocumentBody)
-    file, terms = (
-        body.file._replace(name=body.filename or body.file.name),
-        await _terms(request, body),
-    )
-    if (
-        body.output_format
-        and f".{body.output_format.lower()}" != PurePath(file.name).suffix.lower()
-    ):
-        raise invalid("output_format", "should be the file's own")
-    if body.glossary:
-        own = given(validate(Parameters, {"glossary": parse_json(body.glossary.encode())}))
-        if terms or not isinstance(own.get("glossary"), dict):
-            raise invalid("glossary", "should be a JSON object, with no glossary_id beside it")
-        terms = sent_terms(own["glossary"])
-    how = (body.source_lang, body.target_lang, terms.entries if terms else {})
-    files, key = await uploads_of(request).documents.add(file, *how)
-    return json_response({"document_id": files.path.name.upper(), "document_key": key.upper()})
-
-
-_OF_A_DOCUMENT = ((*OF_A_BODY, 404), DocumentKey, {"document_key": "0" * 64})
-
-
-@routes.add("POST /v2/document/{document_id}", "A document's progress", OBJECT, *_OF_A_DOCUMENT)
-async def status(service: Service, request: Request) -> Response:
-    files, job = await _document(request)
-    found: dict[str, Any] = {"document_id": files.path.name.upper(), "status": job.status}
-    if job.status == "translating" and job.done:
-        found["seconds_remaining"] = math.ceil(job.seconds * (job.characters / job.done - 1))
-        found["progress"] = round(job.done / job.characters, 3)
-    elif job.status == "done":
-        found |= {"billed_characters": job.characters, "warnings": job.warnings}
-    elif job.status == "error":
-        found |= {"error_message": job.error, "message": job.error}
-    return json_response(found)
-
-
-@routes.add("POST /v2/document/{document_id}/result", "Its translation", FILE, *_OF_A_DOCUMENT)
-async def result(service: Service, request: Request) -> Response:
-    files, job = await _document(request)
-    if job.status == "error":
-        raise InvalidRequestError(job.error)
-    if job.status != "done":
-        raise NotReadyError("The document is not translated yet.")
-    return await download(files, job)
-
-
-async def _document(request: Request) -> tuple[DocumentFiles, Job]:
-    key = (await read_form(request, DocumentKey)).document_key
-    files, job = await uploads_of(request).documents.find(request.path_params["document_id"], key)
-    if job.key_name != current_key_name():
-        raise NotFoundError("There is no such document, or it has been deleted.")
-    return files, job
-
-
-async def _terms(request: Request, body: Translation) -> Terms | None:
+async def _stored_terms(request: Request, body: TranslationForm) -> Terms | None:
+    """Return the terms of the glossary that the body names, if any. Raises RequestError."""
     if not body.glossary_id:
         return None
     if not body.source_lang:
         raise invalid("source_lang", "is missing, and a glossary needs it")
-    pair, store = pair_of(body.source_lang, body.target_lang), uploads_of(request).glossaries
-    if terms := await asyncio.to_thread(store.terms, body.glossary_id, pair):
-        return terms
-    raise invalid("glossary_id", f"has no dictionary for {pair}")
+    pair = language_pair(body.source_lang, body.target_lang)
+    terms = await asyncio.to_thread(uploads_of(request).glossaries.terms, body.glossary_id, pair)
+    if not terms:
+        raise invalid("glossary_id", f"has no dictionary for {pair}")
+    return terms
 
 
-async def _languages(service: Service) -> list[dict[str, Any]]:
-    pairs = await service.router.pairs()
-    targets, found = {one for own in pairs.values() for one in own}, []
-    for code in sorted({*pairs, *targets}):
-        name, is_target = LanguageTag(code).name, code in targets
-        own = [(code, name, code in pairs)]
-        own += [
-            (n, f"{name} ({v})", False) for n, v in _VARIANTS.get(code, {}).items() if is_target
-        ]
-        found += [
-            {
-                "lang": lang,
-                "name": name,
-                "usable_as_source": is_source,
-                "usable_as_target": is_target,
-            }
-            for lang, name, is_source in own
-        ]
-    return found
+# Languages and usage
+
+
+@routes.add("GET /v2/languages", "DeepL's source or target languages", **_LISTS_LANGUAGES)
+@routes.add("POST /v2/languages", "DeepL's source or target languages", **_LISTS_LANGUAGES)
+async def languages_v2(service: Service, request: Request) -> Response:
+    """List the source languages, or with `type=target` the target languages."""
+    query = await read_form(request, LanguagesQuery)
+    listed = []
+    for language in await _all_languages(service):
+        description = {"language": language["lang"].upper(), "name": language["name"]}
+        if query.type == "source" and language["usable_as_source"]:
+            listed.append(description)
+        elif query.type == "target" and language["usable_as_target"]:
+            listed.append(description | {"supports_formality": False})
+    return json_response(listed)
+
+
+@routes.add("GET /v3/languages", "DeepL's languages and their features", **_LISTS_LANGUAGES)
+async def languages_v3(service: Service, request: Request) -> Response:
+    """List the languages for a `resource`: texts, documents or glossaries. Any other has none."""
+    query = await read_form(request, LanguagesQuery)
+    languages = await _all_languages(service)
+    resources = ["translate_text"]
+    feature_names = ["auto_detection", "tag_handling"]
+    if uploads_of(request).folder.is_enabled:
+        resources += ["translate_document", "glossary"]
+        feature_names.append("glossary")
+    if query.resource not in resources:
+        return json_response([])
+    if query.resource == "glossary":  # a dictionary covers every variant, so they are not listed
+        languages = [language for language in languages if "-" not in language["lang"]]
+    features = {name: {"status": "stable"} for name in feature_names}
+    return json_response(
+        [{**language, "status": "stable", "features": features} for language in languages]
+    )
+
+
+async def _all_languages(service: Service) -> list[dict[str, Any]]:
+    """Describe each language as version 3 does. A target is followed by its variants."""
+    targets_by_source = await service.router.pairs()
+    all_targets = {target for targets in targets_by_source.values() for target in targets}
+    languages: list[dict[str, Any]] = []
+    for code in sorted({*targets_by_source, *all_targets}):
+        name = LanguageTag(code).name
+        language = {
+            "lang": code,
+            "name": name,
+            "usable_as_source": code in targets_by_source,
+            "usable_as_target": code in all_targets,
+        }
+        languages.append(language)
+        if code in all_targets:
+            for variant_code, adjective in _TARGET_VARIANTS.get(code, {}).items():
+                variant = {"lang": variant_code, "name": f"{name} ({adjective})"}
+                languages.append({**language, **variant, "usable_as_source": False})
+    return languages
+
+
+@routes.add("GET /v2/usage", "The characters that this replica has translated", **_REPORTS_USAGE)
+@routes.add("POST /v2/usage", "The characters that this replica has translated", **_REPORTS_USAGE)
+async def usage(service: Service, request: Request) -> Response:
+    """Report the characters that this replica has translated for the caller's key."""
+    characters = uploads_of(request).usage[current_key_name()]
+    return json_response({"character_count": characters, "character_limit": NO_LIMIT})
+
+
+# Documents
+
+
+@routes.add(
+    "POST /v2/document",
+    "Upload a file to translate",
+    reply=JSON_OBJECT,
+    errors=(*MODEL_ERRORS, 404),
+    body=DocumentBody,
+)
+async def upload_document(service: Service, request: Request) -> Response:
+    """Queue a file for translation, and reply at once with the id and the key to ask for it by."""
+    body = await read_form(request, DocumentBody)
+    upload = Upload(body.filename or body.file.name, body.file.data)
+    terms = await _stored_terms(request, body)
+    suffix = PurePath(upload.name).suffix.lower()
+    if body.output_format and f".{body.output_format.lower()}" != suffix:
+        raise invalid("output_format", "should be the file's own")
+    if body.glossary:
+        parameters = validate(Parameters, {"glossary": parse_json(body.glossary.encode())})
+        inline_glossary = given(parameters).get("glossary")
+        if terms or not isinstance(inline_glossary, dict):
+            raise invalid("glossary", "should be a JSON object, with no glossary_id beside it")
+        terms = sent_terms(inline_glossary)
+    files, key = await uploads_of(request).documents.add(
+        upload, body.source_lang, body.target_lang, terms.entries if terms else {}
+    )
+    return json_response({"document_id": files.id.upper(), "document_key": key.upper()})
+
+
+@routes.add(
+    "POST /v2/document/{document_id}",
+    "A document's progress",
+    reply=JSON_OBJECT,
+    **_TAKES_DOCUMENT_KEY,
+)
+async def document_status(service: Service, request: Request) -> Response:
+    """Report a document's status, with its progress, its warnings or its error."""
+    files, job = await _find_document(request)
+    reply: dict[str, Any] = {"document_id": files.id.upper(), "status": job.status}
+    if job.status == "translating" and job.done:
+        reply["seconds_remaining"] = math.ceil(job.seconds * (job.characters / job.done - 1))
+        reply["progress"] = round(job.done / job.characters, 3)
+    elif job.status == "done":
+        reply |= {"billed_characters": job.characters, "warnings": job.warnings}
+    elif job.status == "error":
+        reply |= {"error_message": job.error, "message": job.error}
+    return json_response(reply)
+
+
+@routes.add(
+    "POST /v2/document/{document_id}/result", "Its translation", reply=FILE, **_TAKES_DOCUMENT_KEY
+)
+async def download_document(service: Service, request: Request) -> Response:
+    """Reply with the translated file, or with a 503 while it is not ready."""
+    files, job = await _find_document(request)
+    if job.status == "error":
+        raise InvalidRequestError(job.error)
+    if job.status != "done":
+        raise NotReadyError("The document is not translated yet.")
+    return await download_response(files, job)
+
+
+async def _find_document(request: Request) -> tuple[DocumentFiles, Job]:
+    """Return the path's document. Raises NotFoundError without both its key and its owner's."""
+    key = (await read_form(request, DocumentKey)).document_key
+    files, job = await uploads_of(request).documents.find(request.path_params["document_id"], key)
+    if job.key_name != current_key_name():
+        raise no_such_document()
+    return files, job

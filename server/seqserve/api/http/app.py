@@ -1,20 +1,30 @@
-"""The REST application: every route, and the way to its handler."""
+"""The REST application. It gathers every protocol's routes and passes each request to its handler.
+
+It also has the three routes that belong to no protocol: /status, /metrics and /openapi.json.
+"""
 
 from functools import lru_cache
 from typing import Any
 
 from kserve.protocol.rest.server import metrics_handler
+from starlette import routing
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route as Path
-from starlette.routing import Router, compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqserve.api.deepl import glossaries as deepl_glossaries
 from seqserve.api.deepl import routes as deepl
 from seqserve.api.http import openapi
 from seqserve.api.http.responses import json_response
-from seqserve.api.http.route import JSON, KSERVE, Protocol, Route, Routes, model_name
+from seqserve.api.http.route import (
+    JSON,
+    JSON_OBJECT,
+    KSERVE,
+    ApiConventions,
+    Route,
+    Routes,
+    model_name,
+)
 from seqserve.api.kserve import v1, v2
 from seqserve.api.libretranslate import routes as libretranslate
 from seqserve.api.openai import routes as openai
@@ -26,74 +36,71 @@ from seqserve.request.context import current_stats
 from seqserve.request.errors import MethodNotAllowedError, NotFoundError
 from seqserve.request.replies import Status
 
-_own = Routes()
+_server_routes = Routes()
 
 
-@_own.add("GET /status", "Limits, workers, crashes and callers", {JSON: Status})
+@_server_routes.add("GET /status", "Limits, workers, crashes and callers", reply={JSON: Status})
 async def status(service: Service, request: Request) -> Response:
+    """Report on the model that the path names, or the first, and list every model and caller."""
     return json_response(service.status(model_name(request)))
 
 
-@_own.add("GET /metrics", "Prometheus metrics", {"text/plain": str})
+@_server_routes.add("GET /metrics", "Prometheus metrics", reply={"text/plain": str})
 async def metrics(service: Service, request: Request) -> Response:
+    """Serve seqserve's and KServe's metrics, which share one registry."""
     response: Response = await metrics_handler(request)
     return response
 
 
-@_own.add("GET /openapi.json", "This document", {JSON: dict[str, Any]})
-async def description(service: Service, request: Request) -> Response:
-    document = _document(tuple(service.models.entries), service.settings.root_path)
-    return JSONResponse(document)  # a seed's bound is too large for orjson
-
-
-BY_PAIR = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
-ROUTES = [*v1.routes, *v2.routes, *tgi.routes, *openai.routes, *BY_PAIR, *playground.routes, *_own]
-_PROTOCOLS = {route.path: route.protocol for route in ROUTES if route.protocol is not KSERVE}
-_PATTERNS = [(compile_path(path)[0], own) for path, own in _PROTOCOLS.items() if "{" in path]
-
-
-def protocol_of(path: str) -> Protocol:
-    matching = (protocol for pattern, protocol in _PATTERNS if pattern.match(path))
-    return _PROTOCOLS.get(path) or next(matching, KSERVE)
+@_server_routes.add("GET /openapi.json", "This document", reply=JSON_OBJECT)
+async def openapi_json(service: Service, request: Request) -> Response:
+    """Describe every route, with the names of the models that the server has now."""
+    document = _openapi_document(tuple(service.models.entries), service.settings.root_path)
+    return JSONResponse(document)  # orjson cannot write an integer as large as a seed's bound
 
 
 @lru_cache(1)
-def _document(names: tuple[str, ...], root: str) -> dict[str, Any]:
-    return openapi.document(ROUTES, names) | ({"servers": [{"url": root}]} if root else {})
+def _openapi_document(model_names: tuple[str, ...], root_path: str) -> dict[str, Any]:
+    document = openapi.build_document(ROUTES, model_names)
+    if root_path:
+        document["servers"] = [{"url": root_path}]
+    return document
 
 
-class _Endpoint:
-    """The routes of one path."""
+# These routes find their model by language pair, and not by name.
+BY_PAIR = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
+ROUTES = [
+    *v1.routes,
+    *v2.routes,
+    *tgi.routes,
+    *openai.routes,
+    *BY_PAIR,
+    *playground.routes,
+    *_server_routes,
+]
 
-    def __init__(self, service: Service, uploads: Uploads, path: str) -> None:
-        self._service, self._uploads = service, uploads
-        self._is_by_pair = any(route.path == path for route in BY_PAIR)
-        self._path = path
-        self._routes: dict[str, Route] = {r.method: r for r in ROUTES if r.path == path}
-        if "GET" in self._routes:
-            self._routes["HEAD"] = self._routes["GET"]
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["pattern"], scope["uploads"] = self._path, self._uploads
-        if (route := self._routes.get(scope["method"])) is None:
-            refusal = MethodNotAllowedError("This route does not take that method. See Allow.")
-            refusal.headers["Allow"] = ", ".join(self._routes)
-            raise refusal
-        request = Request(scope, receive)
-        name = model_name(request)
-        if name and self._is_by_pair:
-            raise NotFoundError("This route finds its model by language pair. Leave out /models/.")
-        # There, OpenAI's client may ask about an adapter.
-        if name and not (self._path == v1.MODEL and name in openai.names(self._service)):
-            current_stats().model = self._service.models.find(name).name
-        elif not name and route.takes and not self._is_by_pair:
-            current_stats().model = self._service.models.first.name
-        response = await route.handler(self._service, request)
-        await response(scope, receive, send)
+_CONVENTIONS_BY_PATH = {
+    route.path: route.conventions for route in ROUTES if route.conventions is not KSERVE
+}
+_CONVENTIONS_BY_PATTERN = [
+    (routing.compile_path(path)[0], conventions)
+    for path, conventions in _CONVENTIONS_BY_PATH.items()
+    if "{" in path
+]
 
 
-def application(service: Service, uploads: Uploads) -> ASGIApp:
-    """Every refusal is raised, for the Guard to answer and log."""
+def conventions_of(path: str) -> ApiConventions:
+    """Return the conventions of the API that has this path, or KServe's if none has it."""
+    if path in _CONVENTIONS_BY_PATH:
+        return _CONVENTIONS_BY_PATH[path]
+    for pattern, conventions in _CONVENTIONS_BY_PATTERN:
+        if pattern.match(path):
+            return conventions
+    return KSERVE
+
+
+def create_app(service: Service, uploads: Uploads) -> ASGIApp:
+    """Return the ASGI application. It raises every refusal, for the Guard to answer and log."""
 
     async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
         raise NotFoundError(
@@ -101,5 +108,47 @@ def application(service: Service, uploads: Uploads) -> ASGIApp:
         )
 
     paths = dict.fromkeys(route.path for route in ROUTES)
-    endpoints = [Path(path, _Endpoint(service, uploads, path)) for path in paths]
-    return Router(endpoints, default=not_found)
+    endpoints = [routing.Route(path, _Endpoint(service, uploads, path)) for path in paths]
+    return routing.Router(endpoints, default=not_found)
+
+
+class _Endpoint:
+    """The ASGI application of one path. It picks the route by the request's method."""
+
+    def __init__(self, service: Service, uploads: Uploads, path: str) -> None:
+        self._service = service
+        self._uploads = uploads
+        self._path = path
+        self._finds_model_by_pair = any(route.path == path for route in BY_PAIR)
+        self._routes_by_method = {route.method: route for route in ROUTES if route.path == path}
+        if "GET" in self._routes_by_method:
+            self._routes_by_method["HEAD"] = self._routes_by_method["GET"]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["pattern"] = self._path  # for the Guard's log line
+        scope["uploads"] = self._uploads  # for `uploads_of`
+        route = self._routes_by_method.get(scope["method"])
+        if route is None:
+            error = MethodNotAllowedError("This route does not take that method. See Allow.")
+            error.headers["Allow"] = ", ".join(self._routes_by_method)
+            raise error
+        request = Request(scope, receive)
+        self._resolve_model(route, model_name(request))
+        response = await route.handler(self._service, request)
+        await response(scope, receive, send)
+
+    def _resolve_model(self, route: Route, name: str | None) -> None:
+        """Note the request's model for its log line and metrics. Raises NotFoundError."""
+        models = self._service.models
+        if self._finds_model_by_pair:
+            if name:
+                raise NotFoundError(
+                    "This route finds its model by language pair. Leave out /models/."
+                )
+        elif name:
+            # OpenAI's client uses V1's readiness route, and may name an adapter in it.
+            if self._path == v1.MODEL_PATH and name in openai.served_names(self._service):
+                return
+            current_stats().model = models.find(name).name
+        elif route.body:
+            current_stats().model = models.first.name

@@ -1,4 +1,9 @@
-"""Wraps the REST application: limits the body, gives errors one shape, and notices a disconnect."""
+"""The middleware that every REST request passes before it is routed.
+
+It normalizes the path, checks the API key, and reads the body within the limits on size and time.
+It cancels the handler if the caller disconnects, and it turns any error into a reply in the shape
+of the API that was called.
+"""
 
 import asyncio
 import contextlib
@@ -10,11 +15,11 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seqserve.api.http.app import protocol_of
-from seqserve.api.http.buffers import Buffers, Claim
-from seqserve.api.http.forms import fields_of
+from seqserve.api.http.app import conventions_of
+from seqserve.api.http.buffers import BufferBudget, BufferReservation
+from seqserve.api.http.forms import read_fields
 from seqserve.api.http.responses import json_response, server_sent_event
-from seqserve.api.telemetry.exchange import Exchange, Status
+from seqserve.api.telemetry.exchange import CANCELLED, Exchange, StatusCodes
 from seqserve.front.service import Service
 from seqserve.request.api_keys import ApiKeys, unauthorized
 from seqserve.request.context import CALLER_HEADER
@@ -26,185 +31,245 @@ from seqserve.request.errors import (
     too_slow_to_arrive,
 )
 
-_OPEN = re.compile(
+# Anyone may read these paths, with no API key.
+_PUBLIC_PATHS = re.compile(
     r"/|/health|/metrics|/v2/health/\w+|/v2/models/[^/]+/ready|/v1/models/[^/:]+"
     r"|/playground(/[^/]+)?|/languages|/frontend/settings|/download_file/[^/]+"
 )
-_OF_A_MODEL = re.compile(r"/models/([^/]+)(/.*)?")
-_WRITING = ("POST", "PUT", "PATCH", "DELETE")
-UNKEYED_BODIES = 4  # of the largest size, that may be held before their keys have been read
+_MODEL_PREFIX = re.compile(r"/models/(?P<model>[^/]+)(?P<rest>/.*)?")
+_WRITE_METHODS = ("POST", "PUT", "PATCH", "DELETE")
+# A body that holds its own key must be read before it is authenticated. Such bodies have a separate
+# budget, which fits this many of the largest size.
+UNAUTHENTICATED_BODIES = 4
 
 
-class _CallerLeftError(Exception):
-    pass
+class _ClientDisconnectedError(Exception):
+    """The caller closed its connection before it was answered."""
 
 
-async def _field(scope: Scope, body: bytes, name: str) -> object:
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body}
+class _RestCall:
+    """What the Guard knows about one request. Creating it normalizes the path in `scope`."""
 
-    return (await fields_of(Request(scope, receive))).get(name)
+    def __init__(self, scope: Scope, root_path: str, keys: ApiKeys) -> None:
+        self.scope = scope
+        self.headers = Headers(scope=scope)
+        self._logged_path = _strip_root(scope["path"], root_path)
+        _set_route_path(scope, self._logged_path)
+        self.conventions = conventions_of(scope["path"])
+
+        is_write = scope["method"] in _WRITE_METHODS
+        is_public = not is_write and bool(_PUBLIC_PATHS.fullmatch(scope["path"]))
+        # DeepL's clients send a body with a GET.
+        self.has_body = is_write or bool(self.conventions.key_field and not is_public)
+        self.has_key = "authorization" in self.headers  # whether or not it is a valid one
+        self.key_name = keys.name_of(self.headers.get("authorization"))
+        self.is_authorized_by_headers = is_public or self.key_name is not None
+        self.client_address = scope["client"][0] if scope["client"] else None
+        self.sent_status: int | None = None  # set when the reply begins
+
+    def trace_attributes(self, codes: StatusCodes) -> dict[str, Any]:
+        """Return the attributes of the request's span, by OpenTelemetry's conventions for HTTP."""
+        scope = self.scope
+        status = self.conventions.status_for(codes.http, self.has_key) if codes.http else None
+        # The path of a request that found no route or no model is the caller's own text.
+        is_private = status == 404 or "pattern" not in scope or "{secret}" in scope["pattern"]
+        attributes = {
+            "http.request.method": scope["method"],
+            "http.route": scope.get("pattern"),
+            "http.response.status_code": self.sent_status or status,
+            "url.scheme": scope["scheme"],
+            "url.path": None if is_private else self._logged_path,
+            "network.protocol.version": scope["http_version"],
+            "client.address": self.client_address,
+        }
+        return {name: value for name, value in attributes.items() if value}
+
+
+def _strip_root(path: str, root_path: str) -> str:
+    """Remove `root_path`, which a proxy may or may not have removed already."""
+    return path.removeprefix(root_path) if path.startswith(f"{root_path}/") else path
+
+
+def _set_route_path(scope: Scope, path: str) -> None:
+    """Set the path to route by, and move a prefix /models/NAME into `scope["model"]`."""
+    # A trailing slash is dropped here, because a redirect could lose the root path.
+    scope["path"] = path.rstrip("/") or "/"
+    if match := _MODEL_PREFIX.fullmatch(scope["path"]):
+        scope["model"] = match["model"]
+        scope["path"] = match["rest"] or "/"
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, service: Service, buffers: Buffers) -> None:
+    """ASGI middleware that admits a request to `app`, and answers and logs its errors."""
+
+    def __init__(self, app: ASGIApp, service: Service, budget: BufferBudget) -> None:
         settings = service.settings
-        self._keys = ApiKeys(settings.api_key)
         self._app = app
-        self._root = settings.root_path.rstrip("/")
+        self._keys = ApiKeys(settings.api_key)
+        self._root_path = settings.root_path.rstrip("/")
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
-        self._buffers = buffers
-        self._unkeyed_buffers = Buffers(UNKEYED_BODIES * self._max_bytes)
+        self._budget = budget
+        self._unauthenticated_budget = BufferBudget(UNAUTHENTICATED_BODIES * self._max_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        # With or without the prefix and a last slash, and with no redirect, which could lose it.
-        path = scope["path"]
-        path = path[len(self._root) :] if path.startswith(f"{self._root}/") else path
-        scope["path"] = path.rstrip("/") or "/"
-        if prefixed := _OF_A_MODEL.fullmatch(scope["path"]):
-            scope["model"], scope["path"] = prefixed[1], prefixed[2] or "/"
-        protocol, is_writing = protocol_of(scope["path"]), scope["method"] in _WRITING
-        is_open = not is_writing and bool(_OPEN.fullmatch(scope["path"]))
-        # DeepL's clients send a body with a GET.
-        has_body = is_writing or bool(protocol.key_field and not is_open)
-        has_key = "authorization" in headers
-        who = headers.get(CALLER_HEADER) or (scope["client"] or "-")[0]
-        key_name = self._keys.name_of(headers.get("authorization"))
-        exchange = Exchange("-", headers, who, has_body, key_name)
-        has_begun = 0  # with this status
+        call = _RestCall(scope, self._root_path, self._keys)
+        exchange = Exchange(
+            route="-",
+            headers=call.headers,
+            caller=call.headers.get(CALLER_HEADER) or call.client_address or "-",
+            key_name=call.key_name,
+            is_reported=call.has_body,
+        )
+        exchange.trace_attributes = call.trace_attributes
 
-        def describe(status: Status) -> dict[str, Any]:
-            code = status.http and protocol.statuses(has_key).get(status.http, status.http)
-            # The path of a request that found no route or model is the caller's text.
-            is_private = code == 404 or "pattern" not in scope or "{secret}" in scope["pattern"]
-            found = {
-                "http.request.method": scope["method"],
-                "http.route": scope.get("pattern"),
-                "http.response.status_code": has_begun or code,
-                "url.scheme": scope["scheme"],
-                "url.path": None if is_private else path,
-                "network.protocol.version": scope["http_version"],
-                "client.address": (scope["client"] or [None])[0],
-            }
-            return {name: value for name, value in found.items() if value}
-
-        exchange.describe = describe
-
-        async def send_with_id(message: Message) -> None:
-            nonlocal has_begun
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                has_begun = message["status"]
-                own = ((name.encode(), value.encode()) for name, value in exchange.headers())
-                message["headers"] = [*message["headers"], *own]
+                call.sent_status = message["status"]
+                added = [(name.encode(), value.encode()) for name, value in exchange.headers()]
+                message["headers"] = [*message["headers"], *added]
             await send(message)
 
         try:
             with exchange:
                 try:
-                    field = protocol.key_field if key_name is None and not is_open else None
-                    if key_name is None and not is_open and not field:
-                        raise unauthorized()
-                    if has_body:
-                        with Claim(self._buffers) as claim:
-                            with Claim(self._unkeyed_buffers) as unkeyed:
-                                body = await self._read(
-                                    headers, receive, unkeyed if field else claim
-                                )
-                                key = await _field(scope, body, field) if field else None
-                            if field:
-                                has_key = has_key or bool(key)
-                                exchange.vouch(self._name_of(key))
-                                claim.resize(len(body))
-                            await self._post(scope, body, receive, send_with_id)
-                    else:
-                        await self._app(scope, receive, send_with_id)
-                except _CallerLeftError:
-                    exchange.code = "cancelled"
+                    await self._handle(call, exchange, receive, send_with_headers)
+                except _ClientDisconnectedError:
+                    exchange.code = CANCELLED
                 finally:
-                    # The route's pattern, since the path itself is the caller's text.
+                    # Log the route's pattern, because the path itself is the caller's text.
                     exchange.route = scope.get("pattern", "-")
         except RequestError as error:
-            told = protocol.error_body(error)
-            if isinstance(error, UploadTimeoutError):
-                error.headers["Connection"] = "close"
-            if has_begun:  # only a stream can fail after its status
-                await send({"type": "http.response.body", "body": server_sent_event(told)})
-            else:
-                status = protocol.statuses(has_key).get(error.http_status, error.http_status)
-                await json_response(told, status, error.headers)(scope, receive, send_with_id)
+            await _send_error(call, error, receive, send_with_headers)
 
-    def _name_of(self, key: object) -> str:
-        if (name := self._keys.name_of(f"Bearer {key}" if isinstance(key, str) else None)) is None:
+    async def _handle(
+        self, call: _RestCall, exchange: Exchange, receive: Receive, send: Send
+    ) -> None:
+        """Authenticate the request, read its body and run the application. Raises RequestError."""
+        if not call.is_authorized_by_headers and not call.conventions.key_field:
             raise unauthorized()
-        return name
+        if not call.has_body:
+            await self._app(call.scope, receive, send)
+            return
+        with BufferReservation(self._budget) as reservation:
+            if call.is_authorized_by_headers:
+                body = await self._read_body(call.headers, receive, reservation)
+            else:
+                body = await self._read_body_with_key(call, exchange, receive)
+                reservation.resize(len(body))
+            await self._run_until_disconnect(call.scope, body, receive, send)
 
-    async def _post(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
-        unread = [{"type": "http.request", "body": body}]
-        answered = False
+    async def _read_body_with_key(
+        self, call: _RestCall, exchange: Exchange, receive: Receive
+    ) -> bytes:
+        """Return the body if it or the query has a valid key. Raises UnauthorizedError if not."""
+        assert call.conventions.key_field is not None
+        with BufferReservation(self._unauthenticated_budget) as reservation:
+            body = await self._read_body(call.headers, receive, reservation)
+            fields = await read_fields(Request(call.scope, _replay(body)))
+        key = fields.get(call.conventions.key_field)
+        if key:
+            call.has_key = True
+        key_name = self._keys.name_of(f"Bearer {key}" if isinstance(key, str) else None)
+        if key_name is None:
+            raise unauthorized()
+        exchange.authenticate(key_name)
+        return body
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await asyncio.Future()
-
-        async def send_noting_end(message: Message) -> None:
-            nonlocal answered
-            answered = message["type"] == "http.response.body" and not message.get("more_body")
-            await send(message)
-
-        try:
-            async with asyncio.timeout(None) as patience:
-                # After the body, the only message left is the disconnect.
-                watcher = asyncio.ensure_future(receive())
-
-                def stop(_: object) -> None:
-                    if not answered:
-                        with contextlib.suppress(RuntimeError):  # the handler has just ended
-                            patience.reschedule(0)
-
-                watcher.add_done_callback(stop)
-                try:
-                    await self._app(scope, replay, send_noting_end)
-                finally:
-                    watcher.cancel()
-        except TimeoutError:
-            if patience.expired():
-                raise _CallerLeftError from None
-            raise
-
-    async def _read(self, headers: Headers, receive: Receive, claim: Claim) -> bytes:
+    async def _read_body(
+        self, headers: Headers, receive: Receive, reservation: BufferReservation
+    ) -> bytes:
+        """Return the whole body, decompressed. Raises RequestError if it breaks a limit."""
         if int(headers.get("content-length", 0)) > self._max_bytes:
             raise too_many_bytes(self._max_bytes)
         body = bytearray()
-        message: Message = {"more_body": True}
         try:
             async with asyncio.timeout(self._timeout):
-                while message.get("more_body"):
+                while True:
                     message = await receive()
                     if message["type"] == "http.disconnect":
-                        raise _CallerLeftError
+                        raise _ClientDisconnectedError
                     body += message.get("body", b"")
                     if len(body) > self._max_bytes:
                         raise too_many_bytes(self._max_bytes)
-                    claim.resize(len(body))
+                    reservation.resize(len(body))
+                    if not message.get("more_body"):
+                        break
             encoding = headers.get("content-encoding", "identity").lower()
-            return bytes(body) if encoding == "identity" else self._inflate(body, encoding, claim)
+            if encoding == "identity":
+                return bytes(body)
+            return self._decompress(body, encoding, reservation)
         except TimeoutError:
             raise too_slow_to_arrive(self._timeout) from None
         finally:
-            body.clear()  # an error's traceback would keep it
+            body.clear()  # otherwise an error's traceback would keep it in memory
 
-    def _inflate(self, body: bytearray, encoding: str, claim: Claim) -> bytes:
+    def _decompress(self, body: bytearray, encoding: str, reservation: BufferReservation) -> bytes:
         if encoding not in ("gzip", "deflate"):
             raise MalformedRequestError("Content-Encoding should be gzip or deflate, or absent.")
-        inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # it reads either header
+        decompressor = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts either header
         try:
-            plain = inflater.decompress(body, self._max_bytes + 1)
+            decompressed = decompressor.decompress(body, self._max_bytes + 1)
         except zlib.error:
-            plain = b""
-        if len(plain) > self._max_bytes:
+            decompressed = b""  # the stream has not reached its end, which is reported below
+        if len(decompressed) > self._max_bytes:
             raise too_many_bytes(self._max_bytes)
-        if not inflater.eof or inflater.unused_data:
+        if not decompressor.eof or decompressor.unused_data:
             raise MalformedRequestError(f"The body is not one whole {encoding} stream.")
-        claim.resize(len(plain))
-        return plain
+        reservation.resize(len(decompressed))
+        return decompressed
+
+    async def _run_until_disconnect(
+        self, scope: Scope, body: bytes, receive: Receive, send: Send
+    ) -> None:
+        """Run the application on a body that has been read, and cancel it if the caller leaves."""
+        is_answered = False
+        # This timeout has no deadline. It is expired by hand, to cancel the block that it guards.
+        cancel_scope = asyncio.timeout(None)
+
+        async def send_and_note_end(message: Message) -> None:
+            nonlocal is_answered
+            is_answered = message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        def cancel_handler(_: object) -> None:
+            if not is_answered:
+                with contextlib.suppress(RuntimeError):  # the handler has just ended
+                    cancel_scope.reschedule(0)
+
+        try:
+            async with cancel_scope:
+                # After the body, the only message that can come is the disconnect.
+                disconnect = asyncio.ensure_future(receive())
+                disconnect.add_done_callback(cancel_handler)
+                try:
+                    await self._app(scope, _replay(body), send_and_note_end)
+                finally:
+                    disconnect.cancel()
+        except TimeoutError:
+            if cancel_scope.expired():
+                raise _ClientDisconnectedError from None
+            raise
+
+
+def _replay(body: bytes) -> Receive:
+    """Return an ASGI `receive` that gives this body once, and then waits for ever."""
+    unread = [{"type": "http.request", "body": body}]
+
+    async def receive() -> Message:
+        if unread:
+            return unread.pop()
+        return await asyncio.Future()
+
+    return receive
+
+
+async def _send_error(call: _RestCall, error: RequestError, receive: Receive, send: Send) -> None:
+    body = call.conventions.error_body(error)
+    if call.sent_status:  # only a stream can fail after its status has been sent
+        await send({"type": "http.response.body", "body": server_sent_event(body)})
+        return
+    if isinstance(error, UploadTimeoutError):
+        error.headers["Connection"] = "close"
+    status = call.conventions.status_for(error.http_status, call.has_key)
+    await json_response(body, status, error.headers)(call.scope, receive, send)

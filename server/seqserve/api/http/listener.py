@@ -1,4 +1,4 @@
-"""The REST listener."""
+"""Runs the REST application on uvicorn, behind the Guard and, if it is set up, CORS."""
 
 import asyncio
 import contextlib
@@ -11,53 +11,67 @@ import uvicorn
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from seqserve.api.http import connections
-from seqserve.api.http.app import application
-from seqserve.api.http.buffers import Buffers
+from seqserve.api.http.app import create_app
+from seqserve.api.http.buffers import BufferBudget
+from seqserve.api.http.connections import HttpConnection, enforce_deadlines
 from seqserve.api.http.guard import Guard
 from seqserve.api.uploads import Uploads
 from seqserve.front.service import Service
 
-LAST_REPLIES_SECONDS = 5  # the service has drained by the time that this server is stopped
-KEEP_ALIVE_SECONDS = 65  # KServe's, which outlasts the usual load balancer's 60
+# The service has drained before a listener is stopped, so only the last replies remain to be sent.
+SHUTDOWN_GRACE_SECONDS = 5
+KEEP_ALIVE_SECONDS = 65  # KServe's value, which outlasts the usual load balancer's 60
+
+_CORS_METHODS = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
+_CORS_EXPOSED_HEADERS = ["X-Request-Id", "X-Model-Revision", "X-Seqserve-Warnings", "Retry-After"]
 
 
-class _Server(uvicorn.Server):
+class _UvicornServer(uvicorn.Server):
+    """A uvicorn server that leaves signals to seqserve's handlers, which drain gRPC as well."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
-        yield  # our own handlers drain gRPC as well
+        yield
 
 
 class RestServer:
-    def __init__(self, service: Service, buffers: Buffers) -> None:
-        protocol: Any = partial(connections.Connection, service.settings)
+    """The REST listener, with the background tasks that its routes need."""
+
+    def __init__(self, service: Service, budget: BufferBudget) -> None:
         self._uploads = Uploads(service)
-        app: ASGIApp = Guard(application(service, self._uploads), service, buffers)
-        if origins := service.settings.cors_origins:
-            told = ["X-Request-Id", "X-Model-Revision", "X-Seqserve-Warnings", "Retry-After"]
-            methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
-            app = CORSMiddleware(app, origins, methods, ["*"], expose_headers=told)
+        app: ASGIApp = Guard(create_app(service, self._uploads), service, budget)
+        if service.settings.cors_origins:
+            app = CORSMiddleware(
+                app,
+                allow_origins=service.settings.cors_origins,
+                allow_methods=_CORS_METHODS,
+                allow_headers=["*"],
+                expose_headers=_CORS_EXPOSED_HEADERS,
+            )
+        connection_factory: Any = partial(HttpConnection, service.settings)
         config = uvicorn.Config(
             app,
-            http=protocol,
+            http=connection_factory,
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=LAST_REPLIES_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_GRACE_SECONDS,
         )
-        self._server = _Server(config)
+        self._server = _UvicornServer(config)
 
     async def serve(self, listener: socket.socket) -> None:
-        watching = asyncio.create_task(connections.watch(self._server.server_state.connections))
-        sweeping = asyncio.create_task(self._uploads.documents.sweep())
+        """Answer the connections that come to `listener`, until `stop` is called."""
+        watchdog = asyncio.create_task(enforce_deadlines(self._server.server_state.connections))
+        sweeper = asyncio.create_task(self._uploads.documents.sweep())
         try:
             await self._server.serve([listener])
         finally:
-            watching.cancel()
-            sweeping.cancel()
-            await asyncio.wait([sweeping])
+            watchdog.cancel()
+            sweeper.cancel()
+            await asyncio.wait([sweeper])  # it saves the state of unfinished documents
 
     def stop(self) -> None:
+        """Make `serve` return, once the replies in progress have been sent."""
         self._server.should_exit = True

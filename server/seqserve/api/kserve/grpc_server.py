@@ -1,4 +1,9 @@
-"""KServe's gRPC servicer, on a server that obeys `host`: KServe's own listens everywhere."""
+"""Serves V2 over gRPC, with KServe's servicer.
+
+The server is built here because KServe's own ignores the setting `host`, and listens everywhere. An
+interceptor does for each call what the Guard does for REST: it checks the API key, limits the size
+and time of the upload, logs the call, and turns errors into statuses.
+"""
 
 import asyncio
 import json
@@ -11,8 +16,8 @@ from kserve.errors import InvalidInput
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from kserve.protocol.grpc.servicer import InferenceServicer
 
-from seqserve.api.http.buffers import Buffers, Claim
-from seqserve.api.telemetry.exchange import Exchange, Status
+from seqserve.api.http.buffers import BufferBudget, BufferReservation
+from seqserve.api.telemetry.exchange import Exchange, StatusCodes
 from seqserve.front.service import Service
 from seqserve.request.api_keys import ApiKeys, unauthorized
 from seqserve.request.context import CALLER_HEADER
@@ -24,112 +29,152 @@ from seqserve.request.errors import (
     too_slow_to_arrive,
 )
 
-MAX_STATUS_CHARS = 4000  # clients refuse metadata over 8 KiB, and escaping adds to it
-IDLE_SECONDS = 300
-_PROBES = ("/ServerLive", "/ServerReady", "/ModelReady")
-PROMPT_SECONDS = 1  # gRPC tells no size before a message is whole. A slower one counts as large.
+MAX_STATUS_CHARS = 4000  # clients refuse metadata of over 8 KiB, and escaping lengthens it
+IDLE_SECONDS = 300  # an idle connection is then closed, and its client connects again when needed
+MAX_HANDSHAKE_MS = 120_000
+MAX_OPTION_VALUE = 2**31 - 1  # gRPC's options are C ints
+# gRPC does not tell a message's size until it is whole. A message that takes longer than this to
+# arrive is assumed to be of the largest size.
+SMALL_MESSAGE_SECONDS = 1
+_PUBLIC_METHODS = ("/ServerLive", "/ServerReady", "/ModelReady")  # these need no API key
 
 
-class _Guard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
-    def __init__(self, service: Service, buffers: Buffers) -> None:
+def create_grpc_server(
+    dataplane: Any, repository: Any, service: Service, budget: BufferBudget
+) -> grpc.aio.Server:
+    """Return a server that has KServe's inference service. It has no port yet, and is stopped."""
+    settings = service.settings
+    # A message somewhat over the limit gets seqserve's error. gRPC itself refuses a huge one.
+    max_message_bytes = min(2 * settings.max_request_bytes, MAX_OPTION_VALUE)
+    handshake_ms = min(int(settings.request_timeout * 1000), MAX_HANDSHAKE_MS)
+    server = grpc.aio.server(
+        interceptors=[_GrpcGuard(service, budget)],
+        options=[
+            ("grpc.max_receive_message_length", max_message_bytes),
+            ("grpc.max_send_message_length", -1),  # no limit
+            ("grpc.max_allowed_incoming_connections", settings.max_connections),
+            ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1000),
+            ("grpc.server_handshake_timeout_ms", handshake_ms),
+            ("grpc.so_reuseport", 0),  # otherwise a second server would silently share the port
+        ],
+    )
+    add_GRPCInferenceServiceServicer_to_server(InferenceServicer(dataplane, repository), server)
+    return server
+
+
+class _GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+    """The interceptor that every call passes on its way to KServe's servicer."""
+
+    def __init__(self, service: Service, budget: BufferBudget) -> None:
         settings = service.settings
         self._keys = ApiKeys(settings.api_key)
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
-        self._buffers = buffers
+        self._budget = budget
 
     async def intercept_service(self, continuation: Any, details: Any) -> Any:
-        """A stream of one message is the same on the wire, and its reading can have a deadline."""
+        """Return the method's handler, wrapped in `_handle`, or None if there is no such method.
+
+        The wrapper takes its request as a stream. A stream of one message is the same on the wire
+        as a unary request, but the server reads it itself, and so can give the read a deadline.
+        """
         handler = await continuation(details)
-        return handler and grpc.stream_unary_rpc_method_handler(
-            partial(self._call, handler.unary_unary, details.method),
+        if handler is None:
+            return None
+        return grpc.stream_unary_rpc_method_handler(
+            partial(self._handle, handler.unary_unary, details.method),
             handler.request_deserializer,
             handler.response_serializer,
         )
 
-    async def _call(self, method: Any, name: str, _: object, context: Any) -> Any:
+    async def _handle(self, method: Any, method_name: str, _stream: object, context: Any) -> Any:
+        """Return the servicer's response to one call, or abort the call with its error."""
         metadata = dict(context.invocation_metadata())
-        peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        with Claim(self._buffers) as claim:
-            key_name = self._keys.name_of(metadata.get("authorization"))
-            is_allowed = key_name is not None or name.endswith(_PROBES)
-            request = await self._read(context, claim) if is_allowed else unauthorized()
+        client_address = _client_address(context.peer())
+        key_name = self._keys.name_of(metadata.get("authorization"))
+        with BufferReservation(self._budget) as reservation:
+            # The message may hold the request's id, so it is read before the exchange begins. An
+            # error waits until then, so that it is logged and has that id.
+            if key_name is not None or method_name.endswith(_PUBLIC_METHODS):
+                request = await self._read_message_or_error(context, reservation)
+            else:
+                request = unauthorized()
             metadata["x-request-id"] = metadata.get("x-request-id") or getattr(request, "id", "")
-            who = metadata.get(CALLER_HEADER) or peer
-            exchange = Exchange(name, metadata, who, name.endswith("/ModelInfer"), key_name)
-            exchange.describe = partial(_describe, name, peer)
-            trailer = [("x-request-id", exchange.request_id)]
+            exchange = Exchange(
+                route=method_name,
+                headers=metadata,
+                caller=metadata.get(CALLER_HEADER) or client_address,
+                key_name=key_name,
+                is_reported=method_name.endswith("/ModelInfer"),
+            )
+            exchange.trace_attributes = partial(_trace_attributes, method_name, client_address)
             try:
                 with exchange:
                     if isinstance(request, RequestError):
                         raise request.copy()
-                    try:
-                        response = await method(request, context)
-                    except InvalidInput:
-                        raise invalid(
-                            "inputs", "should be BYTES, each with contents or raw contents"
-                        ) from None
+                    response = await _call_servicer(method, request, context)
             except RequestError as error:
-                await context.abort(error.status_code, _status_message(error), tuple(trailer))
-        # Not earlier: KServe's servicer trips over it.
+                trailers = (("x-request-id", exchange.request_id),)
+                await context.abort(error.status_code, _status_message(error), trailers)
+        # KServe's servicer fails if the trailing metadata is set before it has run.
         context.set_trailing_metadata(exchange.headers())
         return response
 
-    async def _read(self, context: Any, claim: Claim) -> Any:
-        """The message, or the error to answer with."""
+    async def _read_message_or_error(self, context: Any, reservation: BufferReservation) -> Any:
+        """Return the call's message, or the RequestError to answer with if it breaks a limit."""
         reading = asyncio.ensure_future(context.read())
         try:
             async with asyncio.timeout(self._timeout):
-                await asyncio.wait([reading], timeout=PROMPT_SECONDS)
+                await asyncio.wait([reading], timeout=SMALL_MESSAGE_SECONDS)
                 if not reading.done():
-                    claim.resize(self._max_bytes)
-                request = await reading
-            if request is grpc.aio.EOF:
+                    reservation.resize(self._max_bytes)
+                message = await reading
+            if message is grpc.aio.EOF:
                 return MalformedRequestError("The call ended with no message.")
-            if request.ByteSize() > self._max_bytes:
+            if message.ByteSize() > self._max_bytes:
                 return too_many_bytes(self._max_bytes)
-            claim.resize(request.ByteSize())
+            reservation.resize(message.ByteSize())
         except TimeoutError:
             return too_slow_to_arrive(self._timeout)
         except RequestError as error:
             return error
         finally:
             reading.cancel()
-        return request
+        return message
 
 
-def _describe(name: str, peer: str, status: Status) -> dict[str, Any]:
-    service, _, method = name.removeprefix("/").partition("/")
-    found = {"rpc.system": "grpc", "rpc.service": service, "rpc.method": method}
-    return found | {"rpc.grpc.status_code": status.grpc.value[0], "client.address": peer}
+async def _call_servicer(method: Any, request: Any, context: Any) -> Any:
+    try:
+        return await method(request, context)
+    except InvalidInput:
+        raise invalid("inputs", "should be BYTES, each with contents or raw contents") from None
+
+
+def _client_address(peer: str) -> str:
+    """Return the host of a gRPC peer, such as "ipv4:10.0.0.1:5000" or "ipv6:%5B::1%5D:5000"."""
+    _scheme, _, host_and_port = unquote(peer).partition(":")
+    host, _, _port = host_and_port.rpartition(":")
+    return host.strip("[]")
+
+
+def _trace_attributes(method_name: str, client_address: str, codes: StatusCodes) -> dict[str, Any]:
+    """Return the attributes of a call's span, by OpenTelemetry's conventions for RPC."""
+    service, _, method = method_name.removeprefix("/").partition("/")
+    return {
+        "rpc.system": "grpc",
+        "rpc.service": service,
+        "rpc.method": method,
+        "rpc.grpc.status_code": codes.grpc.value[0],
+        "client.address": client_address,
+    }
 
 
 def _status_message(error: RequestError) -> str:
+    """Return the error's body as JSON. Its last details are dropped, until it fits a status."""
     body: Any = error.body()
-    while len(message := json.dumps(body)) > MAX_STATUS_CHARS and body["details"]:
+    message = json.dumps(body)
+    while len(message) > MAX_STATUS_CHARS and body["details"]:
         kept = body["details"][: len(body["details"]) * 3 // 4]
         body |= {"details": kept, "details_omitted": len(error.items) - len(kept)}
+        message = json.dumps(body)
     return message
-
-
-def grpc_server(
-    dataplane: Any, repository: Any, service: Service, buffers: Buffers
-) -> grpc.aio.Server:
-    settings = service.settings
-    server = grpc.aio.server(
-        interceptors=[_Guard(service, buffers)],
-        options=[
-            # A message somewhat over the limit gets our error. gRPC itself refuses a huge one.
-            ("grpc.max_receive_message_length", min(2 * settings.max_request_bytes, 2**31 - 1)),
-            ("grpc.max_send_message_length", -1),
-            ("grpc.max_allowed_incoming_connections", settings.max_connections),
-            ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1000),  # a client connects again
-            (
-                "grpc.server_handshake_timeout_ms",
-                min(int(settings.request_timeout * 1000), 120_000),
-            ),
-            ("grpc.so_reuseport", 0),  # or a second server would silently share the port
-        ],
-    )
-    add_GRPCInferenceServiceServicer_to_server(InferenceServicer(dataplane, repository), server)
-    return server

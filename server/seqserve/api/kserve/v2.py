@@ -1,6 +1,9 @@
-"""The Open Inference Protocol, over REST."""
+"""KServe's V2 protocol, the Open Inference Protocol, over REST.
 
-from typing import Literal
+`v2_tensors.py` converts its tensors to and from V1's bodies.
+"""
+
+from typing import Any, Literal
 
 from kserve.constants.constants import INFERENCE_CONTENT_LENGTH_HEADER
 from kserve.protocol.rest import v2_datamodels as shapes
@@ -8,122 +11,158 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from seqserve.api.http.responses import json_response
-from seqserve.api.http.route import EXAMPLE_TEXT, JSON, OF_A_BODY, Routes, model_name
+from seqserve.api.http.route import BINARY, EXAMPLE_TEXT, JSON, MODEL_ERRORS, Routes, model_name
 from seqserve.api.kserve import v2_tensors
-from seqserve.api.kserve.dataplane import SERVER_METADATA, Repository
+from seqserve.api.kserve.dataplane import SERVER_METADATA, RepositoryExtension
 from seqserve.api.kserve.predictor import Predictor
+from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
 from seqserve.request.errors import NotFoundError
 from seqserve.request.replies import Reply
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import Shape, validate
 
-MODEL = "/v2/models/{model_name}"
-VERSION = MODEL + "/versions/{model_version}"
-REPOSITORY = "/v2/repository/models/{model_name}"
-BINARY = "application/octet-stream"
+MODEL_PATH = "/v2/models/{model_name}"
+VERSION_PATH = MODEL_PATH + "/versions/{model_version}"
+REPOSITORY_PATH = "/v2/repository/models/{model_name}"
 routes = Routes()
 
 
 @routes.add(
-    f"POST {MODEL}/infer",
+    f"POST {MODEL_PATH}/infer",
     "Predict with tensors",
-    {JSON: shapes.InferenceResponse, BINARY: bytes},
-    OF_A_BODY,
-    v2_tensors.InferBody,
-    {"inputs": [{"name": "text", "datatype": "BYTES", "shape": [1], "data": [EXAMPLE_TEXT]}]},
+    reply={JSON: shapes.InferenceResponse, BINARY: bytes},
+    errors=MODEL_ERRORS,
+    body=v2_tensors.InferBody,
+    example={
+        "inputs": [{"name": "text", "datatype": "BYTES", "shape": [1], "data": [EXAMPLE_TEXT]}]
+    },
 )
 async def infer(service: Service, request: Request) -> Response:
-    predictor = Predictor.of(service, service.check_ready(model_name(request)).name)
+    """Reply with the output tensors, as JSON or, if the caller asks, as binary data after it."""
+    name = service.check_ready(model_name(request)).name
+    predictor = Predictor.of(service, name)
     json_length = request.headers.get(INFERENCE_CONTENT_LENGTH_HEADER)
-    tensors = v2_tensors.parse_rest(await request.body(), json_length, predictor.name)
-    response, headers = await predictor(tensors, dict(request.headers))
-    reply, size = response.to_rest()
-    if size is None:
+    infer_request = v2_tensors.parse_rest(await request.body(), json_length, name)
+    infer_response, headers = await predictor(infer_request, dict(request.headers))
+    reply, reply_json_length = infer_response.to_rest()
+    if reply_json_length is None:  # no output is binary
         return json_response(shapes.InferenceResponse.model_validate(reply), headers=headers)
-    return Response(reply, 200, headers | {INFERENCE_CONTENT_LENGTH_HEADER: str(size)}, BINARY)
+    headers = headers | {INFERENCE_CONTENT_LENGTH_HEADER: str(reply_json_length)}
+    return Response(reply, headers=headers, media_type=BINARY)
 
 
-@routes.add("GET /v2", "The server's version", {JSON: shapes.ServerMetadataResponse})
+# Health and metadata
+
+
+@routes.add("GET /v2", "The server's version", reply={JSON: shapes.ServerMetadataResponse})
 async def server_metadata(service: Service, request: Request) -> Response:
+    """Reply with the server's name, its version, and the extensions of V2 that it has."""
     return json_response(shapes.ServerMetadataResponse(**SERVER_METADATA))
 
 
-@routes.add("GET /v2/health/live", "Liveness", {JSON: shapes.ServerLiveResponse})
+@routes.add("GET /v2/health/live", "Liveness", reply={JSON: shapes.ServerLiveResponse})
 async def live(service: Service, request: Request) -> Response:
+    """Answer a liveness probe, even while the models load."""
     return json_response(shapes.ServerLiveResponse(live=True))
 
 
-@routes.add("GET /v2/health/ready", "Readiness", {JSON: shapes.ServerReadyResponse}, (503,))
+@routes.add(
+    "GET /v2/health/ready", "Readiness", reply={JSON: shapes.ServerReadyResponse}, errors=(503,)
+)
 async def ready(service: Service, request: Request) -> Response:
+    """Answer a readiness probe for the server, with a 503 unless it takes requests."""
     service.check_ready()
     return json_response(shapes.ServerReadyResponse(ready=True))
 
 
-@routes.add(f"GET {MODEL}", "The model's tensors", {JSON: shapes.ModelMetadataResponse})
+@routes.add(f"GET {MODEL_PATH}", "The model's tensors", reply={JSON: shapes.ModelMetadataResponse})
 async def model_metadata(service: Service, request: Request) -> Response:
+    """Describe the model's input and output tensors."""
     predictor = Predictor.of(service, request.path_params["model_name"])
-    tensors = {"inputs": predictor.get_input_types(), "outputs": predictor.get_output_types()}
-    return json_response(shapes.ModelMetadataResponse(name=predictor.name, platform="", **tensors))
+    metadata = shapes.ModelMetadataResponse(
+        name=predictor.name,
+        platform="",
+        inputs=predictor.get_input_types(),
+        outputs=predictor.get_output_types(),
+    )
+    return json_response(metadata)
 
 
-@routes.add("GET /v2/models", "The models' names", {JSON: shapes.ListModelsResponse})
-async def models(service: Service, request: Request) -> Response:
+@routes.add("GET /v2/models", "The models' names", reply={JSON: shapes.ListModelsResponse})
+async def list_models(service: Service, request: Request) -> Response:
+    """List every model, whether or not it is loaded."""
     return json_response(shapes.ListModelsResponse(models=list(service.models.entries)))
 
 
-@routes.add(f"GET {MODEL}/ready", "Readiness", {JSON: shapes.ModelReadyResponse}, (503,))
+@routes.add(
+    f"GET {MODEL_PATH}/ready", "Readiness", reply={JSON: shapes.ModelReadyResponse}, errors=(503,)
+)
 async def model_ready(service: Service, request: Request) -> Response:
-    service.check_model(name := request.path_params["model_name"])
+    """Answer a readiness probe for one model, with a 503 unless it would answer a request."""
+    name = request.path_params["model_name"]
+    service.check_model(name)
     return json_response(shapes.ModelReadyResponse(name=name, ready=True))
 
 
-@routes.add(f"GET {VERSION}", "There are no versions", None)
-@routes.add(f"GET {VERSION}/ready", "There are no versions", None)
-@routes.add(f"POST {VERSION}/infer", "There are no versions", None, (400,))
-async def version(service: Service, request: Request) -> Response:
+@routes.add(f"GET {VERSION_PATH}", "There are no versions", reply=None)
+@routes.add(f"GET {VERSION_PATH}/ready", "There are no versions", reply=None)
+@routes.add(f"POST {VERSION_PATH}/infer", "There are no versions", reply=None, errors=(400,))
+async def refuse_version(service: Service, request: Request) -> Response:
+    """Refuse a path that names a version, with a message that gives the path without it."""
     raise NotFoundError(f"This model has no versions. Use /v2/models/{model_name(request)}.")
 
 
+# The model repository
+
+
+class IndexBody(Shape):
+    """A request for the repository's index. With `ready`, only loaded models are listed."""
+
+    ready: bool = False
+
+
 class Indexed(Reply):
+    """A model in the repository's index. `reason` says why it is unavailable, if it is."""
+
     name: str
     state: Literal["READY", "LOADING", "UNAVAILABLE"]
     reason: str
 
 
-class IndexBody(Shape):
-    ready: bool = False
+_INDEX_REPLY = {JSON: list[Indexed]}
+_MODEL_CONTROL: dict[str, Any] = {"reply": {JSON: dict[str, str | bool]}, "errors": (403, 503, 504)}
 
 
-_STATES = {"ready": "READY", "loading": "LOADING"}
-
-
-@routes.add("POST /v2/repository/index", "Each model's state", {JSON: list[Indexed]}, (400, 422))
-@routes.add("GET /v2/repository/index", "Each model's state", {JSON: list[Indexed]})
+@routes.add(
+    "POST /v2/repository/index", "Each model's state", reply=_INDEX_REPLY, errors=(400, 422)
+)
+@routes.add("GET /v2/repository/index", "Each model's state", reply=_INDEX_REPLY)
 async def index(service: Service, request: Request) -> Response:
+    """List the models with their states. A POST may have an IndexBody."""
     body = await request.body() if request.method == "POST" else b""
-    only_ready = validate(IndexBody, parse_json(body or b"{}")).ready
-    return json_response(
-        [
-            {
-                "name": entry.name,
-                "state": _STATES.get(entry.state, "UNAVAILABLE"),
-                "reason": "" if entry.state in _STATES else entry.error or entry.state,
-            }
-            for entry in service.models.entries.values()
-            if entry.model or not only_ready
-        ]
-    )
+    only_loaded = validate(IndexBody, parse_json(body or b"{}")).ready
+    entries = service.models.entries.values()
+    return json_response([_index_row(entry) for entry in entries if entry.model or not only_loaded])
 
 
-_CONTROL = ({JSON: dict[str, str | bool]}, (403, 503, 504))
+def _index_row(entry: Entry) -> Indexed:
+    if entry.state == "ready":
+        return Indexed(name=entry.name, state="READY", reason="")
+    if entry.state == "loading":
+        return Indexed(name=entry.name, state="LOADING", reason="")
+    return Indexed(name=entry.name, state="UNAVAILABLE", reason=entry.error or entry.state)
 
 
-@routes.add(f"POST {REPOSITORY}/load", "Load, under model_control", *_CONTROL)
+@routes.add(f"POST {REPOSITORY_PATH}/load", "Load, under model_control", **_MODEL_CONTROL)
 async def load(service: Service, request: Request) -> Response:
-    return json_response(await Repository(service).load(request.path_params["model_name"]))
+    """Load a model, and reply once it is loaded."""
+    name = request.path_params["model_name"]
+    return json_response(await RepositoryExtension(service).load(name))
 
 
-@routes.add(f"POST {REPOSITORY}/unload", "Unload, under model_control", *_CONTROL)
+@routes.add(f"POST {REPOSITORY_PATH}/unload", "Unload, under model_control", **_MODEL_CONTROL)
 async def unload(service: Service, request: Request) -> Response:
-    return json_response(await Repository(service).unload(request.path_params["model_name"]))
+    """Unload a model. Requests that have already begun on it are still answered."""
+    name = request.path_params["model_name"]
+    return json_response(await RepositoryExtension(service).unload(name))

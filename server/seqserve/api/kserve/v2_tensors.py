@@ -1,4 +1,9 @@
-"""The Open Inference Protocol's tensors, to and from the V1 body."""
+"""Converts V2's tensors to a V1 body, and V1's predictions back to tensors.
+
+Every tensor has the datatype BYTES, and one element for each instance. An input tensor is a column
+of the instances: `text` holds each one's text. The output `answer` holds each answer, and the
+output `prediction` holds each whole prediction as JSON.
+"""
 
 import struct
 from typing import Any, Literal
@@ -24,20 +29,25 @@ from seqserve.request.shape import MAX_KEYS, validate
 
 INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS, "target", "id", "fields")
 OUTPUTS = ("answer", "prediction")
-# Clients add these. The first is read elsewhere, and the others have no effect.
+# Clients add these parameters. KServe's InferRequest reads the first, and the rest have no effect.
 _PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "priority")
-_DOUBLE_PARAM, _UINT64_PARAM = 4, 5  # in Triton's InferParameter, and missing from KServe's
+# Triton's InferParameter message has these two protobuf fields, and KServe's lacks them.
+_DOUBLE_PARAM_FIELD = 4
+_UINT64_PARAM_FIELD = 5
+_LENGTH_PREFIX_BYTES = 4  # in binary data, before each string
 
 
-class _Part(BaseModel):
+class _StrictShape(BaseModel):
+    """The base of the JSON's objects. Types are not coerced, but unknown keys are allowed."""
+
     model_config = ConfigDict(strict=True)
 
 
-class _InputParameters(_Part):
+class _InputParameters(_StrictShape):
     binary_data_size: int | None = Field(default=None, ge=0)
 
 
-class _Input(_Part):
+class _Input(_StrictShape):
     name: Literal[INPUTS]  # type: ignore[valid-type]
     datatype: Literal["BYTES"]
     shape: list[int] = Field(min_length=1, max_length=2)
@@ -45,16 +55,18 @@ class _Input(_Part):
     parameters: _InputParameters | None = None
 
 
-class _OutputParameters(_Part):
+class _OutputParameters(_StrictShape):
     binary_data: bool | None = None
 
 
-class _Output(_Part):
+class _Output(_StrictShape):
     name: Literal["answer", "prediction"]
     parameters: _OutputParameters | None = None
 
 
-class InferBody(_Part):
+class InferBody(_StrictShape):
+    """The JSON of a V2 inference request. The binary data of its inputs may follow it."""
+
     id: str | None = None
     inputs: list[_Input] = Field(min_length=1, max_length=len(INPUTS))
     outputs: list[_Output] | None = Field(default=None, max_length=len(OUTPUTS))
@@ -62,22 +74,28 @@ class InferBody(_Part):
 
 
 def metadata(names: tuple[str, ...]) -> list[dict[str, Any]]:
+    """Return V2's description of the tensors with these names: strings, of any number."""
     return [{"name": name, "datatype": "BYTES", "shape": [-1]} for name in names]
 
 
 def parse_rest(body: bytes, json_length: str | None, model_name: str) -> InferRequest:
-    """In place of KServe's parser, which answers bad input with a 500 or by echoing it."""
+    """Parse a REST body whose first `json_length` bytes are JSON. Raises RequestError.
+
+    KServe's own parser is not used, because it answers bad input with a 500 or by echoing it.
+    """
     try:
-        position = len(body) if json_length is None else max(0, int(json_length))
+        offset = len(body) if json_length is None else max(0, int(json_length))
     except ValueError:
         raise MalformedRequestError("Inference-Header-Content-Length is not a number.") from None
-    header = validate(InferBody, parse_json(body[:position]))
+    header = validate(InferBody, parse_json(body[:offset]))
     inputs = []
-    for tensor in header.inputs:
-        inputs.append(InferInput(tensor.name, tensor.shape, tensor.datatype, tensor.data))
-        if tensor.parameters and (size := tensor.parameters.binary_data_size) is not None:
-            inputs[-1]._raw_data = body[position : position + size]
-            position += size
+    for declared in header.inputs:
+        tensor = InferInput(declared.name, declared.shape, declared.datatype, declared.data)
+        size = declared.parameters.binary_data_size if declared.parameters else None
+        if size is not None:
+            tensor._raw_data = body[offset : offset + size]
+            offset += size
+        inputs.append(tensor)
     outputs = [
         RequestedOutput(output.name, output.parameters.model_dump() if output.parameters else None)
         for output in header.outputs or ()
@@ -88,25 +106,26 @@ def parse_rest(body: bytes, json_length: str | None, model_name: str) -> InferRe
 
 
 def to_body(request: InferRequest, max_instances: int) -> dict[str, Any]:
+    """Return the V1 body that asks for the same as a V2 request. Raises RequestError."""
     if any(output.name not in OUTPUTS for output in request.request_outputs or ()):
         raise invalid("outputs", "may name only answer and prediction")
     names = [tensor.name for tensor in request.inputs]
-    if not names or len(set(names).intersection(INPUTS)) < len(names):
+    if not names or len(set(names)) < len(names) or not set(names).issubset(INPUTS):
         raise invalid("inputs", "should be text, or context and question, each once")
-    columns = [_strings(tensor, max_instances) for tensor in request.inputs]
-    if len({len(column) for column in columns}) > 1:
+    columns = {tensor.name: _read_column(tensor, max_instances) for tensor in request.inputs}
+    if len({len(column) for column in columns.values()}) > 1:
         raise invalid("inputs", "should have the same number of elements")
-    if "fields" in names:
-        at = names.index("fields")
-        columns[at] = [as_declared(item, dict) for item in columns[at]]
-    rows = zip(*columns, strict=True)
+    if "fields" in columns:  # each element is an object, written as JSON
+        columns["fields"] = [as_declared(element, dict) for element in columns["fields"]]
+    rows = zip(*columns.values(), strict=True)
     return {
         "instances": [dict(zip(names, row, strict=True)) for row in rows],
-        "parameters": _parameters(request.parameters or {}),
+        "parameters": _to_v1_parameters(request.parameters or {}),
     }
 
 
 def to_response(request: InferRequest, predictions: list[dict[str, Any]]) -> InferResponse:
+    """Return the predictions as the outputs that `request` names, or as both if it names none."""
     columns = {
         "answer": [prediction.get("answer", "").encode() for prediction in predictions],
         "prediction": [orjson.dumps(prediction) for prediction in predictions],
@@ -120,13 +139,14 @@ def to_response(request: InferRequest, predictions: list[dict[str, Any]]) -> Inf
         request.id or current_request_id(),
         request.model_name,
         outputs,
-        # Over gRPC an array is always sent raw, and KServe fails if it is asked to as well.
+        # Over gRPC an array is always sent raw, and KServe fails if it is also asked to do so.
         use_binary_outputs=bool(request.use_binary_outputs) and not request.from_grpc,
         requested_outputs=request.request_outputs,
     )
 
 
-def _strings(tensor: InferInput, max_instances: int) -> list[Any]:
+def _read_column(tensor: InferInput, max_instances: int) -> list[Any]:
+    """Return a tensor's elements as a flat list, with bytes decoded. Raises RequestError."""
     field = f"inputs.{tensor.name}"
     if tensor.datatype != "BYTES":
         raise invalid(field, "should have the datatype BYTES")
@@ -134,49 +154,69 @@ def _strings(tensor: InferInput, max_instances: int) -> list[Any]:
         raise invalid(field, "should have the shape [N] or [N,1], with N at least 1")
     count = tensor.shape[0]
     check_count(count, max_instances)
-    items = tensor.data if tensor._raw_data is None else _unpack(tensor._raw_data, count)
-    if items is None or len(items) != count:
+    elements = tensor.data if tensor._raw_data is None else _unpack_strings(tensor._raw_data, count)
+    if elements is None or len(elements) != count:
         raise invalid(field, f"should have {count} elements, as its shape says")
-    items = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in items]
     try:
-        return [item.decode() if isinstance(item, bytes) else item for item in items]
+        return [_decode_element(element) for element in elements]
     except UnicodeDecodeError:
         raise MalformedRequestError(f"{field} is not valid UTF-8.", [{"field": field}]) from None
 
 
-def _unpack(raw: bytes, count: int) -> list[bytes] | None:
-    """Length-prefixed strings. Stops at `count`, however many more there are."""
-    items = []
-    end = 0
+def _decode_element(element: Any) -> Any:
+    if isinstance(element, list) and len(element) == 1:  # a row of a tensor of shape [N,1]
+        element = element[0]
+    return element.decode() if isinstance(element, bytes) else element
+
+
+def _unpack_strings(raw: bytes, count: int) -> list[bytes] | None:
+    """Return the length-prefixed strings in `raw`, or None unless it has exactly `count` of them.
+
+    It never reads more than `count`, however many more there are.
+    """
+    strings = []
+    offset = 0
     for _ in range(count):
-        start = end + 4
-        end = start + int.from_bytes(raw[end:start], "little")
-        items.append(raw[start:end])
-    return items if end == len(raw) else None
+        start = offset + _LENGTH_PREFIX_BYTES
+        length = int.from_bytes(raw[offset:start], "little")
+        offset = start + length
+        strings.append(raw[start:offset])
+    return strings if offset == len(raw) else None
 
 
-def _value(value: Any) -> Any:
-    if hasattr(value, "WhichOneof"):  # gRPC
-        for unknown in UnknownFieldSet(value):
-            if unknown.field_number == _DOUBLE_PARAM:
-                return struct.unpack("<d", struct.pack("<Q", unknown.data))[0]
-            if unknown.field_number == _UINT64_PARAM:
-                return unknown.data
-        kind = value.WhichOneof("parameter_choice")
-        value = getattr(value, kind) if kind else None
-    return value
-
-
-def _parameters(sent: dict[str, Any]) -> dict[str, Any]:
-    found = {
-        name: _value(value) for name, value in sent.items() if name not in _PROTOCOL_PARAMETERS
+def _to_v1_parameters(v2_parameters: dict[str, Any]) -> dict[str, Any]:
+    """Give each parameter its declared type, and turn Triton's `timeout` into `request_timeout`."""
+    parameters = {
+        name: _unwrap_grpc_parameter(value)
+        for name, value in v2_parameters.items()
+        if name not in _PROTOCOL_PARAMETERS
     }
-    microseconds = as_declared(found.pop("timeout", None), int)
-    found |= {n: as_declared(found[n], FIELDS[n].type) for n in found.keys() & FIELDS.keys()}
-    if microseconds:  # to Triton, 0 is no timeout
-        if type(microseconds) not in (int, float) or microseconds < 0:
+    microseconds = as_declared(parameters.pop("timeout", None), int)
+    for name in parameters.keys() & FIELDS.keys():
+        parameters[name] = as_declared(parameters[name], FIELDS[name].type)
+    if microseconds:  # to Triton, 0 means no timeout
+        if not _is_number(microseconds) or microseconds < 0:
             raise invalid("parameters.timeout", "should be a number of microseconds")
-        other = found.get("request_timeout")
-        if other is None or (type(other) in (int, float) and other > microseconds / 1e6):
-            found["request_timeout"] = microseconds / 1e6
-    return found
+        seconds = microseconds / 1e6
+        # The shorter timeout wins. A `request_timeout` of the wrong type stays, to be refused.
+        request_timeout = parameters.get("request_timeout")
+        if request_timeout is None or (_is_number(request_timeout) and request_timeout > seconds):
+            parameters["request_timeout"] = seconds
+    return parameters
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)  # `isinstance` would let a bool pass
+
+
+def _unwrap_grpc_parameter(value: Any) -> Any:
+    """Return the value inside a protobuf InferParameter. Any other value is returned as it is."""
+    if not hasattr(value, "WhichOneof"):
+        return value
+    for unknown in UnknownFieldSet(value):
+        if unknown.field_number == _DOUBLE_PARAM_FIELD:  # protobuf gives its 64 bits as an integer
+            return struct.unpack("<d", struct.pack("<Q", unknown.data))[0]
+        if unknown.field_number == _UINT64_PARAM_FIELD:
+            return unknown.data
+    chosen_field = value.WhichOneof("parameter_choice")
+    return getattr(value, chosen_field) if chosen_field else None

@@ -1,1 +1,1 @@
-"""LibreTranslate's API."""
+"""LibreTranslate's API, for texts, files and the detection of languages."""

@@ -1,4 +1,8 @@
-"""Its routes. The key is a field of the body, and every fault of a request is a 400."""
+"""LibreTranslate's routes.
+
+Its clients send the API key as a field of the body, and expect a 400 for any fault in a request. A
+request names two languages and no model, so these routes go through the Service's router.
+"""
 
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
@@ -7,12 +11,19 @@ from pydantic import AfterValidator, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from seqserve.api.http.forms import File, Form, read_form
+from seqserve.api.http.forms import FileField, FormShape, read_form
 from seqserve.api.http.responses import json_response
-from seqserve.api.http.route import FILE, JSON, OF_A_BODY, Protocol, Routes
+from seqserve.api.http.route import (
+    FILE,
+    JSON_OBJECT,
+    JSON_OBJECTS,
+    MODEL_ERRORS,
+    ApiConventions,
+    Routes,
+)
 from seqserve.api.uploads import uploads_of
 from seqserve.api.uploads.document_files import ID_CHARS
-from seqserve.api.uploads.documents import download
+from seqserve.api.uploads.documents import download_response
 from seqserve.front.files import SUFFIXES
 from seqserve.front.planning.translator import AUTO
 from seqserve.front.routing import guess
@@ -23,146 +34,231 @@ from seqserve.request.replies import Error, Prediction
 from seqserve.request.schema import check_count
 from seqserve.text.languages import LanguageTag, parse_tag
 
-
-def _error(error: RequestError) -> Error:
-    is_of_the_key = error.code == "unauthorized"
-    return error.body() | ({"error": "Send this server's key as api_key."} if is_of_the_key else {})
+# LibreTranslate's short codes, and the standard tags that they stand for.
+_CODE_ALIASES = {"zh": "zh-Hans", "zt": "zh-Hant", "pb": "pt-BR"}
 
 
-def _statuses(has_key: bool) -> dict[int, int]:
+def _error_body(error: RequestError) -> Error:
+    body = error.body()
+    if error.code == "unauthorized":
+        body["error"] = "Send this server's key as api_key."
+    return body
+
+
+def _status_overrides(has_key: bool) -> dict[int, int]:
+    """A wrong key gets a 403, and a missing one is a fault like any other."""
     return {401: 403 if has_key else 400, 413: 400, 422: 400}
 
 
-routes = Routes(Protocol(Error, _error, _statuses, "api_key"))
-
-_OWN_CODES = {"zh": "zh-Hans", "zt": "zh-Hant", "pb": "pt-BR"}
-_OBJECT, _OBJECTS = {JSON: dict[str, Any]}, {JSON: list[dict[str, Any]]}
-_EXAMPLE = {"q": "The house is small.", "source": "en", "target": "de"}
+routes = Routes(
+    ApiConventions(error_body=_error_body, status_overrides=_status_overrides, key_field="api_key")
+)
 
 
-def _code(asked: str) -> str:
-    if not parse_tag(code := _OWN_CODES.get(asked.lower(), asked)):
+# Bodies
+
+
+def _check_language(code: str) -> str:
+    tag = _CODE_ALIASES.get(code.lower(), code)
+    if not parse_tag(tag):
         raise ValueError("is not a language's code, such as de")
-    return code
+    return tag
 
 
-class DetectBody(Form):
+def _check_language_or_auto(code: str) -> str:
+    return AUTO if code.lower() == AUTO else _check_language(code)
+
+
+class DetectBody(FormShape):
+    """A request with one text or several, in `q`."""
+
     q: Annotated[str, Field(min_length=1)] | Annotated[list[str], Field(min_length=1)]
     api_key: str | None = None
 
     @property
     def texts(self) -> list[str]:
+        """The field `q`, always as a list."""
         return [self.q] if isinstance(self.q, str) else self.q
 
 
-class _Languages(Form):
-    source: Annotated[str, AfterValidator(lambda own: AUTO if own.lower() == AUTO else _code(own))]
-    target: Annotated[str, AfterValidator(_code)]
+class _SourceAndTarget(FormShape):
+    source: Annotated[str, AfterValidator(_check_language_or_auto)]
+    target: Annotated[str, AfterValidator(_check_language)]
     api_key: str | None = None
 
 
-class TranslateBody(DetectBody, _Languages):
+class TranslateBody(DetectBody, _SourceAndTarget):
+    """A request to translate one text or several. `source` may be "auto"."""
+
     format: Literal["text", "html"] = "text"
     alternatives: int = Field(default=0, ge=0)
 
 
-class FileBody(_Languages):
-    file: File
+class FileBody(_SourceAndTarget):
+    """An upload of a file to translate. `source` may be "auto"."""
+
+    file: FileField
 
 
-@routes.add("POST /translate", "LibreTranslate's", _OBJECT, OF_A_BODY, TranslateBody, _EXAMPLE)
+# Texts and languages
+
+
+@routes.add(
+    "POST /translate",
+    "LibreTranslate's",
+    reply=JSON_OBJECT,
+    errors=MODEL_ERRORS,
+    body=TranslateBody,
+    example={"q": "The house is small.", "source": "en", "target": "de"},
+)
 async def translate(service: Service, request: Request) -> Response:
-    body, settings = await read_form(request, TranslateBody), service.settings
-    asked: dict[str, Any] = {"text_format": "html" if body.format == "html" else "plain"}
+    """Translate `q`. If it is a list, so is each value of the reply."""
+    body = await read_form(request, TranslateBody)
+    parameters: dict[str, Any] = {"text_format": "html" if body.format == "html" else "plain"}
     if body.alternatives:
-        count = min(body.alternatives + 1, settings.max_beams, settings.max_return_sequences)
-        asked |= {"num_beams": count, "num_return_sequences": count}
-    found = await service.router.translate(body.texts, body.source, body.target, **asked)
-    uploads_of(request).characters[current_key_name()] += sum(map(len, body.texts))
-    reply: dict[str, list[Any]] = {"translatedText": [one["answer"] for one in found]}
+        settings = service.settings
+        beams = min(body.alternatives + 1, settings.max_beams, settings.max_return_sequences)
+        parameters |= {"num_beams": beams, "num_return_sequences": beams}
+    predictions = await service.router.translate(body.texts, body.source, body.target, **parameters)
+    uploads_of(request).usage[current_key_name()] += sum(map(len, body.texts))
+
+    reply: dict[str, list[Any]] = {}
+    reply["translatedText"] = [prediction["answer"] for prediction in predictions]
     if body.source == AUTO:
-        languages = (one["detected_language"] for one in found)
-        reply["detectedLanguage"] = list(map(_detected, body.texts, languages))
+        reply["detectedLanguage"] = [
+            _detection(text, prediction["detected_language"])
+            for text, prediction in zip(body.texts, predictions, strict=True)
+        ]
     if body.alternatives:
-        reply["alternatives"] = list(map(_alternatives, found))
-    return json_response(
-        {n: own[0] for n, own in reply.items()} if isinstance(body.q, str) else reply
-    )
+        reply["alternatives"] = [_alternatives(prediction) for prediction in predictions]
+    if isinstance(body.q, str):
+        return json_response({key: values[0] for key, values in reply.items()})
+    return json_response(reply)
 
 
-@routes.add("POST /detect", "A text's language", _OBJECTS, OF_A_BODY, DetectBody, {"q": "Hallo"})
+def _alternatives(prediction: Prediction) -> list[str]:
+    """Return the other beams' answers, without repeats."""
+    answers = dict.fromkeys(candidate["answer"] for candidate in prediction.get("candidates", ()))
+    return [answer for answer in answers if answer != prediction["answer"]]
+
+
+@routes.add(
+    "POST /detect",
+    "A text's language",
+    reply=JSON_OBJECTS,
+    errors=MODEL_ERRORS,
+    body=DetectBody,
+    example={"q": "Hallo"},
+)
 async def detect(service: Service, request: Request) -> Response:
+    """Detect each text's language. No model runs."""
     texts = (await read_form(request, DetectBody)).texts
     check_count(len(texts), service.settings.max_queue)
-    return json_response(list(map(_detected, texts)))
+    return json_response([_detection(text) for text in texts])
 
 
-@routes.add("GET /languages", "Each language, and its targets", _OBJECTS, OF_A_BODY)
+def _detection(text: str, translated_from: str | None = None) -> dict[str, Any]:
+    """Return a text's language, with the detector's confidence in it.
+
+    The router may have translated from another language than the detector's guess. That language
+    is then reported, with a confidence of 0. So is English, if the detector has no guess.
+    """
+    guessed = guess(text)
+    language = translated_from or guessed.language or "en"
+    confidence = guessed.confidence if language == guessed.language else 0
+    return {"confidence": float(confidence), "language": _reported_code(language)}
+
+
+@routes.add(
+    "GET /languages", "Each language, and its targets", reply=JSON_OBJECTS, errors=MODEL_ERRORS
+)
 async def languages(service: Service, request: Request) -> Response:
-    pairs = await service.router.pairs()
-    codes = sorted({*pairs, *(one for own in pairs.values() for one in own)})
-    targets = {code: list(map(_listed, pairs.get(code, ()))) for code in codes}
-    return json_response([_language(code) | {"targets": own} for code, own in targets.items()])
+    """List every source and target language. One that is only a target has no `targets`."""
+    targets_by_source = await service.router.pairs()
+    all_targets = {target for targets in targets_by_source.values() for target in targets}
+    listed = []
+    for code in sorted({*targets_by_source, *all_targets}):
+        targets = [_reported_code(target) for target in targets_by_source.get(code, ())]
+        listed.append({**_describe_language(code), "targets": targets})
+    return json_response(listed)
 
 
-@routes.add("GET /frontend/settings", "Limits and file formats", _OBJECT, OF_A_BODY)
+@routes.add(
+    "GET /frontend/settings", "Limits and file formats", reply=JSON_OBJECT, errors=MODEL_ERRORS
+)
 async def frontend_settings(service: Service, request: Request) -> Response:
-    (source, (target, *_)), *_ = (await service.router.pairs()).items()
-    has_keys, keeps = service.settings.api_key is not None, uploads_of(request).folder.is_on
+    """Describe the server to a user interface, and offer its first pair as the default."""
+    targets_by_source = await service.router.pairs()
+    source = next(iter(targets_by_source))
+    target = targets_by_source[source][0]
+    needs_key = service.settings.api_key is not None
+    takes_files = uploads_of(request).folder.is_enabled
     return json_response(
         {
             "charLimit": service.settings.max_input_chars,
-            "frontendTimeout": 500,
-            "apiKeys": has_keys,
-            "keyRequired": has_keys,
+            "frontendTimeout": 500,  # the milliseconds that an interface waits after a keystroke
+            "apiKeys": needs_key,
+            "keyRequired": needs_key,
             "suggestions": False,
-            "filesTranslation": keeps,
-            "supportedFilesFormat": SUFFIXES if keeps else [],
-            "language": {"source": _language(source), "target": _language(target)},
+            "filesTranslation": takes_files,
+            "supportedFilesFormat": SUFFIXES if takes_files else [],
+            "language": {
+                "source": _describe_language(source),
+                "target": _describe_language(target),
+            },
         }
     )
 
 
-@routes.add("POST /translate_file", "Translate a file", _OBJECT, OF_A_BODY, FileBody)
+def _describe_language(code: str) -> dict[str, Any]:
+    return {"code": _reported_code(code), "name": LanguageTag(code).name}
+
+
+def _reported_code(language: str) -> str:
+    """Return the code that a reply gives a language. It is "zh-Hans" for "zh", for example."""
+    return _CODE_ALIASES.get(language, language)
+
+
+# Files
+
+
+@routes.add(
+    "POST /translate_file",
+    "Translate a file",
+    reply=JSON_OBJECT,
+    errors=MODEL_ERRORS,
+    body=FileBody,
+)
 async def translate_file(service: Service, request: Request) -> Response:
-    body, documents = await read_form(request, FileBody), uploads_of(request).documents
+    """Translate a file while the caller waits, and reply with a URL to download it from."""
+    body = await read_form(request, FileBody)
+    documents = uploads_of(request).documents
     source = None if body.source == AUTO else body.source
-    files, key = await documents.add(body.file, source, body.target, {})
+    files, key = await documents.add(body.file, source, body.target, terms={})
     await documents.wait_for(files)
-    scheme, host = (
-        request.headers.get(f"x-forwarded-{name}", own).partition(",")[0].strip()
-        for name, own in (("proto", request.url.scheme), ("host", request.url.netloc))
-    )
-    root = f"{scheme}://{host}{service.settings.root_path.rstrip('/')}"
-    name = f"{files.path.name}{key}{PurePath(body.file.name).suffix.lower()}"
-    return json_response({"translatedFileUrl": f"{root}/download_file/{name}"})
+    suffix = PurePath(body.file.name).suffix.lower()
+    url = f"{_public_url(service, request)}/download_file/{files.id}{key}{suffix}"
+    return json_response({"translatedFileUrl": url})
 
 
-@routes.add("GET /download_file/{secret}", "A translated file. It needs no key", FILE)
+def _public_url(service: Service, request: Request) -> str:
+    """Return the server's base URL as the caller sees it, from outside any proxies."""
+
+    def forwarded(header: str, default: str) -> str:
+        # Each proxy may append a value, so the first is the outermost one's.
+        return request.headers.get(header, default).partition(",")[0].strip()
+
+    scheme = forwarded("x-forwarded-proto", request.url.scheme)
+    host = forwarded("x-forwarded-host", request.url.netloc)
+    return f"{scheme}://{host}{service.settings.root_path.rstrip('/')}"
+
+
+@routes.add("GET /download_file/{secret}", "A translated file. It needs no key", reply=FILE)
 async def download_file(service: Service, request: Request) -> Response:
+    """Reply with a translated file. The path has the document's id, its key, and a suffix."""
     secret = request.path_params["secret"].partition(".")[0]
-    files, job = await uploads_of(request).documents.find(secret[:ID_CHARS], secret[ID_CHARS:])
+    document_id, key = secret[:ID_CHARS], secret[ID_CHARS:]
+    files, job = await uploads_of(request).documents.find(document_id, key)
     if job.status != "done":
         raise NotFoundError("The file is not translated.")
-    return await download(files, job)
-
-
-def _listed(language: str) -> str:
-    return _OWN_CODES.get(language, language)
-
-
-def _language(code: str) -> dict[str, Any]:
-    return {"code": _listed(code), "name": LanguageTag(code).name}
-
-
-def _detected(text: str, taken: str | None = None) -> dict[str, Any]:
-    """A language that was `taken` against the guess has no confidence."""
-    found = guess(text)
-    language = taken or found.language or "en"
-    confidence = found.confidence if language == found.language else 0
-    return {"confidence": float(confidence), "language": _listed(language)}
-
-
-def _alternatives(prediction: Prediction) -> list[str]:
-    answers = dict.fromkeys(one["answer"] for one in prediction.get("candidates", ()))
-    return [answer for answer in answers if answer != prediction["answer"]]
+    return await download_response(files, job)

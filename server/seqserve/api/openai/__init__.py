@@ -1,1 +1,1 @@
-"""OpenAI's completion routes."""
+"""OpenAI's routes for completions, chat completions and models."""

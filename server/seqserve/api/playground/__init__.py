@@ -1,1 +1,1 @@
-"""A page to try the models in."""
+"""The playground, a web page for trying the models. Its source is in `static/`."""

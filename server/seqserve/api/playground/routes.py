@@ -1,4 +1,4 @@
-"""Serves the page in `static/`. Its links are relative, so it works behind any prefix."""
+"""Serves the playground's files. The page's links are relative, so it works behind any prefix."""
 
 from pathlib import Path
 
@@ -14,9 +14,14 @@ from seqserve.request.errors import NotFoundError
 from seqserve.settings import DEFAULT_MODEL
 
 routes = Routes()
-_FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_TYPES |= {".svg": "image/svg+xml"}
+
+_STATIC_FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
+_CONTENT_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'self'",
     "X-Content-Type-Options": "nosniff",
@@ -24,40 +29,56 @@ _HEADERS = {
 }
 
 
-@routes.add("GET /playground", "A page to try the model in", {"text/html": str}, (404,))
+@routes.add(
+    "GET /playground", "A page to try the model in", reply={"text/html": str}, errors=(404,)
+)
 async def page(service: Service, request: Request) -> Response:
-    found = _file(service, "index.html")
-    return RedirectResponse("../playground") if request["raw_path"].endswith(b"/") else found
+    """Serve the page. A trailing slash would break its relative links, so that is redirected."""
+    _check_enabled(service)
+    if request["raw_path"].endswith(b"/"):
+        return RedirectResponse("../playground")
+    return _file_response("index.html")
 
 
-@routes.add("GET /playground/start.json", "What the page needs first", {JSON: dict}, (404,))
-async def start(service: Service, request: Request) -> Response:
-    _file(service, "index.html")
-    settings = (entry := service.models.find(model_name(request))).settings
-    is_default = settings.model == DEFAULT_MODEL and settings.prompt == "{text}"
+@routes.add(
+    "GET /playground/start.json", "What the page needs first", reply={JSON: dict}, errors=(404,)
+)
+async def start_json(service: Service, request: Request) -> Response:
+    """Tell the page what it must know about the server before its user has entered a key."""
+    _check_enabled(service)
+    entry = service.models.find(model_name(request))
+    settings = entry.settings
+    is_default_model = settings.model == DEFAULT_MODEL and settings.prompt == "{text}"
     return json_response(
         {
             "model": entry.name,
             "needs_key": service.settings.api_key is not None,
             "is_ready": service.is_ready(),
-            "example": EXAMPLE_TEXT if is_default else "",
+            "example": EXAMPLE_TEXT if is_default_model else "",
             "is_translator": bool(entry.model and entry.model.planner.translator.is_dedicated),
             "source_language": settings.source_language,
             "target_language": settings.target_language,
-            "files": SUFFIXES if uploads_of(request).folder.is_on else [],
+            "files": SUFFIXES if uploads_of(request).folder.is_enabled else [],
         }
     )
 
 
-@routes.add("GET /playground/{file}", "The page's files", dict.fromkeys(_TYPES.values(), str))
-async def file(service: Service, request: Request) -> Response:
-    return _file(service, request.path_params["file"])
+@routes.add(
+    "GET /playground/{file}", "The page's files", reply=dict.fromkeys(_CONTENT_TYPES.values(), str)
+)
+async def static_file(service: Service, request: Request) -> Response:
+    """Serve one of the files in `static/`."""
+    _check_enabled(service)
+    return _file_response(request.path_params["file"])
 
 
-def _file(service: Service, name: str) -> Response:
+def _check_enabled(service: Service) -> None:
     if not service.settings.playground:
         raise NotFoundError("The playground setting has turned this page off.")
-    if name not in _FILES:
+
+
+def _file_response(name: str) -> Response:
+    if name not in _STATIC_FILES:
         raise NotFoundError("The playground has no such file.")
-    path = _FILES[name]
-    return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
+    path = _STATIC_FILES[name]
+    return Response(path.read_bytes(), headers=_HEADERS, media_type=_CONTENT_TYPES[path.suffix])

@@ -1,1 +1,1 @@
-"""A request's log line, metrics and trace."""
+"""Records each request as a log line, as metrics and as a trace. `exchange.py` does all three."""

@@ -1,4 +1,9 @@
-"""What every protocol does around a request: its id, caller, log line, metrics and errors."""
+"""What every protocol does around a request.
+
+An `Exchange` gives the request its id and its caller. When the request ends, it writes the log
+line, the metrics and the trace, and it hides an unexpected exception behind an InternalError.
+Nothing that it records quotes the request's body.
+"""
 
 import asyncio
 import itertools
@@ -21,76 +26,96 @@ from seqserve.request.errors import InternalError, RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import Body, Instance
 
-REVISION_HEADER = "x-model-revision"
-WARNINGS_HEADER = "x-seqserve-warnings"
-_SHAPES = (Body, Instance, Parameters, InferBody, TgiBody, TgiParameters, ChatBody, CompletionBody)
-_KNOWN_KEYS = {name for shape in _SHAPES for name in shape.model_fields}
 log = logging.getLogger("seqserve.request")
 
+REVISION_HEADER = "x-model-revision"
+WARNINGS_HEADER = "x-seqserve-warnings"
 
-class Status(NamedTuple):
+# An exchange ends with one of these two codes, or with the code of a RequestError.
+OK = "ok"
+CANCELLED = "cancelled"
+
+_SHAPES = (Body, Instance, Parameters, InferBody, TgiBody, TgiParameters, ChatBody, CompletionBody)
+_KNOWN_KEYS = {name for shape in _SHAPES for name in shape.model_fields}
+
+
+class StatusCodes(NamedTuple):
+    """How an exchange ended, as each protocol tells it. HTTP has no status for a cancellation."""
+
     http: int | None
     grpc: StatusCode
 
 
-_OK = Status(200, StatusCode.OK)
-_STATUSES = {
-    kind.code: Status(kind.http_status, kind.status_code) for kind in RequestError.__subclasses__()
+_SUCCESS_STATUSES = StatusCodes(200, StatusCode.OK)
+_FAILURE_STATUSES = {
+    error_type.code: StatusCodes(error_type.http_status, error_type.status_code)
+    for error_type in RequestError.__subclasses__()
 }
-_STATUSES["cancelled"] = Status(None, StatusCode.CANCELLED)
+_FAILURE_STATUSES[CANCELLED] = StatusCodes(None, StatusCode.CANCELLED)
 
 
 class Exchange:
-    """Only a RequestError or a cancellation leaves this context."""
+    """A context manager around one request. Only a RequestError or a cancellation leaves it.
+
+    The name of the request's API key, if it has one, outranks `caller`. Probes and scrapes turn off
+    `is_reported`, and leave no log line, metrics or trace. A document turns off `is_timed`, because
+    the minutes that it takes would hide the latency of ordinary requests.
+    """
 
     def __init__(
         self,
+        *,
         route: str,
         headers: Mapping[str, str],
         caller: str,
-        counted: bool = True,
         key_name: str | None = None,
+        is_reported: bool = True,
         is_timed: bool = True,
     ) -> None:
         self.request_id = begin_request(headers.get("x-request-id"))
         self.caller = begin_call(key_name or caller, bool(key_name))
         self.stats = begin_stats()
         self.route = route
-        self.code = "ok"
-        self.describe: Callable[[Status], dict[str, Any]] = lambda _: {}  # the call, for a trace
+        self.code = OK
+        # A protocol sets this, to add its own attributes to the request's span.
+        self.trace_attributes: Callable[[StatusCodes], dict[str, Any]] = lambda _: {}
         self._headers = headers
         self._key_name = key_name
-        self._counted = counted  # probes and scrapes are not
-        self._is_timed = is_timed  # a document's minutes would hide the requests' latency
+        self._is_reported = is_reported
+        self._is_timed = is_timed
         self._began = time.perf_counter()
 
-    def vouch(self, key_name: str) -> None:
-        """For a key that came in the body."""
+    def authenticate(self, key_name: str) -> None:
+        """Attribute the request to a key that came in its body. An unnamed key changes nothing."""
         if key_name:
-            self._key_name, self.caller = key_name, begin_call(key_name, True)
+            self._key_name = key_name
+            self.caller = begin_call(key_name, True)
 
     def headers(self) -> list[tuple[str, str]]:
-        """For its reply, as far as they are known."""
-        found = {"x-request-id": self.request_id, REVISION_HEADER: self.stats.revision}
-        found[WARNINGS_HEADER] = ",".join(self.stats.warnings)
-        return [(name, value) for name, value in found.items() if value]
+        """Return the headers to add to the reply, as far as their values are known by now."""
+        headers = {
+            "x-request-id": self.request_id,
+            REVISION_HEADER: self.stats.revision,
+            WARNINGS_HEADER: ",".join(self.stats.warnings),
+        }
+        return [(name, value) for name, value in headers.items() if value]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(
-        self, kind: object, error: BaseException | None, stack: TracebackType | None
+        self, error_type: object, error: BaseException | None, stack: TracebackType | None
     ) -> None:
         if isinstance(error, RequestError):
             self.code = error.code
         elif isinstance(error, asyncio.CancelledError):
-            self.code = "cancelled"
+            self.code = CANCELLED
         elif error:
             self.code = InternalError.code
-            # Without the exception's message, which can quote a caller's text.
+            # The exception's message is left out, because it can quote the caller's text.
             frames = "".join(traceback.format_tb(stack)).rstrip()
             log.error("id=%s raised %s:\n%s", self.request_id, type(error).__name__, frames)
-        if self._counted:
+        if self._is_reported:
             self._report(error)
         if isinstance(error, Exception) and not isinstance(error, RequestError):
             raise InternalError(
@@ -98,38 +123,64 @@ class Exchange:
             ) from None
 
     def _report(self, error: BaseException | None) -> None:
-        seconds, stats = time.perf_counter() - self._began, self.stats
+        """Record the request in the metrics, the trace and the log."""
+        seconds = time.perf_counter() - self._began
+        self._update_metrics(seconds)
+        facts = self._facts(seconds, error)
+        if traces.tracing:
+            statuses = _FAILURE_STATUSES.get(self.code, _SUCCESS_STATUSES)
+            facts["trace_id"] = traces.tracing.record(
+                headers=self._headers,
+                began=self._began,
+                stats=self.stats,
+                facts={"request_id": self.request_id} | facts,
+                protocol_attributes=self.trace_attributes(statuses),
+            )
+        text = " ".join(f"{name}={value}" for name, value in facts.items())
+        json_fields = {"request_id": self.request_id} | facts
+        log.info("id=%s %s", self.request_id, text, extra={"facts": json_fields})
+
+    def _update_metrics(self, seconds: float) -> None:
+        stats = self.stats
         metrics.REQUESTS.labels(stats.model, self.code).inc()
-        if key := self._key_name:
-            metrics.CALLER_REQUESTS.labels(stats.model, key, self.code).inc()
-            metrics.CALLER_TOKENS.labels(stats.model, key, "input").inc(stats.input_tokens)
-            metrics.CALLER_TOKENS.labels(stats.model, key, "output").inc(stats.output_tokens)
+        if key_name := self._key_name:
+            metrics.CALLER_REQUESTS.labels(stats.model, key_name, self.code).inc()
+            metrics.CALLER_TOKENS.labels(stats.model, key_name, "input").inc(stats.input_tokens)
+            metrics.CALLER_TOKENS.labels(stats.model, key_name, "output").inc(stats.output_tokens)
         if self._is_timed:
             metrics.REQUEST_SECONDS.labels(stats.model).observe(seconds)
-        facts: dict[str, Any] = {"route": self.route, "code": self.code}
-        facts |= {"ms": round(seconds * 1000, 1), "caller": self.caller}
+
+    def _facts(self, seconds: float, error: BaseException | None) -> dict[str, Any]:
+        """Return the fields of the request's log line, in order."""
+        stats = self.stats
+        facts: dict[str, Any] = {
+            "route": self.route,
+            "code": self.code,
+            "ms": round(seconds * 1000, 1),
+            "caller": self.caller,
+        }
         if stats.instances:
-            facts |= {"instances": stats.instances, "beams": stats.beams}
-            facts |= {"input_tokens": stats.input_tokens, "output_tokens": stats.output_tokens}
-        facts |= {f"{name}_ms": round(ms, 1) for name, ms in stats.milliseconds().items()}
-        facts |= {"model": stats.model} if stats.model else {}
-        if isinstance(error, RequestError) and (field := _field(error)):
+            facts["instances"] = stats.instances
+            facts["beams"] = stats.beams
+            facts["input_tokens"] = stats.input_tokens
+            facts["output_tokens"] = stats.output_tokens
+        for step, milliseconds in stats.milliseconds().items():
+            facts[f"{step}_ms"] = round(milliseconds, 1)
+        if stats.model:
+            facts["model"] = stats.model
+        if isinstance(error, RequestError) and (field := _loggable_field(error)):
             facts["field"] = field
-        if traces.tracing:
-            named = {"request_id": self.request_id} | facts
-            call = self.describe(_STATUSES.get(self.code, _OK))
-            facts["trace_id"] = traces.tracing.record(
-                self._headers, self._began, stats, named, call
-            )
-        words = " ".join(f"{name}={value}" for name, value in facts.items())
-        extra = {"facts": {"request_id": self.request_id} | facts}
-        log.info("id=%s %s", self.request_id, words, extra=extra)
+        return facts
 
 
-def _field(error: RequestError) -> str:
-    """As far as its keys are known ones. An unknown key is the caller's text."""
-    item = error.items[0] if error.items else {}
-    parts = item.get("parts", {})
-    field = item.get("field") or max(parts, key=parts.get, default="")
+def _loggable_field(error: RequestError) -> str:
+    """Return the path of the field that an error blames, such as "parameters.top_k".
+
+    The path stops before its first unknown key, since that key is the caller's own text. For an
+    input that is too long, the field is its longest part.
+    """
+    detail = error.items[0] if error.items else {}
+    part_sizes = detail.get("parts", {})
+    field = detail.get("field") or max(part_sizes, key=part_sizes.get, default="")
     keys = str(field).replace("[", ".").split(".")
-    return ".".join(itertools.takewhile(_KNOWN_KEYS.__contains__, keys))
+    return ".".join(itertools.takewhile(lambda key: key in _KNOWN_KEYS, keys))

@@ -1,4 +1,8 @@
-"""The server's log as a JSON object a line, with whatever its workers and libraries print."""
+"""Writes the server's log as one JSON object a line.
+
+Workers and native libraries print straight to standard error. To get their output into the log too,
+standard error is replaced by a pipe, and a thread logs each line that comes out of it.
+"""
 
 import atexit
 import json
@@ -8,33 +12,48 @@ import sys
 import threading
 from datetime import UTC, datetime
 
+STDERR_FD = 2
+FLUSH_SECONDS = 1  # how long the exit waits for the last lines in the pipe
 
-class _Formatter(logging.Formatter):
+
+class _JsonFormatter(logging.Formatter):
+    """Formats a record as JSON. A request's record has `facts`, which become further keys."""
+
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "level": record.levelname, "logger": record.name}
-        return json.dumps(line | {"message": super().format(record)} | getattr(record, "facts", {}))
+        fields = {
+            "time": time,
+            "level": record.levelname,
+            "logger": record.name,
+            "message": super().format(record),
+        }
+        return json.dumps(fields | getattr(record, "facts", {}))
 
 
 def start() -> None:
-    """From now on, standard error is a pipe that leads to the log. Children inherit it."""
-    real, (read, write) = os.dup(2), os.pipe()
-    handler = logging.StreamHandler(open(real, "w", closefd=False))  # noqa: SIM115, for good
-    handler.setFormatter(_Formatter())
+    """Switch the log to JSON, and send standard error into it. Child processes inherit that."""
+    real_stderr = os.dup(STDERR_FD)
+    stream = open(real_stderr, "w", closefd=False)  # noqa: SIM115  (it stays open until the exit)
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(_JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    os.dup2(write, 2)
-    os.close(write)
 
-    def pass_on() -> None:
-        with open(read, errors="replace") as lines:
-            for line in filter(str.strip, lines):
-                logging.getLogger("seqserve.stderr").warning("%s", line.rstrip())
+    read_end, write_end = os.pipe()
+    os.dup2(write_end, STDERR_FD)
+    os.close(write_end)
+    reader = threading.Thread(target=_log_lines, args=(read_end,), name="stderr", daemon=True)
+    reader.start()
 
-    def finish() -> None:
+    def restore_stderr() -> None:
         sys.stderr.flush()
-        os.dup2(real, 2)
-        thread.join(1)
+        os.dup2(real_stderr, STDERR_FD)  # this closes the pipe, so that the reader can end
+        reader.join(FLUSH_SECONDS)
 
-    thread = threading.Thread(target=pass_on, name="stderr", daemon=True)
-    thread.start()
-    atexit.register(finish)
+    atexit.register(restore_stderr)
+
+
+def _log_lines(fd: int) -> None:
+    with open(fd, errors="replace") as lines:
+        for line in lines:
+            if line.strip():
+                logging.getLogger("seqserve.stderr").warning("%s", line.rstrip())

@@ -1,4 +1,8 @@
-"""OpenTelemetry spans, made from a request's stats once it has ended. The SDK loads only if on."""
+"""Exports OpenTelemetry traces.
+
+A request's spans are made after it has ended, from the times in its stats, so no other code knows
+about tracing. The SDK is imported only if the standard OTEL_ variables turn tracing on.
+"""
 
 import os
 import time
@@ -10,20 +14,24 @@ from seqserve.contract.errors import StartError
 from seqserve.request.context import RequestStats
 from seqserve.request.errors import RequestError
 
-_OUR_FAULTS = {kind.code for kind in RequestError.__subclasses__() if kind.http_status >= 500}
+_SERVER_ERROR_CODES = {
+    error_type.code for error_type in RequestError.__subclasses__() if error_type.http_status >= 500
+}
 
 
 class Tracing:
-    def __init__(self, exporters: list[str]) -> None:
+    """Turns ended requests into spans, and sends them to the exporters with these names."""
+
+    def __init__(self, exporter_names: list[str]) -> None:
         from opentelemetry.sdk.resources import OTELResourceDetector, Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        own = Resource.create({"service.name": "seqserve", "service.version": __version__})
-        # It sends what is left when the process exits.
-        provider = TracerProvider(resource=own.merge(OTELResourceDetector().detect()))
-        for name in exporters:
-            provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
+        defaults = Resource.create({"service.name": "seqserve", "service.version": __version__})
+        # The provider sends any spans that are left when the process exits.
+        provider = TracerProvider(resource=defaults.merge(OTELResourceDetector().detect()))
+        for name in exporter_names:
+            provider.add_span_processor(BatchSpanProcessor(_load_exporter(name)))
         self._tracer = provider.get_tracer("seqserve")
 
     def record(
@@ -32,63 +40,76 @@ class Tracing:
         began: float,
         stats: RequestStats,
         facts: dict[str, Any],
-        call: dict[str, Any],
+        protocol_attributes: dict[str, Any],
     ) -> str:
-        """Returns the trace's id. `call` has the attributes of its protocol's conventions."""
+        """Record a span for a request, with a child for each step, and return the trace's id.
+
+        `headers` may name a parent span. `began` is a reading of `time.perf_counter`. `facts` are
+        the fields of the request's log line, and become attributes that begin with "seqserve.".
+        """
         from opentelemetry import propagate, trace
 
-        shift = time.time_ns() - time.perf_counter_ns()
+        epoch_offset_ns = time.time_ns() - time.perf_counter_ns()
 
-        def at(moment: float) -> int:
-            return shift + int(moment * 1e9)
+        def epoch_ns(perf_counter: float) -> int:
+            return epoch_offset_ns + int(perf_counter * 1e9)
 
+        attributes = {f"seqserve.{name}": value for name, value in facts.items()}
         root = self._tracer.start_span(
-            _name(facts["route"], call),
-            propagate.extract(headers),
-            trace.SpanKind.SERVER,
-            {f"seqserve.{name}": value for name, value in facts.items()} | call,
-            start_time=at(began),
+            _span_name(facts["route"], protocol_attributes),
+            context=propagate.extract(headers),
+            kind=trace.SpanKind.SERVER,
+            attributes=attributes | protocol_attributes,
+            start_time=epoch_ns(began),
         )
         if root.is_recording():
-            within = trace.set_span_in_context(root)
-            for name, start, end in stats.periods:
-                self._tracer.start_span(name, within, start_time=at(start)).end(at(end))
-        if facts["code"] in _OUR_FAULTS:
+            root_context = trace.set_span_in_context(root)
+            for step, start, end in stats.periods:
+                span = self._tracer.start_span(step, root_context, start_time=epoch_ns(start))
+                span.end(epoch_ns(end))
+        if facts["code"] in _SERVER_ERROR_CODES:
             root.set_attribute("error.type", facts["code"])
             root.set_status(trace.StatusCode.ERROR, facts["code"])
         root.end()
         return trace.format_trace_id(root.get_span_context().trace_id)
 
 
-def _name(route: str, call: dict[str, Any]) -> str:
-    if method := call.get("http.request.method"):
-        return f"{method} {call.get('http.route', '')}".rstrip()
+def _span_name(route: str, protocol_attributes: dict[str, Any]) -> str:
+    if method := protocol_attributes.get("http.request.method"):
+        return f"{method} {protocol_attributes.get('http.route', '')}".rstrip()
     return route.removeprefix("/")
 
 
-tracing: Tracing | None = None
+tracing: Tracing | None = None  # None while tracing is off
 
 
 def start() -> None:
-    """If the standard variables name an exporter or an endpoint."""
+    """Turn tracing on, if the OTEL_ variables name an exporter or an endpoint.
+
+    Raises StartError if they name an exporter that is not installed.
+    """
     global tracing
-    usual = "otlp" if _otlp("ENDPOINT") else "none"
-    names = (os.environ.get("OTEL_TRACES_EXPORTER") or usual).lower().replace(",", " ").split()
-    if "none" not in names and os.environ.get("OTEL_SDK_DISABLED", "").lower() != "true":
-        tracing = Tracing(names)
+    default = "otlp" if _otlp_variable("ENDPOINT") else "none"
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or default
+    exporter_names = exporters.lower().replace(",", " ").split()
+    is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    if not is_disabled and "none" not in exporter_names:
+        tracing = Tracing(exporter_names)
 
 
-def _otlp(name: str) -> str | None:
+def _otlp_variable(name: str) -> str | None:
+    """Return an OTLP setting, from its variable for traces or else from the general one."""
     prefix = "OTEL_EXPORTER_OTLP"
     return os.environ.get(f"{prefix}_TRACES_{name}") or os.environ.get(f"{prefix}_{name}")
 
 
-def _exporter(name: str) -> Any:
+def _load_exporter(name: str) -> Any:
     from importlib.metadata import entry_points
 
     if name == "otlp":
-        protocol = _otlp("PROTOCOL") or "http/protobuf"
+        protocol = _otlp_variable("PROTOCOL") or "http/protobuf"
         name = f"otlp_proto_{protocol.removesuffix('/protobuf')}"
-    for point in entry_points(group="opentelemetry_traces_exporter", name=name):
-        return point.load()()
+    for entry_point in entry_points(group="opentelemetry_traces_exporter", name=name):
+        exporter_type = entry_point.load()
+        return exporter_type()
     raise StartError(f"OpenTelemetry has no exporter {name}. Check the OTEL_ variables")

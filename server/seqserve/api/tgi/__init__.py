@@ -1,1 +1,1 @@
-"""Hugging Face's text-generation-inference and task routes."""
+"""The routes of Hugging Face's text-generation-inference (TGI), and of its task API."""

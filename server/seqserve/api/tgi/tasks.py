@@ -1,6 +1,7 @@
 """Hugging Face's task API: translation, summarization and token classification.
 
-Its clients post to the URL that TGI's do, and do not say which task they mean.
+Its clients post to the same URL as TGI's, and do not say which task they mean. Parameters can show
+it. Where they do not, the reply has the keys of every task, and each client reads its own.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ from typing import Any, Literal, NotRequired, cast
 
 from pydantic import Field
 
-from seqserve.api.tgi.shapes import HubOptions, Remarks, TgiParameters, remarks
+from seqserve.api.tgi.shapes import ExtraKeys, HubOptions, TgiParameters, extra_keys
 from seqserve.front.service import Service
 from seqserve.request.errors import invalid
 from seqserve.request.parameters import Parameters
@@ -17,18 +18,22 @@ from seqserve.request.replies import Entity, Prediction
 from seqserve.request.schema import Request, check_count
 from seqserve.request.shape import Integer, Shape, given
 
-_RENAMED = {"src_lang": "source_language", "tgt_lang": "target_language"}
 
+class TaggingParameters(Shape):
+    """The parameters of token classification.
 
-class Tagging(Shape):
-    """Entities are always whole, and a long text is always read in full."""
+    Only `ignore_labels` has an effect. Entities are always whole, and a long text is always read in
+    full.
+    """
 
     aggregation_strategy: Literal["simple", "first", "average", "max"] | None = None
     ignore_labels: list[str] | None = Field(default=None, max_length=1000)
     stride: Integer | None = None
 
 
-class TaskParameters(Tagging, Parameters):
+class TaskParameters(TaggingParameters, Parameters):
+    """The parameters of all three tasks, and those of a prediction."""
+
     src_lang: str | None = Field(default=None, max_length=64)
     tgt_lang: str | None = Field(default=None, max_length=64)
     truncation: Literal["do_not_truncate", "longest_first", "only_first"] | bool | None = None
@@ -36,13 +41,15 @@ class TaskParameters(Tagging, Parameters):
 
 
 class TaskBody(Shape):
+    """A request to translate, summarize or tag one text or several."""
+
     inputs: str | list[str] = Field(min_length=1)
     parameters: TaskParameters | None = None
     options: HubOptions | None = None
 
 
-class TaskResult(Remarks):
-    """It has the keys of every task that may have been meant."""
+class TaskResult(ExtraKeys):
+    """An answer or an entity. It has the keys of every task that the caller may have meant."""
 
     generated_text: NotRequired[str]
     translation_text: NotRequired[str]
@@ -54,83 +61,121 @@ class TaskResult(Remarks):
     score: NotRequired[float]
 
 
-_OWN = TaskParameters.model_fields.keys() - Parameters.model_fields.keys()
+_TAGGING_NAMES = TaggingParameters.model_fields.keys()
+# The task API's parameters that a prediction lacks, and those of them that TGI lacks too.
+_TASK_NAMES = TaskParameters.model_fields.keys() - Parameters.model_fields.keys()
+_TASK_ONLY_NAMES = _TASK_NAMES - TgiParameters.model_fields.keys()
+_RENAMED = {"src_lang": "source_language", "tgt_lang": "target_language"}
 _NO_ENTITY = TaskResult(entity_group="O", word="", start=0, end=0, score=0.0)
 
 
 def is_task(body: Any, user_agent: str) -> bool:
+    """Return whether a JSON body that was posted to "/" is for the task API, and not for TGI's."""
     if not isinstance(body, dict) or "stream" in body:
         return False
-    asked = body.get("parameters")
-    if not isinstance(asked, dict) or isinstance(body.get("inputs"), list):
-        return isinstance(body.get("inputs"), list)
-    is_bare = "hf_hub/" in user_agent and asked.keys() <= {"clean_up_tokenization_spaces"}
-    return is_bare or not asked.keys().isdisjoint(_OWN - TgiParameters.model_fields.keys())
+    if isinstance(body.get("inputs"), list):
+        return True
+    parameters = body.get("parameters")
+    if not isinstance(parameters, dict):
+        return False
+    # This is what huggingface_hub's client sends for a task that is called with no options.
+    if "hf_hub/" in user_agent and parameters.keys() <= {"clean_up_tokenization_spaces"}:
+        return True
+    return not _TASK_ONLY_NAMES.isdisjoint(parameters)
 
 
-async def answer(
-    service: Service, body: TaskBody, name: str | None
+async def run_task(
+    service: Service, body: TaskBody, model: str | None
 ) -> list[TaskResult] | list[list[TaskResult]]:
-    asked = given(body.parameters)
+    """Return the reply to a task, from the model with this name. Raises RequestError."""
+    parameters = given(body.parameters)
+    is_single_text = isinstance(body.inputs, str)
     texts = [body.inputs] if isinstance(body.inputs, str) else body.inputs
-    check_count(len(texts), service.max_instances(name))
-    if asked.keys() & Tagging.model_fields.keys():
-        found = await _tag(service, Request(texts, model=name), asked)
-        return found[0] if isinstance(body.inputs, str) else found
-    hint = "set truncation to longest_first"
-    request = Request(texts, _parameters(asked), how_to_truncate=hint, model=name)
-    if asked or not isinstance(body.inputs, str):
-        return [_texts(one) for one in await _predict(service, request)]
-    return await _every_task(service, request)
+    check_count(len(texts), service.max_instances(model))
+    if parameters.keys() & _TAGGING_NAMES:
+        entities_by_text = await _classify_tokens(service, texts, parameters, model)
+        return entities_by_text[0] if is_single_text else entities_by_text
+    request = Request(
+        texts,
+        _to_prediction_parameters(parameters),
+        how_to_truncate="set truncation to longest_first",
+        model=model,
+    )
+    if is_single_text and not parameters:
+        return await _answer_every_task(service, request)
+    return [_text_result(prediction) for prediction in await _predict(service, request)]
 
 
-async def _tag(service: Service, request: Request, asked: dict[str, Any]) -> list[list[TaskResult]]:
-    if others := sorted(asked.keys() - Tagging.model_fields.keys()):
-        raise invalid(f"parameters.{others[0]}", "does not apply to token classification")
-    if service.models.find(request.model).settings.annotator == "none":
+async def _classify_tokens(
+    service: Service, texts: list[str], parameters: dict[str, Any], model: str | None
+) -> list[list[TaskResult]]:
+    """Return each text's entities."""
+    if inapplicable := parameters.keys() - _TAGGING_NAMES:
+        raise invalid(f"parameters.{min(inapplicable)}", "does not apply to token classification")
+    if service.models.find(model).settings.annotator == "none":
         raise invalid("parameters", "ask for entities, and this server has no annotator")
-    request = replace(request, parameters={"entities_only": True, "on_error": "fail"})
-    found = [one["entities"] for one in await _predict(service, request)]
-    ignored = asked.get("ignore_labels", ())
-    return [
-        [one for one in map(_tagged, own) if one["entity_group"] not in ignored] for own in found
-    ]
+    request = Request(texts, {"entities_only": True, "on_error": "fail"}, model=model)
+    ignored_labels = parameters.get("ignore_labels", ())
+    entities_by_text = []
+    for prediction in await _predict(service, request):
+        results = map(_entity_result, prediction["entities"])
+        entities_by_text.append(
+            [result for result in results if result["entity_group"] not in ignored_labels]
+        )
+    return entities_by_text
 
 
-async def _every_task(service: Service, request: Request) -> list[TaskResult]:
-    """Token classification reads the whole list, and the other tasks its first element."""
-    one_beam = replace(request, parameters=request.parameters | {"num_beams": 1})  # as TGI's routes
+async def _answer_every_task(service: Service, request: Request) -> list[TaskResult]:
+    """Return a reply to one text that suits every task.
+
+    A client of token classification reads the whole list, and the others read only its first
+    element. So the list has the entities, and the first of them has the answer's keys as well.
+    """
     model = await service.loaded_model(request.model)
-    has_beams = model.plan(request).answers.passes[0].num_beams > 1
-    runs = [_predict(service, one) for one in ([request, one_beam] if has_beams else [request])]
-    found = [one for (one,) in await asyncio.gather(*runs)]
-    first = _texts(found[0]) | TaskResult(generated_text=found[-1]["answer"])
-    entities = [_tagged(entity) for entity in found[0]["entities"]] or [_NO_ENTITY]
-    return [entities[0] | first, *entities[1:]]
+    if model.plan(request).answers.passes[0].num_beams > 1:
+        # `generated_text` must be what TGI's routes would give, and they use one beam.
+        one_beam = replace(request, parameters=request.parameters | {"num_beams": 1})
+        (prediction,), (one_beam_prediction,) = await asyncio.gather(
+            _predict(service, request), _predict(service, one_beam)
+        )
+    else:
+        (prediction,) = await _predict(service, request)
+        one_beam_prediction = prediction
+    answer = _text_result(prediction)
+    answer["generated_text"] = one_beam_prediction["answer"]
+    entities = [_entity_result(entity) for entity in prediction["entities"]] or [_NO_ENTITY]
+    return [entities[0] | answer, *entities[1:]]
 
 
 async def _predict(service: Service, request: Request) -> list[Prediction]:
-    return cast(list[Prediction], (await service.answer(request))["predictions"])
+    reply = await service.answer(request)
+    return cast(list[Prediction], reply["predictions"])  # with on_error=fail, none is a refusal
 
 
-def _parameters(asked: dict[str, Any]) -> dict[str, Any]:
-    found = {_RENAMED.get(n, n): v for n, v in asked.items() if n in _RENAMED or n not in _OWN}
-    if (truncation := asked.get("truncation")) is not None:
-        found["overflow"] = "reject" if truncation in (False, "do_not_truncate") else "truncate"
-    found |= given(asked.get("generate_parameters"))
-    if found.get("num_return_sequences", 1) > 1:
+def _to_prediction_parameters(task_parameters: dict[str, Any]) -> dict[str, Any]:
+    parameters = {}
+    for name, value in task_parameters.items():
+        if name in _RENAMED:
+            parameters[_RENAMED[name]] = value
+        elif name not in _TASK_NAMES:
+            parameters[name] = value
+    if "truncation" in task_parameters:
+        is_off = task_parameters["truncation"] in (False, "do_not_truncate")
+        parameters["overflow"] = "reject" if is_off else "truncate"
+    parameters |= given(task_parameters.get("generate_parameters"))
+    if parameters.get("num_return_sequences", 1) > 1:
         raise invalid("parameters.num_return_sequences", "should be 1 on this route")
-    return found | {"on_error": "fail"}
+    return parameters | {"on_error": "fail"}
 
 
-def _texts(prediction: Prediction) -> TaskResult:
-    text = prediction["answer"]
-    found = TaskResult(generated_text=text, translation_text=text, summary_text=text)
-    found.update(remarks(prediction))
-    return found
+def _text_result(prediction: Prediction) -> TaskResult:
+    answer = prediction["answer"]
+    result = TaskResult(generated_text=answer, translation_text=answer, summary_text=answer)
+    result.update(extra_keys(prediction))
+    return result
 
 
-def _tagged(entity: Entity) -> TaskResult:
+def _entity_result(entity: Entity) -> TaskResult:
     return TaskResult(
         entity_group=next(iter(entity["types"]), "ENTITY"),
         word=entity["text"],

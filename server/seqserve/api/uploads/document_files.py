@@ -1,7 +1,13 @@
-"""An uploaded document's folder, `documents/ID/`. Every call here blocks.
+"""Stores an uploaded document in a folder of its own, `documents/ID/`. Every call here blocks.
 
-It has `job.json`, and `input` and `terms.json` until they have given `output`. Whoever holds its
-`lock` is translating it.
+    job.json     the job's state. The document exists once this file does.
+    input        the upload, until the job ends
+    terms.json   its glossary's entries, until the job ends
+    output       the translation
+    fetched      an empty file, made at the first download
+    lock         locked by the replica that is translating the document
+
+An id begins with its owner's id. To read a document, a caller also needs its secret key.
 """
 
 import contextlib
@@ -12,137 +18,196 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, Self
 
-from seqserve.api.uploads.folder import OWNER_CHARS, StateFolder, owner, try_lock, versioned
+from seqserve.api.uploads.folder import (
+    OWNER_ID_CHARS,
+    StateFolder,
+    current_owner_id,
+    parse_versioned,
+    try_lock,
+)
 from seqserve.formats.atomic import write_whole
 from seqserve.request.errors import NotFoundError, OverloadedError
 
-VERSION = 1
-MAX_DOCUMENTS, MAX_BYTES = 1000, 1 << 30  # of one owner
-KEPT_SECONDS = 24 * 3600  # after its last change
-FETCHED_SECONDS = 600  # so that a broken download can be tried again
+FORMAT_VERSION = 1
+MAX_DOCUMENTS = 1000  # of one owner
+MAX_BYTES = 1 << 30  # of all the documents of one owner
+KEEP_SECONDS = 24 * 3600  # after its last change
+KEEP_FETCHED_SECONDS = 600  # after its first download, so that a broken one can be tried again
 ID_CHARS = 32
-_ID = re.compile(rf"[0-9a-f]{{{ID_CHARS}}}")
+KEY_BYTES = 32
+_DOCUMENT_ID = re.compile(rf"[0-9a-f]{{{ID_CHARS}}}")
 
 
 @dataclass
 class Job:
-    name: str  # the upload's, which is only ever sent back in a header
-    source: str | None
+    """The state of a document's translation. Its fields' names are the keys of `job.json`."""
+
+    name: str  # the uploaded file's name. It is never part of a path, only of a reply's header.
+    source: str | None  # a language, or None to detect it
     target: str
     caller: str
-    key_name: str
-    key_digest: str = ""
+    key_name: str  # the name of the caller's API key
+    key_digest: str = ""  # a hash of the document's secret key
     status: Literal["queued", "translating", "done", "error"] = "queued"
-    starts: int = 0  # that never ended
-    characters: int = 0
-    done: int = 0  # of those
-    seconds: float = 0  # that they took
+    starts: int = 0  # how often it has been started, not counting runs ended by a clean shutdown
+    characters: int = 0  # how many there are to translate
+    done: int = 0  # how many of those characters are translated
+    seconds: float = 0  # how long they took
     error: str = ""
     warnings: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def has_ended(self) -> bool:
+        """True if the job has succeeded or failed."""
         return self.status in ("done", "error")
+
+
+def no_such_document() -> NotFoundError:
+    """Return the one error for a document that is missing, expired, or not the caller's."""
+    return NotFoundError("There is no such document, or it has been deleted.")
 
 
 @dataclass(frozen=True)
 class DocumentFiles:
+    """The folder of one document."""
+
     path: Path
 
     @classmethod
     def create(
         cls, folder: StateFolder, job: Job, data: bytes, terms: Mapping[str, str]
-    ) -> "tuple[DocumentFiles, str, IO[bytes]]":
-        """With its key, and its lock. It counts as there once it has its job.json."""
-        key, prefix = secrets.token_hex(32), owner()
-        job.key_digest, entries = _digest(key), json.dumps(terms).encode()
-        with folder.changing("documents") as root:
-            own = list(root.glob(f"{prefix}*"))
-            if len(own) >= MAX_DOCUMENTS or sum(map(_size, own)) + len(data + entries) > MAX_BYTES:
-                raise OverloadedError(
-                    f"A caller may keep {MAX_DOCUMENTS} documents, of {MAX_BYTES >> 20} MiB in "
-                    f"all. Each is deleted {FETCHED_SECONDS // 60} minutes after it is fetched."
-                )
-            files = cls(root / (prefix + secrets.token_hex((ID_CHARS - OWNER_CHARS) // 2)))
+    ) -> tuple[Self, str, IO[bytes]]:
+        """Store a new document, and return its folder, its secret key and its lock, which is held.
+
+        Raises OverloadedError if the owner has no room for it. A failure leaves nothing behind.
+        """
+        key = secrets.token_hex(KEY_BYTES)
+        job.key_digest = _digest(key)
+        owner_id = current_owner_id()
+        terms_json = json.dumps(terms).encode()
+        with folder.locked("documents") as root:
+            _check_quota(root, owner_id, len(data) + len(terms_json))
+            random_part = secrets.token_hex((ID_CHARS - OWNER_ID_CHARS) // 2)
+            files = cls(root / f"{owner_id}{random_part}")
             files.path.mkdir()
             with contextlib.ExitStack() as undo:
                 undo.callback(files.delete)
-                lock = files.take()
+                lock = files.try_lock()
                 assert lock is not None
                 undo.callback(lock.close)
                 write_whole(files.path / "input", data)
-                write_whole(files.path / "terms.json", entries)
-                files.save(job)
+                write_whole(files.path / "terms.json", terms_json)
+                files.save_job(job)
                 undo.pop_all()
         return files, key, lock
 
     @classmethod
-    def find(cls, folder: StateFolder, id_: str, key: str) -> "tuple[DocumentFiles, Job]":
-        if folder.is_on and _ID.fullmatch(id_ := id_.lower()):
-            files = cls(folder.root / "documents" / id_)
-            job = files.job()
-            is_its_key = job and hmac.compare_digest(job.key_digest, _digest(key.lower()))
-            if job and is_its_key and not files.has_expired():
-                return files, job
-        raise NotFoundError("There is no such document, or it has been deleted.")
+    def find(cls, folder: StateFolder, document_id: str, key: str) -> tuple[Self, Job]:
+        """Return the document with this id and secret key, and its job. Raises NotFoundError."""
+        document_id = document_id.lower()
+        if not folder.is_enabled or not _DOCUMENT_ID.fullmatch(document_id):
+            raise no_such_document()
+        files = cls(folder.root / "documents" / document_id)
+        job = files.load_job()
+        if job is None or not hmac.compare_digest(job.key_digest, _digest(key.lower())):
+            raise no_such_document()
+        if files.has_expired():
+            raise no_such_document()
+        return files, job
 
     @classmethod
-    def all(cls, folder: StateFolder) -> "Iterator[DocumentFiles]":
-        paths = folder.root.glob("documents/*") if folder.is_on else ()
-        return (cls(path) for path in paths if _ID.fullmatch(path.name))
+    def list_all(cls, folder: StateFolder) -> list[Self]:
+        """Return the documents of every owner."""
+        if not folder.is_enabled:
+            return []
+        paths = folder.root.glob("documents/*")
+        return [cls(path) for path in paths if _DOCUMENT_ID.fullmatch(path.name)]
 
-    def job(self) -> Job | None:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return Job(**versioned((self.path / "job.json").read_bytes(), VERSION))
-        return None
+    @property
+    def id(self) -> str:
+        """The document's id, in lower case."""
+        return self.path.name
 
-    def save(self, job: Job) -> None:
-        write_whole(self.path / "job.json", json.dumps({"version": VERSION} | asdict(job)).encode())
+    def load_job(self) -> Job | None:
+        """Return the stored job, or None if the document does not exist, or not yet."""
+        try:
+            data = (self.path / "job.json").read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Job(**parse_versioned(data, FORMAT_VERSION))
 
-    def take(self) -> IO[bytes] | None:
+    def save_job(self, job: Job) -> None:
+        """Replace the stored job atomically. Raises OSError."""
+        record = {"version": FORMAT_VERSION} | asdict(job)
+        write_whole(self.path / "job.json", json.dumps(record).encode())
+
+    def try_lock(self) -> IO[bytes] | None:
+        """Return the lock on translating this document, or None if it is already held."""
         return try_lock(self.path / "lock")
 
-    def read(self) -> tuple[bytes, dict[str, str]]:
-        return (self.path / "input").read_bytes(), json.loads(
-            (self.path / "terms.json").read_text()
-        )
+    def read_input(self) -> tuple[bytes, dict[str, str]]:
+        """Return the uploaded file and its glossary's entries."""
+        data = (self.path / "input").read_bytes()
+        terms = json.loads((self.path / "terms.json").read_text())
+        return data, terms
 
-    def end(self, job: Job, output: bytes | None) -> None:
+    def finish(self, job: Job, output: bytes | None) -> None:
+        """Store the ended job and its output, if any, and delete the input. Raises OSError."""
         if output is not None:
             write_whole(self.path / "output", output)
-        self.save(job)
+        self.save_job(job)
         for name in ("input", "terms.json"):
             (self.path / name).unlink(missing_ok=True)
 
-    def fetch(self) -> bytes:
+    def fetch_output(self) -> bytes:
+        """Return the translation. The first call starts the countdown to its deletion."""
         data = (self.path / "output").read_bytes()
         with contextlib.suppress(OSError):
             (self.path / "fetched").touch(exist_ok=False)
         return data
 
     def is_unfinished(self) -> bool:
+        """Return whether the document still has its input, without reading its job."""
         return (self.path / "input").exists()
 
     def has_expired(self) -> bool:
-        for path, seconds in ((self.path / "fetched", FETCHED_SECONDS), (self.path, KEPT_SECONDS)):
-            with contextlib.suppress(FileNotFoundError):
-                return time.time() - path.stat().st_mtime > seconds
+        """Return whether the document is due to be deleted, or has been."""
+        with contextlib.suppress(FileNotFoundError):
+            return _age_in_seconds(self.path / "fetched") > KEEP_FETCHED_SECONDS
+        with contextlib.suppress(FileNotFoundError):
+            return _age_in_seconds(self.path) > KEEP_SECONDS
         return True
 
     def delete(self) -> None:
+        """Delete the folder, as far as that is possible. This raises nothing."""
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _check_quota(root: Path, owner_id: str, new_bytes: int) -> None:
+    """Raise OverloadedError unless the owner has room for one more document of this size."""
+    folders = list(root.glob(f"{owner_id}*"))
+    if len(folders) >= MAX_DOCUMENTS or sum(map(_folder_bytes, folders)) + new_bytes > MAX_BYTES:
+        raise OverloadedError(
+            f"A caller may keep {MAX_DOCUMENTS} documents, of {MAX_BYTES >> 20} MiB in "
+            f"all. Each is deleted {KEEP_FETCHED_SECONDS // 60} minutes after it is fetched."
+        )
+
+
+def _folder_bytes(folder: Path) -> int:
+    try:
+        return sum(path.stat().st_size for path in folder.iterdir())
+    except FileNotFoundError:  # its job has just ended, or it has just expired
+        return 0
+
+
+def _age_in_seconds(path: Path) -> float:
+    return time.time() - path.stat().st_mtime
 
 
 def _digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
-
-
-def _size(folder: Path) -> int:
-    with contextlib.suppress(FileNotFoundError):  # it has just ended, or expired
-        return sum(path.stat().st_size for path in folder.iterdir())
-    return 0

@@ -1,4 +1,9 @@
-"""Translates uploaded documents in the background, and takes over those of a replica that died."""
+"""Translates uploaded documents in the background.
+
+The replica that receives a document locks it and translates it. If that replica stops or dies, its
+lock is released. Another replica then starts the document again, either when the caller asks about
+it or at its next sweep of the folder.
+"""
 
 import asyncio
 import contextlib
@@ -17,6 +22,7 @@ from weakref import WeakValueDictionary
 from starlette.responses import Response
 
 from seqserve.api.http.forms import Upload
+from seqserve.api.http.route import BINARY
 from seqserve.api.telemetry.exchange import Exchange
 from seqserve.api.uploads.document_files import DocumentFiles, Job
 from seqserve.api.uploads.folder import StateFolder
@@ -29,49 +35,61 @@ from seqserve.translation.glossary import Terms
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 8  # documents, each of another caller
-SENTENCES = 32  # of one document at once
-MAX_STARTS = 3
+MAX_RUNNING_DOCUMENTS = 8  # and no more than one for each caller
+MAX_RUNNING_SENTENCES = 32  # of one document
+MAX_STARTS = 3  # a document fails if this many servers have died while translating it
 MAX_WARNINGS = 1000
-SAVE_SECONDS, SWEEP_SECONDS = 0.5, 30
-NAME_CHARS = 200
+MAX_NAME_CHARS = 200
+SAVE_INTERVAL_SECONDS = 0.5
+SWEEP_INTERVAL_SECONDS = 30
 
 
-class Documents:
-    def __init__(self, service: Service, folder: StateFolder, characters: Counter[str]) -> None:
-        self._service, self._folder, self._characters = service, folder, characters
+class DocumentQueue:
+    """The documents that this replica is translating, or that wait for their turn here."""
+
+    def __init__(self, service: Service, folder: StateFolder, usage: Counter[str]) -> None:
+        self._service = service
+        self._folder = folder
+        self._usage = usage
         self._tasks: dict[DocumentFiles, asyncio.Task[None]] = {}
-        self._places = asyncio.Semaphore(AT_ONCE)
-        self._turns = WeakValueDictionary[str, asyncio.Lock]()  # by caller
+        self._slots = asyncio.Semaphore(MAX_RUNNING_DOCUMENTS)
+        self._caller_locks = WeakValueDictionary[str, asyncio.Lock]()
 
     async def add(
         self, upload: Upload, source: str | None, target: str, terms: Mapping[str, str]
     ) -> tuple[DocumentFiles, str]:
-        """Returns it with its key. Raises RequestError."""
+        """Store and queue a document, and return it with its secret key. Raises RequestError."""
         self._service.check_ready()
+        base_name = re.split(r"[/\\]", upload.name)[-1]
+        name = base_name[-MAX_NAME_CHARS:]
         try:
-            suffix_of(name := re.split(r"[/\\]", upload.name)[-1][-NAME_CHARS:])
+            suffix_of(name)  # refuses a format that cannot be translated
         except DocumentError as error:
-            raise _refusal(error) from None
+            raise _untranslatable(error) from None
         await self._service.router.check(source, target)
-        job = Job(name, source, target, current_caller(), current_key_name())
-        own = (self._folder, job, upload.data, terms)
-        files, key, lock = await asyncio.to_thread(DocumentFiles.create, *own)
+        job = Job(name, source, target, caller=current_caller(), key_name=current_key_name())
+        files, key, lock = await asyncio.to_thread(
+            DocumentFiles.create, self._folder, job, upload.data, terms
+        )
         self._start(files, job, lock)
         return files, key
 
-    async def find(self, id_: str, key: str) -> tuple[DocumentFiles, Job]:
-        """If nobody is translating it, this server does from now on. Raises RequestError."""
-        files, job = await asyncio.to_thread(DocumentFiles.find, self._folder, id_, key)
+    async def find(self, document_id: str, key: str) -> tuple[DocumentFiles, Job]:
+        """Return a document and its job, and take it over if abandoned. Raises RequestError."""
+        files, job = await asyncio.to_thread(DocumentFiles.find, self._folder, document_id, key)
         if not job.has_ended:
             await self._take_over(files)
         return files, job
 
     async def wait_for(self, files: DocumentFiles) -> None:
-        """For a caller who does not have its address yet. If that one leaves, it is deleted."""
+        """Wait until a document that was just added is translated. Raises RequestError.
+
+        This is for a caller who has not been told the document's id, and so could never come back
+        for it. The document is therefore deleted if it fails, or if the caller leaves.
+        """
         try:
             await self._tasks[files]
-            job = await asyncio.to_thread(files.job)
+            job = await asyncio.to_thread(files.load_job)
             if not job or not job.has_ended:
                 raise NotReadyError("The server is stopping. Try again.")
             if job.error:
@@ -81,109 +99,159 @@ class Documents:
             raise
 
     async def sweep(self) -> None:
-        """For as long as the server runs."""
+        """Delete expired documents and take over abandoned ones, at intervals, until cancelled.
+
+        Cancelling it also stops the translations in progress, and leaves them for the next server.
+        """
         await self._service.loaded.wait()
         try:
             while True:
-                for files, job in await asyncio.to_thread(self._unfinished):
-                    with contextlib.suppress(RequestError):  # it is for a server with other models
+                for files, job in await asyncio.to_thread(self._scan_folder):
+                    # If this server lacks the pair, leave the document to one with other models.
+                    with contextlib.suppress(RequestError):
                         await self._service.router.check(job.source, job.target)
                         await self._take_over(files)
-                await asyncio.sleep(SWEEP_SECONDS)
+                await asyncio.sleep(SWEEP_INTERVAL_SECONDS)
         finally:
             for task in self._tasks.values():
                 task.cancel()
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    def _unfinished(self) -> list[tuple[DocumentFiles, Job]]:
-        """It deletes those whose time is up."""
-        found = []
-        for files in DocumentFiles.all(self._folder):
-            with contextlib.suppress(OSError, ValueError, RequestError):
+    def _scan_folder(self) -> list[tuple[DocumentFiles, Job]]:
+        """Delete the expired documents, and return the unfinished ones that are not queued here."""
+        unfinished = []
+        for files in DocumentFiles.list_all(self._folder):
+            with contextlib.suppress(OSError, ValueError, RequestError):  # skip an unreadable one
                 if files.has_expired():
                     files.delete()
-                elif files.is_unfinished() and files not in self._tasks and (job := files.job()):
-                    found.append((files, job))
-        return found
+                elif files.is_unfinished() and files not in self._tasks:
+                    job = files.load_job()
+                    if job:
+                        unfinished.append((files, job))
+        return unfinished
 
     async def _take_over(self, files: DocumentFiles) -> None:
-        def take() -> tuple[Job, IO[bytes]] | None:
-            with contextlib.suppress(OSError):
-                if lock := files.take():
-                    if (job := files.job()) and not job.has_ended:
-                        return job, lock
-                    lock.close()
-            return None
-
-        if files not in self._tasks and (taken := await asyncio.to_thread(take)):
-            self._start(files, *taken)
+        """Queue a document here, unless it has ended or some replica has it."""
+        if files in self._tasks:
+            return
+        locked = await asyncio.to_thread(_lock_if_abandoned, files)
+        if locked:
+            job, lock = locked
+            self._start(files, job, lock)
 
     def _start(self, files: DocumentFiles, job: Job, lock: IO[bytes]) -> None:
+        def release(_: object) -> None:
+            del self._tasks[files]
+            lock.close()
+
+        # The task outlives the request that started it, so it must not share its id and stats.
         task = asyncio.create_task(self._run(files, job), context=contextvars.Context())
         self._tasks[files] = task
-        task.add_done_callback(lambda _: (self._tasks.pop(files), lock.close()))
+        task.add_done_callback(release)
 
     async def _run(self, files: DocumentFiles, job: Job) -> None:
-        turn, output = self._turns.setdefault(job.caller, asyncio.Lock()), None
-        exchange = Exchange("document", {}, unquote(job.caller), True, job.key_name, is_timed=False)
-        starts = job.starts
+        """Wait for the document's turn, translate it, and store how that ended."""
+        caller_lock = self._caller_locks.setdefault(job.caller, asyncio.Lock())
+        exchange = Exchange(
+            route="document",
+            headers={},
+            caller=unquote(job.caller),  # the exchange escapes it again
+            key_name=job.key_name,
+            is_timed=False,
+        )
+        earlier_starts = job.starts
         try:
-            async with turn, self._places:
+            async with caller_lock, self._slots:
                 with exchange:
-                    output = (result := await self._translate(files, job)).data
-            job.status, job.source, job.characters = "done", result.source, result.characters
-            job.warnings = [one._asdict() for one in result.warnings[:MAX_WARNINGS]]
-            self._characters[job.key_name] += result.characters
-        except (asyncio.CancelledError, NotReadyError):  # the next server begins it again
+                    translated = await self._translate(files, job)
+        except (asyncio.CancelledError, NotReadyError):
+            # The server is shutting down cleanly. The next one starts the document again.
             with contextlib.suppress(OSError):
-                files.save(replace(job, status="queued", starts=starts, done=0))
-            return
+                files.save_job(replace(job, status="queued", starts=earlier_starts, done=0))
         except RequestError as error:
-            job.status, job.error = "error", error.message
-        try:
-            await asyncio.to_thread(files.end, job, output)
-        except OSError as error:
-            log.error("Cannot write to state_dir: %s.", error.strerror)
-            with contextlib.suppress(OSError):
-                (files.path / "input").unlink()  # which makes room for the record
-                problem = f"The server cannot write to state_dir: {error.strerror}."
-                files.save(replace(job, status="error", error=problem))
+            job.status = "error"
+            job.error = error.message
+            await _store_outcome(files, job, output=None)
+        else:
+            job.status = "done"
+            job.source = translated.source
+            job.characters = translated.characters
+            job.warnings = [warning._asdict() for warning in translated.warnings[:MAX_WARNINGS]]
+            self._usage[job.key_name] += translated.characters
+            await _store_outcome(files, job, translated.data)
 
     async def _translate(self, files: DocumentFiles, job: Job) -> Translated:
+        """Return the translation, and save the job's progress meanwhile. Raises RequestError."""
         if job.starts >= MAX_STARTS:
             raise InternalError(f"The server ended {MAX_STARTS} times while translating this file.")
-        job.status, job.starts, job.done, began = "translating", job.starts + 1, 0, time.monotonic()
-        await asyncio.to_thread(files.save, job)
-        data, terms = await asyncio.to_thread(files.read)
+        job.status = "translating"
+        job.starts += 1
+        job.done = 0
+        began = time.monotonic()
+        await asyncio.to_thread(files.save_job, job)
+        data, terms = await asyncio.to_thread(files.read_input)
 
-        def note(done: int, total: int) -> None:
-            job.done, job.characters, job.seconds = done, total, time.monotonic() - began
+        def on_progress(done_characters: int, total_characters: int) -> None:
+            job.done = done_characters
+            job.characters = total_characters
+            job.seconds = time.monotonic() - began
 
         glossary = Terms(terms) if terms else None
-        own = FileJob(suffix_of(job.name), data, job.source, job.target, glossary)
-        width = min(SENTENCES, max(1, self._service.capacity // 2))
-        running = asyncio.create_task(own.run(self._service, width, note))
+        file_job = FileJob(suffix_of(job.name), data, job.source, job.target, glossary)
+        # A document may use half of the model's capacity, which leaves room for other requests.
+        concurrency = min(MAX_RUNNING_SENTENCES, max(1, self._service.capacity // 2))
+        task = asyncio.create_task(file_job.run(self._service, concurrency, on_progress))
         try:
-            while (await asyncio.wait([running], timeout=SAVE_SECONDS))[1]:
-                await asyncio.to_thread(files.save, job)
-            return running.result()
+            while True:
+                await asyncio.wait([task], timeout=SAVE_INTERVAL_SECONDS)
+                if task.done():
+                    return task.result()
+                await asyncio.to_thread(files.save_job, job)
         except DocumentError as error:
-            raise _refusal(error) from None
+            raise _untranslatable(error) from None
         finally:
-            running.cancel()
+            task.cancel()
 
 
-async def download(files: DocumentFiles, job: Job) -> Response:
-    """Never shown as a page of this server's, whatever it holds."""
-    name = PurePath(job.name)
-    own = quote(f"{name.stem}.{job.target.lower()}{name.suffix}", safe="", errors="replace")
+def _lock_if_abandoned(files: DocumentFiles) -> tuple[Job, IO[bytes]] | None:
+    """Return a document's job and its lock, or None if it has ended or its lock is held."""
+    with contextlib.suppress(OSError):
+        if lock := files.try_lock():
+            job = files.load_job()  # it may have ended since it was last read
+            if job and not job.has_ended:
+                return job, lock
+            lock.close()
+    return None
+
+
+async def _store_outcome(files: DocumentFiles, job: Job, output: bytes | None) -> None:
+    """Store an ended job and its output. If that fails, try to store the failure instead."""
+    try:
+        await asyncio.to_thread(files.finish, job, output)
+    except OSError as error:
+        log.error("Cannot write to state_dir: %s.", error.strerror)
+        with contextlib.suppress(OSError):
+            (files.path / "input").unlink()  # on a full disk, this makes room for the job's record
+            message = f"The server cannot write to state_dir: {error.strerror}."
+            files.save_job(replace(job, status="error", error=message))
+
+
+def _untranslatable(error: DocumentError) -> RequestError:
+    return InvalidRequestError(f"The file cannot be translated: {error}.", [{"field": "file"}])
+
+
+async def download_response(files: DocumentFiles, job: Job) -> Response:
+    """Return a translated document as an attachment, named like "report.de.docx".
+
+    Whatever the file holds, a browser never shows it as a page of this server's.
+    """
+    original = PurePath(job.name)
+    name = f"{original.stem}.{job.target.lower()}{original.suffix}"
+    escaped_name = quote(name, safe="", errors="replace")
     headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{own}",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{escaped_name}",
         "X-Content-Type-Options": "nosniff",
         "Cache-Control": "no-store",
     }
-    return Response(await asyncio.to_thread(files.fetch), 200, headers, "application/octet-stream")
-
-
-def _refusal(error: DocumentError) -> RequestError:
-    return InvalidRequestError(f"The file cannot be translated: {error}.", [{"field": "file"}])
+    data = await asyncio.to_thread(files.fetch_output)
+    return Response(data, headers=headers, media_type=BINARY)

@@ -68,8 +68,8 @@ def _openapi_document(model_names: tuple[str, ...], root_path: str) -> dict[str,
 
 
 # These routes find their model by language pair, and not by name.
-BY_PAIR = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
-ROUTES = [
+BY_PAIR: list[Route] = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
+ROUTES: list[Route] = [
     *v1.routes,
     *v2.routes,
     *tgi.routes,
@@ -79,7 +79,7 @@ ROUTES = [
     *_server_routes,
 ]
 
-_CONVENTIONS_BY_PATH = {
+_CONVENTIONS_BY_PATH: dict[str, ApiConventions] = {
     route.path: route.conventions for route in ROUTES if route.conventions is not KSERVE
 }
 _CONVENTIONS_BY_PATTERN = [

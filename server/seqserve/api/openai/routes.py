@@ -43,8 +43,13 @@ _GENERATES: dict[str, Any] = {
     "reply": {**JSON_OBJECT, EVENT_STREAM: Any},
     "errors": (*MODEL_ERRORS, 404),
 }
-_COMPLETION = _GENERATES | {"body": CompletionBody, "example": {"prompt": EXAMPLE_TEXT}}
-_CHAT = _GENERATES | {
+_COMPLETION: dict[str, Any] = {
+    **_GENERATES,
+    "body": CompletionBody,
+    "example": {"prompt": EXAMPLE_TEXT},
+}
+_CHAT: dict[str, Any] = {
+    **_GENERATES,
     "body": ChatBody,
     "example": {"messages": [{"role": "user", "content": EXAMPLE_TEXT}]},
 }

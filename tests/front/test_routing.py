@@ -6,9 +6,10 @@ import pytest
 
 import seqserve
 from seqserve import Settings
-from seqserve.front.models.abilities import ANY, Ability, find_route
 from seqserve.front.service import Service
+from seqserve.port.language_pairs import ANY_SOURCE, SupportedPairs
 from seqserve.request.errors import InvalidRequestError
+from seqserve.translation.router import find_route
 from support import translators
 from support.pools import in_a_loop
 
@@ -29,10 +30,10 @@ def folder(tmp_path_factory):
 
 def test_a_direct_model_wins_and_one_that_was_only_tried_comes_last():
     abilities = {
-        "tried": Ability([("de", "fr"), ("en", "ro")], is_stated=False),
-        "in": Ability([(ANY, "en")]),
-        "out": Ability([("en", "fr")]),
-        "many": Ability(among={"es", "fr"}),
+        "tried": SupportedPairs([("de", "fr"), ("en", "ro")], is_stated=False),
+        "in": SupportedPairs([(ANY_SOURCE, "en")]),
+        "out": SupportedPairs([("en", "fr")]),
+        "many": SupportedPairs(among={"es", "fr"}),
     }
     assert find_route(abilities, "es", "fr") == ["many"]
     assert find_route(abilities, "de", "fr") == ["in", "out"]

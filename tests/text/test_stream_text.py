@@ -1,4 +1,4 @@
-"""Streamed text joins to the whole answer, with BART's, T5's and ByT5's kinds of tokenizer."""
+"""StreamedAnswer text joins to the whole answer, with BART's, T5's and ByT5's kinds of tokenizer."""
 
 import pytest
 import transformers

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from seqserve.text.instructions import find_instruction
 from seqserve.text.languages import LanguageTag
 from seqserve.translation import checks, letters
-from seqserve.translation.layout import view_of
-from seqserve.translation.pieces import Splitter
-from seqserve.translation.protect import find_protected
-from seqserve.translation.sentence import FORMS, prepare
+from seqserve.translation.segment.lines import mask
+from seqserve.translation.segment.masked_text import MaskedText
+from seqserve.translation.segment.normalize import normalize
+from seqserve.translation.segment.placeholders import PLACEHOLDER_FORMATS
+from seqserve.translation.segment.protect import find_protected
+from seqserve.translation.segment.splitter import Splitter
 
 PROTECTED = """%s %(count)d %1$s %.2f %1 %@ {code} {0} {{user.name}} ${total} $name %{count} <br/>
 </b> &amp; https://example.com/a_(b)?lang=en#top www.example.org/english ada.l@example.co.uk
@@ -41,30 +43,33 @@ def is_lost(character):
     return character in "Ł⁶"
 
 
-def sentences(text, room=999, line_breaks="auto", form=FORMS[0]):
-    view = view_of(text, find_protected(text, is_lost), line_breaks)
-    splitter = Splitter(view, "en", len, room, lambda span: span[1] - span[0] - room)
-    return [prepare(text, view, *span, form) for span in splitter.sentences()]
+def sentences(text, room=999, line_breaks="auto", form=PLACEHOLDER_FORMATS[0]):
+    masked = mask(text, find_protected(text, is_lost), line_breaks)
+    splitter = Splitter(masked, "en", len, room, lambda span: span[1] - span[0] - room)
+    return [normalize(MaskedText(text, masked), span, form) for span in splitter.sentences()]
 
 
 def translated(text, model, **how):
     parts, at = [], 0
     for sentence in sentences(text, **how):
-        parts += [text[at : sentence.start], sentence.restore(model(sentence.text))]
+        parts += [text[at : sentence.start], sentence.restore(model(sentence.model_text))]
         at = sentence.end
     return "".join([*parts, text[at:]])
 
 
 def scrambled(text):
-    """It changes every word but a stand-in."""
+    """It changes every word but a placeholder."""
     return re.sub(r"\b[A-Za-z]{2,}\b", lambda word: codecs.encode(word[0], "rot13"), text)
 
 
 def read(text, **how):
-    return [sentence.text for sentence in sentences(text, **how)]
+    return [sentence.model_text for sentence in sentences(text, **how)]
 
 
-@given(st.text() | TEXTS.map(lambda parts: "".join(map("".join, parts))), st.sampled_from(FORMS))
+@given(
+    st.text() | TEXTS.map(lambda parts: "".join(map("".join, parts))),
+    st.sampled_from(PLACEHOLDER_FORMATS),
+)
 @settings(max_examples=300)
 def test_with_a_model_that_copies_any_text_comes_back_unchanged(text, form):
     assert translated(text, str, form=form) == text
@@ -93,7 +98,7 @@ def test_each_kind_is_one_span_in_a_sentence(one):
 )
 def test_ordinary_text_goes_as_it_is(text):
     (sentence,) = sentences(text)
-    assert (sentence.text, sentence.is_plain) == (text, True)
+    assert (sentence.model_text, sentence.needs_restoring) == (text, False)
 
 
 @pytest.mark.parametrize(
@@ -147,11 +152,11 @@ def test_line_breaks_can_be_kept_or_joined():
 
 def test_the_way_back():
     (sentence,) = sentences("Open <b>%s</b> or <i>THAT</i> file{s} now")
-    assert sentence.text == "Open X1 or X2 THAT X3 file X4 now"
+    assert sentence.model_text == "Open X1 or X2 THAT X3 file X4 now"
     assert sentence.restore("X2 a x 1 DAS X3 Datei X4") == "<b>%s</b> a <i>DAS</i> Datei{s}"
     for wrong in ("X1 X2 X3", "X1 X1 X2 X3 X4", "X1 X2 X3 X4 X5"):
         assert sentence.restore(wrong) is None
-    assert [sentence.source[a:b] for a, b in sentence.fragments()] == [
+    assert [sentence.document.source[a:b] for a, b in sentence.fragments()] == [
         "Open",
         "or",
         "THAT",
@@ -166,7 +171,9 @@ def test_offsets_lead_from_the_text_as_sent():
     text = "Hi. Ask {name} a\u00adbout Ada."
     _, sentence = sentences(text)
     start = text.index("Ada")
-    assert sentence.text[sentence.to_model(start) : sentence.to_model(start + 3, True)] == "Ada"
+    assert (
+        sentence.model_text[sentence.to_model(start) : sentence.to_model(start + 3, True)] == "Ada"
+    )
 
 
 def test_a_callers_pattern_is_protected_and_cannot_run_for_ever():
@@ -213,14 +220,14 @@ def test_instructions(text, typed, source, target):
     ],
 )
 def test_checks(source, answer, codes):
-    assert [code for code, _ in checks.problems(source, answer, "en", "de")] == codes
+    assert [code for code, _ in checks.find_problems(source, answer, "en", "de")] == codes
 
 
 def test_a_missing_letter_has_a_proxy_that_suits_its_place():
-    lacking = letters.proxies(
-        letters.alphabet(LanguageTag("fr")), lambda text: not {*text} & {*"ÀŒœ"}
+    lacking = letters.find_proxies(
+        letters.alphabet_of(LanguageTag("fr")), lambda text: not {*text} & {*"ÀŒœ"}
     )
     assert lacking == {"À": "à", "Œ": "oe", "œ": "oe"}
-    assert letters.candidates("c\ufffdur", lacking, True) == {"coeur": "œ"}
-    assert letters.candidates("\ufffduvre", lacking, True) == {"àuvre": "À", "oeuvre": "Œ"}
-    assert letters.candidates("\ufffduvre", lacking, False)["oeuvre"] == "œ"
+    assert letters.spellings("c\ufffdur", lacking, True) == {"coeur": "œ"}
+    assert letters.spellings("\ufffduvre", lacking, True) == {"àuvre": "À", "oeuvre": "Œ"}
+    assert letters.spellings("\ufffduvre", lacking, False)["oeuvre"] == "œ"

@@ -24,8 +24,8 @@ from tornado.tcpserver import TCPServer
 from seqserve.api.http.buffers import SMALL_REQUEST_BYTES, BufferBudget, BufferReservation
 from seqserve.api.server import format_address, listen
 from seqserve.api.telemetry.exchange import Exchange
+from seqserve.concurrency import map_in_order, read_on_a_thread
 from seqserve.contract.errors import StartError
-from seqserve.front.concurrency import map_in_order, read_on_a_thread
 from seqserve.front.service import Service
 from seqserve.request.errors import (
     RequestError,

@@ -17,8 +17,6 @@ from seqserve.commands.cli import parameter_flags
 from seqserve.commands.progress import progress
 from seqserve.contract.errors import StartError
 from seqserve.formats.atomic import write_whole
-from seqserve.front.files import FileJob, read_file, suffix_of
-from seqserve.front.planning.glossaries import load_glossary
 from seqserve.front.service import Service
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
@@ -27,7 +25,9 @@ from seqserve.request.shape import given, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.text.languages import parse_tag
 from seqserve.translation.files.base import DocumentError, is_language
-from seqserve.translation.glossary import Glossary
+from seqserve.translation.files.job import FileJob, read_file, suffix_of
+from seqserve.translation.glossary.loading import load_glossary
+from seqserve.translation.glossary.terms import Glossary
 
 
 class _FileTranslation(NamedTuple):
@@ -154,7 +154,7 @@ async def _translate_file(service: Service, translation: _FileTranslation, overw
             bar.total = total
             bar.update(done - bar.n)
 
-        result = await job.run(service, service.capacity, show_progress)
+        result = await job.run(service.router, service.capacity, show_progress)
     write_whole(output, result.data, overwrite)
     for line, code, message in result.warnings:
         print(f"{source}:{line}: {code}: {message}", file=sys.stderr)

@@ -1,1 +1,4 @@
-"""The front process: from a parsed request to its predictions, with no protocol and no server."""
+"""The front process, which takes a parsed request to its predictions. It knows no protocol.
+
+Begin with `service.py`, which admits a request, and `pipeline.py`, which has its steps.
+"""

@@ -1,51 +1,54 @@
-"""Annotate: each instance gets its mentions, and any markup for them passes the gate."""
+"""The pipeline's second step: the annotator finds the mentions of entities in each instance."""
 
 import asyncio
 from dataclasses import replace
-from functools import partial
 
 from seqserve.contract.annotation import AnnotateJob
 from seqserve.contract.mention import Mention
 from seqserve.front import metrics
-from seqserve.front.instance import Instance
-from seqserve.front.job_errors import error_of
-from seqserve.front.prepare import gate
+from seqserve.front.job_errors import result_of
+from seqserve.front.prepare import split_and_gate
 from seqserve.front.state import RequestState
-from seqserve.translation.protect import JOINER
+from seqserve.request.errors import RequestError
 
 
 async def annotate(state: RequestState) -> None:
+    """Give each instance its mentions. If the model reads them, its input passes the gate again."""
     await find_mentions(state)
     if state.plan.gate.rules.writes_entities:
+        with_mentions = [instance for instance in state.live_instances if instance.mentions]
         with state.stats.timing("tokenize"):
-            await gate(state, [instance for instance in state.good if instance.mentions])
+            await split_and_gate(state, with_mentions)
 
 
 async def find_mentions(state: RequestState) -> None:
-    if (pool := state.model.stages.annotator) is None:
+    """Give each instance its mentions, if there is an annotator. Raises RequestError."""
+    pool = state.model.stages.annotator
+    if pool is None:
         return
-    rules, floor = state.plan.gate.rules, state.model.settings.min_link_probability or 0
-    named = [(one, name) for one in state.good if (name := rules.utterance(one.fields))]
-    submit = partial(pool.jobs.submit, lane=state.ticket.lane, request_id=state.request_id)
-    jobs = [submit(AnnotateJob(_readable(one, name))) for one, name in named]
+    instances, jobs = [], []
+    for instance in state.live_instances:
+        if field := state.plan.gate.rules.utterance(instance.handler.fields):
+            job = AnnotateJob(instance.handler.text_to_annotate(field))
+            instances.append(instance)
+            jobs.append(pool.jobs.submit(job, state.ticket.lane, request_id=state.request_id))
     timer = metrics.STAGE_SECONDS.labels(state.model.name, pool.stage).time()
     with timer, state.stats.timing(pool.stage):
-        results = await asyncio.gather(*jobs, return_exceptions=True)
-    for (one, _), result in zip(named, results, strict=True):
-        one.error = error_of(one.index, result)
-        if isinstance(result, list):
-            one.mentions = [_unlinked_below(floor, mention) for mention in result]
-    state.fail_early()
+        await asyncio.gather(*jobs, return_exceptions=True)
+    for instance, finished_job in zip(instances, jobs, strict=True):
+        try:
+            mentions = await result_of(finished_job, instance.index)
+        except RequestError as error:
+            instance.fail_or_raise(error)
+        else:
+            min_probability = state.model.settings.min_link_probability or 0
+            instance.mentions = [
+                _unlink_if_unsure(mention, min_probability) for mention in mentions
+            ]
+    state.raise_instance_errors()
 
 
-def _readable(one: Instance, name: str) -> str:
-    """Without its markup, and of the same length."""
-    if one.document and one.document.name == name and one.plan.handling.text_format != "plain":
-        return one.document.plain.replace("\f", "\n").replace(JOINER, " ")
-    return one.fields[name]
-
-
-def _unlinked_below(floor: float, mention: Mention) -> Mention:
-    if mention.id and mention.probability < floor:
+def _unlink_if_unsure(mention: Mention, min_probability: float) -> Mention:
+    if mention.id and mention.probability < min_probability:
         return replace(mention, id=None, title=None, types=(), fields=(), catalog="")
     return mention

@@ -1,47 +1,30 @@
-"""What the gate makes of an instance, with nothing generated."""
+"""Reports what the gate makes of a prepared instance, for `:count`. Nothing is generated."""
 
-from seqserve.front.instance import Instance
-from seqserve.request.replies import Count, Span, Term
-from seqserve.translation.protect import Kind
+from seqserve.front.state import InstanceState
+from seqserve.request.replies import Count
 
 
-def count(instance: Instance) -> Count:
-    plan, fields, gate = instance.plan, instance.fields, instance.plan.gate
-    found = Count(tokens=0, limit=gate.limit, parts={}, unreadable=instance.unreadable)
-    if fields:  # else it was refused unread
-        whole = gate.encode(fields, instance.mentions)
-        found |= {"tokens": len(whole.ids), "parts": whole.parts()}
-        if not instance.pieces and not plan.handling.protect:
-            how = gate.special_tokens, gate.tokenizer.unknown in whole.ids
-            found["unreadable"] = [
-                at for own in fields.items() for at in plan.alphabet.find(*own, *how)
+def count_instance(instance: InstanceState) -> Count:
+    """Return the instance's tokens by part, and what would be refused, truncated or protected."""
+    plan, handler, gate = instance.plan, instance.handler, instance.plan.gate
+    count = Count(tokens=0, limit=gate.limit, parts={}, unreadable=instance.unreadable)
+    if handler.fields:  # otherwise it was refused before it was read
+        encoded = gate.encode(handler.fields, instance.mentions)
+        count["tokens"], count["parts"] = len(encoded.ids), encoded.parts()
+        if not handler.segments and not plan.style.marks_unknown:
+            # The gate refused it before anyone looked for what the model cannot read.
+            has_unknown = gate.tokenizer.unknown in encoded.ids
+            count["unreadable"] = [
+                stretch
+                for field, text in handler.fields.items()
+                for stretch in plan.alphabet.find(field, text, gate.special_tokens, has_unknown)
             ]
-    if plan.task.translates:
-        found["is_translation"] = True
+    if plan.style.is_translation:
+        count["is_translation"] = True
     if instance.error:
-        found["refusal"] = instance.error.refusal()
-        return found
-    if truncated := instance.truncated():
-        found["truncated"] = truncated
-    _add_layout(found, instance)
-    return found
-
-
-def _add_layout(found: Count, instance: Instance) -> None:
-    if not (document := instance.document):
-        return
-    name, starts = document.name, {term.start for term in document.terms}
-    if instance.has_segments:
-        sentences = (piece.sentence for piece in instance.pieces if piece.sentence)
-        found["pieces"] = len(instance.pieces)
-        found["segments"] = [Span(field=name, start=one.start, end=one.end) for one in sentences]
-        if typed := instance.plan.task.typed:
-            found["instruction"] = typed
-    kept = [s for s in document.protected if s.kind is not Kind.BLOCK and s.start not in starts]
-    if kept:
-        found["protected"] = [Span(field=name, start=one.start, end=one.end) for one in kept]
-    if document.terms:
-        found["terms"] = [
-            Term(field=name, start=start, end=end, translation=text)
-            for start, end, text in document.terms
-        ]
+        count["refusal"] = instance.error.refusal()
+        return count
+    if truncated := handler.truncated():
+        count["truncated"] = truncated
+    handler.add_to_count(count)
+    return count

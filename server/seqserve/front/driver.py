@@ -8,7 +8,7 @@ queue instead of being refused, and a bad instance never fails the others.
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from seqserve.front.concurrency import together
+from seqserve.concurrency import together
 from seqserve.request.errors import NotReadyError, RequestError
 from seqserve.request.replies import Prediction
 from seqserve.request.schema import Request

@@ -1,14 +1,15 @@
-"""Finish: from an instance's results to its prediction."""
+"""The pipeline's last step: an instance's answers are joined into its prediction."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import cast
 
 from seqserve.contract.generation import Output, Top
 from seqserve.front import metrics
-from seqserve.front.instance import Answer, Instance
-from seqserve.front.state import RequestState
+from seqserve.front.state import InstanceState, RequestState
+from seqserve.port.segment import Answer
 from seqserve.request.context import current_stats
 from seqserve.request.replies import (
     AnswerSegment,
@@ -20,105 +21,73 @@ from seqserve.request.replies import (
     TopToken,
     Usage,
     Warning_,
-    WordPair,
 )
 from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.prompt import Prompt
 from seqserve.text.stream_text import StreamText, end_of_stop
 
-PLAIN = Prompt("{text}", EntityMarkup())
-MAX_UNREADABLE_WARNINGS = 100  # `unreadable` has them all
+MAX_UNREADABLE_WARNINGS = 100  # a prediction's `unreadable` lists them all
 _UNREADABLE = "The model cannot read this part of the input."
+_NO_REWRITING = Prompt("{text}", EntityMarkup())
 
 
-def predictions(state: RequestState) -> Predictions:
-    refusal = state.plan.dialect.refusal
-    found = [refusal(one.error) if one.error else prediction(one) for one in state.instances]
-    for one, own in zip(state.instances, found, strict=True):
-        if one.id is not None:
-            own["id"] = one.id
-    return Predictions(predictions=found)
+def finish(state: RequestState) -> Predictions:
+    """Return the reply: for each instance its prediction, or the refusal that stands in for one."""
+    replies = []
+    for instance in state.instances:
+        error = instance.error
+        reply = state.plan.dialect.refusal(error) if error else _prediction(instance)
+        if instance.id is not None:
+            reply["id"] = instance.id
+        replies.append(reply)
+    return Predictions(predictions=replies)
 
 
-def prediction(instance: Instance) -> Prediction:
-    """Each of its candidates joins one answer of every piece."""
-    by_candidate = list(zip(*(piece.answers for piece in instance.pieces), strict=True)) or [()]
-    stopped = [_until_stop(instance, parts) for parts in by_candidate]
-    candidates = [_joined(instance, text, parts) for text, parts in stopped]
-    tokens = sum(len(answer.output.tokens) for _, parts in stopped for answer in parts)
-    tokens += sum(len(piece.answers[0].output.tokens) for piece in instance.inner_pieces)
-    count_output(tokens)
-    usage = Usage(input_tokens=instance.input_tokens, output_tokens=tokens)
-    found = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
-    if len(candidates) > 1:
-        found["candidates"] = candidates
-    if unsure := next((piece.unsure for piece in instance.pieces), None):
-        found["unsure_answer"] = unsure
-    if truncated := instance.truncated():
-        found["truncated"] = truncated
-    _, used = stopped[0]
-    if instance.has_segments:
-        found["segments"] = [
-            AnswerSegment(
-                start=piece.sentence.start,
-                end=piece.sentence.end,
-                answer=answer,
-                finish_reason=output.finish_reason,
-                logprob=output.logprob,
-            )
-            for piece, (answer, output, _) in zip(instance.pieces, used, strict=False)
-            if piece.sentence
-        ]
-    if instance.unreadable:
-        found["unreadable"] = instance.unreadable
-    if warned := warnings(instance, len(used)):
-        found["warnings"] = warned
-    if detected := instance.plan.task.detected:
-        found["detected_language"] = detected
-    if instance.plan.handling.alignment:
-        _add_alignment(found, instance)
-    return found
-
-
-def _add_alignment(found: Prediction, instance: Instance) -> None:
-    links = sorted(one for one in instance.joined().links if one.answer_end <= len(found["answer"]))
-    found["alignment"] = [cast(WordPair, link._asdict()) for link in links]
-    for entity in found["entities"]:
-        first = bisect_right(links, entity["start"], key=lambda link: link.end)
-        own = links[first : bisect_left(links, entity["end"], key=lambda link: link.start)]
-        if own and entity["field"] == instance.aligned_field:
-            entity["answer_start"] = min(link.answer_start for link in own)
-            entity["answer_end"] = max(link.answer_end for link in own)
-
-
-def warnings(instance: Instance, pieces: int) -> list[Warning_]:
-    """Of its input, and of its first so many pieces. They are counted too."""
-    found = [
-        Warning_(code="unreadable", message=_UNREADABLE, start=one["start"], end=one["end"])
-        for one in instance.unreadable[:MAX_UNREADABLE_WARNINGS]
-        if instance.plan.dialect.warns
+def _prediction(instance: InstanceState) -> Prediction:
+    handler = instance.handler
+    # A candidate is made of one answer of every segment. With no segments there is still one.
+    by_candidate = list(zip(*(segment.answers for segment in handler.segments), strict=True)) or [
+        ()
     ]
-    told = (*instance.pieces[:pieces], *instance.inner_pieces)
-    found += [warning for piece in told for warning in piece.warnings]
-    for warning in found:
-        metrics.WARNINGS.labels(current_stats().model, warning["code"]).inc()
-        current_stats().warnings[warning["code"]] = None
-    return found
+    joined = [_join_until_stop(instance, answers) for answers in by_candidate]
+    candidates = [_candidate(instance, text, answers) for text, answers in joined]
+    _, first_answers = joined[0]
+
+    counted = [answer for _, answers in joined for answer in answers]
+    counted += [segment.answers[0] for segment in handler.inner_segments]
+    output_tokens = sum(len(answer.output.tokens) for answer in counted)
+    record_output_tokens(output_tokens)
+    usage = Usage(input_tokens=handler.input_tokens, output_tokens=output_tokens)
+
+    prediction = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
+    if len(candidates) > 1:
+        prediction["candidates"] = candidates
+    if handler.segments and (unsure_answer := handler.segments[0].unsure_answer):
+        prediction["unsure_answer"] = unsure_answer
+    if truncated := handler.truncated():
+        prediction["truncated"] = truncated
+    if handler.reports_segments:
+        prediction["segments"] = _answer_segments(instance, first_answers)
+    if instance.unreadable:
+        prediction["unreadable"] = instance.unreadable
+    if warnings := collect_warnings(instance, len(first_answers)):
+        record_warnings(warnings)
+        prediction["warnings"] = warnings
+    handler.add_to_prediction(prediction)
+    return prediction
 
 
-def count_output(tokens: int) -> None:
-    metrics.OUTPUT_TOKENS.labels(current_stats().model).inc(tokens)
-    current_stats().output_tokens += tokens
-
-
-def entities(instance: Instance) -> list[Entity]:
-    name, found = instance.plan.gate.rules.utterance(instance.fields) or "", []
+def entities(instance: InstanceState) -> list[Entity]:
+    """Return the instance's mentions as a reply gives them."""
+    fields = instance.handler.fields
+    field = instance.plan.gate.rules.utterance(fields) or ""
+    reported = []
     for mention in instance.mentions:
-        if instance.plan.handling.linked_only and not mention.id:
+        if instance.plan.options.linked_only and not mention.id:
             continue
         entity = Entity(
-            text=instance.fields[name][mention.start : mention.end],
-            field=name,
+            text=fields[field][mention.start : mention.end],
+            field=field,
             start=mention.start,
             end=mention.end,
             id=mention.id,
@@ -130,55 +99,102 @@ def entities(instance: Instance) -> list[Entity]:
             entity["fields"] = dict(mention.fields)
         if mention.catalog:
             entity["catalog"] = mention.catalog
-        found.append(entity)
-    return found
+        reported.append(entity)
+    return reported
 
 
-def top_tokens(top: Top, instance: Instance) -> list[TopToken]:
-    piece = instance.plan.answers.detokenizer.piece
-    return [TopToken(id=id_, text=piece(id_), logprob=logprob) for id_, logprob in top]
+def collect_warnings(instance: InstanceState, segment_count: int) -> list[Warning_]:
+    """Return the warnings about the input, and about the answers of the first segments."""
+    warnings = []
+    if instance.plan.dialect.improves_answers:
+        for stretch in instance.unreadable[:MAX_UNREADABLE_WARNINGS]:
+            start, end = stretch["start"], stretch["end"]
+            warnings.append(Warning_(code="unreadable", message=_UNREADABLE, start=start, end=end))
+    handler = instance.handler
+    for segment in (*handler.segments[:segment_count], *handler.inner_segments):
+        warnings += segment.warnings
+    return warnings
 
 
-def _until_stop(instance: Instance, parts: tuple[Answer, ...]) -> tuple[str, tuple[Answer, ...]]:
-    """Their joined text, and those of them that are in it."""
-    texts = [
-        gap + own
-        for gap, own in zip(instance.gaps(), [*(one.text for one in parts), ""], strict=True)
-    ]
-    text = "".join(texts)
-    if (
-        instance.is_whole
-        or (end := end_of_stop("", text, instance.plan.answers.detokenizer.stop)) is None
-    ):
-        return text, parts
-    return text[:end], parts[: bisect_left(list(accumulate(map(len, texts))), end) + 1]
+def record_warnings(warnings: list[Warning_]) -> None:
+    """Count the warnings that a caller gets in the metrics, and note their codes for the header."""
+    stats = current_stats()
+    for warning in warnings:
+        metrics.WARNINGS.labels(stats.model, warning["code"]).inc()
+        stats.warnings[warning["code"]] = None
 
 
-def _joined(instance: Instance, text: str, parts: tuple[Answer, ...]) -> Candidate:
-    plan, outputs = instance.plan, [part.output for part in parts]
+def record_output_tokens(tokens: int) -> None:
+    """Count the tokens that a caller gets in the metrics and in the request's log line."""
+    stats = current_stats()
+    metrics.OUTPUT_TOKENS.labels(stats.model).inc(tokens)
+    stats.output_tokens += tokens
+
+
+def top_tokens(instance: InstanceState, top: Top) -> list[TopToken]:
+    """Return the likeliest tokens at one place of an answer, each with its text."""
+    spell = instance.plan.answers.detokenizer.piece
+    return [TopToken(id=token, text=spell(token), logprob=logprob) for token, logprob in top]
+
+
+def _join_until_stop(
+    instance: InstanceState, answers: Sequence[Answer]
+) -> tuple[str, Sequence[Answer]]:
+    """Return one candidate's text up to any stop string, and the answers that are in it."""
+    answer_texts = [*(answer.text for answer in answers), ""]
+    parts = [gap + text for gap, text in zip(instance.handler.gaps(), answer_texts, strict=True)]
+    text, stops = "".join(parts), instance.plan.answers.detokenizer.stop
+    if not stops or instance.handler.is_whole:  # a whole answer was cut when it was generated
+        return text, answers
+    end = end_of_stop("", text, stops)
+    if end is None:
+        return text, answers
+    last_part = bisect_left(list(accumulate(map(len, parts))), end)
+    return text[:end], answers[: last_part + 1]
+
+
+def _candidate(instance: InstanceState, text: str, answers: Sequence[Answer]) -> Candidate:
+    plan, outputs = instance.plan, [answer.output for answer in answers]
     logprobs = [logprob for output in outputs for logprob in output.logprobs]
-    share = outputs[0].probability if outputs and instance.target is None else None
-    found = Candidate(
+    was_cut = any(output.finish_reason == "length" for output in outputs)
+    candidate = Candidate(
         answer=text,
-        finish_reason="length" if any(one.finish_reason == "length" for one in outputs) else "stop",
+        finish_reason="length" if was_cut else "stop",
         logprob=sum(logprobs, 0.0),
-        score=plan.calibration.score(logprobs, share)
-        if plan.calibration and outputs and instance.target is None
-        else {},
+        score={},
     )
-    if share is not None:
-        found["probability"] = share
-    if plan.handling.details or plan.answers.passes[0].top_n_tokens:
-        found["tokens"] = [token for output in outputs for token in _tokens(instance, output)]
-    return found
+    if outputs and instance.target is None:  # a target is the caller's answer, and not the model's
+        share = outputs[0].probability
+        if plan.calibration:
+            candidate["score"] = plan.calibration.score(logprobs, share)
+        if share is not None:
+            candidate["probability"] = share
+    if plan.answer_options.details or plan.answers.passes[0].top_n_tokens:
+        candidate["tokens"] = [token for output in outputs for token in _tokens(instance, output)]
+    return candidate
 
 
-def _tokens(instance: Instance, output: Output) -> list[AnswerToken]:
-    """Their texts join to what the model wrote."""
-    plain = replace(instance.detokenizer(output), verbatim=None, rules=PLAIN)
-    text, steps = StreamText(plain), output.steps()
-    spelt = [t for n, s in enumerate(steps, 1) for t in text.add(s.id, s.logprob, n == len(steps))]
-    found = [AnswerToken(id=t.id, text=t.text, logprob=t.logprob) for t in spelt]
-    for token, top in zip(found, output.tops, strict=False):
-        token["top"] = top_tokens(top, instance)
-    return found
+def _answer_segments(instance: InstanceState, answers: Sequence[Answer]) -> list[AnswerSegment]:
+    return [
+        AnswerSegment(
+            start=segment.span[0],
+            end=segment.span[1],
+            answer=answer.text,
+            finish_reason=answer.output.finish_reason,
+            logprob=answer.output.logprob,
+        )
+        for segment, answer in zip(instance.handler.segments, answers, strict=False)
+        if segment.span
+    ]
+
+
+def _tokens(instance: InstanceState, output: Output) -> list[AnswerToken]:
+    """Return an output's tokens. Their texts join to what the model wrote, before any rewriting."""
+    stream = StreamText(replace(instance.detokenizer(output), verbatim=None, rules=_NO_REWRITING))
+    tokens = []
+    for count, step in enumerate(output.steps(), 1):
+        for token in stream.add(step.id, step.logprob, count == len(output.tokens)):
+            tokens.append(AnswerToken(id=token.id, text=token.text, logprob=token.logprob))
+    for answer_token, top in zip(tokens, output.tops, strict=False):
+        answer_token["top"] = top_tokens(instance, top)
+    return tokens

@@ -1,180 +1,237 @@
-"""Generate: each piece goes to the generator as jobs, and gets its answers."""
+"""The pipeline's third step: each segment goes to the generator as jobs, and gets its answers."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
-from seqserve.contract.generation import GenerateJob, NewToken, Output
+from seqserve.contract.generation import GenerateJob, NewToken
 from seqserve.front import metrics
 from seqserve.front.admission.forecast import Workload
-from seqserve.front.instance import Instance, Piece
-from seqserve.front.job_errors import error_of
-from seqserve.front.mending import mend
-from seqserve.front.state import RequestState
-from seqserve.front.stopping import OnTokens, until_stop
-from seqserve.translation.overlay import Edit, within
+from seqserve.front.job_errors import result_of
+from seqserve.front.model_port import ModelPort
+from seqserve.front.review import review_answers
+from seqserve.front.state import InstanceState, RequestState
+from seqserve.front.stopping import OnTokens, answer_until_stop, submit_until_stop
+from seqserve.port.segment import Answer, Segment
+from seqserve.request.errors import RequestError
+from seqserve.text.detokenizer import Detokenizer
 
-# Of a request's jobs that are on their way at once. Each carries the request's choices or phrases.
-JOB_BYTES = 2 << 20
+# The bytes of a request's jobs that may be on their way at once. Each job carries the request's
+# choices, constraint and banned phrases.
+MAX_JOB_BYTES = 2 << 20
+_BYTES_PER_TOKEN_ID = 6  # in JSON
 
-# Gets a piece and its new tokens. Once the piece has its answers, it gets none.
-Watcher = Callable[[Piece, list[NewToken]], None]
-
-
-class _InstanceFailedError(Exception):
-    """It has the RequestError, which is the instance's alone."""
+# Is called with a segment and its new tokens, and with no tokens once the segment has its answers.
+Watcher = Callable[[Segment, list[NewToken]], object]
 
 
 async def generate(state: RequestState, watcher: Watcher | None = None) -> None:
-    """No more pieces wait at once than the request has places in the queue."""
-    jobs = _Jobs(state, watcher)
-    places = asyncio.Semaphore(min(state.ticket.places, max(2, JOB_BYTES // _job_bytes(state))))
-    state.stats.input_tokens += sum(one.input_tokens for one in state.good)
+    """Give every segment its answers, or its instance an error. Raises RequestError."""
+    generation = _Generation(state)
+    state.stats.input_tokens += sum(
+        instance.handler.input_tokens for instance in state.live_instances
+    )
     began = time.perf_counter()
-
-    async def answer_all(instances: list[Instance]) -> None:
-        async with asyncio.TaskGroup() as group:
-            for one in instances:
-                for piece in one.pieces:
-                    await places.acquire()
-                    task = group.create_task(jobs.answer(one, piece))
-                    task.add_done_callback(lambda _: places.release())
-
     try:
         with metrics.STAGE_SECONDS.labels(state.model.name, "generate").time():
-            await answer_all([one.attributes for one in state.good if one.attributes])
-            for one in state.good:
-                _take_attributes(one)
-            await answer_all(state.good)
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
+            if any(instance.handler.inner_segments for instance in state.live_instances):
+                await generation.answer_all(are_inner=True, watcher=None)
+            await generation.answer_all(are_inner=False, watcher=watcher)
     finally:
-        if jobs.workload.jobs:
-            _note_times(state, began, jobs.started, time.perf_counter())
-    state.fail_early()
+        if generation.workload.jobs:
+            _record_times(state, began, generation.started, time.perf_counter())
+    state.raise_instance_errors()
 
 
-def _take_attributes(one: Instance) -> None:
-    """Their translations go wherever their tags do."""
-    if not (inner := one.attributes) or not inner.document or not one.document:
-        return
-    one.error = inner.error
-    patches, terms = one.document.overlay.patches, inner.document.overlay.patches
-    inside = set[Edit]()
-    for piece in () if inner.error else inner.pieces:
-        assert piece.sentence is not None
-        span = piece.sentence.start, piece.sentence.end
-        inside.update(within(terms, *span))
-        patches.append(Edit(*span, piece.answers[0].text))
-    patches += (term for term in terms if term not in inside)
-    patches.sort()
+class _Generation:
+    """Submits the jobs of one request, and keeps count of its work."""
 
+    def __init__(self, state: RequestState) -> None:
+        self.state = state
+        self.workload = _forecast_workload(state)
+        self.started: float | None = None  # when its first job reached a generator
 
-class _Jobs:
-    def __init__(self, state: RequestState, watcher: Watcher | None) -> None:
-        self.workload = _weigh(state)
-        self.started: float | None = None  # when the first reached a generator
-        self._state, self._watcher = state, watcher
-
-    async def answer(self, one: Instance, piece: Piece) -> None:
-        """A piece's last job stands for it in the count of work."""
-        state, watcher, jobs = self._state, self._watcher, one.plan.jobs(piece.input, one.given)
-        if one.needs_alignment(piece.sentence):
-            jobs = [replace(job, heads=one.heads) for job in jobs]
-        if one is not state.instances[one.index]:
-            watcher = None  # it is an attribute's
-        if state.seed is None and jobs[0].decoding.do_sample:
-            state.seed = jobs[0].seed
-        elif watcher and state.seed is not None:  # a stream reports one seed for all its pieces
-            jobs = [replace(job, drawn_seed=state.seed) for job in jobs]
-
-        async def outputs(future: Awaitable[Any]) -> list[Output]:
-            try:
-                result = await future
-            except Exception as error:
-                result = error
-            if refusal := error_of(one.index, result):
-                raise _InstanceFailedError(refusal)
-            return cast(list[Output], result)
-
-        tell = partial(watcher, piece) if watcher else None
-        futures = [self._submit(job, one, tell, job is jobs[-1]) for job in jobs]
+    async def answer_all(self, are_inner: bool, watcher: Watcher | None) -> None:
+        """Run the segments in order, as many at once as the request has places in the queue."""
+        state = self.state
+        by_size = max(2, MAX_JOB_BYTES // _job_bytes(state))
+        places = asyncio.Semaphore(min(state.ticket.places, by_size))
         try:
-            found = [output for future in futures for output in await outputs(future)]
-            await mend(one, piece, found, lambda job: outputs(self._submit(job, None, None, False)))
-        except _InstanceFailedError as failure:
-            one.error = one.error or failure.args[0]
+            async with asyncio.TaskGroup() as group:
+                for instance in state.live_instances:
+                    handler = instance.handler
+                    for segment in handler.inner_segments if are_inner else handler.segments:
+                        await places.acquire()
+                        task = group.create_task(self._answer(instance, segment, watcher))
+                        task.add_done_callback(lambda _: places.release())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _answer(
+        self, instance: InstanceState, segment: Segment, watcher: Watcher | None
+    ) -> None:
+        on_tokens = partial(watcher, segment) if watcher else None
+        port = _SegmentPort(self, instance, segment, on_tokens)
+        try:
+            answers = await instance.handler.answer(port, segment)
+        except RequestError as error:
+            instance.fail_or_raise(error)
+        else:
+            segment.answers = review_answers(instance, segment, answers)
+        self.state.ticket.advance()
+        if on_tokens and segment.answers:
+            on_tokens([])
+
+    def submit(
+        self,
+        job: GenerateJob,
+        on_tokens: OnTokens | None = None,
+        stop_at: Detokenizer | None = None,
+        marks_start: bool = False,
+    ) -> asyncio.Future[Any]:
+        """Submit a job, which ends at any stop string of `stop_at`, and return its future.
+
+        If `marks_start`, the queue counts a segment as running once this job has begun.
+        """
+        state, workload = self.state, self.workload
+        metrics.INPUT_TOKENS.labels(state.model.name).observe(len(job.ids))
+        has_begun = False
+
+        def count_rows(rows: int) -> None:
+            nonlocal has_begun
+            workload.rows += rows
+            if not has_begun:
+                has_begun = True
+                workload.begun_jobs += 1
+                workload.begun_tokens += len(job.ids)
+
+        job = replace(
+            job,
+            stream=bool(on_tokens or stop_at),
+            owner=state.constraint_owner,
+            constraint_bytes=state.constraint_bytes,
+        )
+        submit = partial(
+            state.model.stages.generator.jobs.submit,
+            job,
+            state.ticket.lane,
+            on_start=self._mark_start if marks_start else None,
+            on_rows=count_rows,
+            request_id=state.request_id,
+        )
+        return submit_until_stop(submit, stop_at, on_tokens) if stop_at else submit(on_tokens)
+
+    def _mark_start(self) -> None:
+        self.started = self.started or time.perf_counter()
+        self.state.ticket.start()
+
+
+class _SegmentPort(ModelPort):
+    """The port that a handler gets to answer one segment.
+
+    That segment is streamed, ended at stop strings, and counted in the queue. Any other that the
+    handler makes, to try again, is simply run.
+    """
+
+    def __init__(
+        self,
+        generation: _Generation,
+        instance: InstanceState,
+        segment: Segment,
+        on_tokens: OnTokens | None,
+    ) -> None:
+        super().__init__(instance.plan, instance.index, generation.submit)
+        self._generation, self._instance_state = generation, instance
+        self._segment, self._on_tokens = segment, on_tokens
+
+    async def generate(self, segment: Segment) -> list[Answer]:
+        if segment is not self._segment:
+            return await super().generate(segment)
+        instance = self._instance_state
+        jobs = self._with_seed(
+            instance.plan.jobs(segment.input, instance.forced_answers, segment.heads)
+        )
+        futures = [
+            self._generation.submit(job, self._on_tokens, self._stop_at(job), job is jobs[-1])
+            for job in jobs
+        ]
+        try:
+            results = [await result_of(future, instance.index) for future in futures]
         finally:
             for future in futures:
                 future.cancel()
-        state.ticket.advance()
-        if watcher and piece.answers:
-            watcher(piece, [])
+        outputs = (output for result in results for output in result)
+        return [answer_until_stop(output, instance.detokenizer(output)) for output in outputs]
 
-    def _submit(
-        self, job: GenerateJob, one: Instance | None, tell: OnTokens | None, counts: bool
-    ) -> asyncio.Future[Any]:
-        """The job ends at any stop string of `one`."""
-        state, load, has_begun = self._state, self.workload, False
-        metrics.INPUT_TOKENS.labels(state.model.name).observe(len(job.ids))
-        is_single = job.decoding.num_beams == job.decoding.num_return_sequences == 1
-        detokenizer = one.detokenizer() if one and is_single and not job.answers else None
-        stops = detokenizer and detokenizer.stop
+    def _with_seed(self, jobs: list[GenerateJob]) -> list[GenerateJob]:
+        """A stream reports one seed, so all its segments are sampled with the first one's."""
+        state = self._generation.state
+        if state.seed is None and jobs[0].decoding.do_sample:
+            state.seed = jobs[0].seed
+        elif self._on_tokens and state.seed is not None:
+            return [replace(job, drawn_seed=state.seed) for job in jobs]
+        return jobs
 
-        def count(rows: int) -> None:
-            nonlocal has_begun
-            load.rows += rows
-            if not has_begun:
-                has_begun = True
-                load.begun_jobs += 1
-                load.begun_tokens += len(job.ids)
+    def _stop_at(self, job: GenerateJob) -> Detokenizer | None:
+        """Return the detokenizer whose stop strings can end this job early, if there are any.
 
-        extras: dict[str, Any] = {"owner": state.owner, "constraint_bytes": state.constraint_bytes}
-        submit = partial(
-            state.model.stages.generator.jobs.submit,
-            replace(job, stream=bool(tell or stops), **extras),
-            state.ticket.lane,
-            on_start=self._start if counts else None,
-            on_rows=count,
-            request_id=state.request_id,
-        )
-        return until_stop(submit, detokenizer, tell) if detokenizer and stops else submit(tell)
-
-    def _start(self) -> None:
-        self.started = self.started or time.perf_counter()
-        self._state.ticket.start()
+        Only a job of one sequence can end early. The outputs of any other are cut afterwards.
+        """
+        decoding = job.decoding
+        if job.answers or decoding.num_beams > 1 or decoding.num_return_sequences > 1:
+            return None
+        detokenizer = self._instance_state.detokenizer()
+        return detokenizer if detokenizer.stop else None
 
 
-def _weigh(state: RequestState) -> Workload:
-    """Refuses a request that could not end in time, now or once its first jobs show that."""
-    load, stages, ticket = Workload(), state.model.stages, state.ticket
-    for one in state.good:
-        for piece in (*one.inner_pieces, *one.pieces):
-            passes = (one.plan.fitted(own, piece.input) for own in one.plan.answers.passes)
-            rows = [max(p.num_beams, p.num_return_sequences) * p.min_new_tokens for p in passes]
-            rows = [one.given.shortest] if one.given else rows
-            load.jobs += len(rows)
-            load.tokens += len(rows) * len(piece.input.ids)
-            load.fewest_rows += sum(rows)
-    if load.jobs:
+def _forecast_workload(state: RequestState) -> Workload:
+    """Return the request's workload. Raises RequestError if it could not end within its deadline.
+
+    The ticket repeats the check as the first jobs show how long the answers really are.
+    """
+    workload, stages, ticket = Workload(), state.model.stages, state.ticket
+    for instance in state.live_instances:
+        for segment in (*instance.handler.inner_segments, *instance.handler.segments):
+            for rows in _fewest_rows(instance, segment):
+                workload.jobs += 1
+                workload.tokens += len(segment.input.ids)
+                workload.fewest_rows += rows
+    if workload.jobs:
         speed, workers = stages.shared["generate"].observer.speed, len(stages.devices)
-        ticket.check = lambda: load.check(speed, workers, ticket.timeout, time.monotonic())
+        ticket.check = lambda: workload.check(speed, workers, ticket.timeout, time.monotonic())
         ticket.check()
-    return load
+    return workload
+
+
+def _fewest_rows(instance: InstanceState, segment: Segment) -> list[int]:
+    """Return, for each job of a segment, the fewest rows of logits that it must compute."""
+    if instance.forced_answers:
+        return [instance.forced_answers.shortest]
+    plan = instance.plan
+    passes = (plan.corrected(decoding, segment.input) for decoding in plan.answers.passes)
+    return [
+        max(decoding.num_beams, decoding.num_return_sequences) * decoding.min_new_tokens
+        for decoding in passes
+    ]
 
 
 def _job_bytes(state: RequestState) -> int:
-    (decoding, *_), constraint = state.plan.answers.passes, state.plan.answers.constraint
-    size = max((len(one.given.ids) for one in state.good if one.given), default=1)
-    size += sum(map(len, decoding.banned or ())) + (len(constraint.text) if constraint else 0)
-    return size + 6 * sum(map(len, decoding.bad_words_ids or ()))
+    """Return about how large one of the request's jobs is, apart from its input."""
+    decoding, constraint = state.plan.answers.passes[0], state.plan.answers.constraint
+    forced = (instance.forced_answers for instance in state.live_instances)
+    size = max((len(answers.ids) for answers in forced if answers), default=1)
+    size += sum(map(len, decoding.banned or ()))
+    size += _BYTES_PER_TOKEN_ID * sum(map(len, decoding.bad_words_ids or ()))
+    return size + (len(constraint.text) if constraint else 0)
 
 
-def _note_times(state: RequestState, began: float, started: float | None, ended: float) -> None:
-    state.stats.periods.append(("queue", began, started or ended))
-    metrics.QUEUE_SECONDS.labels(state.model.name).observe((started or ended) - began)
+def _record_times(state: RequestState, began: float, started: float | None, ended: float) -> None:
+    """Record the wait in the queue, and the time from the first job's start to the end."""
+    left_queue = started or ended
+    state.stats.periods.append(("queue", began, left_queue))
+    metrics.QUEUE_SECONDS.labels(state.model.name).observe(left_queue - began)
     if started:
         state.stats.periods.append(("generate", started, ended))

@@ -1,45 +1,41 @@
-"""What a job's failure means for its instance."""
+"""Turns the failure of a worker's job into the error that its caller gets."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from seqserve.contract.generation import DeadEnd
-from seqserve.request.errors import (
-    InputCrashesModelError,
-    InvalidRequestError,
-    NotReadyError,
-    RequestError,
-)
+from seqserve.request.errors import InputCrashesModelError, InvalidRequestError, NotReadyError
 from seqserve.workers.jobs import AbandonedError, GuiltyInputError, PoolClosedError
 
 
-def error_of(index: int, result: Any) -> RequestError | None:
-    """Raises what is no fault of the instance's."""
-    if isinstance(result, PoolClosedError):
-        raise NotReadyError("The model's workers have stopped. Try again.")
-    if isinstance(result, AbandonedError):
-        raise NotReadyError("The server's workers keep being killed or stopped. Try again.")
-    if isinstance(result, GuiltyInputError):
-        return InputCrashesModelError.about(
-            index,
-            f"fails in the {result.stage} stage even when it runs "
-            f"alone ({result.reason}). Change it before you send it again.",
-            [{"stage": result.stage, "reason": result.reason}],
+async def result_of(job: Awaitable[Any], instance: int) -> Any:
+    """Wait for a job of one instance, and return its result. Raises RequestError.
+
+    The error names the instance only if its input is to blame. Any other fails the whole request.
+    """
+    try:
+        result = await job
+    except PoolClosedError:
+        raise NotReadyError("The model's workers have stopped. Try again.") from None
+    except AbandonedError:
+        raise NotReadyError(
+            "The server's workers keep being killed or stopped. Try again."
+        ) from None
+    except GuiltyInputError as verdict:
+        raise InputCrashesModelError.about(
+            instance,
+            f"fails in the {verdict.stage} stage even when it runs alone ({verdict.reason}). "
+            "Change it before you send it again.",
+            [{"stage": verdict.stage, "reason": verdict.reason}],
+        ) from None
+    if not isinstance(result, DeadEnd):
+        return result
+    if result.obstacle:
+        cause = f"its constraint {result.obstacle}."
+    else:
+        cause = (
+            "every token is banned. Loosen the parameters that ban them, such as "
+            "no_repeat_ngram_size and min_new_tokens."
         )
-    if isinstance(result, Exception):
-        raise result
-    if isinstance(result, DeadEnd) and result.obstacle:
-        return InvalidRequestError.about(
-            index,
-            f"has no answer: after {result.after_tokens} token(s), its constraint "
-            f"{result.obstacle}.",
-            [{"field": "parameters"}],
-        )
-    if isinstance(result, DeadEnd):
-        return InvalidRequestError.about(
-            index,
-            f"has no answer: after {result.after_tokens} token(s), every token is "
-            "banned. Loosen the parameters that ban them, such as no_repeat_ngram_size and "
-            "min_new_tokens.",
-            [{"field": "parameters"}],
-        )
-    return None
+    predicate = f"has no answer: after {result.after_tokens} token(s), {cause}"
+    raise InvalidRequestError.about(instance, predicate, [{"field": "parameters"}])

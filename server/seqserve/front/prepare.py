@@ -1,118 +1,162 @@
-"""Prepare: from a request's instances to pieces that have passed the length gate."""
+"""The pipeline's first step: from a request's instances to segments that have passed the gate."""
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from seqserve.contract.parameters import CONSTRAINTS
-from seqserve.front import splitting
-from seqserve.front.aligning import find_heads
-from seqserve.front.documents import lay_out
-from seqserve.front.instance import Instance
-from seqserve.front.state import RequestState
-from seqserve.request.errors import RequestError, RequestTooLargeError, invalid
+from seqserve.front.state import InstanceState, RequestState
+from seqserve.port.handler import Handler
+from seqserve.port.port import Port
+from seqserve.request.errors import InvalidRequestError, RequestError, RequestTooLargeError, invalid
 from seqserve.request.schema import of_instance, own_parameters, parse_instance, target_of
-from seqserve.translation.protect import Kind
+from seqserve.text import unreadable
 
 INLINE_CHARS = 2000  # a request with more is tokenized on a thread, to keep the event loop free
 EXACT_CHARS = 200_000  # in a request with more, a text that is far too long is not counted in full
-MAX_PIECES = 50_000  # in a request
+MAX_SEGMENTS = 50_000  # in a request
+
+# Works on one instance, and returns how many segments it has, as far as it knows.
+Step = Callable[[InstanceState, Port], int]
 
 
 async def prepare(state: RequestState) -> None:
-    read(state)
-    plan = state.plan
+    """Give each instance its segments, or its error. Raises RequestError if the request fails."""
+    read_instances(state)
     await _compile_constraint(state)
+    plan = state.plan
     if plan.calibration:
-        plan.calibration.check(plan.answers.passes, plan.handling)
+        plan.calibration.check(plan.answers.passes, plan.parameters)
     with state.stats.timing("tokenize"):
-        await _each(state, state.good, lay_out)
-        await _ask_the_model(state)
-        await gate(state, state.good)  # text that is already too long is never annotated
-    counts = (len(one.pieces) + len(one.inner_pieces) for one in state.good)
+        if state.wrapper:
+            await _for_each(state, state.live_instances, _parse)
+            await _probe(state)
+        # This comes before annotation, so that a text which is already too long costs no worker.
+        await split_and_gate(state, state.live_instances)
+    # Each instance was admitted as one segment.
+    counts = (_count_segments(instance.handler) for instance in state.live_instances)
     state.ticket.add_segments(sum(max(0, count - 1) for count in counts))
-    for one in state.good:
-        for own in (one, one.attributes) if one.attributes else (one,):
-            if any(own.needs_alignment(piece.sentence) for piece in own.pieces):
-                own.heads = await find_heads(state, own)
 
 
-def read(state: RequestState) -> None:
-    """Gives it its instances, each with its fields and its plan, or its error."""
-    state.stats.beams = max(one.num_beams for one in state.plan.answers.passes)
+def read_instances(state: RequestState) -> None:
+    """Check each instance as it was sent, and give it its handler and its plan, or its error."""
+    state.stats.beams = max(decoding.num_beams for decoding in state.plan.answers.passes)
     for index, sent in enumerate(state.request.instances):
-        state.instances.append(one := Instance(index, state.plan))
+        instance = InstanceState(index, state.plan)
+        state.instances.append(instance)
         try:
-            _read_instance(state, one, sent)
+            _read_instance(state, instance, sent)
         except RequestError as error:
-            one.error = error.copy()
-        state.chars += sum(len(text or "") for text in (one.target, *one.fields.values()))
+            _fail(instance, error)
+        state.chars += len(instance.target or "") + sum(map(len, instance.handler.fields.values()))
+    if state.chars > EXACT_CHARS:
+        for instance in state.live_instances:
+            gate = replace(instance.plan.gate, may_stop_counting=True)
+            instance.plan = replace(instance.plan, gate=gate)
 
 
-async def gate(state: RequestState, instances: list[Instance]) -> None:
-    if state.chars > MAX_PIECES:  # sentences are found far sooner than they are tokenized
-        await _each(state, instances, splitting.count_sentences)
-    split = partial(splitting.split, may_stop_counting=state.chars > EXACT_CHARS)
-    await _each(state, instances, split)
-    state.fail_early()
+async def split_and_gate(state: RequestState, instances: list[InstanceState]) -> None:
+    """Make the segments of these instances. Raises RequestError if the request fails."""
+    if state.chars > MAX_SEGMENTS:  # then it may have too many, and counting is far cheaper
+        await _for_each(
+            state, instances, lambda instance, port: instance.handler.min_segments(port)
+        )
+    await _for_each(state, instances, _split)
+    state.raise_instance_errors()
 
 
-def _read_instance(state: RequestState, one: Instance, sent: Any) -> None:
+def _read_instance(state: RequestState, instance: InstanceState, sent: Any) -> None:
     if isinstance(sent, dict) and isinstance(sent.get("id"), str | int | float):
-        one.id = sent["id"]
+        instance.id = sent["id"]
     planner, max_chars = state.model.planner, state.model.settings.max_input_chars
-    one.fields = parse_instance(one.index, sent, max_chars, planner.placeholders)
-    planner.warn_of_unfilled(one.fields)
-    one.target = target_of(sent)
-    try:
-        one.plan = state.plan.for_instance(own_parameters(sent), one.fields, one.target is not None)
-    except RequestError as error:
-        raise of_instance(one.index, error) from None
+    fields = parse_instance(instance.index, sent, max_chars, planner.placeholders)
+    planner.warn_of_unfilled(fields)
+    handler = instance.handler = Handler(fields)
+    instance.target = target_of(sent)
+    parameters = own_parameters(sent)
+    plan = state.plan.with_adapter(parameters.get("adapter", state.plan.options.adapter))
+    if state.wrapper:
+        handler = state.wrapper.handler_for(fields, parameters, instance.target is not None)
+    if not plan.options.entities_only:
+        instance.plan, instance.handler = plan.for_instance(fields, handler.style), handler
 
 
 async def _compile_constraint(state: RequestState) -> None:
-    asked = state.request.parameters
-    if not asked.keys().isdisjoint((*CONSTRAINTS, "banned")):
-        state.owner = state.ticket.caller
-    choices, state.constraint_bytes = await state.model.prepare(state.plan, state.owner)
-    max_tokens = asked.get("max_new_tokens") or asked.get("max_length", 1) - 1
+    parameters = state.request.parameters
+    if not parameters.keys().isdisjoint((*CONSTRAINTS, "banned")):
+        state.constraint_owner = state.ticket.caller
+    choices, state.constraint_bytes = await state.model.compile_constraint(
+        state.plan, state.constraint_owner
+    )
+    max_tokens = parameters.get("max_new_tokens") or parameters.get("max_length", 1) - 1
     if choices and 0 < max_tokens < choices.longest:
         problem = f"has one of {choices.longest} tokens, and max_new_tokens is {max_tokens}"
         raise invalid("parameters.choices", problem)
-    for one in state.instances:
-        one.given = choices
+    for instance in state.instances:
+        instance.forced_answers = choices
 
 
-async def _ask_the_model(state: RequestState) -> None:
-    """Whether it has an instance's pair, and which stand-ins it keeps. Each is asked once."""
-    translator, try_ = state.model.planner.translator, state.model.try_sentences
-    for one in state.good:
+def _parse(instance: InstanceState, port: Port) -> int:
+    instance.handler.parse(port)
+    return 0
+
+
+async def _probe(state: RequestState) -> None:
+    for instance in state.live_instances:
         try:
-            await translator.approve(one.plan.task, one.plan.handling.adapter, try_)
-        except RequestError as error:
-            one.error = of_instance(one.index, error)
-        spans = one.document.protected if one.document and not one.error else []
-        if one.attributes or any(span.kind not in (Kind.BLOCK, Kind.MARK) for span in spans):
-            await translator.choose_forms(one.plan.task, try_)
+            await instance.handler.probe()
+        except InvalidRequestError as error:  # any other is no fault of this instance's
+            _fail(instance, error)
 
 
-async def _each(
-    state: RequestState, instances: list[Instance], step: Callable[[Instance], int | None]
-) -> None:
-    """One at a time, so that a huge request takes one thread and can stop.
+def _split(instance: InstanceState, port: Port) -> int:
+    handler, options = instance.handler, instance.plan.options
+    if options.entities_only:
+        if instance.target is not None:
+            raise invalid("target", "cannot go with entities_only")
+        return 0
+    handler.split(port, instance.mentions)
+    instance.unreadable = handler.find_unreadable(port)
+    if instance.target is not None:
+        _admit_target(instance, instance.target)
+    if instance.unreadable and options.unreadable == "reject":
+        raise unreadable.refusal(instance.index, instance.unreadable)
+    return _count_segments(handler)
 
-    A `step` may return a count of pieces.
-    """
-    is_slow, pieces = state.chars > INLINE_CHARS or state.plan.patterns or state.plan.glossary, 0
-    for one in instances:
+
+def _admit_target(instance: InstanceState, target: str) -> None:
+    plan = instance.plan
+    tokenizer, special_tokens = plan.gate.tokenizer, plan.gate.special_tokens
+    instance.forced_answers = plan.answer_planner.target(target, special_tokens)
+    has_unknown = tokenizer.unknown in tokenizer.encode_answer(target, special_tokens)
+    instance.unreadable += plan.alphabet.find("target", target, special_tokens, has_unknown)
+
+
+def _count_segments(handler: Handler) -> int:
+    return len(handler.segments) + len(handler.inner_segments)
+
+
+async def _for_each(state: RequestState, instances: list[InstanceState], step: Step) -> None:
+    """Run a step on one instance at a time, so a huge request takes one thread and can stop."""
+    segments = 0
+    for instance in instances:
+        port = state.model.port(instance.plan, instance.index)
         try:
-            found = await asyncio.to_thread(step, one) if is_slow else step(one)
-            pieces += found or 0
+            if state.chars > INLINE_CHARS or instance.handler.is_slow:
+                segments += await asyncio.to_thread(step, instance, port)
+            else:
+                segments += step(instance, port)
         except RequestError as error:
-            one.error = error.copy()
-        if pieces > MAX_PIECES:
+            _fail(instance, error)
+        if segments > MAX_SEGMENTS:
             raise RequestTooLargeError(
-                f"The request splits into over {MAX_PIECES} pieces. Send it in parts.",
-                [{"limit": MAX_PIECES}],
+                f"The request splits into over {MAX_SEGMENTS} pieces. Send it in parts.",
+                [{"limit": MAX_SEGMENTS}],
             )
+
+
+def _fail(instance: InstanceState, error: RequestError) -> None:
+    """Keep the error as the instance's, in words that name the instance."""
+    is_named = error.instance is not None
+    instance.error = error.copy() if is_named else of_instance(instance.index, error)

@@ -1,25 +1,27 @@
-"""Answers requests, with no server around it. Every protocol leads here."""
+"""The service answers requests with its models, and needs no server around it.
+
+Every protocol, the runner and the batch commands call it. It admits a request, waits for its model,
+and hands it to the pipeline. It also owns the models' life, from their load to the last drain.
+"""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 from seqserve.contract.errors import StartError
-from seqserve.front import finish, metrics
+from seqserve.front import metrics
 from seqserve.front.admission.queue import Admission, Ticket
-from seqserve.front.annotate import annotate, find_mentions
-from seqserve.front.count import count
-from seqserve.front.generate import generate
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.models.registry import Registry
 from seqserve.front.models.status import status_of
-from seqserve.front.prepare import prepare, read
-from seqserve.front.routing import Router
+from seqserve.front.pipeline import Pipeline
 from seqserve.front.state import RequestState
-from seqserve.front.streaming import Streamed, follow, stream
+from seqserve.front.streaming import StreamedAnswer
+from seqserve.port.language_pairs import SupportedPairs
 from seqserve.request.context import current_caller, current_stats
 from seqserve.request.errors import (
     ForbiddenError,
@@ -32,16 +34,21 @@ from seqserve.request.errors import (
 from seqserve.request.replies import Counts, InputToken, Prediction, Predictions, Status
 from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
-from seqserve.text.listing import list_tokens
+from seqserve.translation.languages.traits import pairs_without_loading
+from seqserve.translation.router import Router
 
 T = TypeVar("T")
 
-REVIEW_SECONDS = 0.25
+REVIEW_SECONDS = 0.25  # between two looks at the queue and at the models' memory
+RETRY_SECONDS = 0.05
 _HOW_TO_USE = "In Python, use `async with Predictor(settings)`, or seqserve.load for plain calls."
 
 
 class Service:
-    """A request names its model, or gets the first."""
+    """Serves a set of models. A request names its model, or gets the first.
+
+    The methods that take a request raise RequestError.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -54,146 +61,148 @@ class Service:
         self._reloading = asyncio.Event()
         self._has_begun = self._has_ended = False
 
-    # One request
+    # Answering a request
 
     def parse(self, body: Any, model: str | None = None) -> Request:
-        """A V1 body, as bytes or as their JSON."""
+        """Return the request in a V1 body, which is bytes or the JSON that they hold."""
         body = parse_json(body) if isinstance(body, bytes) else body
         return replace(parse_request(body, self.max_instances(model)), model=model)
 
     async def predict(self, body: Any, model: str | None = None) -> Predictions:
+        """Return the reply to a V1 body."""
         return await self.answer(self.parse(body, model))
 
-    async def answer(self, request: Request) -> Predictions:
-        async with self.admit(request) as state:
-            await prepare(state)
-            await annotate(state)
-            await generate(state)
-            return finish.predictions(state)
+    async def answer(self, request: Request, caller: str | None = None) -> Predictions:
+        """Return the reply to a request. `caller` is the name that it claims for itself."""
+        async with self._admitted_pipeline(request, caller) as pipeline:
+            await pipeline.run()
+            return pipeline.predictions()
 
     async def answer_each(self, request: Request) -> list[Prediction | RequestError]:
         """Return each instance's prediction or error, so that a bad instance fails alone."""
-        request = replace(request, parameters=request.parameters | {"on_error": "partial"})
-        async with self.admit(request) as state:
-            await prepare(state)
-            await annotate(state)
-            await generate(state)
-            replies = finish.predictions(state)["predictions"]
-            return [
-                instance.error or cast(Prediction, reply)
-                for instance, reply in zip(state.instances, replies, strict=True)
-            ]
+        async with self._admitted_pipeline(_with_partial_errors(request)) as pipeline:
+            await pipeline.run()
+            replies = zip(pipeline.errors, pipeline.predictions()["predictions"], strict=True)
+            return [error or cast(Prediction, reply) for error, reply in replies]
 
-    async def stream(
-        self, request: Request, on_pieces: Callable[[Streamed], None] = lambda _: None
-    ) -> Streamed:
-        """For one instance. `on_pieces` gets the result as it grows, or with beams at its end."""
-        async with self.admit(request) as state:
-            await prepare(state)
-            await annotate(state)
-            return await stream(state, on_pieces)
+    async def stream_tokens(
+        self, request: Request, on_update: Callable[[StreamedAnswer], None] = lambda _: None
+    ) -> StreamedAnswer:
+        """Answer one instance, and call `on_update` with the answer each time that it grows."""
+        async with self._admitted_pipeline(request) as pipeline:
+            return await pipeline.stream_tokens(on_update)
 
-    async def follow(self, request: Request, on_text: Callable[[str], None]) -> Predictions:
-        """For one instance. `on_text` gets each new part of its answer."""
+    async def stream_text(self, request: Request, on_text: Callable[[str], None]) -> Predictions:
+        """Answer one instance, and call `on_text` with each new part of the answer's text."""
         if len(request.instances) > 1:
             raise invalid("instances", "should be one, for a stream")
-        async with self.admit(request) as state:
-            await prepare(state)
-            await annotate(state)
-            await follow(state, on_text)
-            return finish.predictions(state)
+        async with self._admitted_pipeline(request) as pipeline:
+            return await pipeline.stream_text(on_text)
 
     async def count(self, request: Request) -> Counts:
-        """What the gate makes of each instance. Nothing is generated."""
-        request = replace(request, parameters=request.parameters | {"on_error": "partial"})
-        async with self.admit(request) as state:
-            if state.plan.handling.entities_only:
-                raise invalid("parameters.entities_only", "has no token limit to count against")
-            await prepare(state)
-            if state.plan.gate.rules.writes_entities:
-                await annotate(state)
-            return Counts(counts=[await asyncio.to_thread(count, i) for i in state.instances])
+        """Return what the gate makes of each instance, and generate nothing."""
+        async with self._admitted_pipeline(_with_partial_errors(request)) as pipeline:
+            return await pipeline.count()
 
     async def tokenize(self, request: Request) -> list[InputToken]:
-        """What the model would get for one text, even if the gate would refuse it."""
-        async with self.admit(request) as state:
-            read(state)
-            (instance,) = state.instances
-            gate = instance.plan.gate
-            if not state.model.settings.generates:
-                raise invalid("inputs", "cannot be tokenized: this server has no generator")
-            if instance.error:
-                raise instance.error.copy()
-            if gate.rules.writes_entities:
-                await find_mentions(state)
-            _, kept = await asyncio.to_thread(gate.fit, instance.fields, instance.mentions)
-            sent = instance.fields["text"]
-            return await asyncio.to_thread(list_tokens, gate.tokenizer, kept, sent)
+        """Return the tokens that the model would get for one text, even if they are too many."""
+        async with self._admitted_pipeline(request) as pipeline:
+            return await pipeline.tokenize()
 
     @asynccontextmanager
-    async def admit(
-        self, request: Request, caller: str | None = None
-    ) -> AsyncIterator[RequestState]:
-        """Starts the deadline, waits for the model, and plans the request on it."""
-        current_stats().instances += len(request.instances)
-        async with self.ticket(request, caller) as ticket, self.planned(request, ticket) as state:
-            yield state
-
-    @asynccontextmanager
-    async def ticket(self, request: Request, caller: str | None = None) -> AsyncIterator[Ticket]:
-        entry, stats = self.check_ready(request.model), current_stats()
+    async def admit(self, request: Request, caller: str | None = None) -> AsyncIterator[Ticket]:
+        """Give the request its places in the queue, and run the block under its deadline."""
+        stats = current_stats()
+        stats.instances += len(request.instances)
+        entry = self.check_ready(request.model)
         stats.model = entry.name
-        limit = entry.settings.request_timeout
-        timeout = min(request.parameters.get("request_timeout") or limit, limit)
+        max_timeout = entry.settings.request_timeout
+        timeout = min(request.parameters.get("request_timeout") or max_timeout, max_timeout)
         share = (entry.name, current_caller(caller))
-        sizes = max(1, len(request.instances)), self.max_instances(entry.name)
-        async with self._admission.admit(share, *sizes, timeout, limit) as ticket:
+        places, max_places = max(1, len(request.instances)), self.max_instances(entry.name)
+        async with self._admission.admit(share, places, max_places, timeout, max_timeout) as ticket:
             yield ticket
 
     @asynccontextmanager
-    async def planned(self, request: Request, ticket: Ticket) -> AsyncIterator[RequestState]:
+    async def pipeline(self, request: Request, ticket: Ticket) -> AsyncIterator[Pipeline]:
+        """Wait for an admitted request's model, plan the request, and keep the model loaded."""
         async with self.models.use(self.models.find(request.model or ticket.model)) as model:
             current_stats().revision = model.revision if model.engine else None
-            yield RequestState(model, request, ticket, model.plan(request))
+            plan, wrapper = model.plan(request)
+            yield Pipeline(RequestState(model, request, ticket, plan, wrapper))
+
+    @asynccontextmanager
+    async def _admitted_pipeline(
+        self, request: Request, caller: str | None = None
+    ) -> AsyncIterator[Pipeline]:
+        async with (
+            self.admit(request, caller) as ticket,
+            self.pipeline(request, ticket) as pipeline,
+        ):
+            yield pipeline
 
     async def retry_until_admitted(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """For a caller who would sooner wait than be told to try again."""
+        """Repeat an attempt while the server is busy, for a caller who would sooner wait."""
         while True:
             try:
                 return await attempt()
             except (OverloadedError, NotReadyError):
                 if self._stopping.is_set():
                     raise
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(RETRY_SECONDS)
 
-    # Its models
+    # The models
 
     @property
     def model(self) -> LoadedModel:
-        """The first, for a command that runs only that one."""
+        """The first model, for a command that runs only that one."""
         model = self.models.first.model
         assert model is not None
         return model
 
     async def loaded_model(self, name: str | None) -> LoadedModel:
-        """For what only a loaded model can tell, such as its limits."""
-        if model := (entry := self.check_ready(name)).model:
-            return model
-        async with self.ticket(Request([], model=name)), self.models.use(entry) as model:
+        """Return a model, after loading it if need be, for what only it can tell: its limits."""
+        entry = self.check_ready(name)
+        if entry.model:
+            return entry.model
+        async with self.admit(Request([], model=name)), self.models.use(entry) as model:
             return model
 
     async def control(self, name: str, loads: bool) -> None:
-        """V2's load and unload."""
+        """Load or unload a model, as V2's repository routes ask."""
         if not self.settings.model_control or self.settings.models is None:
             raise ForbiddenError(
                 "Loading and unloading need the settings models and model_control."
             )
         entry = self.check_ready(name)
         if loads:
-            entry.forgive()
-        await (self.loaded_model(name) if loads else self.models.unload(entry))
+            entry.reset_backoff()
+            await self.loaded_model(name)
+        else:
+            await self.models.unload(entry)
+
+    def known_pairs(self) -> dict[str, SupportedPairs]:
+        """Return the language pairs that are known without a load, with working models first."""
+        entries = sorted(self.models.entries.values(), key=lambda entry: not entry.is_ready)
+        for entry in entries:
+            if entry.pairs is None and not entry.listed.error:
+                entry.pairs = pairs_without_loading(entry.settings)
+        return {entry.name: entry.pairs for entry in entries if entry.pairs}
+
+    async def probe_pairs(self) -> dict[str, SupportedPairs]:
+        """Return the pairs of every model. One whose files do not say is loaded and probed."""
+        known = self.known_pairs()
+        for entry in list(self.models.entries.values()):
+            if entry.name not in known and entry.is_ready:
+                with contextlib.suppress(ModelUnavailableError):  # the others still translate
+                    request = Request([], model=entry.name)
+                    async with self.admit(request), self.models.use(entry) as model:
+                        await model.probe_pairs()
+                        entry.pairs = model.translator.supported_pairs()
+        return self.known_pairs()
 
     def max_instances(self, name: str | None = None) -> int:
+        """Return the most instances that one request to this model may have."""
         return min(self.models.find(name).settings.max_instances, self.settings.max_queue)
 
     @property
@@ -204,7 +213,10 @@ class Service:
         return min(2 * first.settings.max_batch_size * workers, self.settings.max_queue)
 
     def check_ready(self, name: str | None = None) -> Entry:
-        """Whether the server takes requests. One of several models may fail, and it still does."""
+        """Return a model's entry. Raises RequestError if the service cannot take a request for it.
+
+        With no name, a failed model does not count unless it is the only one.
+        """
         entry = self.models.find(name)
         if self._has_ended:
             raise NotReadyError(
@@ -221,33 +233,45 @@ class Service:
         return entry
 
     def check_model(self, name: str) -> None:
-        """Whether a request to it would be answered, if need be after a load."""
-        if not (entry := self.check_ready(name)).is_ready:
+        """Raise RequestError unless this model is ready, or could be loaded on demand."""
+        entry = self.check_ready(name)
+        if not entry.is_ready:
             raise ModelUnavailableError(f"The model {name} is not ready: it is {entry.state}.")
 
     def is_ready(self, name: str | None = None) -> bool:
-        """With no name, the server."""
+        """Return whether this model is ready, or with no name whether the service is."""
         try:
             return self.check_ready(name).is_ready or name is None
         except NotReadyError:
             return False
 
     def status(self, name: str | None = None) -> Status:
-        models = {n: status_of(entry, self.models) for n, entry in self.models.entries.items()}
-        own = models[self.models.find(name).name]
-        return Status(**own, callers=self._admission.callers(), models=list(models.values()))
+        """Return what `/status` says: one model in full, with the callers and all the models."""
+        statuses = {
+            entry.name: status_of(entry, self.models) for entry in self.models.entries.values()
+        }
+        named = statuses[self.models.find(name).name]
+        return Status(**named, callers=self._admission.callers(), models=list(statuses.values()))
 
-    # Its life
+    # Starting and stopping
 
     async def run(self) -> None:
-        """Load, serve until `stop`, then drain. Raises StartError if workers cannot start."""
+        """Load, serve until `stop`, and then drain. Raises StartError if workers cannot start."""
         self._has_begun = True
         models, supervisor = self.models, self.models.pools.supervisor
         metrics.watch(
-            lambda: [(e.name, e.state) for e in models.entries.values()], supervisor.pools
+            lambda: [(entry.name, entry.state) for entry in models.entries.values()],
+            supervisor.pools,
         )
-        jobs = (self._serve, self._review, self._drain, self._fail, supervisor.watch)
-        tasks = [asyncio.create_task(job()) for job in jobs]
+        # The first of these to end, by a drain or by an error, ends them all.
+        loops = (
+            self._load_and_reload,
+            self._review_regularly,
+            self._drain_when_stopped,
+            self._raise_fatal_failure,
+            supervisor.watch,
+        )
+        tasks = [asyncio.create_task(loop()) for loop in loops]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -263,14 +287,15 @@ class Service:
             await self.models.close()
 
     def stop(self) -> None:
+        """Refuse new requests. `run` returns once those in hand are answered."""
         self._stopping.set()
 
     def reload(self) -> None:
-        """Calls that come during a reload make one more."""
+        """Look for changed models. Any number of calls during a reload cause one more."""
         self._reloading.set()
 
     async def open(self, running: Awaitable[None]) -> None:
-        """Returns once it serves. `running` is a call of `run`."""
+        """Start `running`, which is a call of `run`, and return once the service serves."""
         self._running = asyncio.ensure_future(running)
         loaded = asyncio.create_task(self.loaded.wait())
         try:
@@ -278,30 +303,35 @@ class Service:
         finally:
             if not loaded.done():
                 loaded.cancel()
-                await self.__aexit__()
+                await self.close()
 
-    async def __aenter__(self) -> Self:
-        await self.open(self.run())
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
+    async def close(self) -> None:
+        """Stop a service that was opened, and wait for its end. Raises what ended it."""
         self.stop()
         try:
             await self._running
         finally:
             self._has_ended = True
 
-    async def _serve(self) -> None:
+    async def __aenter__(self) -> Self:
+        await self.open(self.run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _load_and_reload(self) -> None:
         await self.models.start()
         self.loaded.set()
-        while await self._reloading.wait():
+        while True:
+            await self._reloading.wait()
             self._reloading.clear()
             await self.models.reload()
 
-    async def _fail(self) -> None:
+    async def _raise_fatal_failure(self) -> None:
         raise await self.models.failure.get()
 
-    async def _review(self) -> None:
+    async def _review_regularly(self) -> None:
         await self.loaded.wait()
         while True:
             await asyncio.sleep(REVIEW_SECONDS)
@@ -309,14 +339,18 @@ class Service:
             self.models.trim()
 
     def _is_disturbed(self, name: str) -> bool:
-        """Whether its requests wait for a load or a failed worker, which says nothing of load."""
+        """Return whether a model's requests wait for it to load, or for a failed worker."""
         entry = self.models.entries.get(name)
         if not entry or not entry.model:
             return True
-        # Well before a queue has stood for long enough to be taken for overload.
+        # A silent worker must be noticed well before its queue could be taken for overload.
         silence = min(entry.settings.request_timeout / 10, entry.settings.stall_timeout / 2)
         return any(pool.is_disturbed(silence) for pool in entry.model.stages.pools)
 
-    async def _drain(self) -> None:
+    async def _drain_when_stopped(self) -> None:
         await self._stopping.wait()
         await self._admission.idle.wait()  # every request has a deadline, so this ends
+
+
+def _with_partial_errors(request: Request) -> Request:
+    return replace(request, parameters=request.parameters | {"on_error": "partial"})

@@ -1,26 +1,31 @@
-"""Runs one prepared instance, and hands over its answer a token at a time."""
+"""Hands over one instance's answer a token at a time, while it is generated.
+
+An instance's segments run side by side, so each one's tokens wait for the segments before it. The
+tokens of a segment whose text may still change wait for its final answer.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Literal
 
 from seqserve.contract.generation import FinishReason, NewToken
 from seqserve.front import finish
-from seqserve.front.generate import generate
-from seqserve.front.instance import Instance, Piece
-from seqserve.front.state import RequestState
+from seqserve.front.state import InstanceState, RequestState
+from seqserve.port.segment import Answer, Segment
 from seqserve.request.replies import Entity, TopToken, Unreadable, Warning_
 from seqserve.text.stream_text import StreamText, Token, end_of_stop
 
 Ending = FinishReason | Literal["stop_sequence"]
-_ENDINGS: tuple[Ending, ...] = ("length", "stop_sequence", "stop")  # a document has its first
-GAP = -1  # the id of text that stands between two pieces of a document, and is not the model's
+# An answer of several segments ends in the first of these ways that any of them did.
+_ENDINGS: tuple[Ending, ...] = ("length", "stop_sequence", "stop")
+GAP_ID = -1  # of a token that holds text from between two segments, which the model did not write
 
 
 @dataclass
-class Streamed:
+class StreamedAnswer:
+    """An answer so far. Its tokens pile up here, so a slow reader never holds up a worker."""
+
     input_tokens: int
     truncated: dict[str, int]
     unreadable: list[Unreadable]
@@ -28,157 +33,155 @@ class Streamed:
     detected_language: str | None = None
     seed: int | None = None
     tokens: list[Token] = field(default_factory=list)
-    tops: list[list[TopToken]] = field(default_factory=list)  # one for each of the pieces
+    tops: list[list[TopToken]] = field(default_factory=list)  # one list for each token
     probability: float | None = None
-    finish_reason: Ending | None = None  # set with the last piece, as the warnings are
+    finish_reason: Ending | None = None  # is set with the last token, as the warnings are
     warnings: list[Warning_] = field(default_factory=list)
 
     @property
     def answer(self) -> str:
-        return "".join(piece.text for piece in self.tokens)
+        return "".join(token.text for token in self.tokens)
 
     @property
     def output_tokens(self) -> int:
-        return sum(piece.id != GAP for piece in self.tokens)
+        return sum(token.id != GAP_ID for token in self.tokens)
 
 
-async def stream(state: RequestState, on_pieces: Callable[[Streamed], None]) -> Streamed:
-    """Tokens pile up in the result, so a slow reader never holds the worker or the queue."""
-    (one,) = state.instances
-    result = Streamed(
-        one.input_tokens,
-        one.truncated(),
-        one.unreadable,
-        finish.entities(one),
-        one.plan.task.detected,
-    )
-    joiner = _Joiner(one, result)
+class AnswerStream:
+    """Watches the generation of a request's one instance, and reports its answer as it grows."""
 
-    def watch(piece: Piece | None, tokens: list[NewToken]) -> None:
-        if not result.finish_reason:
-            result.seed = state.seed
-            joiner.add(piece, tokens)
-            if result.finish_reason:
-                result.warnings = finish.warnings(one, joiner.told)
-            on_pieces(result)
+    def __init__(self, state: RequestState, on_update: Callable[[StreamedAnswer], None]) -> None:
+        self._state, self._on_update = state, on_update
+        self._joiner: _Joiner | None = None  # until the first token, when the gaps are known
 
-    try:
-        await generate(state, watch)
-    finally:
-        finish.count_output(result.output_tokens)
-    watch(None, [])
-    return result
+    @property
+    def output_tokens(self) -> int:
+        return self._joiner.result.output_tokens if self._joiner else 0
 
+    def watch(self, segment: Segment | None, tokens: list[NewToken]) -> StreamedAnswer:
+        """Take a segment's new tokens, and report the answer unless it had already ended."""
+        self._joiner = joiner = self._joiner or _Joiner(self._state.instances[0])
+        if not joiner.result.finish_reason:
+            joiner.result.seed = self._state.seed
+            joiner.add(segment, tokens)
+            self._on_update(joiner.result)
+        return joiner.result
 
-async def follow(state: RequestState, on_text: Callable[[str], None]) -> None:
-    """Generates. An answer that is one of several is not told as it comes."""
-    (one,) = state.instances
-    if one.error or [own.num_return_sequences for own in one.plan.answers.passes] != [1]:
-        return await generate(state)
-    result = Streamed(0, {}, [], [])
-    joiner = _Joiner(one, result)
-
-    def watch(piece: Piece | None, tokens: list[NewToken]) -> None:
-        told = len(result.tokens)
-        if not result.finish_reason:
-            joiner.add(piece, tokens)
-        if text := "".join(token.text for token in result.tokens[told:]):
-            on_text(text)
-
-    await generate(state, watch)
-    return watch(None, [])
+    def close(self) -> StreamedAnswer:
+        """Return the whole answer. That of an instance with no segments is only reported now."""
+        return self.watch(None, [])
 
 
 class _Joiner:
-    """A document's pieces run together, and each one's tokens wait for those before it.
+    """Puts the tokens of an instance's segments, and the gaps between them, into one answer."""
 
-    Tokens that may yet be mended wait for their piece's answer.
-    """
-
-    def __init__(self, instance: Instance, result: Streamed) -> None:
-        self.told = 0  # pieces that have ended, or that a stop string ended
+    def __init__(self, instance: InstanceState) -> None:
+        handler = instance.handler
+        self.result = StreamedAnswer(
+            input_tokens=handler.input_tokens,
+            truncated=handler.truncated(),
+            unreadable=instance.unreadable,
+            entities=finish.entities(instance),
+            detected_language=handler.detected_language,
+        )
         self._instance = instance
-        self._result = result
-        self._stop = () if instance.is_whole else instance.plan.answers.detokenizer.stop
-        self._arrived: dict[int, list[NewToken]] = defaultdict(list)  # by the piece's id()
-        self._reasons: set[Ending] = {"stop"}
-        self._tail = ""  # of the answer so far
+        self._segments, self._gaps = handler.segments, handler.gaps()
+        # In a whole answer, the segment's own detokenizer looks for these.
+        self._stops = () if handler.is_whole else instance.plan.answers.detokenizer.stop
+        self._tail = ""  # the end of the answer so far, in which a stop string may have begun
         self._has_stopped = False
-        self._begin_piece()
+        self._endings: set[Ending] = {"stop"}
+        self._arrived: dict[int, list[NewToken]] = defaultdict(list)  # by the id() of the segment
+        self._current = 0  # the index of the segment whose turn it is
+        self._begin_segment()
 
-    @cached_property
-    def _gaps(self) -> list[str]:
-        """Not known until any attributes are translated."""
-        return self._instance.gaps()
-
-    def add(self, piece: Piece | None, tokens: list[NewToken]) -> None:
-        self._arrived[id(piece)] += tokens
-        while self.told < len(self._instance.pieces) and not self._has_stopped:
-            has_ended = self._tell(self._instance.pieces[self.told])
+    def add(self, segment: Segment | None, tokens: list[NewToken]) -> None:
+        """Take a segment's new tokens, and move into the result all that can now be sent."""
+        self._arrived[id(segment)] += tokens
+        while self._current < len(self._segments) and not self._has_stopped:
+            has_ended = self._advance(self._segments[self._current])
             if not has_ended and not self._has_stopped:
                 return
-            self.told += 1
-            self._begin_piece()
-        self._tell_gap()
-        self._reasons |= {"stop_sequence"} if self._has_stopped else set()
-        self._result.finish_reason = next(one for one in _ENDINGS if one in self._reasons)
+            self._current += 1
+            self._begin_segment()
+        self._send_gap()
+        if self._has_stopped:
+            self._endings.add("stop_sequence")
+        self.result.finish_reason = next(ending for ending in _ENDINGS if ending in self._endings)
+        self.result.warnings = finish.collect_warnings(self._instance, self._current)
 
-    def _begin_piece(self) -> None:
+    def _begin_segment(self) -> None:
         self._text = StreamText(self._instance.detokenizer())
-        self._used = self._sent = self._chars = 0  # its tokens taken and given, and their text
+        self._tokens_spelt = 0  # that `_text` has been given. It may hold some of them back.
+        self._tokens_sent = 0
+        self._chars_sent = 0
 
-    def _tell(self, piece: Piece) -> bool:
-        """Returns whether it has ended."""
-        answer = piece.answers[0] if piece.answers else None
-        tokens = answer.output.steps() if answer else self._arrived[id(piece)]
-        if answer and answer.output.answer is not None:
-            given = self._instance.detokenizer(answer.output)
-            self._text = StreamText(replace(given, verbatim=answer.text) if piece.unsure else given)
-            self._result.probability = answer.output.probability
-        detokenizer = self._text.detokenizer
-        for token in tokens[self._used :] if not piece.sentence or piece.sentence.is_plain else ():
-            if detokenizer.marks_unknown and token.id == detokenizer.tokenizer.unknown:
-                break
-            self._used += 1
-            is_last = answer is not None and self._used == len(tokens)
-            for spelt in self._text.add(token.id, token.logprob, is_last):
-                self._give(spelt, tokens[self._sent])
-            if self._text.has_stopped:
-                break
+    def _advance(self, segment: Segment) -> bool:
+        """Send what can be sent of a segment, and return whether it has ended."""
+        answer = segment.answers[0] if segment.answers else None
+        tokens = answer.output.steps() if answer else self._arrived[id(segment)]
+        if answer and answer.output.answer is not None:  # it is a choice or a target
+            detokenizer = self._instance.detokenizer(answer.output)
+            if segment.unsure_answer:
+                detokenizer = replace(detokenizer, verbatim=answer.text)
+            self._text = StreamText(detokenizer)
+            self.result.probability = answer.output.probability
+        if segment.is_streamable:
+            self._send_as_spelt(tokens, are_all=answer is not None)
         if not answer:
             return False
-        waiting = tokens[self._sent :] if not self._text.has_stopped else []
-        spelt_out = [
-            Token(t.id, t.logprob, not detokenizer.tokenizer.is_shown(t.id)) for t in waiting
-        ]
-        if spelt_out:  # some clients drop special tokens, so these carry no text
-            last = next((one for one in reversed(spelt_out) if not one.special), spelt_out[-1])
-            last.text, last.special = answer.text[self._chars :], False
-        for spelt, token in zip(spelt_out, waiting, strict=True):
-            self._give(spelt, token)
-        self._reasons.add(
-            "stop_sequence" if self._text.has_stopped else answer.output.finish_reason
-        )
-        self._arrived.pop(id(piece), None)
+        if self._text.has_stopped:
+            self._endings.add("stop_sequence")
+        else:
+            self._send_rest(answer, tokens[self._tokens_sent :])
+            self._endings.add(answer.output.finish_reason)
+        self._arrived.pop(id(segment), None)
         return True
 
-    def _give(self, spelt: Token, token: NewToken) -> None:
-        self._tell_gap()
-        self._sent += 1
-        self._chars += len(spelt.text)
-        self._append(spelt, finish.top_tokens(token.top, self._instance))
+    def _send_as_spelt(self, tokens: list[NewToken], are_all: bool) -> None:
+        """Send new tokens with their own text, up to one whose letter the handler may restore."""
+        detokenizer = self._text.detokenizer
+        for token in tokens[self._tokens_spelt :]:
+            if detokenizer.marks_unknown and token.id == detokenizer.tokenizer.unknown:
+                return
+            self._tokens_spelt += 1
+            is_last = are_all and self._tokens_spelt == len(tokens)
+            for spelt in self._text.add(token.id, token.logprob, is_last):
+                self._send(spelt, tokens[self._tokens_sent])
+            if self._text.has_stopped:
+                return
 
-    def _tell_gap(self) -> None:
-        # A stream has at least one event.
-        if (gap := self._gaps[self.told]) or not self._instance.pieces:
-            self._append(Token(GAP, 0.0, False, gap), [])
-            self._gaps[self.told] = ""
+    def _send_rest(self, answer: Answer, unsent: list[NewToken]) -> None:
+        """Send the tokens that have waited, with the rest of the answer's text on one of them."""
+        if not unsent:
+            return
+        is_shown = self._text.detokenizer.tokenizer.is_shown
+        tokens = [Token(token.id, token.logprob, not is_shown(token.id)) for token in unsent]
+        # Some clients drop special tokens, so the text must be on an ordinary one.
+        carrier = next((token for token in reversed(tokens) if not token.special), tokens[-1])
+        carrier.text, carrier.special = answer.text[self._chars_sent :], False
+        for spelt, token in zip(tokens, unsent, strict=True):
+            self._send(spelt, token)
+
+    def _send(self, spelt: Token, token: NewToken) -> None:
+        self._send_gap()
+        self._tokens_sent += 1
+        self._chars_sent += len(spelt.text)
+        self._append(spelt, finish.top_tokens(self._instance, token.top))
+
+    def _send_gap(self) -> None:
+        """Send the gap before the current segment, once. A stream has at least one token."""
+        gap = self._gaps[self._current]
+        if gap or not self._segments:
+            self._append(Token(GAP_ID, 0.0, False, gap), [])
+            self._gaps[self._current] = ""
 
     def _append(self, token: Token, top: list[TopToken]) -> None:
         if self._has_stopped:
             return
-        if (end := end_of_stop(self._tail, token.text, self._stop)) is not None:
+        if (end := end_of_stop(self._tail, token.text, self._stops)) is not None:
             token.text, self._has_stopped = token.text[:end], True
-        self._tail = (self._tail + token.text)[-max(map(len, self._stop), default=1) :]
-        self._result.tokens.append(token)
-        self._result.tops.append(top)
+        longest_stop = max(map(len, self._stops), default=1)
+        self._tail = (self._tail + token.text)[-longest_stop:]
+        self.result.tokens.append(token)
+        self.result.tops.append(top)

@@ -38,7 +38,7 @@ _DEFAULT_OPTIONS: dict[str, Any] = {
 class GenieDialect:
     """genienlp's implementation of the planner's `Dialect`. Raises StartError for bad options."""
 
-    warns = False
+    improves_answers = False
 
     def __init__(
         self, settings: Settings, facts: ModelFacts, gate: Gate, limits: DecodingLimits
@@ -46,10 +46,10 @@ class GenieDialect:
         # `seqserve-genienlp` can also serve a transformers model, which keeps its plain text rules.
         self._plain_rules = gate.rules
         self._model: GenieModel | None = None
-        self.reads: set[str] = set()
+        self.used_options: set[str] = set()
         if folder := settings.genie:
             self._model = GenieModel(folder, settings, facts.architecture, gate.tokenizer)
-            self.reads = {"task", "tgt_locale"} if self._model.reads_locale else {"task"}
+            self.used_options = {"task", "tgt_locale"} if self._model.reads_locale else {"task"}
         self._default_task = settings.genie_task
         self._model_defaults = facts.defaults
         self._setting_defaults = inherited(settings.parameter_defaults)

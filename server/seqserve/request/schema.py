@@ -75,8 +75,7 @@ class Request:
     keep_last: int | None = None  # tokens
     how_to_truncate: str | None = None  # in the words of the caller's protocol
     model: str | None = None  # its name. None: the first
-    glossary: Any = None  # a Glossary or Terms, in place of the parameter
-    is_text_only: bool = False  # what looks like an instruction is to be translated too
+    is_text_only: bool = False  # what looks like an instruction is only more text
 
 
 def parse_json(body: bytes) -> Any:

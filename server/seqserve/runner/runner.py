@@ -18,9 +18,7 @@ from tqdm.auto import tqdm
 from seqserve.contract.errors import PredictionError
 from seqserve.formats.atomic import write_whole
 from seqserve.front.driver import Outcome, answer_instances
-from seqserve.front.files import FileJob, read_file, suffix_of
 from seqserve.front.models.loaded_model import LoadedModel
-from seqserve.front.planning.glossaries import load_glossary
 from seqserve.front.service import Service
 from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError, invalid
 from seqserve.request.parameters import Parameters
@@ -33,6 +31,8 @@ from seqserve.settings.listing import first_model
 from seqserve.text.languages import SIDES
 from seqserve.text.prompt import placeholders
 from seqserve.translation.files.base import DocumentError
+from seqserve.translation.files.job import FileJob, read_file, suffix_of
+from seqserve.translation.glossary.loading import load_glossary
 
 InstanceLike = str | Mapping[str, Any]
 PredictionDict = dict[str, Any]
@@ -168,7 +168,9 @@ class Runner:
                 raise invalid("target_language", "is missing")
             suffix, data = suffix_of(path.name), read_file(path)
             job = FileJob(suffix, data, source, target, terms, checked, settings.encoding)
-            translated = self._thread.call(job.run(service, service.capacity, lambda *_: None))
+            translated = self._thread.call(
+                job.run(service.router, service.capacity, lambda *_: None)
+            )
         write_whole(output, translated.data, overwrite)
         return [warning._asdict() for warning in translated.warnings]
 

@@ -1,4 +1,4 @@
-"""A translator's own errors, as far as a check can see them."""
+"""Checks a sentence's translation for the model's own errors, as far as rules can see them."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -6,92 +6,117 @@ from collections.abc import Iterator
 import regex
 
 from seqserve.text.languages import LanguageTag
-from seqserve.translation.identify import are_kin, can_identify, identify
+from seqserve.translation.languages.detection import are_confusable, can_detect, guess_language
 
-SHORTEST_SHARE = 0.5  # of the source's length
-MIN_CHARS = 25  # for a length or a language to say anything
-MIN_WORDS = 4  # other than names, for a language
-SPELT_OUT = 12  # a number up to this may become a word
+MIN_LENGTH_RATIO = 0.5  # of a translation to its source
+MIN_CHARS = 25  # in a text whose length or language says anything
+MIN_WORDS = 4  # other than names, in a text whose language says anything
+MAX_SPELT_OUT = 12  # a number up to this one may rightly become a word
+MAX_PHRASE_WORDS = 8  # in a phrase that is looked for as a repeat
 
 _NUMBER = regex.compile(r"\d+(?:(?:[.,:'’]|[ \u00a0\u202f](?=\d{3}\b))\d+)*+")
-_CLOCK = regex.compile(r"(?<=\d)\s?[ap]\.?m\b", regex.IGNORECASE)
+_AM_OR_PM = regex.compile(r"(?<=\d)\s?[ap]\.?m\b", regex.IGNORECASE)
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|\w+")
-_DENSE = regex.compile(r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}]")  # a syllable or a word each
+# Each of these characters is a whole syllable or word.
+_CJK = regex.compile(r"[\p{Han}\p{Hangul}\p{Hiragana}\p{Katakana}]")
 _NAME = regex.compile(r"(?<=\w\W+)\p{Lu}\w*|\A\p{Lu}\w*(?= \p{Lu})")
 
 
-def problems(
+def find_problems(
     source: str, answer: str, source_language: str | None, target_language: str | None
 ) -> Iterator[tuple[str, str]]:
-    """Each warning's code and message, for one sentence."""
-    if _length(answer) < (SHORTEST_SHARE * _length(source) if len(source) >= MIN_CHARS else 1):
-        yield (
-            "too_short",
-            "The translation is much shorter than its source, so some may be missing.",
-        )
-    if _longest_repeat(answer) >= max(3, _longest_repeat(source) + 2):
+    """Yield the code and the message of each warning that a translation deserves."""
+    min_length = MIN_LENGTH_RATIO * _length(source) if len(source) >= MIN_CHARS else 1
+    if _length(answer) < min_length:
+        message = "The translation is much shorter than its source, so some may be missing."
+        yield "too_short", message
+    if _most_repeats(answer) >= max(3, _most_repeats(source) + 2):
         yield "repeats", "The translation repeats itself."
     if lost := _lost_numbers(source, answer):
         yield "numbers_differ", f"The translation lacks the number {lost[0][:40]}."
-    if found := _other_language(source, answer, source_language, target_language):
-        wanted = LanguageTag(target_language or "").name
-        yield (
-            "wrong_language",
-            f"The translation seems to be in {LanguageTag(found).name}, not {wanted}.",
-        )
+    if target_language and (
+        wrong := _wrong_language(source, answer, source_language, target_language)
+    ):
+        actual, wanted = LanguageTag(wrong).name, LanguageTag(target_language).name
+        yield "wrong_language", f"The translation seems to be in {actual}, not {wanted}."
 
 
 def _length(text: str) -> int:
-    return len(text.strip()) + 2 * len(_DENSE.findall(text))
+    """Return a length that is comparable across scripts, with a CJK character as three letters."""
+    return len(text.strip()) + 2 * len(_CJK.findall(text))
 
 
-def _longest_repeat(text: str) -> int:
-    """How many times in a row any phrase of up to eight words stands. A lone word counts less."""
-    words, most = _WORD.findall(text.casefold()), 0
-    for size in range(1, 9) if len(set(words)) < len(words) - 2 else ():
-        run = 0
-        for word, later in zip(words, words[size:], strict=False):
-            run = run + 1 if word == later else 0
-            most = max(most, run // size + (size > 1))
+def _most_repeats(text: str) -> int:
+    """Return the most times in a row that any phrase occurs. A single word counts once less."""
+    words = _WORD.findall(text.casefold())
+    if len(set(words)) >= len(words) - 2:
+        return 0
+    most = 0
+    for phrase_words in range(1, MAX_PHRASE_WORDS + 1):
+        first_occurrence = 1 if phrase_words > 1 else 0
+        matching_words = 0
+        for word, later_word in zip(words, words[phrase_words:], strict=False):
+            matching_words = matching_words + 1 if word == later_word else 0
+            most = max(most, first_occurrence + matching_words // phrase_words)
     return most
 
 
 def _lost_numbers(source: str, answer: str) -> list[str]:
-    def digits(number: str) -> list[str]:
-        """Its groups, in any script."""
-        groups = regex.findall(r"\d+", number)
-        return ["".join(str(unicodedata.decimal(digit)) for digit in one) for one in groups]
-
-    def values(number: str) -> set[str]:
-        return {one.lstrip("0") for one in ("".join(digits(number)), *digits(number))}
-
-    asked = [one[0] for one in _NUMBER.finditer(source) if not _CLOCK.match(source, one.end())]
-    if not asked or _DENSE.search(source + answer):  # they count in ten thousands
+    """Return the numbers of the source that the answer lacks, in any notation."""
+    # A time such as 3 pm may rightly become 15 Uhr.
+    numbers = [
+        match[0] for match in _NUMBER.finditer(source) if not _AM_OR_PM.match(source, match.end())
+    ]
+    if not numbers or _CJK.search(source + answer):  # those languages count in ten thousands
         return []
-    given = {value for number in _NUMBER.findall(answer) for value in values(number)} | {""}
-    is_changed = bool(
-        given - {value for one in _NUMBER.findall(source) for value in values(one)} - {""}
-    )
-    is_changed &= not _CLOCK.search(source)
+    answer_values = _values_in(answer)
+    has_new_number = bool(answer_values - _values_in(source)) and not _AM_OR_PM.search(source)
     lost = []
-    for number in asked:
-        whole, groups = "".join(digits(number)).lstrip("0"), digits(number)
-        is_kept = whole in given or all(group.lstrip("0") in given for group in groups)
-        if not is_kept and (is_changed or len(whole) > 2 or int(whole) > SPELT_OUT):
+    for number in numbers:
+        groups = _digit_groups(number)
+        whole = "".join(groups).lstrip("0")
+        if whole in answer_values or all(group.lstrip("0") in answer_values for group in groups):
+            continue
+        may_be_a_word = len(whole) <= 2 and int(whole) <= MAX_SPELT_OUT
+        if has_new_number or not may_be_a_word:
             lost.append(number)
     return lost
 
 
-def _other_language(source: str, answer: str, origin: str | None, target: str | None) -> str | None:
-    if not target or not can_identify(target) or len(answer) < MIN_CHARS // 2:
+def _values_in(text: str) -> set[str]:
+    """Return each number of a text, and each group of its digits, without leading zeros.
+
+    Zero is then the empty string, and counts as being in every text.
+    """
+    values = {""}
+    for number in _NUMBER.findall(text):
+        groups = _digit_groups(number)
+        values.update(digits.lstrip("0") for digits in ("".join(groups), *groups))
+    return values
+
+
+def _digit_groups(number: str) -> list[str]:
+    """Return the runs of digits in a number of any script, as ASCII: 1,250 gives 1 and 250."""
+    groups = regex.findall(r"\d+", number)
+    return ["".join(str(unicodedata.decimal(digit)) for digit in group) for group in groups]
+
+
+def _wrong_language(
+    source: str, answer: str, source_language: str | None, target_language: str
+) -> str | None:
+    """Return the language that the answer is in, if that is surely not the target."""
+    if not can_detect(target_language) or len(answer) < MIN_CHARS // 2:
         return None
-    found, is_sure, _ = identify(answer)
-    if not found or not is_sure or are_kin(found, target):
+    language, is_sure, _ = guess_language(answer)
+    if not language or not is_sure or are_confusable(language, target_language):
         return None
-    # Names are in the source's language by right.
+    # Names rightly stay in the source's language, so the rest must be in the wrong one too.
     names = set(_NAME.findall(source))
     rest = _NAME.sub(lambda name: "" if name[0] in names else name[0], answer)
     if len(_WORD.findall(rest)) < MIN_WORDS:
         return None
-    is_suspect = found in (origin, "en") or len(rest) >= 3 * MIN_CHARS
-    return found if is_suspect and identify(rest)[:2] == (found, True) else None
+    # A model that fails writes its source's language or English. Any other needs more evidence.
+    if language not in (source_language, "en") and len(rest) < 3 * MIN_CHARS:
+        return None
+    rest_guess = guess_language(rest)
+    return language if rest_guess.is_sure and rest_guess.language == language else None

@@ -10,7 +10,7 @@ import io
 from seqserve.api.deepl.shapes import Dictionary, language_pair
 from seqserve.api.uploads.glossaries import Entries
 from seqserve.request.errors import InvalidRequestError, invalid
-from seqserve.translation.glossary import problem_of
+from seqserve.translation.glossary.terms import problem_with_entries
 
 
 def parse_into(entries: Entries, dictionary: Dictionary) -> None:
@@ -45,7 +45,7 @@ def _add_row(entries: Entries, cells: list[str], dictionary: Dictionary) -> None
         term, translation = cells
     else:
         raise ValueError(f"should have two terms, and a {'comma' if is_csv else 'tab'}")
-    if problem := problem_of({term: translation}):
+    if problem := problem_with_entries({term: translation}):
         raise ValueError(problem)
     if entries.get(term, translation) != translation:
         raise ValueError("gives an earlier term another translation")

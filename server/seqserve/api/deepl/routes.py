@@ -27,7 +27,6 @@ from seqserve.api.http.route import FILE, JSON_OBJECT, JSON_OBJECTS, MODEL_ERROR
 from seqserve.api.uploads import uploads_of
 from seqserve.api.uploads.document_files import DocumentFiles, Job, no_such_document
 from seqserve.api.uploads.documents import download_response
-from seqserve.front.planning.glossaries import sent_terms
 from seqserve.front.service import Service
 from seqserve.request.context import current_key_name
 from seqserve.request.errors import InvalidRequestError, NotReadyError, invalid
@@ -35,7 +34,8 @@ from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import given, validate
 from seqserve.text.languages import LanguageTag
-from seqserve.translation.glossary import Terms
+from seqserve.translation.glossary.loading import checked_terms
+from seqserve.translation.glossary.terms import Terms
 
 routes = Routes(DEEPL)
 
@@ -193,7 +193,7 @@ async def upload_document(service: Service, request: Request) -> Response:
         inline_glossary = given(parameters).get("glossary")
         if terms or not isinstance(inline_glossary, dict):
             raise invalid("glossary", "should be a JSON object, with no glossary_id beside it")
-        terms = sent_terms(inline_glossary)
+        terms = checked_terms(inline_glossary)
     files, key = await uploads_of(request).documents.add(
         upload, body.source_lang, body.target_lang, terms.entries if terms else {}
     )

@@ -107,7 +107,7 @@ async def stream(service: Service, request: Request) -> Response:
     parsed = service.parse(body, service.check_ready(model_name(request)).name)
 
     async def events() -> AsyncGenerator[bytes, None]:
-        with StreamingTask[str, Predictions](partial(service.follow, parsed)) as task:
+        with StreamingTask[str, Predictions](partial(service.stream_text, parsed)) as task:
             async for text in task:
                 yield server_sent_event(AnswerPart(text=text))
             yield server_sent_event(task.result())

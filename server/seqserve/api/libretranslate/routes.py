@@ -24,15 +24,14 @@ from seqserve.api.http.route import (
 from seqserve.api.uploads import uploads_of
 from seqserve.api.uploads.document_files import ID_CHARS
 from seqserve.api.uploads.documents import download_response
-from seqserve.front.files import SUFFIXES
-from seqserve.front.planning.translator import AUTO
-from seqserve.front.routing import guess
 from seqserve.front.service import Service
 from seqserve.request.context import current_key_name
 from seqserve.request.errors import NotFoundError, RequestError
 from seqserve.request.replies import Error, Prediction
 from seqserve.request.schema import check_count
 from seqserve.text.languages import LanguageTag, parse_tag
+from seqserve.translation.files.job import SUFFIXES
+from seqserve.translation.languages.detection import AUTO, guess_without_markup
 
 # LibreTranslate's short codes, and the standard tags that they stand for.
 _CODE_ALIASES = {"zh": "zh-Hans", "zt": "zh-Hant", "pb": "pt-BR"}
@@ -163,7 +162,7 @@ def _detection(text: str, translated_from: str | None = None) -> dict[str, Any]:
     The router may have translated from another language than the detector's guess. That language
     is then reported, with a confidence of 0. So is English, if the detector has no guess.
     """
-    guessed = guess(text)
+    guessed = guess_without_markup(text)
     language = translated_from or guessed.language or "en"
     confidence = guessed.confidence if language == guessed.language else 0
     return {"confidence": float(confidence), "language": _reported_code(language)}

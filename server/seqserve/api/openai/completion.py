@@ -19,10 +19,10 @@ from seqserve.api.http.responses import (
 )
 from seqserve.api.openai.shapes import ChatBody, CompletionBody
 from seqserve.api.sampling import parameters_per_sample
-from seqserve.front.concurrency import together
+from seqserve.concurrency import together
 from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
-from seqserve.front.streaming import Streamed
+from seqserve.front.streaming import StreamedAnswer
 from seqserve.request.context import current_request_id
 from seqserve.request.errors import invalid
 from seqserve.request.schema import Request, check_count
@@ -36,7 +36,7 @@ class _ChoiceState:
 
     index: int
     request: Request
-    result: Streamed | None = None
+    result: StreamedAnswer | None = None
     sent_chars: int = 0
     sent_tokens: int = 0
     has_sent_end: bool = False
@@ -98,11 +98,11 @@ class Completion:
         """Generate all the choices, and call `on_progress` with a choice whenever it grows."""
 
         async def generate_choice(choice: _ChoiceState) -> None:
-            def on_result(result: Streamed) -> None:
+            def on_result(result: StreamedAnswer) -> None:
                 choice.result = result
                 on_progress(choice)
 
-            await self._service.stream(choice.request, on_result)
+            await self._service.stream_tokens(choice.request, on_result)
 
         await together(generate_choice(choice) for choice in self._choices)
 
@@ -140,7 +140,7 @@ class Completion:
         choice.has_sent_end = result.finish_reason is not None
         return reply
 
-    def _logprobs(self, result: Streamed, start: int) -> dict[str, Any] | None:
+    def _logprobs(self, result: StreamedAnswer, start: int) -> dict[str, Any] | None:
         """Return the log probabilities of the tokens from index `start`, if they were asked for."""
         # A completion's `logprobs` is a number, and 0 asks for those of the chosen tokens alone.
         if self._body.logprobs is None or self._body.logprobs is False:
@@ -161,7 +161,7 @@ class Completion:
         }
 
 
-def _text_without_stop(result: Streamed, stop_strings: list[str]) -> str:
+def _text_without_stop(result: StreamedAnswer, stop_strings: list[str]) -> str:
     """Return the answer so far, less a stop string, which OpenAI's API leaves out and TGI's keeps.
 
     While the answer still grows, an ending that could become a stop string is held back too.
@@ -177,13 +177,13 @@ def _text_without_stop(result: Streamed, stop_strings: list[str]) -> str:
     return text.removesuffix(longest)
 
 
-def _finish_reason(result: Streamed) -> str | None:
+def _finish_reason(result: StreamedAnswer) -> str | None:
     if result.finish_reason is None:
         return None
     return "length" if result.finish_reason == "length" else "stop"
 
 
-def _chat_logprobs(result: Streamed, start: int) -> dict[str, Any]:
+def _chat_logprobs(result: StreamedAnswer, start: int) -> dict[str, Any]:
     content = []
     for token, top_tokens in zip(result.tokens[start:], result.tops[start:], strict=True):
         alternatives = [_chat_token(top["text"], top["logprob"]) for top in top_tokens]
@@ -195,7 +195,7 @@ def _chat_token(text: str, logprob: float) -> dict[str, Any]:
     return {"token": text, "logprob": logprob, "bytes": list(text.encode())}
 
 
-def _completion_logprobs(result: Streamed, start: int) -> dict[str, Any]:
+def _completion_logprobs(result: StreamedAnswer, start: int) -> dict[str, Any]:
     tokens = result.tokens[start:]
     lengths = [len(token.text) for token in result.tokens]
     return {

@@ -8,10 +8,10 @@ from starlette.responses import RedirectResponse, Response
 from seqserve.api.http.responses import json_response
 from seqserve.api.http.route import EXAMPLE_TEXT, JSON, Routes, model_name
 from seqserve.api.uploads import uploads_of
-from seqserve.front.files import SUFFIXES
 from seqserve.front.service import Service
 from seqserve.request.errors import NotFoundError
 from seqserve.settings import DEFAULT_MODEL
+from seqserve.translation.files.job import SUFFIXES
 
 routes = Routes()
 
@@ -55,7 +55,7 @@ async def start_json(service: Service, request: Request) -> Response:
             "needs_key": service.settings.api_key is not None,
             "is_ready": service.is_ready(),
             "example": EXAMPLE_TEXT if is_default_model else "",
-            "is_translator": bool(entry.model and entry.model.planner.translator.is_dedicated),
+            "is_translator": bool(entry.model and entry.model.translator.traits.is_dedicated),
             "source_language": settings.source_language,
             "target_language": settings.target_language,
             "files": SUFFIXES if uploads_of(request).folder.is_enabled else [],

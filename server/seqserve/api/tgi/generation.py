@@ -19,9 +19,9 @@ from seqserve.api.tgi.shapes import (
     TgiBody,
     extra_keys,
 )
-from seqserve.front.concurrency import together
+from seqserve.concurrency import together
 from seqserve.front.service import Service
-from seqserve.front.streaming import Streamed
+from seqserve.front.streaming import StreamedAnswer
 from seqserve.request.errors import invalid
 from seqserve.request.replies import TopToken
 from seqserve.text.stream_text import Token
@@ -56,31 +56,31 @@ class TgiGeneration:
         if self._sample_count > 1:
             raise invalid("parameters.best_of", "cannot be over 1 in a stream")
         sent_tokens = 0
-        run = partial(self._service.stream, self._request)
-        with StreamingTask[Streamed, Streamed](run) as task:
+        run = partial(self._service.stream_tokens, self._request)
+        with StreamingTask[StreamedAnswer, StreamedAnswer](run) as task:
             async for result in task:
                 new_indices = range(sent_tokens, len(result.tokens))
                 if new_indices:
                     sent_tokens = len(result.tokens)
                     yield b"".join(self._token_event(result, index) for index in new_indices)
 
-    async def _generate_samples(self) -> list[Streamed]:
+    async def _generate_samples(self) -> list[StreamedAnswer]:
         """Return the `best_of` samples, with the highest mean log probability first."""
         service, request, count = self._service, self._request, self._sample_count
         if count == 1:
-            return [await service.stream(request)]
+            return [await service.stream_tokens(request)]
         limit = service.models.find(request.model).settings.max_return_sequences
         if count > limit:
             raise invalid("parameters.best_of", f"is {count}; the limit is {limit}")
         if not request.parameters.get("do_sample"):
             raise invalid("parameters.best_of", "cannot be over 1 without do_sample")
         samples = await together(
-            service.stream(replace(request, parameters=parameters))
+            service.stream_tokens(replace(request, parameters=parameters))
             for parameters in parameters_per_sample(request.parameters, count)
         )
         return sorted(samples, key=_mean_logprob, reverse=True)
 
-    def _token_event(self, result: Streamed, index: int) -> bytes:
+    def _token_event(self, result: StreamedAnswer, index: int) -> bytes:
         event = StreamEvent(
             index=index + 1, token=result.tokens[index], generated_text=None, details=None
         )
@@ -93,7 +93,7 @@ class TgiGeneration:
             event.update(extra_keys(vars(result)))
         return server_sent_event(event)
 
-    def _runner_up(self, result: Streamed) -> Sample:
+    def _runner_up(self, result: StreamedAnswer) -> Sample:
         sample = Sample(
             finish_reason=_stream_details(result)["finish_reason"],
             generated_tokens=result.output_tokens,
@@ -106,15 +106,15 @@ class TgiGeneration:
             sample["top_tokens"] = [_as_tokens(top_tokens) for top_tokens in result.tops]
         return sample
 
-    def _generated_text(self, result: Streamed) -> str:
+    def _generated_text(self, result: StreamedAnswer) -> str:
         return self._answer_prefix + result.answer
 
 
-def _mean_logprob(result: Streamed) -> float:
+def _mean_logprob(result: StreamedAnswer) -> float:
     return sum(token.logprob for token in result.tokens) / len(result.tokens)
 
 
-def _stream_details(result: Streamed) -> StreamDetails:
+def _stream_details(result: StreamedAnswer) -> StreamDetails:
     assert result.finish_reason is not None
     details = StreamDetails(
         finish_reason="eos_token" if result.finish_reason == "stop" else result.finish_reason,

@@ -132,7 +132,7 @@ async def _answer_every_task(service: Service, request: Request) -> list[TaskRes
     element. So the list has the entities, and the first of them has the answer's keys as well.
     """
     model = await service.loaded_model(request.model)
-    if model.plan(request).answers.passes[0].num_beams > 1:
+    if model.planner.plan(request).answers.passes[0].num_beams > 1:
         # `generated_text` must be what TGI's routes would give, and they use one beam.
         one_beam = replace(request, parameters=request.parameters | {"num_beams": 1})
         (prediction,), (one_beam_prediction,) = await asyncio.gather(

@@ -26,12 +26,12 @@ from seqserve.api.http.route import BINARY
 from seqserve.api.telemetry.exchange import Exchange
 from seqserve.api.uploads.document_files import DocumentFiles, Job
 from seqserve.api.uploads.folder import StateFolder
-from seqserve.front.files import FileJob, Translated, suffix_of
 from seqserve.front.service import Service
 from seqserve.request.context import current_caller, current_key_name
 from seqserve.request.errors import InternalError, InvalidRequestError, NotReadyError, RequestError
 from seqserve.translation.files.base import DocumentError
-from seqserve.translation.glossary import Terms
+from seqserve.translation.files.job import FileJob, TranslatedFile, suffix_of
+from seqserve.translation.glossary.terms import Terms
 
 log = logging.getLogger(__name__)
 
@@ -180,7 +180,7 @@ class DocumentQueue:
             self._usage[job.key_name] += translated.characters
             await _store_outcome(files, job, translated.data)
 
-    async def _translate(self, files: DocumentFiles, job: Job) -> Translated:
+    async def _translate(self, files: DocumentFiles, job: Job) -> TranslatedFile:
         """Return the translation, and save the job's progress meanwhile. Raises RequestError."""
         if job.starts >= MAX_STARTS:
             raise InternalError(f"The server ended {MAX_STARTS} times while translating this file.")
@@ -200,7 +200,7 @@ class DocumentQueue:
         file_job = FileJob(suffix_of(job.name), data, job.source, job.target, glossary)
         # A document may use half of the model's capacity, which leaves room for other requests.
         concurrency = min(MAX_RUNNING_SENTENCES, max(1, self._service.capacity // 2))
-        task = asyncio.create_task(file_job.run(self._service, concurrency, on_progress))
+        task = asyncio.create_task(file_job.run(self._service.router, concurrency, on_progress))
         try:
             while True:
                 await asyncio.wait([task], timeout=SAVE_INTERVAL_SECONDS)

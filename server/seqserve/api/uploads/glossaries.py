@@ -18,7 +18,7 @@ from seqserve.api.uploads.folder import StateFolder, current_owner_id, parse_ver
 from seqserve.contract.lru import Lru
 from seqserve.formats.atomic import write_whole
 from seqserve.request.errors import NotFoundError, QuotaExceededError
-from seqserve.translation.glossary import Terms
+from seqserve.translation.glossary.terms import Terms
 
 FORMAT_VERSION = 1
 MAX_GLOSSARIES = 1000  # of one owner

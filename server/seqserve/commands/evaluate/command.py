@@ -97,12 +97,12 @@ async def _load_and_answer(config: RunConfig, examples: list[Example]) -> dict[s
     async with config.load_model() as answerer:
         await answer_examples(answerer, examples)
         model = answerer.service.model
-        plan = model.plan(Request([], config.parameters))
+        plan = model.planner.plan(Request([], config.parameters))
         return {
             "model": config.settings.generator or config.settings.model,
             "revision": model.revision,
-            "settings": model.circumstances(),
-            "parameters": relevant_parameters(plan.answers.passes, plan.handling),
+            "settings": model.calibrated_settings(),
+            "parameters": relevant_parameters(plan.answers.passes, plan.parameters),
         }
 
 

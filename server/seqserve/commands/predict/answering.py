@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from seqserve.batch.columns import InputColumns
 from seqserve.batch.results import AnsweredRow, RowResult, error_result
 from seqserve.commands.progress import progress
+from seqserve.concurrency import map_in_order, read_on_a_thread
 from seqserve.formats.tables import Row
-from seqserve.front.concurrency import map_in_order, read_on_a_thread
 from seqserve.front.driver import Outcome, answer_instances
 from seqserve.request.errors import InvalidRequestError, RequestError
 

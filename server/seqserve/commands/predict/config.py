@@ -16,7 +16,7 @@ from seqserve.contract.errors import StartError
 from seqserve.request.context import current_caller
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
-from seqserve.request.schema import Request, parse_json
+from seqserve.request.schema import parse_json
 from seqserve.request.shape import given, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.settings.listing import first_model
@@ -61,8 +61,7 @@ class RunConfig:
         print(f"Loading {self.settings.source}.", file=sys.stderr)
         async with Service(self.settings) as service:
             try:
-                model = service.model
-                await model.prepare(model.plan(Request([], self.parameters)), current_caller())
+                await service.model.check_parameters(self.parameters, current_caller())
             except RequestError as error:
                 raise StartError(error.message) from None
             yield RowAnswerer(service, self.parameters, self.columns)

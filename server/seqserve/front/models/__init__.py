@@ -1,1 +1,1 @@
-"""The registry of models: loading, sharing, reloading and unloading."""
+"""Keeps the models that are served, and loads, shares, reloads and unloads them."""

@@ -1,11 +1,10 @@
-"""One load: its files are found, room is made for it, and it passes a real inference."""
+"""Loads one model: finds its files, makes room for it, and sees it pass a real inference."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Iterable
 
 from seqserve.contract.errors import StartError
-from seqserve.front.models.abilities import Ability
 from seqserve.front.models.budget import Budget
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
@@ -15,14 +14,17 @@ from seqserve.workers.linux import return_free_memory
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.02
+ROOM_POLL_SECONDS = 0.02  # while it waits for evicted models to go
+MEMORY_POLL_SECONDS = 0.04  # while a model loads beside others
 
 
 class NobodyWaitsError(Exception):
-    """It would have to evict another model, and no request wants it."""
+    """Loading a model would evict another, and no request wants it."""
 
 
 class Loader:
+    """Loads the registry's models within its memory budget."""
+
     def __init__(
         self,
         pools: Pools,
@@ -30,58 +32,63 @@ class Loader:
         entries: Callable[[], Iterable[Entry]],
         evict: Callable[[list[Entry]], object],
     ) -> None:
-        self.epoch = 0  # it rises with each reload
-        self.room = asyncio.Lock()  # so that loads which need room get it in turn
+        self.epoch = 0  # rises with each reload
+        self.room = asyncio.Lock()  # so that the loads which need room get it in turn
         self._pools, self._budget, self._entries, self._evict = pools, budget, entries, evict
 
     async def specs(self, entry: Entry) -> list[PoolSpec]:
+        """Return the pools that a model needs, after downloading its files. Raises StartError."""
         listed = entry.listed
-        settings, error = listed
-        if error:
-            raise StartError(error)
-        stages = entry.stages or await stage_specs(settings)
+        if listed.error:
+            raise StartError(listed.error)
+        stages = entry.stages or await stage_specs(listed.settings)
         if entry.listed is listed:  # a reload may have changed it meanwhile
             entry.stages = stages
-        return [PoolSpec(stage, settings, self.epoch) for stage in stages]
+        return [PoolSpec(stage, listed.settings, self.epoch) for stage in stages]
 
-    async def build(self, entry: Entry, specs: list[PoolSpec], surveys: bool) -> LoadedModel:
-        """With the adapters of the names that will share its weights, if they all load."""
-        settings, last = specs[-1].settings, specs[-1]
+    async def build(self, entry: Entry, specs: list[PoolSpec], probes_pairs: bool) -> LoadedModel:
+        """Return the loaded model. Raises StartError or NobodyWaitsError.
+
+        A new generator also gets the adapters of the other names that will share its weights. If
+        any of those fails to load, the model loads with only its own.
+        """
+        last = specs[-1]
+        settings = last.settings
         if settings.generates and not self._pools.find(last):
-            others = (one.listed.settings for one in self._entries() if not one.listed.error)
-            stage = await with_adapters_of(others, settings, last.stage)
+            listed = (other_entry.listed for other_entry in self._entries())
+            others = (listing.settings for listing in listed if not listing.error)
+            shared_stage = await with_adapters_of(others, settings, last.stage)
             try:
-                if stage != last.stage:
-                    wider = [*specs[:-1], PoolSpec(stage, settings)]
-                    return await self._arrive(entry, specs, wider, surveys)
+                if shared_stage != last.stage:
+                    shared_specs = [*specs[:-1], PoolSpec(shared_stage, settings)]
+                    return await self._load(entry, specs, shared_specs, probes_pairs)
             except StartError as error:
                 log.warning("%s loads without other names' adapters. %s", entry.name, error)
-        return await self._arrive(entry, specs, specs, surveys)
+        return await self._load(entry, specs, specs, probes_pairs)
 
-    async def _arrive(
-        self, entry: Entry, own: list[PoolSpec], specs: list[PoolSpec], surveys: bool
+    async def _load(
+        self, entry: Entry, own_specs: list[PoolSpec], specs: list[PoolSpec], probes_pairs: bool
     ) -> LoadedModel:
-        """`specs` may have more adapters than its `own`."""
-        staying = [one for one in self._entries() if one.is_pinned or one is entry]
-        # A lone model is simply tried, as nothing else could be harmed.
-        is_bounded = not entry.is_essential or self._budget.is_given
-        if is_bounded:
+        staying = [kept for kept in self._entries() if kept.is_pinned or kept is entry]
+        # A lone model with no budget set is simply tried, since nothing else could be harmed.
+        is_budgeted = not entry.is_essential or self._budget.is_given
+        if is_budgeted:
             await self._make_room(entry, specs, staying)
-        is_beside = bool(self._pools.all)
-        if is_beside and not is_bounded and not self._pools.card_bytes:
+        has_neighbours = bool(self._pools.all)
+        if has_neighbours and not is_budgeted and not self._pools.card_bytes:
             self._budget.check_container(self._pools.needed(specs))
-        model = entry.arriving = LoadedModel(own[-1].settings, self._pools, own, specs)
-        loading = asyncio.create_task(model.load(surveys))
+        model = entry.arriving = LoadedModel(own_specs[-1].settings, self._pools, own_specs, specs)
+        loading = asyncio.create_task(model.load(probes_pairs))
         try:
-            while not (await asyncio.wait([loading], timeout=2 * POLL_SECONDS))[0]:
-                if is_beside:
-                    self._budget.check_container(0)  # it may be larger than its files say
+            while not loading.done():
+                await asyncio.wait([loading], timeout=MEMORY_POLL_SECONDS)
+                if has_neighbours and not loading.done():
+                    self._budget.check_container(0)  # it may be larger than its files suggest
             loading.result()
-            if failure := next(
-                (p.failure for p in model.stages.shared.values() if p.failure), None
-            ):
-                raise failure
-            if is_bounded:
+            for shared in model.stages.shared.values():
+                if shared.failure:
+                    raise shared.failure
+            if is_budgeted:
                 self._budget.check_size(specs, staying)
         except BaseException:
             loading.cancel()
@@ -91,11 +98,11 @@ class Loader:
         finally:
             entry.arriving = None
         return_free_memory()
-        entry.ability = Ability.of(model) or entry.ability
+        entry.pairs = model.translator.supported_pairs() or entry.pairs
         return model
 
     async def _make_room(self, entry: Entry, specs: list[PoolSpec], staying: list[Entry]) -> None:
-        """The caller must take the room before it next awaits."""
+        """Evict models until these pools fit. Take the room before the next await."""
         self._budget.check_size(specs, staying)
         if not self._pools.needed(specs):
             return
@@ -104,6 +111,6 @@ class Loader:
                 self._budget.check_size(specs, staying)
                 if not (entry.waiting or entry.is_pinned or entry.model):
                     raise NobodyWaitsError
-                others = [one for one in self._entries() if one is not entry]
-                self._evict(self._budget.victims(specs, others))
-                await asyncio.sleep(POLL_SECONDS)
+                candidates = [candidate for candidate in self._entries() if candidate is not entry]
+                self._evict(self._budget.victims(specs, candidates))
+                await asyncio.sleep(ROOM_POLL_SECONDS)

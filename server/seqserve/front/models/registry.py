@@ -14,11 +14,10 @@ from typing import Any
 
 from seqserve.contract.errors import StartError, one_line
 from seqserve.front import metrics
-from seqserve.front.models.abilities import Ability
 from seqserve.front.models.budget import Budget, TooLargeError, pools_used_only_by
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
-from seqserve.front.models.loader import POLL_SECONDS, Loader, NobodyWaitsError
+from seqserve.front.models.loader import ROOM_POLL_SECONDS, Loader, NobodyWaitsError
 from seqserve.front.models.pools import Pools, SharedPool
 from seqserve.request.errors import ForbiddenError, ModelUnavailableError, NotFoundError
 from seqserve.settings import Settings
@@ -106,7 +105,7 @@ class Registry:
         tried = []
         for entry in entries:
             try:
-                await self._load(entry, surveys=True)
+                await self._load(entry, probes_pairs=True)
             except NobodyWaitsError:  # the budget is full
                 break
             tried.append(entry)
@@ -174,8 +173,8 @@ class Registry:
         for name, entry in self.entries.items():
             entry.listed = listing[name]
             entry.stages = None
-            entry.ability = None
-            entry.forgive()
+            entry.pairs = None
+            entry.reset_backoff()
             if name not in old_entries:
                 log.info("Added the model %s.", name)
 
@@ -208,11 +207,11 @@ class Registry:
         entry.loading = self._spawn(load())
         return entry.loading
 
-    async def _load(self, entry: Entry, surveys: bool = False) -> None:
+    async def _load(self, entry: Entry, probes_pairs: bool = False) -> None:
         """Load the entry's model, or note in the entry why not. Raises only NobodyWaitsError."""
         try:
             specs = await self._loader.specs(entry)
-            model = await self._loader.build(entry, specs, surveys)
+            model = await self._loader.build(entry, specs, probes_pairs)
         except NobodyWaitsError:
             raise
         except Exception as error:  # whatever a broken folder causes, it is that model's alone
@@ -225,23 +224,23 @@ class Registry:
             self._retire([entry.model])
         entry.model = model
         entry.is_closed = False
-        entry.forgive()
+        entry.reset_backoff()
         if not entry.is_essential:
             log.info("Loaded the model %s in %.1f s.", entry.name, model.load_seconds)
 
     async def _replace(self, entry: Entry, old: LoadedModel) -> None:
         """Reload a model or its catalog. `old` serves until the new one has passed an inference."""
         entry.reload_error = ""
-        entry.ability = Ability.of(old)
+        entry.pairs = old.translator.supported_pairs()
         name_suffix = "" if entry.is_essential else f" ({entry.name})"
         is_unchanged = False  # whether the model's own files and settings are as they were
         try:
             specs = await self._loader.specs(entry)
-            is_unchanged = old.is_same(entry.listed.settings, specs)
+            is_unchanged = old.is_unchanged(entry.listed.settings, specs)
             if is_unchanged and not old.catalog:
                 log.info("The model%s has not changed, and has no catalog.", name_suffix)
                 return
-            new = await self._loader.build(entry, specs, surveys=True)
+            new = await self._loader.build(entry, specs, probes_pairs=True)
         except NobodyWaitsError:  # it was unloaded meanwhile
             return
         except Exception as error:
@@ -285,7 +284,7 @@ class Registry:
     async def _remove(self, entry: Entry) -> None:
         """Retire the model of a name that has left the list."""
         while entry.loading or entry.waiting:  # its callers are answered first
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(ROOM_POLL_SECONDS)
         log.info("Removed the model %s.", entry.name)
         if entry.model:
             self._retire([entry.model])
@@ -301,7 +300,7 @@ class Registry:
             if not models:
                 return
             while any(model.requests for model in models):
-                await asyncio.sleep(POLL_SECONDS)
+                await asyncio.sleep(ROOM_POLL_SECONDS)
             while models:
                 await models[-1].stages.release()
                 self._retiring.discard(models.pop())

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from seqserve.concurrency import together
 from seqserve.contract.annotation import AnnotatorFacts, annotator_kind
 from seqserve.contract.devices import is_cpu, ranks
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import ModelFacts
-from seqserve.front.concurrency import together
 from seqserve.front.models.pools import Pools, PoolSpec
 from seqserve.settings import Settings
 from seqserve.workers.pool import Pool

@@ -1,4 +1,4 @@
-"""What /status says."""
+"""Gathers what `/status` says of each model."""
 
 from typing import Any
 
@@ -12,64 +12,71 @@ from seqserve.workers.worker import Worker
 
 
 def status_of(entry: Entry, registry: Registry) -> ModelStatus:
-    settings, present = entry.settings, entry.model or entry.arriving
-    shared = list(present.stages.shared.values()) if present else []
-    pools = [one.pool for one in shared]
-    model = entry.model if entry.model and entry.model.engine else None  # with a generator
-    inputs = ["context", "question"] if settings.genie else ["text"]
-    on_gpus = (w.report.kernels for pool in pools for w in pool.workers if w.report.kernels)
-    pairs = model.planner.translator.pairs if model else []
-    found = ModelStatus(
+    """Return a model's status. What only a loaded generator can tell is empty until then."""
+    settings, with_workers = entry.settings, entry.model or entry.arriving
+    shared_pools = list(with_workers.stages.shared.values()) if with_workers else []
+    pools = [shared.pool for shared in shared_pools]
+    crashes = (crash for pool in pools for crash in pool.crashes)
+    status = ModelStatus(
         name=entry.name,
-        state=entry.state if entry.model or not entry.arriving else "loading",
-        memory=registry.pools.footprint(shared),
+        state="loading" if entry.arriving and not entry.model else entry.state,
+        memory=registry.pools.footprint(shared_pools),
         model=entry.name,
-        source=settings.source if model else None,
-        dtype=model.facts.dtype if model else None,
-        defaults=model.defaults() if model else {},
-        revision=model.revision if model else None,
-        engine=model.engine if model else None,
-        kernels=next(on_gpus, model.facts.kernels) if model else None,
-        inputs=inputs + (model.planner.languages.sides if model else []),
+        source=None,
+        dtype=None,
+        defaults={},
+        revision=None,
+        engine=None,
+        kernels=None,
+        inputs=["context", "question"] if settings.genie else ["text"],
         fields=list(placeholders(settings.prompt)),
-        languages=model.planner.languages.codes if model else [],
-        language_pairs=["-".join(pair) for pair in pairs] or list(settings.language_pairs),
+        languages=[],
+        language_pairs=list(settings.language_pairs),
         adapters=list(settings.adapters),
         catalog=entry.model.catalog if entry.model else None,
         limits=limits_of(entry, registry),
-        workers=[_worker(pool, worker) for pool in pools for worker in pool.workers],
-        crashes=sorted((c for pool in pools for c in pool.crashes), key=lambda c: c["time"]),
+        workers=[_worker_status(pool, worker) for pool in pools for worker in pool.workers],
+        crashes=sorted(crashes, key=lambda crash: crash["time"]),
     )
-    if error := entry.error or (not entry.model and entry.listed.error):
-        found["error"] = error
-    if error := entry.reload_error or registry.list_error:
-        found["reload_error"] = error
-    return found
+    if (model := entry.model) and model.engine:
+        # On a GPU, only a worker knows which kernels it could prove.
+        reported = (worker.report.kernels for pool in pools for worker in pool.workers)
+        status["kernels"] = next(filter(None, reported), model.facts.kernels)
+        status["source"], status["revision"] = settings.source, model.revision
+        status["engine"], status["dtype"] = model.engine, model.facts.dtype
+        status["defaults"] = model.decoding_defaults()
+        status["inputs"] += model.planner.languages.sides
+        status["languages"] = model.planner.languages.codes
+        if pairs := model.translator.known_pairs:
+            status["language_pairs"] = [f"{source}-{target}" for source, target in pairs]
+    if entry.error or (entry.listed.error and not entry.model):
+        status["error"] = entry.error or entry.listed.error
+    if reload_error := entry.reload_error or registry.list_error:
+        status["reload_error"] = reload_error
+    return status
 
 
 def limits_of(entry: Entry, registry: Registry) -> dict[str, Any]:
-    """Those in force."""
+    """Return the limits that are in force for a model, by the names of their settings."""
     settings, server, model = entry.settings, registry.settings, entry.model
     limits = {
         name: getattr(server if name in server.SERVER_ONLY else settings, name)
         for name, _ in settings
         if (name.startswith("max_") or name.endswith("_timeout")) and name not in PARAMETER_DEFAULTS
     }
-    return (
-        limits
-        | (model.planner.limits() if model and model.engine else {})
-        | {
-            "max_instances": min(settings.max_instances, server.max_queue),
-            "max_buffered_bytes": server.buffered_bytes,
-            "max_model_memory": registry.budget.limit,
-            "max_worker_memory": settings.max_worker_memory or registry.pools.supervisor.share,
-            "threads": model.stages.threads if model else None,
-        }
-    )
+    if model and model.engine:
+        limits |= model.planner.limits()
+    return limits | {
+        "max_instances": min(settings.max_instances, server.max_queue),
+        "max_buffered_bytes": server.buffered_bytes,
+        "max_model_memory": registry.budget.limit,
+        "max_worker_memory": settings.max_worker_memory or registry.pools.supervisor.share,
+        "threads": model.stages.threads if model else None,
+    }
 
 
-def _worker(pool: Pool, worker: Worker) -> WorkerStatus:
-    found = WorkerStatus(
+def _worker_status(pool: Pool, worker: Worker) -> WorkerStatus:
+    status = WorkerStatus(
         stage=pool.stage,
         pid=worker.pid,
         helpers=list(worker.process.helpers) if worker.process else [],
@@ -83,5 +90,5 @@ def _worker(pool: Pool, worker: Worker) -> WorkerStatus:
         ],
     )
     if worker.report.fallback:
-        found["fallback"] = worker.report.fallback
-    return found
+        status["fallback"] = worker.report.fallback
+    return status

@@ -1,1 +1,1 @@
-"""From a request's parameters to the way that it will run."""
+"""Works out how a request will run, from its parameters and its model's defaults and limits."""

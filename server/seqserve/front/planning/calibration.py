@@ -14,7 +14,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, PrivateAttr, ValidationError
 
 from seqserve.contract.errors import StartError
-from seqserve.contract.parameters import CONSTRAINTS, Decoding, Handling
+from seqserve.contract.parameters import CONSTRAINTS, Decoding
 from seqserve.contract.wire import fingerprint
 from seqserve.formats.revision import WeightFiles
 
@@ -50,19 +50,19 @@ def answer_features(
     return features
 
 
-def relevant_parameters(passes: list[Decoding], handling: Handling) -> dict[str, Any]:
+def relevant_parameters(passes: list[Decoding], options: dict[str, Any]) -> dict[str, Any]:
     """Return those of a request's parameters that would make a calibration wrong if changed."""
     parameters: dict[str, Any] = {}
-    if not handling.choices:  # Choices are scored, and not decoded.
+    if not options["choices"]:  # Choices are scored, and not decoded.
         for name, value in asdict(passes[0]).items():
             if name not in _IRRELEVANT_DECODING:
                 parameters[name] = value
     for name in _RELEVANT_OPTIONS:
-        parameters[name] = getattr(handling, name)
+        parameters[name] = options[name]
     if parameters["split"] == "auto":
         parameters["split"] = "off"
     for name in CONSTRAINTS:
-        constraint = getattr(handling, name)
+        constraint = options[name]
         parameters[name] = constraint and fingerprint(constraint)[:_FINGERPRINT_CHARS]
     return parameters
 
@@ -106,9 +106,9 @@ class Calibration(BaseModel):
         calibration._warn_of_differences(calibration.settings, settings)
         return calibration
 
-    def check(self, passes: list[Decoding], handling: Handling) -> None:
+    def check(self, passes: list[Decoding], options: dict[str, Any]) -> None:
         """Log a warning for each of a request's parameters that this was not fitted with."""
-        self._warn_of_differences(self.parameters, relevant_parameters(passes, handling))
+        self._warn_of_differences(self.parameters, relevant_parameters(passes, options))
 
     def score(self, logprobs: list[float], choice_probability: float | None) -> dict[str, float]:
         """Return a prediction's `score`, which is empty if the answer lacks a needed feature."""

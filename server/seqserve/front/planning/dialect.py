@@ -1,4 +1,4 @@
-"""The way that a model's requests are read. It is chosen once, at load."""
+"""A dialect is the way that a model's requests are read: plainly, or as genienlp read them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,33 +16,41 @@ from seqserve.settings import Settings
 from seqserve.text.gate import Gate
 from seqserve.text.prompt import TextRules
 
-UNMEANT_LENGTH = 20  # older transformers saved its own default of 20, and a Trainer adds 1
+# Older transformers saved its own default length of 20 with every model, and a Trainer adds 1. So
+# a saved length up to this many new tokens was not chosen by anyone.
+ACCIDENTAL_LENGTH = 20
 
 
 class Dialect(Protocol):
-    @property
-    def reads(self) -> Collection[str]:
-        """Which of `task`, `src_locale` and `tgt_locale` have an effect."""
+    """What differs between a genienlp model and any other. It is chosen once, at load."""
 
     @property
-    def warns(self) -> bool:
-        """Whether its predictions have `warnings`, and its lengths and spaces are mended."""
+    def used_options(self) -> Collection[str]:
+        """Those of `task`, `src_locale` and `tgt_locale` that have an effect."""
 
-    def rules(self, request: Request) -> TextRules: ...
+    @property
+    def improves_answers(self) -> bool:
+        """True if answers get warnings and corrections. genienlp's clients expect neither."""
+
+    def rules(self, request: Request) -> TextRules:
+        """Return the rules that turn fields into an input, and an output into an answer."""
 
     def passes(self, request: Request) -> list[Decoding]:
-        """An instance is run once for each."""
+        """Return the ways to decode. An instance is run once in each."""
 
-    def refusal(self, error: RequestError) -> Refusal: ...
+    def refusal(self, error: RequestError) -> Refusal:
+        """Return what stands in for the prediction of an instance that failed."""
 
 
 @dataclass(frozen=True)
 class PlainDialect:
+    """The dialect of an ordinary model, which has a prompt and a generation config."""
+
     prompt: TextRules
-    defaults: dict[str, Any]
+    defaults: dict[str, Any]  # for the fields of Decoding
     limits: DecodingLimits
-    reads = ()
-    warns = True
+    used_options = ()
+    improves_answers = True
 
     def rules(self, request: Request) -> TextRules:
         return self.prompt
@@ -59,11 +67,11 @@ class PlainDialect:
 def choose_dialect(
     settings: Settings, facts: ModelFacts, gate: Gate, limits: DecodingLimits, is_raw: bool
 ) -> Dialect:
-    """With `is_raw`, an answer is cut where the model's config says, however early."""
+    """Return the model's dialect. With `is_raw`, even an accidental saved length cuts answers."""
     if settings.genie or settings.genie_options is not None:
         return GenieDialect(settings, facts, gate, limits)
     length = facts.saved_length
-    if not is_raw and (length or 0) <= UNMEANT_LENGTH:
+    if not is_raw and (length or 0) <= ACCIDENTAL_LENGTH:
         length = limits.max_output_tokens
     defaults = {"max_new_tokens": length} | facts.defaults | inherited(settings.parameter_defaults)
     return PlainDialect(gate.rules, defaults, limits)

@@ -1,23 +1,25 @@
-"""Plan: from a request to the way that it will run, by the model's tokenizer and limits."""
+"""Makes a request's plan: its parameters meet the model's defaults, tokenizer and limits."""
 
 import logging
-import math
-import re
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import regex
-
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import ModelFacts
-from seqserve.contract.parameters import CONSTRAINTS, FIELDS, Handling, fields_of
-from seqserve.front.planning.answer_rules import AnswerPlanner
+from seqserve.contract.parameters import (
+    CONSTRAINTS,
+    FIELDS,
+    AnswerOptions,
+    Decoding,
+    RequestOptions,
+    TranslationOptions,
+    fields_of,
+)
+from seqserve.front.planning.answer_rules import AnswerPlanner, AnswerRules
 from seqserve.front.planning.calibration import Calibration
-from seqserve.front.planning.dialect import choose_dialect
-from seqserve.front.planning.glossaries import Glossaries
-from seqserve.front.planning.plan import Plan
-from seqserve.front.planning.translator import Translator
+from seqserve.front.planning.dialect import Dialect, choose_dialect
+from seqserve.front.planning.plan import Corrections, Plan
+from seqserve.port.port import TextStyle
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.options import parameter_names
 from seqserve.request.parameters import DecodingLimits
@@ -33,155 +35,202 @@ from seqserve.text.unreadable import Alphabet
 log = logging.getLogger(__name__)
 
 DEFAULT_OUTPUT_TOKENS = 512
-PATTERN_CHARS = 500
 _WITHOUT_GENERATING = ("entities_only", "linked_only", "details", "on_error", "request_timeout")
+# genienlp's options for languages, and the parameters that they mean to any other model.
 _LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
+_SPLITTING = ("sentences", "chunks")
+# Choices are scored, so asking for several needs no beams. Sampling has the same freedom.
+_AS_IF_SAMPLED = {"do_sample": True, "num_beams": 1, "temperature": 1}
 
 
 class Planner:
+    """Plans the requests of one loaded model."""
+
     def __init__(
         self, settings: Settings, facts: ModelFacts, calibration: Calibration | None = None
     ) -> None:
-        self._settings = settings
-        self._calibration = calibration
-        self.placeholders = placeholders(settings.prompt)
-        self._not_warned_of = set(self.placeholders)
-        cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
-        self._handling: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
-        self._handling |= fields_of(Handling, vars(settings))
-        if not settings.generates:
-            self._handling["entities_only"] = True
-        self.defaults = settings.parameter_defaults
+        """Raises StartError if the settings do not fit the model."""
+        self._settings, self._calibration = settings, calibration
+        self._has_own_length = "max_new_tokens" in facts.defaults
+        self._default_options = _default_options(settings, facts)
+        self._parameter_defaults = settings.parameter_defaults
+
         markup = EntityMarkup(settings.entity_markup, settings.entity_start, settings.entity_end)
         self.tokenizer = load_tokenizer(facts.tokenizer, (markup.start, markup.end))
-        most_in = _within(settings.max_input_tokens, facts.encoder_positions, "max_input_tokens")
-        most_out = _within(settings.max_output_tokens, facts.decoder_positions, "max_output_tokens")
-        self._gate = Gate(
-            self.tokenizer,
-            most_in or facts.input_tokens,
-            facts.vocabulary,
-            Prompt(settings.prompt, markup),
-        )
-        self._limits = DecodingLimits(
-            most_out
-            or min(DEFAULT_OUTPUT_TOKENS, facts.decoder_positions or DEFAULT_OUTPUT_TOKENS),
-            settings.max_beams,
-            settings.max_return_sequences,
-        )
-        self.dialect, self._raw_dialect = (
-            choose_dialect(settings, facts, self._gate, self._limits, is_raw)
-            for is_raw in (False, True)
-        )
-        self._has_own_length = "max_new_tokens" in facts.defaults
+        max_input_tokens, self._limits = _limits(settings, facts)
+        prompt = Prompt(settings.prompt, markup)
+        self._gate = Gate(self.tokenizer, max_input_tokens, facts.vocabulary, prompt)
         self._alphabet = Alphabet(self.tokenizer)
-        framing = self.tokenizer.before + self.tokenizer.after
-        self.languages = ModelLanguages(facts.tokenizer["languages"], framing, settings.prompt)
-        self.translator = Translator(settings, facts, self.languages)
-        self._glossaries = Glossaries(settings, self.translator.likely_pairs)
-        most_out = self._limits.max_output_tokens
-        self.answers = AnswerPlanner(self.tokenizer, self.languages, facts, most_out)
-        self._unused = {"task", *_LOCALES}.difference(self.dialect.reads)
-        self._maps_locales = self.languages.has_effect and "tgt_locale" in self._unused
+        framing_tokens = self.tokenizer.before + self.tokenizer.after
+        self.languages = ModelLanguages(
+            facts.tokenizer["languages"], framing_tokens, settings.prompt
+        )
+        self._answer_planner = AnswerPlanner(
+            self.tokenizer, self.languages, facts, self._limits.max_output_tokens
+        )
+        self._dialect = choose_dialect(settings, facts, self._gate, self._limits, is_raw=False)
+        self._raw_dialect = choose_dialect(settings, facts, self._gate, self._limits, is_raw=True)
+
+        self.placeholders = placeholders(settings.prompt)
+        # Each of these is logged the first time that it is missing, or is sent in vain.
+        self._placeholders_to_warn_of = set(self.placeholders)
+        self._options_to_warn_of = {"task", *_LOCALES}.difference(self._dialect.used_options)
+        self._maps_locales = self.languages.has_effect and "tgt_locale" in self._options_to_warn_of
         if self._maps_locales:
-            self._unused -= _LOCALES.keys()
+            self._options_to_warn_of -= _LOCALES.keys()
         task = settings.genie_task if "genie_task" in settings.model_fields_set else None
         self._warn_of_unused(Request([], task=task, options=settings.genie_options or {}))
+
         if settings.generates:
             if markup.style != "off":
-                self._check_markers()
+                self._check_entity_markers()
             self._check_prompt()
 
     def limits(self) -> dict[str, Any]:
+        """Return the limits on tokens, beams and outputs, by the names of their settings."""
         return {"max_input_tokens": self._gate.limit} | vars(self._limits)
 
-    def handling(self, request: Request) -> Handling:
-        asked = fields_of(Handling, request.parameters)
-        if self._maps_locales:
-            options = (self._settings.genie_options or {}) | request.options
-            asked = {side: options[n] for n, side in _LOCALES.items() if options.get(n)} | asked
-        if not asked.keys().isdisjoint(CONSTRAINTS):  # it takes the place of the setting's
-            asked = dict.fromkeys((*CONSTRAINTS, "stop")) | asked
-        if "choices" in request.parameters or asked.get("split") in ("sentences", "chunks"):
-            asked = {"answer_prefix": None} | asked
-        return Handling(**self._handling | asked)
-
     def plan(self, request: Request) -> Plan:
+        """Return the plan for a request. Raises RequestError if its parameters cannot apply."""
         self._warn_of_unused(request)
-        handling = self.handling(request)
-        if handling.entities_only or not self._settings.generates:
-            self._check_entities_only(request, handling)
-        if request.parameters.get("linked_only") and self._settings.annotator == "none":
-            raise invalid("parameters.linked_only", "cannot apply: this server has no annotator")
-        _check_fallback(handling, request.parameters)
-        gate = replace(
-            self._gate,
-            rules=self.dialect.rules(request),
-            truncate=handling.overflow == "truncate",
-            how_to_truncate=request.how_to_truncate or self._gate.how_to_truncate,
-            special_tokens=handling.special_tokens,
-        )
-        if request.keep_last:
-            limit = min(request.keep_last, gate.limit)
-            gate = replace(gate, limit=limit, truncate=True, keeps_end=True)
-        if handling.split in ("sentences", "chunks") and request.keep_last:
+        values = self._option_values(request)
+        options = RequestOptions(**fields_of(RequestOptions, values))
+        answer_options = AnswerOptions(**fields_of(AnswerOptions, values))
+        translation_options = TranslationOptions(**fields_of(TranslationOptions, values))
+        self._check_stages(request, options)
+        _check_fallback(answer_options, request.parameters)
+        if translation_options.split in _SPLITTING and request.keep_last:
             raise invalid("parameters.truncate", "cannot go with split. Leave one of them out")
-        asked, searched = request.parameters, request
-        if handling.choices:  # they need no beams to give several
-            searched = replace(
-                request, parameters=asked | {"do_sample": True, "num_beams": 1, "temperature": 1}
-            )
-        elif banned := self.defaults.get("banned"):
-            asked = {"banned": banned} | asked
-        dialect = self._raw_dialect if handling.protect is False else self.dialect
-        answers = self.answers.rules(asked, handling, dialect.passes(searched), gate.rules)
-        mends = dialect.warns and handling.protect is not False
-        given = {*asked, *self.defaults, *parameter_names(request.options)}
-        has_length = self._has_own_length or not given.isdisjoint(("max_new_tokens", "max_length"))
-        is_exact = answers.constraint or answers.prefix or asked.get("banned")
-        has_cleaning = (
-            self._settings.clean_up_tokenization_spaces is not None
-            or "clean_up_tokenization_spaces" in asked
+
+        gate = self._gate_for(request, options)
+        # With `protect: false`, the caller wants the model's answer exactly as it would give it.
+        is_raw = translation_options.protect is False
+        dialect = self._raw_dialect if is_raw else self._dialect
+        parameters, decoded_as = request.parameters, request
+        if answer_options.choices:
+            decoded_as = replace(request, parameters=parameters | _AS_IF_SAMPLED)
+        elif banned := self._parameter_defaults.get("banned"):
+            parameters = {"banned": banned} | parameters
+        answers = self._answer_planner.rules(
+            parameters,
+            answer_options,
+            dialect.passes(decoded_as),
+            gate.rules,
+            special_tokens=options.special_tokens,
+            assembling_parameter=_assembling_parameter(translation_options),
         )
         plan = Plan(
-            *(dialect, self.languages, self.translator, self._alphabet, self._settings.adapters),
-            *(self.answers, self._calibration, gate, answers, handling),
-            asked={*request.parameters, *["glossary"] * bool(request.glossary)},
-            glossary=request.glossary or self._glossaries.find(handling.glossary),
-            is_text_only=request.is_text_only,
-            patterns=_compiled(handling.protect_patterns or ()),
-            fits_minimum=mends and given.isdisjoint(("min_new_tokens", "min_length")),
-            longest_translation=self._limits.max_output_tokens if mends and not has_length else 0,
-            finds_stray_spaces=mends and not is_exact and not has_cleaning,
+            options=options,
+            answer_options=answer_options,
+            translation_options=translation_options,
+            gate=gate,
+            answers=answers,
+            corrections=self._corrections(request, parameters, answers, dialect, is_raw),
+            dialect=dialect,
+            languages=self.languages,
+            alphabet=self._alphabet,
+            adapters=self._settings.adapters,
+            answer_planner=self._answer_planner,
+            calibration=self._calibration,
         )
-        plan.check(handling)
-        return plan
+        return plan.with_adapter(options.adapter)
+
+    def probe_plan(self, style: TextStyle, adapter: str | None, max_tokens: int) -> Plan:
+        """Return a plan that decodes greedily and freely, whatever the model's defaults are."""
+        plan = self.plan(Request([]))
+        decoding = Decoding(max_new_tokens=min(max_tokens, self._limits.max_output_tokens))
+        answers = replace(plan.answers, passes=[decoding], prefix=(), constraint=None)
+        plan = replace(plan, answers=answers, gate=replace(plan.gate, truncate=True))
+        return plan.with_adapter(adapter).for_instance({}, style)
 
     def warn_of_unfilled(self, fields: Fields) -> None:
-        """Once for each."""
-        for name in sorted(self._not_warned_of - fields.keys()):
-            self._not_warned_of.discard(name)
+        """Log each placeholder of the prompt, the first time that an instance leaves it empty."""
+        for name in sorted(self._placeholders_to_warn_of - fields.keys()):
+            self._placeholders_to_warn_of.discard(name)
             log.warning(
                 "An instance has no value for the prompt's {%s}, so it stays as typed.", name
             )
 
-    def _check_entities_only(self, request: Request, handling: Handling) -> None:
-        field = "parameters.entities_only"
-        if not handling.entities_only:
-            raise invalid(field, "cannot be false: this server has no generator")
-        if self._settings.annotator == "none":
-            raise invalid(field, "cannot apply: this server has no annotator")
-        for name, value in request.parameters.items():
-            if name not in _WITHOUT_GENERATING and value != FIELDS[name].default:
-                raise invalid(f"parameters.{name}", "cannot apply, since nothing is generated")
+    def _option_values(self, request: Request) -> dict[str, Any]:
+        """Return the settings' defaults with the request's own parameters over them."""
+        values = dict(self._default_options)
+        parameters = {
+            name: value for name, value in request.parameters.items() if value is not None
+        }
+        if self._maps_locales:
+            genie_options = (self._settings.genie_options or {}) | request.options
+            for locale, parameter in _LOCALES.items():
+                if genie_options.get(locale):
+                    values[parameter] = genie_options[locale]
+        # A default gives way to a parameter of the request's that it could not go with.
+        if not parameters.keys().isdisjoint(CONSTRAINTS):
+            values |= dict.fromkeys((*CONSTRAINTS, "stop"))
+        if "choices" in request.parameters or parameters.get("split") in _SPLITTING:
+            values["answer_prefix"] = None
+        return values | parameters
+
+    def _gate_for(self, request: Request, options: RequestOptions) -> Gate:
+        gate = replace(
+            self._gate,
+            rules=self._dialect.rules(request),
+            truncate=options.overflow == "truncate",
+            how_to_truncate=request.how_to_truncate or self._gate.how_to_truncate,
+            special_tokens=options.special_tokens,
+        )
+        if request.keep_last:
+            limit = min(request.keep_last, gate.limit)
+            return replace(gate, limit=limit, truncate=True, keeps_end=True)
+        return gate
+
+    def _corrections(
+        self,
+        request: Request,
+        parameters: dict[str, Any],
+        answers: AnswerRules,
+        dialect: Dialect,
+        is_raw: bool,
+    ) -> Corrections:
+        if is_raw or not dialect.improves_answers:
+            return Corrections()
+        chosen = {*parameters, *self._parameter_defaults, *parameter_names(request.options)}
+        has_length = self._has_own_length or not chosen.isdisjoint(("max_new_tokens", "max_length"))
+        is_exact = answers.constraint or answers.prefix or parameters.get("banned")
+        has_chosen_spaces = (
+            self._settings.clean_up_tokenization_spaces is not None
+            or "clean_up_tokenization_spaces" in parameters
+        )
+        return Corrections(
+            caps_min_length=chosen.isdisjoint(("min_new_tokens", "min_length")),
+            translation_tokens=0 if has_length else self._limits.max_output_tokens,
+            removes_stray_spaces=not is_exact and not has_chosen_spaces,
+        )
+
+    def _check_stages(self, request: Request, options: RequestOptions) -> None:
+        """Refuse parameters that need an annotator or a generator which will not run."""
+        has_annotator = self._settings.annotator != "none"
+        if not options.entities_only and not self._settings.generates:
+            raise invalid(
+                "parameters.entities_only", "cannot be false: this server has no generator"
+            )
+        if options.entities_only:
+            if not has_annotator:
+                raise invalid(
+                    "parameters.entities_only", "cannot apply: this server has no annotator"
+                )
+            for name, value in request.parameters.items():
+                if name not in _WITHOUT_GENERATING and value != FIELDS[name].default:
+                    raise invalid(f"parameters.{name}", "cannot apply, since nothing is generated")
+        if request.parameters.get("linked_only") and not has_annotator:
+            raise invalid("parameters.linked_only", "cannot apply: this server has no annotator")
 
     def _warn_of_unused(self, request: Request) -> None:
-        """Once for each. They cannot be refused: Genie's client always sends a task."""
-        named = request.options | {"task": request.task}
-        for name in sorted(name for name in self._unused if named.get(name)):
-            self._unused.remove(name)
+        """These options cannot be refused, since Genie's client always sends a task."""
+        sent = request.options | {"task": request.task}
+        for name in sorted(name for name in self._options_to_warn_of if sent.get(name)):
+            self._options_to_warn_of.remove(name)
             log.warning("This model has no use for %s, so it does nothing.", name)
 
-    def _check_markers(self) -> None:
+    def _check_entity_markers(self) -> None:
         for name in ("entity_start", "entity_end"):
             marker = getattr(self._settings, name)
             ids = self.tokenizer.encode(marker).ids
@@ -196,7 +245,7 @@ class Planner:
             plan = self.plan(Request([]))
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message}") from None
-        if self.languages.is_framed and not plan.handling.target_language:
+        if self.languages.is_framed and not plan.translation_options.target_language:
             log.warning("A request with no target_language gets whichever the model picks.")
         try:
             plan.gate.admit(0, {"text": "a"}, [])
@@ -207,28 +256,42 @@ class Planner:
             ) from None
 
 
-def _check_fallback(handling: Handling, asked: dict[str, Any]) -> None:
-    for name, other in (("min_confidence", "fallback"), ("fallback", "min_confidence")):
-        if name in asked and (getattr(handling, other) is None or not handling.choices):
-            raise invalid(f"parameters.{name}", f"needs choices and {other}")
+def _default_options(settings: Settings, facts: ModelFacts) -> dict[str, Any]:
+    """Return the value of each option for a request that does not give it."""
+    cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
+    defaults: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
+    for kind in (RequestOptions, AnswerOptions, TranslationOptions):
+        defaults |= fields_of(kind, vars(settings))
+    if not settings.generates:
+        defaults["entities_only"] = True
+    return defaults
 
 
-def _compiled(patterns: Iterable[str]) -> list["regex.Pattern[str]"]:
-    found = []
-    for number, pattern in enumerate(patterns):
-        field = f"parameters.protect_patterns.{number}"
-        # The library unrolls a counted repeat, so nested ones could take gigabytes.
-        counts = (int(count) for count in re.findall(r"\{\s*(\d+)", pattern[:PATTERN_CHARS]))
-        if len(pattern) > PATTERN_CHARS or math.prod(max(1, count) for count in counts) > 10_000:
-            raise invalid(field, f"is over {PATTERN_CHARS} characters, or repeats over 10000 times")
-        try:
-            found.append(regex.compile(pattern, cache_pattern=False))
-        except (regex.error, RecursionError, OverflowError) as error:
-            raise invalid(field, f"is not a regular expression: {error}") from None
-    return found
+def _limits(settings: Settings, facts: ModelFacts) -> tuple[int, DecodingLimits]:
+    """Return the most tokens in an input, and the limits on decoding. Raises StartError."""
+    for name, positions in (
+        ("max_input_tokens", facts.encoder_positions),
+        ("max_output_tokens", facts.decoder_positions),
+    ):
+        limit = getattr(settings, name)
+        if limit and positions and limit > positions:
+            raise StartError(
+                f"Bad setting: {name} is {limit}, and the model has {positions} positions"
+            )
+    default_output = min(DEFAULT_OUTPUT_TOKENS, facts.decoder_positions or DEFAULT_OUTPUT_TOKENS)
+    max_output_tokens = settings.max_output_tokens or default_output
+    limits = DecodingLimits(max_output_tokens, settings.max_beams, settings.max_return_sequences)
+    return settings.max_input_tokens or facts.input_tokens, limits
 
 
-def _within(asked: int | None, positions: int | None, name: str) -> int | None:
-    if asked and positions and asked > positions:
-        raise StartError(f"Bad setting: {name} is {asked}, and the model has {positions} positions")
-    return asked
+def _check_fallback(options: AnswerOptions, parameters: dict[str, Any]) -> None:
+    for name, partner in (("min_confidence", "fallback"), ("fallback", "min_confidence")):
+        if name in parameters and (getattr(options, partner) is None or not options.choices):
+            raise invalid(f"parameters.{name}", f"needs choices and {partner}")
+
+
+def _assembling_parameter(options: TranslationOptions) -> str | None:
+    """Return a parameter that has an answer put together from several outputs, if one is set."""
+    if options.split in _SPLITTING:
+        return "split"
+    return "protect" if options.protect else None

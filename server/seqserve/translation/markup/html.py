@@ -1,154 +1,198 @@
-"""HTML, as leniently as a browser reads it."""
+"""Reads HTML, as leniently as a browser does, with the standard library's tokenizer."""
 
 from collections import Counter
-from collections.abc import Iterator
 from html.parser import HTMLParser
 from itertools import accumulate
 from typing import NamedTuple
 
 import regex
 
-from seqserve.translation.markup.builder import QUOTED, ROLES, TEXT, UNQUOTED, Builder, Tags
-from seqserve.translation.protect import BLOCK_TAGS
+from seqserve.translation.markup.builder import (
+    ESCAPE_BARE_ATTRIBUTE,
+    ESCAPE_QUOTED_ATTRIBUTE,
+    ESCAPE_TEXT,
+    ROLES,
+    ElementRules,
+    MarkupBuilder,
+)
+from seqserve.translation.segment.protect import BLOCK_TAGS
 
-INLINE = frozenset(
+INLINE_ELEMENTS = frozenset(
     """a abbr acronym b bdi bdo big cite code data del dfn em font i img input ins kbd mark math
     nobr output q ruby s samp small span strike strong sub sup svg time tt u var wbr""".split()
 )
 _VOID = frozenset("area base br col embed hr img input link meta param source track wbr".split())
-_IGNORED = frozenset("code kbd math pre samp script style svg textarea var".split())
-_ENDS_ITS_LIKE = frozenset("dd dt li option p td th tr".split())
-_TRANSLATED = frozenset("alt aria-description aria-label label placeholder title".split())
-_DESCRIPTIONS = regex.compile(r"(?:og:|twitter:)?(?:description|title)", regex.I)
-_ATTRIBUTE = regex.compile(r"""([^\s/>=]++)(?:\s*+=\s*+(?:"([^"]*)"|'([^']*)'|([^\s>]+)))?""")
-_GOES_ON = regex.compile(r"\s*\p{Ll}")
-_UNFINISHED = regex.compile(r"<[A-Za-z/!?]")
+_NEVER_TRANSLATED = frozenset("code kbd math pre samp script style svg textarea var".split())
+# These need no end tag, since the next element of the same name ends them.
+_ENDED_BY_SIBLING = frozenset("dd dt li option p td th tr".split())
+_TEXT_ATTRIBUTES = frozenset("alt aria-description aria-label label placeholder title".split())
+_META_WITH_TEXT = regex.compile(r"(?:og:|twitter:)?(?:description|title)", regex.I)
+_ATTRIBUTE = regex.compile(
+    r"""(?P<name>[^\s/>=]++)"""
+    r"""(?:\s*+=\s*+(?:"(?P<quoted>[^"]*)"|'(?P<quoted>[^']*)'|(?P<bare>[^\s>]+)))?"""
+)
+_SENTENCE_GOES_ON = regex.compile(r"\s*\p{Ll}")
+_UNFINISHED_TAG = regex.compile(r"<[A-Za-z/!?]")
 
 
-class _Token(NamedTuple):
+class _HtmlToken(NamedTuple):
+    """A token, which ends where the next one starts."""
+
     start: int
     kind: str  # text, start, end, empty or comment
     name: str = ""
     attributes: dict[str, str | None] = {}  # noqa: RUF012, as it is never changed
 
 
-class _Tokenizer(HTMLParser):
-    def __init__(self, text: str) -> None:
+class _HtmlTokenizer(HTMLParser):
+    """Collects tokens with their offsets, where the base class only knows lines and columns."""
+
+    def __init__(self, text: str, text_start: int) -> None:
         super().__init__()
-        self.tokens: list[_Token] = []
-        self._lines = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+        self.tokens: list[_HtmlToken] = []
+        line_lengths = (len(line) + 1 for line in text.split("\n"))
+        self._line_starts = list(accumulate(line_lengths, initial=text_start))
 
     @property
-    def at(self) -> int:
+    def position(self) -> int:
+        """The offset in the source that it has reached."""
         line, column = self.getpos()
-        return self._lines[line - 1] + column
+        return self._line_starts[line - 1] + column
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.tokens.append(_Token(self.at, "empty" if tag in _VOID else "start", tag, dict(attrs)))
+        kind = "empty" if tag in _VOID else "start"
+        self.tokens.append(_HtmlToken(self.position, kind, tag, dict(attrs)))
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.tokens.append(_Token(self.at, "empty", tag, dict(attrs)))
+        self.tokens.append(_HtmlToken(self.position, "empty", tag, dict(attrs)))
 
     def handle_endtag(self, tag: str) -> None:
-        self.tokens.append(_Token(self.at, "end", tag))
+        self.tokens.append(_HtmlToken(self.position, "end", tag))
 
     def handle_data(self, data: str) -> None:
-        self.tokens.append(_Token(self.at, "text"))
+        self.tokens.append(_HtmlToken(self.position, "text"))
 
     def handle_comment(self, data: str) -> None:
-        self.tokens.append(_Token(self.at, "comment"))
+        self.tokens.append(_HtmlToken(self.position, "comment"))
 
     handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
 
 
-class Reader:
-    """It lasts over the scraps of HTML in one block of Markdown."""
+class HtmlReader:
+    """Describes HTML to a builder. It can be fed in parts, as the tags within Markdown come."""
 
-    def __init__(self, builder: Builder, tags: Tags) -> None:
+    def __init__(self, builder: MarkupBuilder, rules: ElementRules) -> None:
         self._builder = builder
-        self._tags = Tags(*({name.lower() for name in names} for names in tags))
-        self._ignored: _Token | None = None  # the element that it is in
-        self._inner = Counter[str]()  # the elements that are open inside that
+        self._rules = ElementRules(*({name.lower() for name in names} for names in rules))
+        self._ignored: _HtmlToken | None = None  # the start tag of the element that it is skipping
+        self._open_in_ignored = Counter[str]()  # the elements that are open inside that one
 
     @property
     def is_ignoring(self) -> bool:
+        """True inside an element whose content is not translated."""
         return self._ignored is not None
 
     def read(self, start: int, end: int) -> None:
-        tokens = list(self._tokens(start, end))
-        for token, following in zip(tokens, [*tokens[1:], _Token(end, "")], strict=False):
-            if not self._ignores(token, following.start):
-                self._take(token, following.start)
+        """Read this span of the builder's source. Raises MarkupError."""
+        tokens = self._tokenize(start, end)
+        token_ends = [*(token.start for token in tokens[1:]), end]
+        for token, token_end in zip(tokens, token_ends, strict=False):
+            if not self._skip_if_ignored(token, token_end):
+                self._add(token, token_end)
 
-    def _tokens(self, start: int, end: int) -> Iterator[_Token]:
+    def _tokenize(self, start: int, end: int) -> list[_HtmlToken]:
         builder = self._builder
-        tokenizer = _Tokenizer(text := builder.source[start:end])
+        text = builder.source[start:end]
+        tokenizer = _HtmlTokenizer(text, start)
         try:
-            tokenizer.feed(text)  # never closed: it would try again at each unfinished tag
+            # It is never closed, since it would then search again from each unfinished tag.
+            tokenizer.feed(text)
         except AssertionError:
-            raise builder.error("a <![ section is malformed", start + tokenizer.at) from None
-        rest = start + tokenizer.at
-        if _UNFINISHED.match(builder.source, rest, end) and not tokenizer.cdata_elem:
-            raise builder.error("a tag or a comment is not closed", rest)
-        tokens = [*tokenizer.tokens, *[_Token(tokenizer.at, "text")] * (rest < end)]
-        return (token._replace(start=start + token.start) for token in tokens)
+            raise builder.error("a <![ section is malformed", tokenizer.position) from None
+        unread = tokenizer.position
+        if _UNFINISHED_TAG.match(builder.source, unread, end) and not tokenizer.cdata_elem:
+            raise builder.error("a tag or a comment is not closed", unread)
+        if unread < end:
+            tokenizer.tokens.append(_HtmlToken(unread, "text"))
+        return tokenizer.tokens
 
-    def _ignores(self, token: _Token, end: int) -> bool:
-        if not (ignored := self._ignored):
+    def _skip_if_ignored(self, token: _HtmlToken, end: int) -> bool:
+        """Return whether the token belongs to an ignored element, and note where that one ends."""
+        ignored, open_inside = self._ignored, self._open_in_ignored
+        if not ignored:
             return False
-        is_own = token.name == ignored.name
-        if token.kind == "end" and self._inner[token.name]:
-            self._inner[token.name] -= 1
-        elif token.kind == "end" or (
-            token.kind == "start" and is_own and token.name in _ENDS_ITS_LIKE and not +self._inner
-        ):
-            self._ignored, self._inner = None, Counter()
-            is_its_end = is_own and token.kind == "end"
+        has_same_name = token.name == ignored.name
+        is_next_sibling = (
+            token.kind == "start"
+            and has_same_name
+            and token.name in _ENDED_BY_SIBLING
+            and not open_inside.total()
+        )
+        if token.kind == "end" and open_inside[token.name]:
+            open_inside[token.name] -= 1
+        elif token.kind == "end" or is_next_sibling:
+            # Its own end tag ends it. So does its parent's, which is then no part of it.
+            is_its_end_tag = has_same_name and token.kind == "end"
             if self._is_inline(ignored.name):
-                self._builder.word(ignored.start, end if is_its_end else token.start)
-            return is_its_end
+                self._builder.add_protected(ignored.start, end if is_its_end_tag else token.start)
+            self._ignored = None
+            open_inside.clear()
+            return is_its_end_tag
         elif token.kind == "start":
-            self._inner[token.name] += 1
+            open_inside[token.name] += 1
         return True
 
-    def _take(self, token: _Token, end: int) -> None:
+    def _add(self, token: _HtmlToken, end: int) -> None:
         builder, (start, kind, name, attributes) = self._builder, token
         is_ignored = (
-            name in _IGNORED
-            or name in self._tags.ignored
+            name in _NEVER_TRANSLATED
+            or name in self._rules.ignored
             or (attributes.get("translate") or "").lower() == "no"
             or "notranslate" in (attributes.get("class") or "").split()
         )
         if kind == "text":
-            builder.text(start, end, TEXT)
+            builder.add_text(start, end, ESCAPE_TEXT)
         elif kind == "start" and is_ignored:
             self._ignored = token
-        elif kind == "comment" or name == "wbr" or (name == "br" and self._goes_on(end)):
-            builder.mark(start, end, "point")
+        elif kind == "comment" or name == "wbr" or (name == "br" and self._is_soft_break(end)):
+            builder.add_tag(start, end, "point")
         elif self._is_inline(name):
-            builder.mark(start, end, ROLES[kind], name)
+            builder.add_tag(start, end, ROLES[kind], name)
         if attributes and not is_ignored:
-            self._take_attributes(token, end)
+            self._add_attributes(token, end)
 
     def _is_inline(self, name: str) -> bool:
-        tags = self._tags
-        is_named = name in tags.non_splitting or (name in tags.ignored and name not in BLOCK_TAGS)
-        return name not in tags.splitting and (name in INLINE or is_named)
+        rules = self._rules
+        if name in rules.splitting:
+            return False
+        if name in INLINE_ELEMENTS or name in rules.non_splitting:
+            return True
+        return name in rules.ignored and name not in BLOCK_TAGS
 
-    def _goes_on(self, end: int) -> bool:
-        return "br" not in self._tags.splitting and bool(_GOES_ON.match(self._builder.source, end))
+    def _is_soft_break(self, end: int) -> bool:
+        """Return whether the sentence goes on after the <br> that ends at this offset."""
+        if "br" in self._rules.splitting:
+            return False
+        return bool(_SENTENCE_GOES_ON.match(self._builder.source, end))
 
-    def _take_attributes(self, token: _Token, end: int) -> None:
-        values, wanted = token.attributes, _TRANSLATED
-        if token.name == "input" and (values.get("type") or "") in ("button", "reset", "submit"):
-            wanted |= {"value"}
-        if _DESCRIPTIONS.fullmatch(values.get("name") or values.get("property") or ""):
-            wanted |= {"content"}
+    def _add_attributes(self, token: _HtmlToken, end: int) -> None:
+        """Add the values of those attributes that a person reads."""
+        values, names = token.attributes, _TEXT_ATTRIBUTES
+        if token.name == "input" and values.get("type") in ("button", "reset", "submit"):
+            names |= {"value"}
+        if _META_WITH_TEXT.fullmatch(values.get("name") or values.get("property") or ""):
+            names |= {"content"}
         for match in _ATTRIBUTE.finditer(self._builder.source, token.start + 1, end):
-            if match[1].lower() in wanted and (group := match.lastindex or 1) > 1:
-                escape = UNQUOTED if group == 4 else QUOTED
-                self._builder.attributes.text(match.start(group), match.end(group), escape)
+            if match["name"].lower() not in names:
+                continue
+            for group, escape in (
+                ("quoted", ESCAPE_QUOTED_ATTRIBUTE),
+                ("bare", ESCAPE_BARE_ATTRIBUTE),
+            ):
+                if match[group] is not None:
+                    self._builder.attributes.add_text(match.start(group), match.end(group), escape)
 
 
-def read(builder: Builder, start: int, end: int, tags: Tags) -> None:
-    Reader(builder, tags).read(start, end)
+def read(builder: MarkupBuilder, start: int, end: int, rules: ElementRules) -> None:
+    """Describe this span of the builder's source as HTML. Raises MarkupError."""
+    HtmlReader(builder, rules).read(start, end)

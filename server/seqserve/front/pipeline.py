@@ -1,0 +1,111 @@
+"""The pipeline that every request goes through: prepare, annotate, generate, finish.
+
+Every protocol, the runner and the batch commands come here, by way of the `Service`. The steps know
+only segments. What makes an instance a translation is its handler, which a wrapper supplies.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from seqserve.front import finish
+from seqserve.front.annotate import annotate, find_mentions
+from seqserve.front.count import count_instance
+from seqserve.front.generate import Watcher, generate
+from seqserve.front.prepare import prepare, read_instances
+from seqserve.front.state import RequestState
+from seqserve.front.streaming import AnswerStream, StreamedAnswer
+from seqserve.port.handler import Handler, Wrapper
+from seqserve.request.errors import RequestError, invalid
+from seqserve.request.replies import Counts, InputToken, Predictions
+from seqserve.text.listing import list_tokens
+
+
+class Pipeline:
+    """Runs one admitted request on one model. Its methods raise RequestError."""
+
+    def __init__(self, state: RequestState) -> None:
+        self._state = state
+
+    async def run(self, watcher: Watcher | None = None) -> None:
+        """Give every instance its answers or its error. A `watcher` gets tokens as they come."""
+        await prepare(self._state)
+        await annotate(self._state)
+        await generate(self._state, watcher)
+
+    def predictions(self) -> Predictions:
+        """Return the reply, once it has run."""
+        return finish.finish(self._state)
+
+    @property
+    def wrapper(self) -> Wrapper | None:
+        return self._state.wrapper
+
+    @property
+    def handlers(self) -> list[Handler]:
+        return [instance.handler for instance in self._state.instances]
+
+    @property
+    def errors(self) -> list[RequestError | None]:
+        return [instance.error for instance in self._state.instances]
+
+    async def stream_tokens(self, on_update: Callable[[StreamedAnswer], None]) -> StreamedAnswer:
+        """Run one instance, and report its answer as it grows, or with beams at its end."""
+
+        def report(result: StreamedAnswer) -> None:
+            if result.finish_reason:
+                finish.record_warnings(result.warnings)
+            on_update(result)
+
+        stream = AnswerStream(self._state, report)
+        try:
+            await self.run(stream.watch)
+        finally:
+            finish.record_output_tokens(stream.output_tokens)
+        return stream.close()
+
+    async def stream_text(self, on_text: Callable[[str], None]) -> Predictions:
+        """Run one instance, report each new part of its answer's text, and return the reply."""
+        passes = self._state.plan.answers.passes
+        if sum(decoding.num_return_sequences for decoding in passes) > 1:
+            await self.run()  # which candidate comes first is only known at the end
+            return self.predictions()
+        tokens_reported = 0
+
+        def report(result: StreamedAnswer) -> None:
+            nonlocal tokens_reported
+            text = "".join(token.text for token in result.tokens[tokens_reported:])
+            tokens_reported = len(result.tokens)
+            if text:
+                on_text(text)
+
+        stream = AnswerStream(self._state, report)
+        await self.run(stream.watch)
+        if not any(self.errors):
+            stream.close()
+        return self.predictions()
+
+    async def count(self) -> Counts:
+        """Return what the gate makes of each instance, and generate nothing."""
+        state = self._state
+        if state.plan.options.entities_only:
+            raise invalid("parameters.entities_only", "has no token limit to count against")
+        await prepare(state)
+        if state.plan.gate.rules.writes_entities:
+            await annotate(state)
+        counts = [await asyncio.to_thread(count_instance, instance) for instance in state.instances]
+        return Counts(counts=counts)
+
+    async def tokenize(self) -> list[InputToken]:
+        """Return the tokens that the model would get for one text, even if they are too many."""
+        state = self._state
+        if not state.model.settings.generates:
+            raise invalid("inputs", "cannot be tokenized: this server has no generator")
+        read_instances(state)
+        (instance,) = state.instances
+        if instance.error:
+            raise instance.error.copy()
+        gate, fields = instance.plan.gate, instance.handler.fields
+        if gate.rules.writes_entities:
+            await find_mentions(state)
+        _, kept = await asyncio.to_thread(gate.fit, fields, instance.mentions)
+        return await asyncio.to_thread(list_tokens, gate.tokenizer, kept, fields["text"])

@@ -1,0 +1,61 @@
+"""Makes a sentence's final translation from the model's answer and its alignment.
+
+Missing glossary terms are put in, inline tags are projected, protected spans are restored, and the
+links between words follow all of those edits.
+"""
+
+from typing import NamedTuple
+
+from seqserve.port.segment import WordLink
+from seqserve.text.offsets import Span
+from seqserve.translation.align.alignment import Alignment, CrossAttention
+from seqserve.translation.glossary.enforcement import edits_for_missing_terms, find_anchors
+from seqserve.translation.markup.tag_projection import project_tags
+from seqserve.translation.segment.edits import Edit, apply_edits, shift_offset
+from seqserve.translation.segment.sentence import Sentence
+
+
+class AlignedText(NamedTuple):
+    """A translation in the user's form."""
+
+    text: str
+    links: list[WordLink]  # from the text as the user sent it, to this one
+
+
+def project(
+    sentence: Sentence, answer: str, attention: CrossAttention, language: str | None
+) -> AlignedText | None:
+    """Return the translation, or None if a placeholder was lost or the markup would not survive."""
+    anchors = find_anchors(sentence, answer)
+    if anchors is None:
+        return None
+    alignment = Alignment(sentence.model_text, answer, attention, anchors)
+    if term_edits := edits_for_missing_terms(sentence, answer, alignment, anchors):
+        answer = apply_edits(answer, term_edits)
+        anchors = find_anchors(sentence, answer)
+        if anchors is None:
+            return None
+        token_spans = [span and _shift_span(term_edits, span) for span in attention.target]
+        attention = attention._replace(target=token_spans)
+        alignment = Alignment(sentence.model_text, answer, attention, anchors)
+
+    if answer == sentence.model_text and not sentence.terms:
+        # The model copied its input, so the source comes back, and each word is its own match.
+        edits = sentence.inverse_edits()
+        text = sentence.document.copied(sentence.start, sentence.end)
+        links = [WordLink(*span, *span) for span in alignment.source if answer[span[0]].isalnum()]
+    else:
+        edits = sentence.restoring_edits(answer, language, project_tags(sentence, alignment)) or []
+        text = apply_edits(answer, edits)
+        links = alignment.links()
+    if sentence.tags and not sentence.document.overlay.has_same_markup(sentence.source_text, text):
+        return None
+    final_links = (
+        WordLink(*sentence.to_source((start, end)), *_shift_span(edits, (answer_start, answer_end)))
+        for start, end, answer_start, answer_end in links
+    )
+    return AlignedText(text, list(dict.fromkeys(final_links)))
+
+
+def _shift_span(edits: list[Edit], span: Span) -> Span:
+    return shift_offset(edits, span[0]), shift_offset(edits, span[1], is_end=True)

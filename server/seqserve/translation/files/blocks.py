@@ -1,0 +1,96 @@
+"""Cuts a file of plain text, Markdown or HTML into blocks that can each be translated alone."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import regex
+
+from seqserve.translation.markup import ElementRules, markdown, parse_markup
+from seqserve.translation.segment.masked_text import Mask
+from seqserve.translation.segment.protect import find_protected
+
+# A paragraph of plain text is cut where a line ends a sentence once it is this long, and between
+# any two sentences once it is the second length.
+CUT_AT_LINE_CHARS, CUT_AT_SENTENCE_CHARS = 2000, 10_000
+_START_TAG = regex.compile(r"""<[A-Za-z](?:[^<>"']++|"[^"]*+"|'[^']*+')*+>""")
+_BREAK = regex.compile(
+    r"(?P<blank_line>\n[^\S\n]*\n)|\p{Sentence_Terminal}[\"”')]*(?:(?P<line_end>\r?\n)| )"
+)
+
+
+class TextBlock(NamedTuple):
+    """A span of a file."""
+
+    start: int
+    end: int
+    context: str = ""  # is appended so that the block parses as in its file, and comes back as is
+
+
+def split_into_blocks(text: str, text_format: str, rules: ElementRules) -> Iterator[TextBlock]:
+    """Yield the blocks of a file's text, in order. Raises MarkupError."""
+    start = 1 if text.startswith("\ufeff") else 0
+    if text_format == "html":
+        return _html_blocks(text, start, rules)
+    if text_format == "markdown":
+        return _markdown_blocks(text, start)
+    return _paragraphs(text, start)
+
+
+def _paragraphs(text: str, start: int) -> Iterator[TextBlock]:
+    """Yield the paragraphs of plain text, with a long one in parts. No code block is cut."""
+    protected = find_protected(text, is_lost=lambda _: False)
+    code_blocks = (span for span in protected if span.mask is Mask.BLOCK)
+    code_block = next(code_blocks, None)
+    for match in _BREAK.finditer(text):
+        while code_block and code_block.end <= match.start():
+            code_block = next(code_blocks, None)
+        if code_block and code_block.start < match.start():
+            continue
+        min_chars = CUT_AT_LINE_CHARS if match["line_end"] else CUT_AT_SENTENCE_CHARS
+        if match["blank_line"] or match.end() - start > min_chars:
+            yield TextBlock(start, match.end())
+            start = match.end()
+    yield TextBlock(start, len(text))
+
+
+def _html_blocks(text: str, start: int, rules: ElementRules) -> Iterator[TextBlock]:
+    """Yield each run of inline content, and each other tag that has an attribute to translate."""
+    parsed = parse_markup(text, "html", rules, start)
+    for span in parsed.markup_spans:
+        if span.mask is not Mask.BLOCK:
+            continue
+        yield TextBlock(start, span.start)
+        start = span.end
+        if parsed.attributes:
+            for tag in _START_TAG.finditer(text, span.start, span.end):
+                if parsed.attributes.plain[tag.start() : tag.end()].strip():
+                    yield TextBlock(tag.start(), tag.end())
+    yield TextBlock(start, len(text))
+
+
+def _markdown_blocks(text: str, start: int) -> Iterator[TextBlock]:
+    """Yield the outermost blocks, and each item of an outermost list.
+
+    A reference such as [text][label] is only a link if its label is defined, so a block's context
+    defines every label that the block uses.
+    """
+    starts = [start]
+    labels: list[list[str]] = [[]]  # of each block
+    depth = 0
+    for event in markdown.parse_events(text[start:], start):
+        if event.kind == "Start" and event.tag != "List":
+            if depth == 0 and event.start > starts[-1]:
+                line_start = text.rfind("\n", 0, event.start) + 1
+                starts.append(max(starts[-1], line_start))
+                labels.append([])
+            depth += 1
+        elif event.kind == "End" and event.tag != "List":
+            depth -= 1
+        if event.kind == "FootnoteReference":
+            labels[-1].append(f"^{event.value}")
+        elif event.kind == "Start" and event.tag in ("Image", "Link") and event.value["id"]:
+            labels[-1].append(event.value["id"])
+    for (block_start, block_end), used in zip(pairwise([*starts, len(text)]), labels, strict=True):
+        definitions = "".join(f"\n\n[{label}]: 0" for label in dict.fromkeys(used))
+        yield TextBlock(block_start, block_end, definitions)

@@ -1,0 +1,137 @@
+"""Settles how one instance is translated, from the request's options and the instance's own.
+
+By default a translation is split into sentences and protected. It is not if its answer must be one
+whole output of the model's, as under a constraint. An option that cannot apply is dropped if it is
+only a default, and refused if the request itself has it.
+"""
+
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import regex
+
+from seqserve.contract.parameters import TAG_LISTS, TranslationOptions
+from seqserve.port.port import TextStyle
+from seqserve.request.errors import invalid
+from seqserve.translation.glossary.terms import Glossary, Terms
+from seqserve.translation.languages.task import Task
+
+MAX_PATTERN_CHARS = 500
+MAX_PATTERN_REPEATS = 10_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslationPlan:
+    """How one instance is translated, or otherwise run in segments."""
+
+    task: Task
+    options: TranslationOptions  # in which `split` is never auto, and `protect` never None
+    is_split_by_default: bool
+    adapter: str | None
+    glossary: Glossary | Terms | None
+    is_glossary_required: bool  # the request names it, so it must have the instance's languages
+    patterns: Sequence["regex.Pattern[str]"]  # the compiled `protect_patterns`
+    scores_a_target: bool
+
+    @property
+    def has_markup(self) -> bool:
+        return self.options.text_format != "plain"
+
+    @property
+    def uses_placeholders(self) -> bool:
+        """True if the text is normalised for the model, with placeholders for what is protected."""
+        return bool(self.options.protect or self.glossary or self.has_markup)
+
+    @property
+    def is_verbatim(self) -> bool:
+        """True if the instance goes to the model exactly as it is."""
+        is_rewritten = self.uses_placeholders or bool(self.task.added_instruction)
+        return self.options.split == "off" and not is_rewritten
+
+    @property
+    def style(self) -> TextStyle:
+        """What the instance's port must do for this plan."""
+        is_split = self.options.split != "off"
+        return TextStyle(
+            source_language=self.task.carried[0],
+            target_language=self.task.carried[1],
+            is_translation=self.task.translates,
+            is_split=is_split,
+            strips_answers=is_split or self.uses_placeholders,
+            marks_unknown=bool(self.options.protect),
+        )
+
+
+def resolve_options(
+    options: TranslationOptions,
+    requested: Collection[str],
+    *,
+    can_be_assembled: bool,
+    has_glossary: bool,
+    has_target: bool,
+    has_special_tokens: bool,
+) -> TranslationOptions:
+    """Return the options with each automatic one decided. Raises RequestError if some clash.
+
+    `requested` has the names of the parameters that the request itself gives. `can_be_assembled`
+    says that the instance is a translation whose answer may be put together from several outputs.
+    """
+    if has_target and (options.protect or options.split not in ("auto", "off")):
+        clashing = "protect" if options.protect else "split"
+        raise invalid("target", f"cannot go with {clashing}. Leave one of them out")
+    _check_markup_and_glossary(options, requested, can_be_assembled, has_glossary)
+    split, protect = options.split, options.protect
+    if split == "auto":
+        split = "sentences" if can_be_assembled else "off"
+    if protect is None:
+        protect = can_be_assembled and not has_special_tokens
+    if "protect_patterns" in requested and options.protect_patterns and not protect:
+        raise invalid("protect_patterns", "cannot apply, since nothing is protected. Set protect")
+    if "line_breaks" in requested and options.line_breaks != "auto" and split != "sentences":
+        raise invalid("line_breaks", "cannot apply unless split is sentences")
+    text_format = options.text_format if can_be_assembled else "plain"
+    return replace(options, split=split, protect=protect, text_format=text_format)
+
+
+def _check_markup_and_glossary(
+    options: TranslationOptions,
+    requested: Collection[str],
+    can_be_assembled: bool,
+    has_glossary: bool,
+) -> None:
+    has_markup = options.text_format != "plain"
+    for name, is_set in (("text_format", has_markup), ("glossary", has_glossary)):
+        if is_set and name in requested and not can_be_assembled:
+            raise invalid(
+                name,
+                "needs a translation of one text, with no constraint, prefix, truncate or "
+                "target. Set target_language",
+            )
+    if has_markup and can_be_assembled and options.split == "chunks":
+        raise invalid("text_format", "cannot go with split: chunks. Leave one of them out")
+    for name in TAG_LISTS:
+        if name in requested and getattr(options, name) and not has_markup:
+            raise invalid(name, "cannot apply to plain text. Set text_format")
+
+
+def compile_patterns(patterns: Iterable[str]) -> list["regex.Pattern[str]"]:
+    """Return a caller's `protect_patterns`, compiled. Raises RequestError for one that is bad."""
+    compiled = []
+    for number, pattern in enumerate(patterns):
+        field = f"parameters.protect_patterns.{number}"
+        # The library unrolls a counted repeat, so nested ones could take gigabytes.
+        counts = re.findall(r"\{\s*(\d+)", pattern[:MAX_PATTERN_CHARS])
+        repeats = math.prod(max(1, int(count)) for count in counts)
+        if len(pattern) > MAX_PATTERN_CHARS or repeats > MAX_PATTERN_REPEATS:
+            raise invalid(
+                field,
+                f"is over {MAX_PATTERN_CHARS} characters, "
+                f"or repeats over {MAX_PATTERN_REPEATS} times",
+            )
+        try:
+            compiled.append(regex.compile(pattern, cache_pattern=False))
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise invalid(field, f"is not a regular expression: {error}") from None
+    return compiled

@@ -1,0 +1,39 @@
+"""The whole flow of one instance's translation. The pipeline calls these steps in their order."""
+
+from seqserve.contract.mention import Mention
+from seqserve.port.port import Port
+from seqserve.port.segment import Answer, Segment
+from seqserve.translation.document import DocumentHandler
+from seqserve.translation.parse import parse_instance_text
+from seqserve.translation.restore import translate_sentence
+from seqserve.translation.sentence_warnings import warnings_for
+from seqserve.translation.split import SentenceSegment
+
+
+class Translation(DocumentHandler):
+    """Parses a text once, has the model translate plain sentences, and puts the rest back."""
+
+    def parse(self, port: Port) -> None:
+        """Mask the text's markup, what must stay as it is, and the glossary's terms."""
+        self.parsed = parse_instance_text(port, self.plan, self.fields)
+
+    async def probe(self) -> None:
+        """Refuse a pair that the model lacks, and get its profile if this text needs it."""
+        await self.translator.check_pair(self.plan.task, self.plan.adapter)
+        if self.parsed.needs_profile or self.plan.options.alignment:
+            self.profile = await self.translator.profile()
+
+    def split(self, port: Port, mentions: list[Mention]) -> None:
+        """Make a segment of each sentence, and of each attribute's value, such as an alt text."""
+        self.segments = [*self.segmenter(port, self.parsed, mentions).split()]
+        if self.parsed.attributes:
+            self.set_attributes(self.segmenter(port, self.parsed.attributes, []).split())
+
+    async def answer(self, port: Port, segment: Segment) -> list[Answer]:
+        """Translate one sentence, restore its placeholders, tags and terms, and check it."""
+        assert isinstance(segment, SentenceSegment)
+        translation = await translate_sentence(port, segment)
+        segment.warnings += warnings_for(segment, translation)
+        if segment.segmenter.parsed is self.parsed.attributes:
+            self.write_attribute(segment.sentence, translation.answers[0].text)
+        return translation.answers

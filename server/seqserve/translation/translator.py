@@ -1,0 +1,77 @@
+"""All that translation keeps for one loaded model: its traits, glossaries, profile and pairs."""
+
+import asyncio
+
+from seqserve.contract.generation import ModelFacts
+from seqserve.port.language_pairs import LanguagePair, SupportedPairs
+from seqserve.settings import Settings
+from seqserve.text.languages import ModelLanguages
+from seqserve.translation.glossary.loading import ServedGlossaries
+from seqserve.translation.languages.probe import OpenPort, PairProbe, Prober
+from seqserve.translation.languages.task import Task, unsupported_pair_error
+from seqserve.translation.languages.traits import ModelTraits
+from seqserve.translation.profile import Profile, load_profile
+
+_SETTINGS_THAT_SHAPE_A_PROFILE = {"devices", "language_pairs", "prompt", "translator"}
+
+
+class Translator:
+    """One model as a translator. It runs the model only once something needs the profile."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        facts: ModelFacts,
+        revision: str,
+        languages: ModelLanguages,
+        open_port: OpenPort,
+    ) -> None:
+        """Raises StartError if a glossary cannot be read."""
+        self.traits = ModelTraits(settings, facts, languages)
+        self.glossaries = ServedGlossaries(settings, self.traits.likely_pairs)
+        self._prober = Prober(self.traits, open_port)
+        self._pair_probe = PairProbe(self._prober)
+        own_settings = settings.model_dump(include=_SETTINGS_THAT_SHAPE_A_PROFILE)
+        self._identity = [revision, facts, own_settings]
+        self._profile: Profile | None = None
+        self._profiling: asyncio.Task[Profile] | None = None
+
+    @property
+    def known_pairs(self) -> list[LanguagePair]:
+        """The pairs that it is known to have. A model with a token for each language lists none."""
+        return self.traits.stated_pairs or self._pair_probe.working_pairs.get(None, [])
+
+    def supported_pairs(self) -> SupportedPairs | None:
+        """Return its pairs for routing, or None if they take a probe that has not run yet."""
+        pairs = self.traits.supported_pairs()
+        if pairs is None and self._profile:
+            return SupportedPairs(self.known_pairs, is_stated=False)
+        return pairs
+
+    async def profile(self) -> Profile:
+        """Return its profile, which the first call makes. Raises RequestError if that fails."""
+        if self._profile:
+            return self._profile
+        if self._profiling is None or self._profiling.done():  # if it is done, it has failed
+            self._profiling = asyncio.create_task(self._load_profile())
+            # This marks a failure as seen, in case all who waited have left.
+            self._profiling.add_done_callback(lambda task: task.cancelled() or task.exception())
+        # It goes on if this caller leaves, or callers with short deadlines might never see it end.
+        return await asyncio.shield(self._profiling)
+
+    async def check_pair(self, task: Task, adapter: str | None) -> None:
+        """Raise RequestError if the task's pair is one that the model fails when it is probed."""
+        if not task.needs_pair_probe or not task.target:
+            return
+        if adapter is None:
+            await self.profile()
+        if await self._pair_probe.works((task.source_code or "en", task.target.language), adapter):
+            return
+        # A model that fails every pair is no ordinary translator, so the probes say nothing of it.
+        if working_pairs := self._pair_probe.working_pairs[adapter]:
+            raise unsupported_pair_error(task, working_pairs)
+
+    async def _load_profile(self) -> Profile:
+        self._profile = await load_profile(self._prober, self._pair_probe, self._identity)
+        self._pair_probe.working_pairs[None] = list(self._profile.pairs)
+        return self._profile

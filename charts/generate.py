@@ -125,7 +125,12 @@ def values_schema():
         ),
         securityContext=OBJECT,
         podMonitor=closed_object(enabled=BOOLEAN, interval=STRING, labels=STRINGS),
-        alerts=closed_object(enabled=BOOLEAN, labels=STRINGS),
+        alerts=closed_object(
+            enabled=BOOLEAN,
+            labels=STRINGS,
+            errorRatio={"type": "number", "minimum": 0, "maximum": 1},
+            latencySeconds={"type": "number", "minimum": 0},
+        ),
         dashboard=closed_object(enabled=BOOLEAN, labels=STRINGS, annotations=STRINGS),
         **{"global": OBJECT},  # Helm adds it when this is a subchart
     )

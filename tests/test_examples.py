@@ -31,6 +31,14 @@ ENVIRONMENT = {
 }
 
 
+def write_files(page, folder):
+    """Save each `python` block that begins with a file's name as a comment. Return whether any does."""
+    blocks = re.findall(r"```python\n(# (\w+\.py)\n.*?)```", page.read_text(), re.S)
+    for code, name in blocks:
+        (folder / name).write_text(code)
+    return bool(blocks)
+
+
 def examples(page):
     for console, code, output in _BLOCK.findall(page.read_text()):
         if code:
@@ -70,11 +78,12 @@ def start_once(tmp_path_factory):
 def test_a_pages_examples_print_what_it_shows(page, start_once, tmp_path_factory):
     assert list(examples(page))
     folder, port = new_folder(tmp_path_factory), free_port()
+    has_files = write_files(page, folder)
     with contextlib.ExitStack() as servers:
         for number, ((*program, command), shown) in enumerate(examples(page)):
             if command.endswith("&"):
                 servers.close()
-                if number == 0:  # the page has written no file that it could depend on
+                if number == 0 and not has_files:  # the page has written no file that it could depend on
                     port = start_once(command).port
                 else:
                     port = servers.enter_context(start(command, folder)).port

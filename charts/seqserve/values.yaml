@@ -49,7 +49,8 @@ apiKeySecret:
 args: []
 # More environment variables, in a container's own form.
 env: []
-# Small files by name, which a ConfigMap puts in /etc/seqserve: a calibration, a catalog, choices.
+# Small files by name, which a ConfigMap puts in /etc/seqserve: a calibration, a catalog, choices,
+# or the Python module of a predictor_class or an annotator.
 files: {}
 # More volumes for the pod, and where the server's container mounts them.
 extraVolumes: []
@@ -130,6 +131,8 @@ podMonitor:
   labels: {}
 alerts:
   enabled: false
+  errorRatio: 0.05  # of requests that fail, or of instances that are refused or truncated
+  latencySeconds: 10  # at the 99th percentile
   labels: {}
 
 # A Grafana dashboard, in a ConfigMap that Grafana's sidecar finds by these labels.

@@ -46,3 +46,32 @@ class Slow(Capitals):
 
 def _names_existing_file(variable):
     return variable in os.environ and Path(os.environ[variable]).exists()
+
+
+class Orders:
+    """Finds order numbers, with the word before each. Its database is down while `down` exists.
+
+    It also cannot reach the shard of order 13, and has a bug that order 99 meets.
+    """
+
+    def __init__(self, device):
+        _connect()
+
+    def annotate(self, texts):
+        _connect()
+        if any("#13" in text for text in texts):
+            raise TimeoutError("shard of my secret")
+        if any("#99" in text for text in texts) and not Path("fixed").exists():
+            raise KeyError("my secret")
+        return [
+            [Mention(*order.span(), types=("order",)) for order in re.finditer(r"\w+ #\d+", text)]
+            for text in texts
+        ]
+
+
+def _connect():
+    if Path("down").exists():
+        try:
+            raise ConnectionRefusedError("my secret")
+        except OSError as error:
+            raise LookupError("as a client library would wrap it") from error

@@ -5,6 +5,10 @@
 name: kserve-container
 image: {{ .Values.image | quote }}
 imagePullPolicy: {{ .Values.imagePullPolicy }}
+{{- /* A predictor_class or an annotator is imported from the working directory. */}}
+{{- if regexMatch `\.py( |$)` (keys (.Values.files | default dict) | join " ") }}
+workingDir: /etc/seqserve
+{{- end }}
 {{- /* The service's port 80 goes to the first. Knative takes only one, named for its protocol. */}}
 ports:
   {{- if eq .Values.protocol "grpc" }}

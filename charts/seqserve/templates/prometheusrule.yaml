@@ -27,6 +27,28 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Requests to {{ $name }} meet a full queue or miss their deadline. Add replicas.
+        - alert: SeqserveErrors
+          expr: >-
+            sum by (model) (rate(seqserve_requests_total{ {{- $ours }},code=~"internal_error|unavailable|not_ready|model_unavailable"}[5m]))
+            / sum by (model) (rate(seqserve_requests_total{ {{- $ours -}} }[5m])) > {{ .Values.alerts.errorRatio }}
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: Requests to {{ $name }} fail through no fault of their callers'. The pod's log has each cause.
+        - alert: SeqserveInstancesFailing
+          expr: >-
+            sum by (model) (rate(seqserve_instances_total{ {{- $ours }},outcome=~"truncated|input_too_long|input_crashes_model|unavailable"}[15m]))
+            / sum by (model) (rate(seqserve_instances_total{ {{- $ours -}} }[15m])) > {{ .Values.alerts.errorRatio }}
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Many inputs to {{ $name }} are refused or truncated. seqserve_instances_total says how.
+        - alert: SeqserveSlow
+          expr: histogram_quantile(0.99, sum by (model, le) (rate(seqserve_request_seconds_bucket{ {{- $ours -}} }[5m]))) > {{ .Values.alerts.latencySeconds }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: One in a hundred requests to {{ $name }} takes over {{ .Values.alerts.latencySeconds }} s.
         - alert: SeqserveModelFailed
           expr: max by (model) (seqserve_model_state{ {{- $ours }},state="failed"}) > 0
           for: 5m

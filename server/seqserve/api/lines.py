@@ -268,7 +268,7 @@ async def _split_lines(chunks: AsyncIterable[bytes], max_bytes: int) -> AsyncIte
 async def _answer_body(service: Service, caller: str, body: Any) -> bytes:
     """Return the line that answers one body. `body` may be the error that its parsing raised."""
     line_id = body.get("id") if isinstance(body, dict) else None
-    exchange = Exchange(route="line", headers={}, caller=caller)
+    exchange = Exchange(service.settings, route="line", headers={}, caller=caller)
     try:
         with exchange:
             if isinstance(body, RequestError):

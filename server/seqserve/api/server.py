@@ -22,7 +22,8 @@ from seqserve.api.http.listener import SHUTDOWN_GRACE_SECONDS, RestServer
 from seqserve.api.http.route import EXAMPLE_TEXT
 from seqserve.api.kserve.dataplane import RepositoryExtension, SeqserveDataPlane
 from seqserve.api.kserve.grpc_server import create_grpc_server
-from seqserve.api.telemetry import json_log, traces
+from seqserve.api.kserve.predictor import create_hooks
+from seqserve.api.telemetry.setup import start_telemetry
 from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import Decoding
 from seqserve.front.models.loaded_model import LoadedModel
@@ -52,14 +53,14 @@ class Server(ModelServer):  # type: ignore[misc]
             enable_latency_logging=False,
         )
         self.service = service
-        self.dataplane = SeqserveDataPlane(self.registered_models, service)
+        self.hooks = create_hooks(service)
+        self.dataplane = SeqserveDataPlane(self.registered_models, self.hooks)
         self.model_repository_extension = RepositoryExtension(service)
 
     def run(self) -> None:
         """Serve until a signal, and then drain. Raises StartError if it cannot serve."""
-        if self.service.settings.log_format == "json":
-            json_log.start()
-        traces.start()
+        start_telemetry(self.service.settings)
+        self.hooks.predictor.start()
         uvloop.run(self._serve())
 
     async def _serve(self) -> None:
@@ -73,7 +74,7 @@ class Server(ModelServer):  # type: ignore[misc]
         self.http_port = listener.getsockname()[1]  # the system picks one if the setting is 0
         budget = BufferBudget(settings.buffered_bytes)  # REST and gRPC share it
         grpc_server = await self._start_grpc(budget) if self.enable_grpc else None
-        rest_server = RestServer(self.service, budget)
+        rest_server = RestServer(self.hooks, budget)
         serving_rest = asyncio.create_task(rest_server.serve(listener))
         announcing = asyncio.create_task(self._announce())
         try:
@@ -84,6 +85,7 @@ class Server(ModelServer):  # type: ignore[misc]
             if grpc_server:
                 await grpc_server.stop(SHUTDOWN_GRACE_SECONDS)
             await serving_rest
+            self.hooks.predictor.stop()  # where a subclass closes what it has opened
 
     async def _start_grpc(self, budget: BufferBudget) -> grpc.aio.Server:
         host = self.service.settings.host
@@ -118,6 +120,8 @@ class Server(ModelServer):  # type: ignore[misc]
             rows = _describe_model(service.model, service.status())
         if service.settings.models or len(entries) > 1:
             rows["names"] = ", ".join(f"{entry.name} ({entry.state})" for entry in entries)
+        if predictor_class := service.settings.predictor_class:
+            rows["hooks"] = predictor_class
         return "".join(f"  {label:<11}{text}\n" for label, text in rows.items())
 
     def _how_to_call(self) -> str:
@@ -140,8 +144,10 @@ def _describe_model(model: LoadedModel, status: Status) -> dict[str, str]:
     if status["engine"]:
         source += f" ({status['engine']} engine)"
 
-    tagger = settings.annotator_model if settings.annotator not in ("none", "catalog") else None
-    catalogs = ", ".join(settings.catalogs) if settings.annotator != "none" else None
+    built_in = settings.built_in_annotator
+    tagger = settings.annotator_model if built_in not in (None, "catalog") else None
+    catalogs = ", ".join(settings.catalogs) if built_in else None
+    annotators = ",".join(settings.annotators) or "none"
 
     limits_text = f"{limits['max_instances']} instances a request"
     if settings.generates:
@@ -152,7 +158,7 @@ def _describe_model(model: LoadedModel, status: Status) -> dict[str, str]:
         "model": source,
         "decoding": _describe_decoding(status),
         "kernels": status["kernels"] or "torch",
-        "annotator": " ".join(part for part in (settings.annotator, tagger, catalogs) if part),
+        "annotator": " ".join(part for part in (annotators, tagger, catalogs) if part),
         "devices": f"{', '.join(stages.devices)}, with {stages.threads} thread(s) a worker",
         "limits": limits_text,
     }

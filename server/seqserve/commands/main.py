@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from seqserve import __version__
 from seqserve.commands import cli
 from seqserve.commands.parser import Parser
 from seqserve.contract.declaration import Command
+from seqserve.contract.version import __version__
 from seqserve.settings import load_settings
 from seqserve.workers.importing import importing
 

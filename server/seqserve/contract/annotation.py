@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import List
+from typing import List, Sequence
 
+from seqserve.contract.errors import ExceptionReport
 from seqserve.contract.mention import Mention
 from seqserve.contract.wire import wire
 
@@ -20,6 +21,15 @@ class AnnotateJob:
 # A type can be decoded only once its module is imported. Importing Mention here ensures that
 # whoever can send the job can also read its result.
 AnnotateResult = List[Mention]
+
+
+@wire
+@dataclass(frozen=True)
+class AnnotatorUnavailable:
+    """A job's result if the operator's own annotator cannot reach its database or the like."""
+
+    annotator: str
+    exception: ExceptionReport
 
 
 @wire
@@ -59,11 +69,16 @@ ANNOTATORS = {
         is_bootleg=True,
     ),
 }
-CUSTOM = AnnotatorKind("stage:CustomStage")  # an operator's own, named as `module:callable`
+CUSTOM = AnnotatorKind("stage:CustomStage")  # for the operator's own annotators by themselves
 
 
-def annotator_kind(name: str) -> AnnotatorKind | None:
-    """Return the kind that an `annotator` setting names: None for "none", and CUSTOM if unknown."""
-    if name == "none":
+def is_custom(name: str) -> bool:
+    """Return whether this is one of the operator's own annotators, named as `module:callable`."""
+    return ":" in name
+
+
+def annotator_kind(names: Sequence[str]) -> AnnotatorKind | None:
+    """Return the kind of stage that runs these annotators, or None if there are none."""
+    if not names:
         return None
-    return ANNOTATORS.get(name, CUSTOM)
+    return next((ANNOTATORS[name] for name in names if not is_custom(name)), CUSTOM)

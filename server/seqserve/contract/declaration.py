@@ -77,6 +77,8 @@ class Trait(Flag):
 
     # It is about the host, so the translator that is served beside the default model has it too.
     HOST = auto()
+    # Only seqserve's own listeners can do what it asks, so KServe's ModelServer refuses it.
+    LISTENER = auto()
     # Two models share generator workers only if they agree on it.
     GENERATOR = auto()
     # It cannot change an answer, so a run of `predict` may be resumed with another value.

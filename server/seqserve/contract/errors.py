@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import importlib.util
+import traceback
+from dataclasses import dataclass
 from typing import Any, Sequence
+
+from seqserve.contract.wire import wire
 
 MAX_LINE_CHARS = 600
 
@@ -28,6 +32,51 @@ class PredictionError(SeqserveError):
 
 class StartError(SeqserveError):
     """Something is wrong that the operator has to fix. The message says what, in one line."""
+
+
+class RetryableError(Exception):
+    """Raise this in a hook or an annotator when something that it needs is away for a while.
+
+    The caller gets a 503 with Retry-After, and no input is blamed.
+    """
+
+
+def is_retryable(error: BaseException) -> bool:
+    """Return whether an exception, or one that led to it, says that trying again may help.
+
+    A client library often raises an error of its own while it handles a ConnectionError.
+    """
+    seen = set()
+    cause: BaseException | None = error
+    while cause is not None and id(cause) not in seen:
+        if isinstance(cause, (RetryableError, ConnectionError, TimeoutError)):
+            return True
+        seen.add(id(cause))
+        cause = cause.__cause__ or cause.__context__
+    return False
+
+
+@wire
+@dataclass(frozen=True)
+class ExceptionReport:
+    """An exception as text, which can go from a worker to the front's log."""
+
+    type_name: str
+    message: str  # it can quote a caller's text
+    stack: str
+
+    def for_log(self, with_message: bool) -> str:
+        """Return its type, its message if that is asked for, and its stack on further lines."""
+        message = f": {self.message}" if with_message and self.message else ""
+        return f"{self.type_name}{message}\n{self.stack}"
+
+
+def describe_exception(error: BaseException) -> ExceptionReport:
+    """Return the report of an exception that has been raised."""
+    stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    return ExceptionReport(
+        type(error).__name__, " ".join(str(error).split())[:MAX_LINE_CHARS], stack
+    )
 
 
 def require_extra(module: str, extra: str, feature: str) -> None:

@@ -17,6 +17,7 @@ import signal
 from dataclasses import dataclass, field
 from typing import Any, Tuple
 
+from seqserve.contract.errors import ExceptionReport
 from seqserve.contract.wire import wire
 
 SOCKET_DESCRIPTOR = 3  # where a new child finds its end of the socket
@@ -171,6 +172,7 @@ class Failed(Message):
     jobs: list[int]
     reason: str  # exception, out_of_memory or not_a_number
     cause: str  # the detail, for the log
+    exception: ExceptionReport | None = None
 
 
 @wire

@@ -105,7 +105,7 @@ class GenieFolder:
         if database:
             defaults["database_dir"] = str(database)
             defaults["catalog"] = str(database)
-            if annotator.startswith("bootleg"):
+            if "bootleg" in str(annotator):
                 defaults["annotator_model"] = str(Path(database, self.get("bootleg_model", "")))
         elif annotator in ("catalog", "bootleg") and not explicit.get("catalog"):
             raise StartError(f"{self.path} was trained with entities. Set database_dir")

@@ -1,15 +1,18 @@
 """The pipeline's second step: the annotator finds the mentions of entities in each instance."""
 
 import asyncio
+import logging
 from dataclasses import replace
 
-from seqserve.contract.annotation import AnnotateJob
+from seqserve.contract.annotation import AnnotateJob, AnnotatorUnavailable
 from seqserve.contract.mention import Mention
 from seqserve.front import metrics
 from seqserve.front.job_errors import result_of
 from seqserve.front.prepare import split_and_gate
 from seqserve.front.state import RequestState
-from seqserve.request.errors import RequestError
+from seqserve.request.errors import RequestError, UnavailableError
+
+log = logging.getLogger(__name__)
 
 
 async def annotate(state: RequestState) -> None:
@@ -35,17 +38,35 @@ async def find_mentions(state: RequestState) -> None:
     timer = metrics.STAGE_SECONDS.labels(state.model.name, pool.stage).time()
     with timer, state.stats.timing(pool.stage):
         await asyncio.gather(*jobs, return_exceptions=True)
+    outage = None
     for instance, finished_job in zip(instances, jobs, strict=True):
         try:
             mentions = await result_of(finished_job, instance.index)
         except RequestError as error:
             instance.fail_or_raise(error)
+            continue
+        if isinstance(mentions, AnnotatorUnavailable):
+            outage = mentions
+            predicate = "cannot be annotated now, as something that it needs is away. Try again."
+            instance.error = UnavailableError.about(instance.index, predicate)
         else:
             min_probability = state.model.settings.min_link_probability or 0
             instance.mentions = [
                 _unlink_if_unsure(mention, min_probability) for mention in mentions
             ]
+    if outage:
+        _log_outage(state, outage)
     state.raise_instance_errors()
+
+
+def _log_outage(state: RequestState, outage: AnnotatorUnavailable) -> None:
+    log.warning(
+        "id=%s The annotator %s is unavailable. It raised %s",
+        state.request_id,
+        outage.annotator,
+        outage.exception.for_log(state.model.settings.log_exception_messages),
+        extra={"facts": {"request_id": state.request_id}},
+    )
 
 
 def _unlink_if_unsure(mention: Mention, min_probability: float) -> Mention:

@@ -8,6 +8,7 @@ event. The gauges about workers and models are read at each scrape.
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import get_args
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
@@ -23,7 +24,10 @@ from seqserve.workers.pool import Pool
 
 _SECONDS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _TOKEN_BUCKETS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
+_REFUSED_BUCKETS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 65536)
 _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_OUTCOMES = """ok truncated unanswered input_too_long input_crashes_model invalid_request
+unavailable""".split()
 _RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken", "stuck")
 
 
@@ -36,6 +40,7 @@ def _histogram(name: str, description: str, buckets: Sequence[float], *labels: s
 
 
 REQUESTS = _counter("requests", "Requests, by `ok` or error code.", "code")
+INSTANCES = _counter("instances", "Instances, by how they ended.", "outcome")
 CALLER_REQUESTS = _counter("caller_requests", "Requests, by named API key.", "caller", "code")
 CALLER_TOKENS = _counter("caller_tokens", "Tokens, by named API key.", "caller", "kind")
 REQUEST_SECONDS = _histogram("request_seconds", "Time to answer.", _SECONDS_BUCKETS)
@@ -45,6 +50,9 @@ STAGE_SECONDS = _histogram(
 QUEUE_SECONDS = _histogram("queue_seconds", "A request's wait for a generator.", _SECONDS_BUCKETS)
 QUEUE_DEPTH = Gauge("seqserve_queue_depth", "Instances waiting or running.", ["model"])
 INPUT_TOKENS = _histogram("input_tokens", "Tokens that the encoder got.", _TOKEN_BUCKETS)
+REFUSED_TOKENS = _histogram(
+    "refused_tokens", "Tokens of inputs that were too long.", _REFUSED_BUCKETS
+)
 OUTPUT_TOKENS = _counter("output_tokens", "Tokens generated.")
 WARNINGS = _counter("warnings", "Warnings in predictions.", "code")
 UNLOADS = _counter("model_unloads", "Times that the model was unloaded.")
@@ -69,7 +77,10 @@ def expect_requests(model: str) -> None:
     REQUESTS.labels(model, "ok")
     for error_class in RequestError.__subclasses__():
         REQUESTS.labels(model, error_class.code)
+    for outcome in _OUTCOMES:
+        INSTANCES.labels(model, outcome)
     for metric in (
+        REFUSED_TOKENS,
         REQUEST_SECONDS,
         QUEUE_SECONDS,
         QUEUE_DEPTH,
@@ -139,16 +150,16 @@ class _GaugeCollector(Collector):
     """Reads the `_GAUGES` from the pools and the models."""
 
     def __init__(self) -> None:
-        self.pools: list[Pool] = []
-        self.model_states: ModelStates = list  # no models, until `watch` is called
+        self.services: list[tuple[ModelStates, list[Pool]]] = []  # a ModelServer may have several
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         values: _GaugeValues = {name: defaultdict(float) for name in _GAUGES}
-        for pool in self.pools:
-            _add_pool_gauges(values, pool)
-        for model, current_state in self.model_states():
-            for state in get_args(ModelState):
-                values["model_state"][model, state] = state == current_state
+        for model_states, pools in self.services:
+            for pool in pools:
+                _add_pool_gauges(values, pool)
+            for model, current_state in model_states():
+                for state in get_args(ModelState):
+                    values["model_state"][model, state] = state == current_state
         for name, (description, labels) in _GAUGES.items():
             family = GaugeMetricFamily(f"seqserve_{name}", description, labels=["model", *labels])
             for label_values, value in values[name].items():
@@ -183,7 +194,11 @@ _collector = _GaugeCollector()
 REGISTRY.register(_collector)
 
 
-def watch(model_states: ModelStates, pools: list[Pool]) -> None:
-    """Read the gauges from these from now on. `pools` is not copied, so its changes are seen."""
-    _collector.model_states = model_states
-    _collector.pools = pools
+@contextmanager
+def watching(model_states: ModelStates, pools: list[Pool]) -> Iterator[None]:
+    """Read the gauges from these during the block. `pools` is not copied, so changes are seen."""
+    _collector.services.append((model_states, pools))
+    try:
+        yield
+    finally:
+        _collector.services.remove((model_states, pools))

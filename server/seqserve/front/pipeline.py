@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 
 from seqserve.front import finish
+from seqserve.front.accounting import record_answered
 from seqserve.front.annotate import annotate, find_mentions
 from seqserve.front.count import count_instance
 from seqserve.front.generate import Watcher, generate
@@ -34,6 +35,7 @@ class Pipeline:
 
     def predictions(self) -> Predictions:
         """Return the reply, once it has run."""
+        record_answered(self._state.instances)
         return finish.finish(self._state)
 
     @property
@@ -61,6 +63,7 @@ class Pipeline:
             await self.run(stream.watch)
         finally:
             finish.record_output_tokens(stream.output_tokens)
+        record_answered(self._state.instances)
         return stream.close()
 
     async def stream_text(self, on_text: Callable[[str], None]) -> Predictions:

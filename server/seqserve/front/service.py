@@ -6,13 +6,15 @@ and hands it to the pipeline. It also owns the models' life, from their load to 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 from seqserve.contract.errors import StartError
 from seqserve.front import metrics
+from seqserve.front.accounting import record_unanswered
 from seqserve.front.admission.queue import Admission, Ticket
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
@@ -43,6 +45,8 @@ REVIEW_SECONDS = 0.25  # between two looks at the queue and at the models' memor
 RETRY_SECONDS = 0.05
 _HOW_TO_USE = "In Python, use `async with Predictor(settings)`, or seqserve.load for plain calls."
 
+_is_in_hand: ContextVar[bool] = ContextVar("is_in_hand", default=False)  # see `delaying_drain`
+
 
 class Service:
     """Serves a set of models. A request names its model, or gets the first.
@@ -59,7 +63,8 @@ class Service:
         self._admission = Admission(settings.max_queue)
         self._stopping = asyncio.Event()
         self._reloading = asyncio.Event()
-        self._has_begun = self._has_ended = False
+        self._open_blocks = 0  # of `delaying_drain`
+        self._has_begun = self._has_drained = self._has_ended = False
 
     # Answering a request
 
@@ -72,9 +77,9 @@ class Service:
         """Return the reply to a V1 body."""
         return await self.answer(self.parse(body, model))
 
-    async def answer(self, request: Request, caller: str | None = None) -> Predictions:
-        """Return the reply to a request. `caller` is the name that it claims for itself."""
-        async with self._admitted_pipeline(request, caller) as pipeline:
+    async def answer(self, request: Request) -> Predictions:
+        """Return the reply to a request."""
+        async with self._admitted_pipeline(request) as pipeline:
             await pipeline.run()
             return pipeline.predictions()
 
@@ -110,7 +115,7 @@ class Service:
             return await pipeline.tokenize()
 
     @asynccontextmanager
-    async def admit(self, request: Request, caller: str | None = None) -> AsyncIterator[Ticket]:
+    async def admit(self, request: Request) -> AsyncIterator[Ticket]:
         """Give the request its places in the queue, and run the block under its deadline."""
         stats = current_stats()
         stats.instances += len(request.instances)
@@ -118,10 +123,26 @@ class Service:
         stats.model = entry.name
         max_timeout = entry.settings.request_timeout
         timeout = min(request.parameters.get("request_timeout") or max_timeout, max_timeout)
-        share = (entry.name, current_caller(caller))
+        share = (entry.name, current_caller())
         places, max_places = max(1, len(request.instances)), self.max_instances(entry.name)
-        async with self._admission.admit(share, places, max_places, timeout, max_timeout) as ticket:
-            yield ticket
+        admission = self._admission.admit(share, places, max_places, timeout, max_timeout)
+        try:
+            async with admission as ticket:
+                yield ticket
+        except BaseException as error:
+            record_unanswered(len(request.instances), error)
+            raise
+
+    @contextmanager
+    def delaying_drain(self) -> Iterator[None]:
+        """Count the block as a request in hand: a drain waits for it, and still answers it."""
+        self._open_blocks += 1
+        token = _is_in_hand.set(True)
+        try:
+            yield
+        finally:
+            _is_in_hand.reset(token)
+            self._open_blocks -= 1
 
     @asynccontextmanager
     async def pipeline(self, request: Request, ticket: Ticket) -> AsyncIterator[Pipeline]:
@@ -132,11 +153,9 @@ class Service:
             yield Pipeline(RequestState(model, request, ticket, plan, wrapper))
 
     @asynccontextmanager
-    async def _admitted_pipeline(
-        self, request: Request, caller: str | None = None
-    ) -> AsyncIterator[Pipeline]:
+    async def _admitted_pipeline(self, request: Request) -> AsyncIterator[Pipeline]:
         async with (
-            self.admit(request, caller) as ticket,
+            self.admit(request) as ticket,
             self.pipeline(request, ticket) as pipeline,
         ):
             yield pipeline
@@ -222,7 +241,7 @@ class Service:
             raise NotReadyError(
                 f"This predictor has stopped, and cannot start again. {_HOW_TO_USE}"
             )
-        if self._stopping.is_set():
+        if self._has_drained or (self._stopping.is_set() and not _is_in_hand.get()):
             raise NotReadyError("The server is stopping. Try again.")
         if not self._has_begun:
             raise NotReadyError(f"The model is not loaded yet. {_HOW_TO_USE}")
@@ -258,11 +277,7 @@ class Service:
     async def run(self) -> None:
         """Load, serve until `stop`, and then drain. Raises StartError if workers cannot start."""
         self._has_begun = True
-        models, supervisor = self.models, self.models.pools.supervisor
-        metrics.watch(
-            lambda: [(entry.name, entry.state) for entry in models.entries.values()],
-            supervisor.pools,
-        )
+        supervisor = self.models.pools.supervisor
         # The first of these to end, by a drain or by an error, ends them all.
         loops = (
             self._load_and_reload,
@@ -273,7 +288,8 @@ class Service:
         )
         tasks = [asyncio.create_task(loop()) for loop in loops]
         try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            with metrics.watching(self._model_states, supervisor.pools):
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 task.result()
         except StartError as error:
@@ -281,6 +297,7 @@ class Service:
             raise
         finally:
             self._stopping.set()
+            self._has_drained = True
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
@@ -320,6 +337,9 @@ class Service:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _model_states(self) -> list[tuple[str, str]]:
+        return [(entry.name, entry.state) for entry in self.models.entries.values()]
+
     async def _load_and_reload(self) -> None:
         await self.models.start()
         self.loaded.set()
@@ -349,7 +369,10 @@ class Service:
 
     async def _drain_when_stopped(self) -> None:
         await self._stopping.wait()
-        await self._admission.idle.wait()  # every request has a deadline, so this ends
+        # Every request has a deadline, so these waits end.
+        while self._open_blocks:
+            await asyncio.sleep(RETRY_SECONDS)
+        await self._admission.idle.wait()
 
 
 def _with_partial_errors(request: Request) -> Request:

@@ -7,10 +7,12 @@ that request can then read them, in whichever task or thread.
 import re
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote
 
 CALLER_HEADER = "x-caller"
@@ -29,6 +31,11 @@ class RequestStats:
     input_tokens: int = 0
     output_tokens: int = 0
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set of their codes
+    failures: Counter[str] = field(default_factory=Counter)  # instances, by their error's code
+    truncated: int = 0  # instances
+    first_failure: dict[str, Any] = field(default_factory=dict)  # the first detail of its error
+    refused_tokens: int = 0  # of the inputs that were too long
+    reply_headers: dict[str, str] = field(default_factory=dict)  # that hooks have set, for gRPC
     # The name, start and end of each timed step, in seconds by perf_counter.
     periods: list[tuple[str, float, float]] = field(default_factory=list)
 
@@ -72,10 +79,8 @@ def begin_call(name: str, is_key_name: bool = False) -> str:
     return _caller.get()
 
 
-def current_caller(claimed: str | None = None) -> str:
-    """Return the caller's name. A `claimed` name is used unless the request has a named key."""
-    if claimed and not _key_name.get():
-        return _escape_caller(claimed)
+def current_caller() -> str:
+    """Return the caller's name, which is its API key's if that has one."""
     return _caller.get()
 
 

@@ -192,6 +192,16 @@ class NotReadyError(RequestError):
     retry_after = 5
 
 
+class UnavailableError(RequestError):
+    """A hook or an annotator lacks something for now, such as its database."""
+
+    code = "unavailable"
+    http_status = 503
+    status_code = StatusCode.UNAVAILABLE
+    tgi_type = "overloaded"
+    retry_after = 5
+
+
 class ModelUnavailableError(RequestError):
     """One of several models cannot be loaded, or does not fit in memory."""
 
@@ -228,6 +238,18 @@ def too_slow_to_arrive(seconds: float) -> UploadTimeoutError:
     return UploadTimeoutError(
         f"The request did not arrive whole within request_timeout, {seconds:g} s. Send it again."
     )
+
+
+def deadline_exceeded(seconds: float) -> DeadlineExceededError:
+    """Return the error for a request that has no answer after `seconds`."""
+    return DeadlineExceededError(
+        f"No answer within request_timeout, {seconds:g} s. Ask for less, or retry."
+    )
+
+
+def see_the_log() -> InternalError:
+    """Return the error for an exception that has been logged. It tells the caller nothing of it."""
+    return InternalError("The server failed. Its log has the cause, under this request_id.")
 
 
 def too_many_connections(limit: int) -> OverloadedError:

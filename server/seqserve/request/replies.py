@@ -248,6 +248,7 @@ class ModelStatus(Reply):
     languages: list[str]
     language_pairs: Annotated[list[str], Field(description="Those that it is known to do.")]
     adapters: list[str]
+    annotators: Annotated[list[str], Field(description="Those that run, the strongest first.")]
     catalog: CatalogStatus | None
     limits: dict[str, float | None]
     workers: list[WorkerStatus]

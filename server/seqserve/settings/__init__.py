@@ -14,7 +14,7 @@ from seqserve.contract.declaration import Scope, Trait, names_with
 from seqserve.contract.errors import StartError
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.formats.settings_file import read_settings_file
-from seqserve.settings.fields import declarations_of
+from seqserve.settings.fields import declarations_of, parse_list
 from seqserve.settings.model import DEFAULT_MODEL, ModelSettings, model_folder
 from seqserve.settings.parameters import PARAMETER_DEFAULTS
 from seqserve.settings.server import ServerSettings
@@ -25,6 +25,7 @@ __all__ = [
     "DEFAULT_MODEL",
     "GENERATOR_SETTINGS",
     "HOST_SETTINGS",
+    "LISTENER_SETTINGS",
     "PARAMETER_DEFAULTS",
     "SAME_ANSWERS_SETTINGS",
     "Settings",
@@ -37,6 +38,7 @@ DECLARATIONS = declarations_of(ModelSettings) | declarations_of(ServerSettings)
 # `Trait` says what each of these means.
 GENERATOR_SETTINGS = names_with(DECLARATIONS, Trait.GENERATOR)
 HOST_SETTINGS = names_with(DECLARATIONS, Trait.HOST)
+LISTENER_SETTINGS = names_with(DECLARATIONS, Trait.LISTENER)
 SAME_ANSWERS_SETTINGS = names_with(DECLARATIONS, Trait.SAME_ANSWERS)
 
 # A file or a column has one user, and its rows wait behind each other. So its deadline is a day,
@@ -132,7 +134,10 @@ def _read_model_folder(from_operator: dict[str, Any]) -> dict[str, Any]:
         return {}
     from_folder = read_settings_file(model_folder(model), DECLARATIONS)
     if model == DEFAULT_MODEL and "annotator" in from_operator:
-        from_folder.pop("catalog", None)  # it only shows what the default's own annotator can do
+        # Its catalog only shows what its own annotator can do, so it goes when that is replaced.
+        annotators = parse_list(from_operator["annotator"])
+        if len(annotators) == 1 or from_folder["annotator"] not in annotators:
+            from_folder.pop("catalog", None)
     return from_folder
 
 

@@ -8,20 +8,20 @@ from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 from pydantic_settings import NoDecode
 
 from seqserve.catalog.columns import Columns
-from seqserve.contract.annotation import ANNOTATORS, annotator_kind
+from seqserve.contract.annotation import ANNOTATORS, annotator_kind, is_custom
 from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
-from seqserve.settings.fields import setting
+from seqserve.settings.fields import CALLABLE_PATTERN, parse_list, setting
 
 _ANNOTATOR_NAMES = ("none", *ANNOTATORS)
-_CALLABLE = re.compile(r"[\w.]+:[\w.]+")  # module:callable
 
 
 class EntitySettings(BaseModel):
     """How the entities in a text are found and linked, and whether the model sees them."""
 
-    annotator: str = setting(
+    annotator: Annotated[str | list[str], NoDecode] = setting(
         "none",
-        f"What finds the entities: {', '.join(_ANNOTATOR_NAMES)}, or module:callable.",
+        f"What finds the entities: {', '.join(_ANNOTATOR_NAMES)}, or module:callable. Or a list of "
+        "one built-in annotator and any of your own.",
         HelpGroup.ENTITIES,
         scope=Scope.PER_MODEL,
         traits=Trait.MAY_NAME_CODE,
@@ -114,12 +114,24 @@ class EntitySettings(BaseModel):
         min_length=1,
     )
 
-    @field_validator("annotator")
+    @field_validator("annotator", mode="before")
     @classmethod
-    def _check_annotator(cls, value: str) -> str:
-        if value not in _ANNOTATOR_NAMES and not _CALLABLE.fullmatch(value):
+    def _parse_annotators(cls, value: Any) -> str | list[str]:
+        """Keep one name as it is, and make several a list."""
+        names = list(parse_list(value)) or ["none"]
+        if not all(
+            name in _ANNOTATOR_NAMES or re.fullmatch(CALLABLE_PATTERN, name) for name in names
+        ):
             raise ValueError(f"should be {', '.join(_ANNOTATOR_NAMES)} or module:callable")
-        return value
+        if len(names) == 1:
+            return names[0]
+        built_in = [name for name in names if not is_custom(name)]
+        if len(built_in) > 1 or "none" in built_in or len(set(names)) < len(names):
+            raise ValueError(
+                "may list one built-in annotator and any of your own, each once. "
+                "ner links to the catalog by itself"
+            )
+        return names
 
     @field_validator("catalog", "catalog_columns", mode="before")
     @classmethod
@@ -135,23 +147,33 @@ class EntitySettings(BaseModel):
 
     @model_validator(mode="after")
     def _check_entity_settings(self) -> Self:
-        if kind := annotator_kind(self.annotator):
+        if kind := annotator_kind(self.annotators):
             for name in kind.needs:
                 if not getattr(self, name):
-                    raise ValueError(f"annotator {self.annotator} needs {name}")
+                    raise ValueError(f"annotator {self.built_in_annotator} needs {name}")
         columns = self.catalog_columns
         if isinstance(columns, list) and len(columns) != len(self.catalogs):
             raise ValueError('catalog_columns should have an entry for each catalog, if only ""')
         needs_linker = self.link_rules or self.link_model or len(self.catalogs) > 1
-        has_linker = self.annotator in ("ner", "catalog") and self.catalog
+        has_linker = self.built_in_annotator in ("ner", "catalog") and self.catalog
         if needs_linker and not has_linker:
             raise ValueError(
                 "link_model, link_rules and several catalogs need a catalog, "
                 "and annotator ner or catalog"
             )
-        if self.entity_markup != "off" and self.annotator == "none":
+        if self.entity_markup != "off" and not self.annotators:
             raise ValueError("entity_markup needs an annotator")
         return self
+
+    @property
+    def annotators(self) -> list[str]:
+        """`annotator` as a list, which is empty if there is none."""
+        return [] if self.annotator == "none" else _as_list(self.annotator)
+
+    @property
+    def built_in_annotator(self) -> str | None:
+        """The one of `annotators` that is not the operator's own, if there is one."""
+        return next((name for name in self.annotators if not is_custom(name)), None)
 
     @property
     def catalogs(self) -> list[str]:

@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 
 from seqserve.contract.declaration import Command, Declaration, HelpGroup, Scope, Trait
 
+CALLABLE_PATTERN = r"^[\w.]+:[\w.]+$"  # module:callable
+
 
 def setting(
     default: Any,

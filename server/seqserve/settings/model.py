@@ -158,7 +158,7 @@ class ModelSettings(LimitSettings, WorkerSettings, EntitySettings, ParameterSett
 
     @model_validator(mode="after")
     def _check_generator_settings(self) -> Self:
-        if not self.generates and (self.annotator == "none" or self.adapters or self.calibration):
+        if not self.generates and (not self.annotators or self.adapters or self.calibration):
             raise ValueError("generator none needs an annotator, and no adapters or calibration")
         if self.genie and (self.entity_markup != "off" or self.prompt != "{text}"):
             raise ValueError("a genienlp model has its own prompt and entity_markup")
@@ -174,7 +174,9 @@ class ModelSettings(LimitSettings, WorkerSettings, EntitySettings, ParameterSett
         """The name to show a person for what is loaded: the generator's, or the annotator's."""
         if self.generates:
             return self.generator or self.model
-        return self.annotator_model or ", ".join(self.catalogs) or self.annotator
+        if self.built_in_annotator:
+            return self.annotator_model or ", ".join(self.catalogs)
+        return ", ".join(self.annotators)
 
     @cached_property
     def genie(self) -> GenieFolder | None:

@@ -8,7 +8,7 @@ from pydantic_settings import NoDecode
 
 from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
 from seqserve.request.api_keys import parse_keys
-from seqserve.settings.fields import parse_list, setting
+from seqserve.settings.fields import CALLABLE_PATTERN, parse_list, setting
 
 MODEL_NAME_PATTERN = r"^[\w.-]+$"
 _MAX_PORT = 65535
@@ -62,7 +62,7 @@ class ServerSettings(BaseModel):
         HelpGroup.LISTENERS,
         commands=Command.SERVERS,
         usual_in=Command.SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
     )
     http_port: int = setting(
         8080,
@@ -70,7 +70,7 @@ class ServerSettings(BaseModel):
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
         usual_in=Command.HTTP_SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
         ge=0,
         le=_MAX_PORT,
     )
@@ -79,7 +79,7 @@ class ServerSettings(BaseModel):
         "The gRPC port. 0 picks a free one.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
         ge=0,
         le=_MAX_PORT,
     )
@@ -88,21 +88,21 @@ class ServerSettings(BaseModel):
         "Whether to serve gRPC.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
     )
     cors_origins: Annotated[tuple[str, ...], NoDecode] = setting(
         (),
         "The origins that a browser may call from, such as https://app.example.com, or *.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
     )
     root_path: str = setting(
         "",
         "The prefix that a proxy strips.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
         pattern=r"^(/[\w.~-]+)*/?$",
     )
     playground: bool = setting(
@@ -110,7 +110,21 @@ class ServerSettings(BaseModel):
         "Whether to serve /playground.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
+    )
+    predictor_class: str | None = setting(
+        None,
+        "A subclass of seqserve.Predictor, as module:Class, whose hooks run on KServe's routes.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
+        pattern=CALLABLE_PATTERN,
+    )
+    log_exception_messages: bool = setting(
+        False,
+        "Log the message of an exception in a hook or a worker, which may quote a caller's text.",
+        HelpGroup.LISTENERS,
+        traits=Trait.HOST | Trait.SAME_ANSWERS,
     )
     log_format: Literal["text", "json"] = setting(
         "text",
@@ -131,7 +145,7 @@ class ServerSettings(BaseModel):
         "Where uploaded glossaries and documents are kept, or none to refuse them.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS | Command.DRILL,
-        traits=Trait.SAME_ANSWERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
     )
 
     max_request_bytes: ByteSize = setting(
@@ -157,6 +171,7 @@ class ServerSettings(BaseModel):
         HelpGroup.LIMITS,
         scope=Scope.OPERATOR | Scope.FOLDER,
         commands=Command.SERVERS | Command.DRILL,
+        traits=Trait.LISTENER,
         ge=1,
     )
     max_queue: int = setting(

@@ -60,7 +60,9 @@ class Jobs:
         stall_timeout: float,
         workers: list[Worker],
         observer: PoolObserver,
+        logs_exception_messages: bool = False,
     ) -> None:
+        self._logs_exception_messages = logs_exception_messages
         self.known_good: Any = None  # the payload of a control, set when the stage has loaded
         self._stage = stage
         self._stall_timeout = stall_timeout
@@ -113,6 +115,10 @@ class Jobs:
         self._is_closed = True
         for submission in self._submissions.values():
             submission.fail(PoolClosedError())
+
+    def clear_quarantine(self) -> None:
+        """Let every input that was found guilty be tried again."""
+        self._quarantine = Quarantine()
 
     # For /status, metrics and logs
 
@@ -215,14 +221,18 @@ class Jobs:
 
     def _on_failed(self, worker: Worker, message: Failed) -> None:
         request_ids = self.request_ids(message.jobs)
+        details = ""
+        if message.exception:
+            details = f" It raised {message.exception.for_log(self._logs_exception_messages)}"
         log.warning(
-            "The %s worker %s dropped %d job(s)%s: %s (%s).",
+            "The %s worker %s dropped %d job(s)%s: %s (%s).%s",
             self._stage,
             worker.pid,
             len(message.jobs),
             describe_requests(request_ids),
             message.reason,
             message.cause,
+            details,
             extra={"facts": {"stage": self._stage, "request_ids": request_ids}},
         )
         ruling = self._dispatcher.fail(worker, message.jobs, message.reason)

@@ -43,9 +43,8 @@ class PoolLimits:
     jobs_per_worker: int = 64
     stall_timeout: float = 10.0
     start_timeout: float = 600.0
-    max_worker_memory: int | None = (
-        None  # bytes of growth. None derives it from the cgroup's limit.
-    )
+    max_worker_memory: int | None = None  # bytes of growth. None derives it from the cgroup.
+    logs_exception_messages: bool = False
 
 
 class Pool:
@@ -64,7 +63,12 @@ class Pool:
         self.observer = observer
         self.workers: list[Worker] = []  # starting, standing by or ready
         self.jobs = Jobs(
-            spec.name, limits.jobs_per_worker, limits.stall_timeout, self.workers, observer
+            spec.name,
+            limits.jobs_per_worker,
+            limits.stall_timeout,
+            self.workers,
+            observer,
+            limits.logs_exception_messages,
         )
         self.launcher = Launcher(spec, limits.start_timeout, limits.stall_timeout)
         self.crashes: deque[dict[str, str]] = deque(maxlen=CRASHES_KEPT)  # as /status shows them

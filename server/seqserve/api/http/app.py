@@ -26,6 +26,7 @@ from seqserve.api.http.route import (
     model_name,
 )
 from seqserve.api.kserve import v1, v2
+from seqserve.api.kserve.hooks import Hooks
 from seqserve.api.libretranslate import routes as libretranslate
 from seqserve.api.openai import routes as openai
 from seqserve.api.playground import routes as playground
@@ -99,8 +100,12 @@ def conventions_of(path: str) -> ApiConventions:
     return KSERVE
 
 
-def create_app(service: Service, uploads: Uploads) -> ASGIApp:
-    """Return the ASGI application. It raises every refusal, for the Guard to answer and log."""
+def create_app(hooks: Hooks, uploads: Uploads | None) -> ASGIApp:
+    """Return the ASGI application. It raises every refusal, for the Guard to answer and log.
+
+    `uploads` is None where no request will come to the translation APIs.
+    """
+    service = hooks.service
 
     async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
         raise NotFoundError(
@@ -108,15 +113,16 @@ def create_app(service: Service, uploads: Uploads) -> ASGIApp:
         )
 
     paths = dict.fromkeys(route.path for route in ROUTES)
-    endpoints = [routing.Route(path, _Endpoint(service, uploads, path)) for path in paths]
+    endpoints = [routing.Route(path, _Endpoint(hooks, uploads, path)) for path in paths]
     return routing.Router(endpoints, default=not_found)
 
 
 class _Endpoint:
     """The ASGI application of one path. It picks the route by the request's method."""
 
-    def __init__(self, service: Service, uploads: Uploads, path: str) -> None:
-        self._service = service
+    def __init__(self, hooks: Hooks, uploads: Uploads | None, path: str) -> None:
+        self._hooks = hooks
+        self._service = hooks.service
         self._uploads = uploads
         self._path = path
         self._finds_model_by_pair = any(route.path == path for route in BY_PAIR)
@@ -127,6 +133,7 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope["pattern"] = self._path  # for the Guard's log line
         scope["uploads"] = self._uploads  # for `uploads_of`
+        scope["hooks"] = self._hooks  # for `hooks_of`
         route = self._routes_by_method.get(scope["method"])
         if route is None:
             error = MethodNotAllowedError("This route does not take that method. See Allow.")

@@ -103,7 +103,7 @@ class Guard:
     """ASGI middleware that admits a request to `app`, and answers and logs its errors."""
 
     def __init__(self, app: ASGIApp, service: Service, budget: BufferBudget) -> None:
-        settings = service.settings
+        settings = self._settings = service.settings
         self._app = app
         self._keys = ApiKeys(settings.api_key)
         self._root_path = settings.root_path.rstrip("/")
@@ -115,6 +115,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = _RestCall(scope, self._root_path, self._keys)
         exchange = Exchange(
+            self._settings,
             route="-",
             headers=call.headers,
             caller=call.headers.get(CALLER_HEADER) or call.client_address or "-",

@@ -15,8 +15,8 @@ from seqserve.api.http.app import create_app
 from seqserve.api.http.buffers import BufferBudget
 from seqserve.api.http.connections import HttpConnection, enforce_deadlines
 from seqserve.api.http.guard import Guard
+from seqserve.api.kserve.hooks import Hooks
 from seqserve.api.uploads import Uploads
-from seqserve.front.service import Service
 
 # The service has drained before a listener is stopped, so only the last replies remain to be sent.
 SHUTDOWN_GRACE_SECONDS = 5
@@ -37,9 +37,10 @@ class _UvicornServer(uvicorn.Server):
 class RestServer:
     """The REST listener, with the background tasks that its routes need."""
 
-    def __init__(self, service: Service, budget: BufferBudget) -> None:
+    def __init__(self, hooks: Hooks, budget: BufferBudget) -> None:
+        service = hooks.service
         self._uploads = Uploads(service)
-        app: ASGIApp = Guard(create_app(service, self._uploads), service, budget)
+        app: ASGIApp = Guard(create_app(hooks, self._uploads), service, budget)
         if service.settings.cors_origins:
             app = CORSMiddleware(
                 app,

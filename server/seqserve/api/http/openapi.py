@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from seqserve import __version__
 from seqserve.api.http.forms import MULTIPART
 from seqserve.api.http.route import EVENT_STREAM, JSON, Route
+from seqserve.contract.version import __version__
 from seqserve.request.errors import RequestError
 
 JsonObject = dict[str, Any]

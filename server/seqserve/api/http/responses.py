@@ -26,13 +26,13 @@ STREAM_HEADERS = [
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     """Return a reply whose body is `value` as JSON. The value may contain pydantic models."""
-    body = orjson.dumps(value, default=BaseModel.model_dump)
+    body = orjson.dumps(value, default=BaseModel.model_dump, option=orjson.OPT_SERIALIZE_NUMPY)
     return Response(body, status, headers, media_type="application/json")
 
 
 def server_sent_event(value: Any) -> bytes:
     """Return one event whose data is `value` as JSON."""
-    text = orjson.dumps(value).decode()
+    text = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode()
     # JSON allows these characters unescaped, but Python clients split lines at them.
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")

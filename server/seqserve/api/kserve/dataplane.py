@@ -4,9 +4,10 @@ from typing import Any
 
 from kserve.protocol.dataplane import DataPlane
 
-from seqserve import __version__
-from seqserve.api.kserve.predictor import Predictor
+from seqserve.api.kserve.hooks import Headers, Hooks
+from seqserve.contract.version import __version__
 from seqserve.front.service import Service
+from seqserve.request.context import current_stats
 
 SERVER_METADATA = {"name": "seqserve", "version": __version__, "extensions": ["binary_tensor_data"]}
 
@@ -14,17 +15,29 @@ SERVER_METADATA = {"name": "seqserve", "version": __version__, "extensions": ["b
 class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
     """KServe's data plane, with the Service's models and readiness in place of its registry's."""
 
-    def __init__(self, registry: Any, service: Service) -> None:
+    def __init__(self, registry: Any, hooks: Hooks) -> None:
         super().__init__(registry)
-        self._service = service
+        self._hooks, self._service = hooks, hooks.service
 
-    def get_model_from_registry(self, name: str) -> Predictor:
-        """Return the Predictor of this model. Raises NotFoundError if there is no such model."""
-        return Predictor.of(self._service, self._service.models.find(name).name)
+    async def infer(
+        self, model_name: str, request: Any, headers: Headers | None = None
+    ) -> tuple[Any, Headers]:
+        """Return the response to an InferRequest. Raises RequestError."""
+        stats = current_stats()
+        stats.model = self._service.models.find(model_name).name
+        response, reply_headers = await self._hooks.call(stats.model, request, headers or {})
+        stats.reply_headers = reply_headers  # KServe's servicer drops those that are returned
+        return response, reply_headers
 
-    async def get_model(self, name: str) -> Predictor:
-        """Return the Predictor at once. The base class would call `load` on the event loop."""
-        return self.get_model_from_registry(name)
+    async def model_metadata(self, model_name: str) -> dict[str, Any]:
+        """Return the model's name and its tensors. Raises NotFoundError."""
+        with self._hooks.for_model(self._service.models.find(model_name).name):
+            metadata: dict[str, Any] = await super().model_metadata(model_name)
+            return metadata
+
+    def get_model_from_registry(self, name: str) -> Any:
+        """Return the predictor, which serves every model."""
+        return self._hooks.predictor
 
     async def ready(self) -> bool:
         """Return whether the server takes requests."""
@@ -34,7 +47,7 @@ class SeqserveDataPlane(DataPlane):  # type: ignore[misc]
         self, model_name: str, disable_predictor_health_check: bool = False
     ) -> bool:
         """Return whether a request to this model would be answered."""
-        return self._service.is_ready(model_name)
+        return self._service.is_ready(model_name) and await self._hooks.is_healthy(model_name)
 
     def metadata(self) -> dict[str, Any]:
         """Return the server's name, its version, and the extensions of V2 that it has."""

@@ -48,7 +48,7 @@ def create_grpc_server(
     max_message_bytes = min(2 * settings.max_request_bytes, MAX_OPTION_VALUE)
     handshake_ms = min(int(settings.request_timeout * 1000), MAX_HANDSHAKE_MS)
     server = grpc.aio.server(
-        interceptors=[_GrpcGuard(service, budget)],
+        interceptors=[GrpcGuard(service, budget)],
         options=[
             ("grpc.max_receive_message_length", max_message_bytes),
             ("grpc.max_send_message_length", -1),  # no limit
@@ -62,11 +62,11 @@ def create_grpc_server(
     return server
 
 
-class _GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
+class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
     """The interceptor that every call passes on its way to KServe's servicer."""
 
     def __init__(self, service: Service, budget: BufferBudget) -> None:
-        settings = service.settings
+        settings = self._settings = service.settings
         self._keys = ApiKeys(settings.api_key)
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
@@ -87,38 +87,59 @@ class _GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             handler.response_serializer,
         )
 
-    async def _handle(self, method: Any, method_name: str, _stream: object, context: Any) -> Any:
-        """Return the servicer's response to one call, or abort the call with its error."""
+    async def answer(self, method: Any, method_name: str, request: Any, context: Any) -> Any:
+        """Return the servicer's response to a request that has been read, and log the call.
+
+        `request` may be the error that reading it gave. Raises RequestError, whose `details` are
+        then the message for the call's status.
+        """
         metadata = dict(context.invocation_metadata())
+        metadata["x-request-id"] = metadata.get("x-request-id") or getattr(request, "id", "")
         client_address = _client_address(context.peer())
-        key_name = self._keys.name_of(metadata.get("authorization"))
-        with BufferReservation(self._budget) as reservation:
-            # The message may hold the request's id, so it is read before the exchange begins. An
-            # error waits until then, so that it is logged and has that id.
-            if key_name is not None or method_name.endswith(_PUBLIC_METHODS):
-                request = await self._read_message_or_error(context, reservation)
-            else:
-                request = unauthorized()
-            metadata["x-request-id"] = metadata.get("x-request-id") or getattr(request, "id", "")
-            exchange = Exchange(
-                route=method_name,
-                headers=metadata,
-                caller=metadata.get(CALLER_HEADER) or client_address,
-                key_name=key_name,
-                is_reported=method_name.endswith("/ModelInfer"),
-            )
-            exchange.trace_attributes = partial(_trace_attributes, method_name, client_address)
-            try:
-                with exchange:
-                    if isinstance(request, RequestError):
-                        raise request.copy()
-                    response = await _call_servicer(method, request, context)
-            except RequestError as error:
-                trailers = (("x-request-id", exchange.request_id),)
-                await context.abort(error.status_code, _status_message(error), trailers)
+        exchange = Exchange(
+            self._settings,
+            route=method_name,
+            headers=metadata,
+            caller=metadata.get(CALLER_HEADER) or client_address,
+            key_name=self._keys.name_of(metadata.get("authorization")),
+            is_reported=method_name.endswith("/ModelInfer"),
+        )
+        exchange.trace_attributes = partial(_trace_attributes, method_name, client_address)
+        try:
+            with exchange:
+                if not self._is_authorized(method_name, context):
+                    raise unauthorized()
+                if isinstance(request, RequestError):
+                    raise request.copy()
+                if request.ByteSize() > self._max_bytes:
+                    raise too_many_bytes(self._max_bytes)
+                response = await _call_servicer(method, request, context)
+        except RequestError as error:
+            error.details = _status_message(error)
+            context.set_trailing_metadata([("x-request-id", exchange.request_id)])
+            raise
         # KServe's servicer fails if the trailing metadata is set before it has run.
         context.set_trailing_metadata(exchange.headers())
         return response
+
+    async def _handle(self, method: Any, method_name: str, _stream: object, context: Any) -> Any:
+        """Read a call's message and return its response, or abort the call with its error."""
+        with BufferReservation(self._budget) as reservation:
+            # The message may hold the request's id, so it is read before the exchange begins. An
+            # error waits until then, so that it is logged and has that id.
+            request = None
+            if self._is_authorized(method_name, context):
+                request = await self._read_message_or_error(context, reservation)
+            try:
+                return await self.answer(method, method_name, request, context)
+            except RequestError as error:
+                await context.abort(error.status_code, error.details)
+
+    def _is_authorized(self, method_name: str, context: Any) -> bool:
+        authorization = dict(context.invocation_metadata()).get("authorization")
+        return self._keys.name_of(authorization) is not None or method_name.endswith(
+            _PUBLIC_METHODS
+        )
 
     async def _read_message_or_error(self, context: Any, reservation: BufferReservation) -> Any:
         """Return the call's message, or the RequestError to answer with if it breaks a limit."""
@@ -131,9 +152,7 @@ class _GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
                 message = await reading
             if message is grpc.aio.EOF:
                 return MalformedRequestError("The call ended with no message.")
-            if message.ByteSize() > self._max_bytes:
-                return too_many_bytes(self._max_bytes)
-            reservation.resize(message.ByteSize())
+            reservation.resize(min(message.ByteSize(), self._max_bytes))  # any more is refused
         except TimeoutError:
             return too_slow_to_arrive(self._timeout)
         except RequestError as error:

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any, Literal
 
+from kserve.model import InferenceVerb
 from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,12 +23,13 @@ from seqserve.api.http.route import (
     Routes,
     model_name,
 )
-from seqserve.api.kserve import cloud_events
-from seqserve.api.kserve.predictor import Predictor
+from seqserve.api.kserve import cloud_events, v2
+from seqserve.api.kserve.hooks import hooks_of, no_explainer
+from seqserve.api.kserve.sdk import InferResponse
 from seqserve.api.openai.routes import served_names
 from seqserve.api.openai.shapes import ModelCard, ModelCards, model_card, model_cards
 from seqserve.front.service import Service
-from seqserve.request.errors import NotFoundError
+from seqserve.request import schema
 from seqserve.request.replies import AnswerPart, Counts, Error, Predictions, Reply
 from seqserve.request.schema import Body, Envelope, Instance, parse_json
 
@@ -81,18 +83,36 @@ _TAKES_INSTANCES: dict[str, Any] = {
 @routes.add(f"POST {MODEL_PATH}:predict", "Predict", reply={JSON: Predictions}, **_TAKES_INSTANCES)
 async def predict(service: Service, request: Request) -> Response:
     """Reply with a prediction for each instance. A CloudEvent gets a CloudEvent back."""
+    return await _call_hooks(service, request, InferenceVerb.PREDICT)
+
+
+async def _call_hooks(service: Service, request: Request, verb: InferenceVerb) -> Response:
     name = service.check_ready(model_name(request)).name
-    predictor = Predictor.of(service, name)
     body = parse_json(await request.body())
     is_structured_event = cloud_events.is_structured(body)
     if is_structured_event:
         body = body["data"]
-    reply, _ = await predictor(body, dict(request.headers))
+    reply, headers = await hooks_of(request).call(name, body, dict(request.headers), verb)
+    if isinstance(reply, bytes | str):  # as in KServe, a hook may make the body itself
+        return Response(reply, headers=headers)
+    if isinstance(reply, InferResponse):
+        return v2.rest_response(reply, headers)
     if is_structured_event:
-        return cloud_events.structured_response(reply, name)
-    if cloud_events.is_binary(request.headers):
-        return cloud_events.binary_response(reply, name)
-    return json_response(reply)
+        response = cloud_events.structured_response(reply, name)
+    elif cloud_events.is_binary(request.headers):
+        response = cloud_events.binary_response(reply, name)
+    else:
+        response = json_response(reply)
+    response.headers.update(headers)
+    return response
+
+
+async def _preprocess(service: Service, request: Request) -> schema.Request:
+    """Return the request for a verb that runs only the first of the predictor's hooks."""
+    name = service.check_ready(model_name(request)).name
+    body = parse_json(await request.body())
+    body = await hooks_of(request).preprocess(name, body, dict(request.headers))
+    return service.parse(body, name)
 
 
 @routes.add(
@@ -103,8 +123,13 @@ async def predict(service: Service, request: Request) -> Response:
 )
 async def stream(service: Service, request: Request) -> Response:
     """Send an event for each new part of one instance's answer, and then the whole prediction."""
-    body = await request.body()
-    parsed = service.parse(body, service.check_ready(model_name(request)).name)
+    hooks = hooks_of(request)
+    if hooks.overrides("predict", "postprocess", "__call__"):
+        # Such a hook may change or withhold the answer, so none of it is sent before the end.
+        name = service.check_ready(model_name(request)).name
+        reply, _ = await hooks.call(name, parse_json(await request.body()), dict(request.headers))
+        return Response(server_sent_event(reply), media_type=EVENT_STREAM)
+    parsed = await _preprocess(service, request)
 
     async def events() -> AsyncGenerator[bytes, None]:
         with StreamingTask[str, Predictions](partial(service.stream_text, parsed)) as task:
@@ -120,16 +145,16 @@ async def stream(service: Service, request: Request) -> Response:
 )
 async def count(service: Service, request: Request) -> Response:
     """Count each instance's tokens against the model's limit, and generate nothing."""
-    name = service.check_ready(model_name(request)).name
-    parsed = service.parse(await request.body(), name)
-    return json_response(await service.count(parsed))
+    return json_response(await service.count(await _preprocess(service, request)))
 
 
 @routes.add(f"POST {MODEL_PATH}:explain", "There is no explainer", reply=None, errors=(503,))
 async def explain(service: Service, request: Request) -> Response:
-    """Refuse V1's other verb, with a message that points to `:predict`."""
+    """Refuse V1's other verb, unless the predictor's class has its own `explain`."""
     service.check_ready()
-    raise NotFoundError("This model has no explainer. Use :predict.")
+    if not hooks_of(request).overrides("explain"):
+        raise no_explainer()
+    return await _call_hooks(service, request, InferenceVerb.EXPLAIN)
 
 
 @routes.add("GET /", "Liveness", reply={JSON: Alive})
@@ -149,5 +174,5 @@ async def list_models(service: Service, request: Request) -> Response:
 async def model_ready(service: Service, request: Request) -> Response:
     """Answer a readiness probe for a model, or for the model that has the adapter of this name."""
     name = request.path_params["model_name"]
-    service.check_model(served_names(service)[name])
+    await hooks_of(request).check_model(served_names(service)[name])
     return json_response({"name": name, "ready": True, **model_card(name)})

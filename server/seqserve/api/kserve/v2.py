@@ -13,8 +13,9 @@ from starlette.responses import Response
 from seqserve.api.http.responses import json_response
 from seqserve.api.http.route import BINARY, EXAMPLE_TEXT, JSON, MODEL_ERRORS, Routes, model_name
 from seqserve.api.kserve import v2_tensors
-from seqserve.api.kserve.dataplane import SERVER_METADATA, RepositoryExtension
-from seqserve.api.kserve.predictor import Predictor
+from seqserve.api.kserve.dataplane import SERVER_METADATA, RepositoryExtension, SeqserveDataPlane
+from seqserve.api.kserve.hooks import hooks_of
+from seqserve.api.kserve.sdk import InferResponse
 from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
 from seqserve.request.errors import NotFoundError
@@ -41,10 +42,16 @@ routes = Routes()
 async def infer(service: Service, request: Request) -> Response:
     """Reply with the output tensors, as JSON or, if the caller asks, as binary data after it."""
     name = service.check_ready(model_name(request)).name
-    predictor = Predictor.of(service, name)
     json_length = request.headers.get(INFERENCE_CONTENT_LENGTH_HEADER)
     infer_request = v2_tensors.parse_rest(await request.body(), json_length, name)
-    infer_response, headers = await predictor(infer_request, dict(request.headers))
+    infer_response, headers = await hooks_of(request).call(
+        name, infer_request, dict(request.headers)
+    )
+    return rest_response(infer_response, headers)
+
+
+def rest_response(infer_response: InferResponse, headers: dict[str, str]) -> Response:
+    """Return the reply that has these tensors, with the binary ones after the JSON."""
     reply, reply_json_length = infer_response.to_rest()
     if reply_json_length is None:  # no output is binary
         return json_response(shapes.InferenceResponse.model_validate(reply), headers=headers)
@@ -79,14 +86,9 @@ async def ready(service: Service, request: Request) -> Response:
 @routes.add(f"GET {MODEL_PATH}", "The model's tensors", reply={JSON: shapes.ModelMetadataResponse})
 async def model_metadata(service: Service, request: Request) -> Response:
     """Describe the model's input and output tensors."""
-    predictor = Predictor.of(service, request.path_params["model_name"])
-    metadata = shapes.ModelMetadataResponse(
-        name=predictor.name,
-        platform="",
-        inputs=predictor.get_input_types(),
-        outputs=predictor.get_output_types(),
-    )
-    return json_response(metadata)
+    dataplane = SeqserveDataPlane(None, hooks_of(request))
+    metadata = await dataplane.model_metadata(request.path_params["model_name"])
+    return json_response(shapes.ModelMetadataResponse(**metadata))
 
 
 @routes.add("GET /v2/models", "The models' names", reply={JSON: shapes.ListModelsResponse})
@@ -101,7 +103,7 @@ async def list_models(service: Service, request: Request) -> Response:
 async def model_ready(service: Service, request: Request) -> Response:
     """Answer a readiness probe for one model, with a 503 unless it would answer a request."""
     name = request.path_params["model_name"]
-    service.check_model(name)
+    await hooks_of(request).check_model(name)
     return json_response(shapes.ModelReadyResponse(name=name, ready=True))
 
 

@@ -5,8 +5,9 @@ of the instances: `text` holds each one's text. The output `answer` holds each a
 output `prediction` holds each whole prediction as JSON.
 """
 
+import math
 import struct
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import orjson
@@ -30,7 +31,8 @@ from seqserve.request.shape import MAX_KEYS, validate
 INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS, "target", "id", "fields")
 OUTPUTS = ("answer", "prediction")
 # Clients add these parameters. KServe's InferRequest reads the first, and the rest have no effect.
-_PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "priority")
+_PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "headers", "priority")
+MAX_TENSORS = 64  # in a request. A subclass's `preprocess` may take any tensors.
 # Triton's InferParameter message has these two protobuf fields, and KServe's lacks them.
 _DOUBLE_PARAM_FIELD = 4
 _UINT64_PARAM_FIELD = 5
@@ -44,13 +46,15 @@ class _StrictShape(BaseModel):
 
 
 class _InputParameters(_StrictShape):
+    model_config = ConfigDict(extra="allow")  # they are for a subclass's hooks
+
     binary_data_size: int | None = Field(default=None, ge=0)
 
 
 class _Input(_StrictShape):
-    name: Literal[INPUTS]  # type: ignore[valid-type]
-    datatype: Literal["BYTES"]
-    shape: list[int] = Field(min_length=1, max_length=2)
+    name: str = Field(description=f"One of {', '.join(INPUTS)}. A lone one may have any name.")
+    datatype: str = Field(description="BYTES")
+    shape: list[int] = Field(max_length=8)
     data: list[Any] | None = None
     parameters: _InputParameters | None = None
 
@@ -60,7 +64,7 @@ class _OutputParameters(_StrictShape):
 
 
 class _Output(_StrictShape):
-    name: Literal["answer", "prediction"]
+    name: str = Field(description="answer or prediction")
     parameters: _OutputParameters | None = None
 
 
@@ -68,8 +72,8 @@ class InferBody(_StrictShape):
     """The JSON of a V2 inference request. The binary data of its inputs may follow it."""
 
     id: str | None = None
-    inputs: list[_Input] = Field(min_length=1, max_length=len(INPUTS))
-    outputs: list[_Output] | None = Field(default=None, max_length=len(OUTPUTS))
+    inputs: list[_Input] = Field(min_length=1, max_length=MAX_TENSORS)
+    outputs: list[_Output] | None = Field(default=None, max_length=MAX_TENSORS)
     parameters: dict[str, Any] | None = Field(default=None, max_length=MAX_KEYS)
 
 
@@ -87,10 +91,13 @@ def parse_rest(body: bytes, json_length: str | None, model_name: str) -> InferRe
         offset = len(body) if json_length is None else max(0, int(json_length))
     except ValueError:
         raise MalformedRequestError("Inference-Header-Content-Length is not a number.") from None
-    header = validate(InferBody, parse_json(body[:offset]))
+    header = validate(InferBody, _reply_as_request(parse_json(body[:offset])))
     inputs = []
     for declared in header.inputs:
-        tensor = InferInput(declared.name, declared.shape, declared.datatype, declared.data)
+        parameters = declared.parameters.model_extra if declared.parameters else None
+        tensor = InferInput(
+            declared.name, declared.shape, declared.datatype, declared.data, parameters or None
+        )
         size = declared.parameters.binary_data_size if declared.parameters else None
         if size is not None:
             tensor._raw_data = body[offset : offset + size]
@@ -105,32 +112,58 @@ def parse_rest(body: bytes, json_length: str | None, model_name: str) -> InferRe
     )
 
 
-def to_body(request: InferRequest, max_instances: int) -> dict[str, Any]:
-    """Return the V1 body that asks for the same as a V2 request. Raises RequestError."""
+def _reply_as_request(body: Any) -> Any:
+    """An InferenceGraph's step hands over the reply of the one before, whose outputs have data."""
+    if not isinstance(body, dict) or "inputs" in body or "model_name" not in body:
+        return body
+    return {"id": body.get("id"), "inputs": body.get("outputs")}
+
+
+def unpack_binary_inputs(request: InferRequest) -> None:
+    """Move the strings of binary BYTES tensors into their `data`, where a hook will look."""
+    for tensor in request.inputs:
+        if tensor.datatype == "BYTES" and tensor._raw_data is not None:
+            strings = _unpack_strings(tensor._raw_data, math.prod(tensor.shape))
+            if strings is None:
+                raise invalid("inputs", "should have as many elements as their shapes say")
+            try:
+                tensor.data = [string.decode() for string in strings]
+            except UnicodeDecodeError:  # they are no text, and perhaps the hook knows what they are
+                tensor.data = strings
+            tensor._raw_data = None
+
+
+def check_outputs(request: InferRequest) -> None:
+    """Raise RequestError if the request asks for an output that seqserve does not have."""
     if any(output.name not in OUTPUTS for output in request.request_outputs or ()):
         raise invalid("outputs", "may name only answer and prediction")
-    names = [tensor.name for tensor in request.inputs]
-    if not names or len(set(names)) < len(names) or not set(names).issubset(INPUTS):
-        raise invalid("inputs", "should be text, or context and question, each once")
-    columns = {tensor.name: _read_column(tensor, max_instances) for tensor in request.inputs}
+
+
+def to_body(request: InferRequest, max_instances: int) -> dict[str, Any]:
+    """Return the V1 body that asks for the same as a V2 request. Raises RequestError."""
+    columns = {
+        name: _read_column(name, tensor, max_instances)
+        for name, tensor in _inputs_by_role(request.inputs).items()
+    }
     if len({len(column) for column in columns.values()}) > 1:
         raise invalid("inputs", "should have the same number of elements")
     if "fields" in columns:  # each element is an object, written as JSON
         columns["fields"] = [as_declared(element, dict) for element in columns["fields"]]
     rows = zip(*columns.values(), strict=True)
     return {
-        "instances": [dict(zip(names, row, strict=True)) for row in rows],
+        "instances": [dict(zip(columns, row, strict=True)) for row in rows],
         "parameters": _to_v1_parameters(request.parameters or {}),
     }
 
 
-def to_response(request: InferRequest, predictions: list[dict[str, Any]]) -> InferResponse:
+def to_response(request: InferRequest, predictions: list[Any]) -> InferResponse:
     """Return the predictions as the outputs that `request` names, or as both if it names none."""
     columns = {
         "answer": [prediction.get("answer", "").encode() for prediction in predictions],
         "prediction": [orjson.dumps(prediction) for prediction in predictions],
     }
-    names = [output.name for output in request.request_outputs or ()] or OUTPUTS
+    requested = [output.name for output in request.request_outputs or ()] or OUTPUTS
+    names = [name for name in requested if name in columns]  # `postprocess` may add the others
     outputs = [
         InferOutput(name, [len(predictions)], "BYTES", np.array(columns[name], dtype=object))
         for name in names
@@ -145,9 +178,22 @@ def to_response(request: InferRequest, predictions: list[dict[str, Any]]) -> Inf
     )
 
 
-def _read_column(tensor: InferInput, max_instances: int) -> list[Any]:
+def _inputs_by_role(tensors: list[InferInput]) -> dict[str, InferInput]:
+    """Return the tensors under the names of the instances' keys. Raises RequestError."""
+    by_name = {tensor.name: tensor for tensor in tensors}
+    if len(by_name) == len(tensors):
+        if by_name.keys() == set(OUTPUTS):  # they are the outputs of another seqserve
+            return {"text": by_name["answer"]}
+        if by_name and by_name.keys() <= set(INPUTS):
+            return by_name
+        if len(tensors) == 1:  # many clients call it input-0, or whatever their last model did
+            return {"text": tensors[0]}
+    raise invalid("inputs", "should be text, or context and question, each once")
+
+
+def _read_column(name: str, tensor: InferInput, max_instances: int) -> list[Any]:
     """Return a tensor's elements as a flat list, with bytes decoded. Raises RequestError."""
-    field = f"inputs.{tensor.name}"
+    field = f"inputs.{name}"
     if tensor.datatype != "BYTES":
         raise invalid(field, "should have the datatype BYTES")
     if not tensor.shape or list(tensor.shape[1:]) not in ([], [1]) or tensor.shape[0] < 1:
@@ -155,6 +201,8 @@ def _read_column(tensor: InferInput, max_instances: int) -> list[Any]:
     count = tensor.shape[0]
     check_count(count, max_instances)
     elements = tensor.data if tensor._raw_data is None else _unpack_strings(tensor._raw_data, count)
+    if isinstance(elements, np.ndarray):  # which a hook may have put there
+        elements = elements.ravel().tolist()
     if elements is None or len(elements) != count:
         raise invalid(field, f"should have {count} elements, as its shape says")
     try:
@@ -174,6 +222,8 @@ def _unpack_strings(raw: bytes, count: int) -> list[bytes] | None:
 
     It never reads more than `count`, however many more there are.
     """
+    if not 0 <= count * _LENGTH_PREFIX_BYTES <= len(raw):
+        return None
     strings = []
     offset = 0
     for _ in range(count):

@@ -9,7 +9,6 @@ import asyncio
 import itertools
 import logging
 import time
-import traceback
 from collections.abc import Callable, Mapping
 from types import TracebackType
 from typing import Any, NamedTuple, Self
@@ -20,11 +19,13 @@ from seqserve.api.kserve.v2_tensors import InferBody
 from seqserve.api.openai.shapes import ChatBody, CompletionBody
 from seqserve.api.telemetry import traces
 from seqserve.api.tgi.shapes import TgiBody, TgiParameters
+from seqserve.contract.errors import describe_exception
 from seqserve.front import metrics
-from seqserve.request.context import begin_call, begin_request, begin_stats
-from seqserve.request.errors import InternalError, RequestError
+from seqserve.request.context import begin_call, begin_request, begin_stats, current_request_id
+from seqserve.request.errors import InternalError, RequestError, see_the_log
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import Body, Instance
+from seqserve.settings import Settings
 
 log = logging.getLogger("seqserve.request")
 
@@ -36,6 +37,7 @@ OK = "ok"
 CANCELLED = "cancelled"
 
 _SHAPES = (Body, Instance, Parameters, InferBody, TgiBody, TgiParameters, ChatBody, CompletionBody)
+_SIZES = ("tokens", "characters", "instances", "seconds", "limit")  # keys of an error's detail
 _KNOWN_KEYS = {name for shape in _SHAPES for name in shape.model_fields}
 
 
@@ -64,6 +66,7 @@ class Exchange:
 
     def __init__(
         self,
+        settings: Settings,
         *,
         route: str,
         headers: Mapping[str, str],
@@ -79,6 +82,7 @@ class Exchange:
         self.code = OK
         # A protocol sets this, to add its own attributes to the request's span.
         self.trace_attributes: Callable[[StatusCodes], dict[str, Any]] = lambda _: {}
+        self._logs_exception_messages = settings.log_exception_messages
         self._headers = headers
         self._key_name = key_name
         self._is_reported = is_reported
@@ -93,7 +97,7 @@ class Exchange:
 
     def headers(self) -> list[tuple[str, str]]:
         """Return the headers to add to the reply, as far as their values are known by now."""
-        headers = {
+        headers = self.stats.reply_headers | {
             "x-request-id": self.request_id,
             REVISION_HEADER: self.stats.revision,
             WARNINGS_HEADER: ",".join(self.stats.warnings),
@@ -112,15 +116,11 @@ class Exchange:
             self.code = CANCELLED
         elif error:
             self.code = InternalError.code
-            # The exception's message is left out, because it can quote the caller's text.
-            frames = "".join(traceback.format_tb(stack)).rstrip()
-            log.error("id=%s raised %s:\n%s", self.request_id, type(error).__name__, frames)
+            log_exception(error, with_message=self._logs_exception_messages)
         if self._is_reported:
             self._report(error)
         if isinstance(error, Exception) and not isinstance(error, RequestError):
-            raise InternalError(
-                "The server failed. Its log has the cause, under this request_id."
-            ) from None
+            raise see_the_log() from None
 
     def _report(self, error: BaseException | None) -> None:
         """Record the request in the metrics, the trace and the log."""
@@ -162,24 +162,51 @@ class Exchange:
         if stats.instances:
             facts["instances"] = stats.instances
             facts["beams"] = stats.beams
-            facts["input_tokens"] = stats.input_tokens
+            facts["input_tokens"] = stats.input_tokens + stats.refused_tokens
             facts["output_tokens"] = stats.output_tokens
+        if stats.failures:
+            facts["failed"] = stats.failures.total()
+            facts["failed_codes"] = ",".join(stats.failures)
+        if stats.truncated:
+            facts["truncated"] = stats.truncated
         for step, milliseconds in stats.milliseconds().items():
             facts[f"{step}_ms"] = round(milliseconds, 1)
         if stats.model:
             facts["model"] = stats.model
-        if isinstance(error, RequestError) and (field := _loggable_field(error)):
-            facts["field"] = field
-        return facts
+        detail = stats.first_failure
+        if isinstance(error, RequestError) and error.items:
+            detail = error.items[0]
+        return facts | _loggable_facts(detail)
 
 
-def _loggable_field(error: RequestError) -> str:
+def log_exception(error: BaseException, *, with_message: bool, level: int = logging.ERROR) -> None:
+    """Log an exception of the request in hand, with its stack, as one record.
+
+    Its message can quote the caller's text, so that is left out unless the operator asks for it.
+    """
+    request_id, text = current_request_id(), describe_exception(error).for_log(with_message)
+    log.log(level, "id=%s raised %s", request_id, text, extra={"facts": {"request_id": request_id}})
+
+
+def _loggable_facts(detail: Any) -> dict[str, Any]:
+    """Return the field that an error's detail blames, and any size with the limit that it broke."""
+    if not isinstance(detail, dict):  # a hook may give any details
+        return {}
+    facts: dict[str, Any] = {}
+    if field := _loggable_field(detail):
+        facts["field"] = field
+    for name in _SIZES:
+        if isinstance(detail.get(name), int | float):
+            facts["limit" if name == "limit" else f"refused_{name}"] = detail[name]
+    return facts
+
+
+def _loggable_field(detail: dict[str, Any]) -> str:
     """Return the path of the field that an error blames, such as "parameters.top_k".
 
     The path stops before its first unknown key, since that key is the caller's own text. For an
     input that is too long, the field is its longest part.
     """
-    detail = error.items[0] if error.items else {}
     part_sizes = detail.get("parts", {})
     field = detail.get("field") or max(part_sizes, key=part_sizes.get, default="")
     keys = str(field).replace("[", ".").split(".")

@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from seqserve import __version__
 from seqserve.contract.errors import StartError
+from seqserve.contract.version import __version__
 from seqserve.request.context import RequestStats
 from seqserve.request.errors import RequestError
 

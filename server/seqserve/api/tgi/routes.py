@@ -5,7 +5,6 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from seqserve import __version__
 from seqserve.api.http.responses import EventStreamResponse, json_response
 from seqserve.api.http.route import (
     EVENT_STREAM,
@@ -20,6 +19,7 @@ from seqserve.api.tgi import tasks
 from seqserve.api.tgi.generation import TgiGeneration
 from seqserve.api.tgi.shapes import Generated, Info, StreamEvent, TgiBody, TgiError, error_body
 from seqserve.contract.parameters import MAX_STOPS
+from seqserve.contract.version import __version__
 from seqserve.front.models.status import limits_of
 from seqserve.front.service import Service
 from seqserve.request.replies import InputToken

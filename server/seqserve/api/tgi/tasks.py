@@ -112,7 +112,7 @@ async def _classify_tokens(
     """Return each text's entities."""
     if inapplicable := parameters.keys() - _TAGGING_NAMES:
         raise invalid(f"parameters.{min(inapplicable)}", "does not apply to token classification")
-    if service.models.find(model).settings.annotator == "none":
+    if not service.models.find(model).settings.annotators:
         raise invalid("parameters", "ask for entities, and this server has no annotator")
     request = Request(texts, {"entities_only": True, "on_error": "fail"}, model=model)
     ignored_labels = parameters.get("ignore_labels", ())

@@ -153,6 +153,7 @@ class DocumentQueue:
         """Wait for the document's turn, translate it, and store how that ended."""
         caller_lock = self._caller_locks.setdefault(job.caller, asyncio.Lock())
         exchange = Exchange(
+            self._service.settings,
             route="document",
             headers={},
             caller=unquote(job.caller),  # the exchange escapes it again

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from seqserve.front import metrics
 from seqserve.front.admission.overload import Demand, Overload
-from seqserve.request.errors import DeadlineExceededError, OverloadedError, RequestError
+from seqserve.request.errors import OverloadedError, RequestError, deadline_exceeded
 from seqserve.request.replies import CallerStatus
 
 Holder = TypeVar("Holder", bound=Hashable)  # of places in the queue: a model, or a Share
@@ -106,9 +106,7 @@ class Admission:
             has_other_requests = self._places_by_model[ticket.model] > ticket.places
             if has_other_requests:
                 overload.note_missed_deadline(ticket, loop.time())
-            raise DeadlineExceededError(
-                f"No answer within request_timeout, {ticket.timeout:g} s. Ask for less, or retry."
-            ) from None
+            raise deadline_exceeded(ticket.timeout) from None
         finally:
             self._release(ticket)
 

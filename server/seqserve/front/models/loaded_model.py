@@ -104,7 +104,7 @@ class LoadedModel:
                 )
         linux.return_free_memory()
         self.engine = generator_facts.engine if generator_facts else None
-        if settings.catalog and self.stages.annotator:
+        if settings.catalog and settings.built_in_annotator:
             self.catalog = CatalogStatus(
                 source=", ".join(settings.catalogs),
                 entities=self.stages.annotator_facts.entities,

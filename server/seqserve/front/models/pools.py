@@ -42,6 +42,7 @@ class PoolSpec:
             stall_timeout=settings.stall_timeout,
             start_timeout=settings.start_timeout,
             max_worker_memory=settings.max_worker_memory,
+            logs_exception_messages=settings.log_exception_messages,
         )
         # This is empty for `auto`, which means every card.
         self.cards = {card for group in settings.devices for card in ranks(group)} - {"auto"}

@@ -116,8 +116,11 @@ class Registry:
     async def reload(self) -> None:
         """Read the list of models again, and replace each loaded model that has changed.
 
-        A failure is logged and shown in /status, and the old model goes on serving.
+        A failure is logged and shown in /status, and the old model goes on serving. The quarantine
+        is emptied too, since whatever made an input fail may have been put right.
         """
+        for pool in self.pools.supervisor.pools:
+            pool.jobs.clear_quarantine()
         self._loader.epoch += 1
         try:
             listing = await asyncio.to_thread(list_models, self.settings)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.annotation import CUSTOM, annotator_kind
+from seqserve.contract.annotation import CUSTOM, AnnotatorKind, annotator_kind, is_custom
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import GeneratorConfig
 from seqserve.formats import model_folder
@@ -152,16 +152,28 @@ def _bare_name(hub_id: str) -> str:
 
 
 async def annotator_spec(settings: Settings) -> StageSpec | None:
-    """Return the annotator's spec, or None if the model has no annotator.
-
-    A built-in annotator's config has the `catalogs`, and the `folder` of its model if it needs one.
-    """
-    kind = annotator_kind(settings.annotator)
+    """Return the spec of the stage that runs the model's annotators, or None if it has none."""
+    kind = annotator_kind(settings.annotators)
     if kind is None:
         return None
+    spec = await _built_in_annotator_spec(kind, settings)
+    if not any(map(is_custom, settings.annotators)):
+        return spec
+    return replace(spec, config=spec.config | {"annotators": settings.annotators})
+
+
+async def _built_in_annotator_spec(kind: AnnotatorKind, settings: Settings) -> StageSpec:
+    """Its config has the `catalogs`, and the `folder` of its model if it needs one."""
     factory = f"seqserve.stages.annotate.{kind.stage}"
     if kind is CUSTOM:
-        return StageSpec("annotate", factory, {"annotator": settings.annotator})
+        if settings.catalog:
+            log.warning(
+                "The catalog is not used, since annotator names only your own. To run both, "
+                "list them, as in %s,%s.",
+                "ner" if settings.annotator_model else "catalog",
+                ",".join(settings.annotators),
+            )
+        return StageSpec("annotate", factory, {})
 
     catalog_paths = [_existing_path("the catalog", catalog) for catalog in settings.catalogs]
     config = await _linker_config(settings, catalog_paths)
@@ -228,7 +240,8 @@ async def _bootleg_config(settings: Settings, catalog_paths: list[str]) -> dict[
     database = find_entity_db(Path(catalog_paths[0]) if catalog_paths else folder.path)
     if database is None:
         raise StartError(
-            f"Bad setting: annotator {settings.annotator} needs an entity_db folder as its catalog"
+            f"Bad setting: annotator {settings.built_in_annotator} "
+            "needs an entity_db folder as its catalog"
         )
     config: dict[str, Any] = {
         "folder": str(folder.path),

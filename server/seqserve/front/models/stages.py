@@ -54,7 +54,7 @@ class Stages:
         """Start every stage's workers. `facts` is what `load` returned. Raises StartError."""
         gpus = (facts or self.annotator_facts).gpus
         self.devices = _resolve_devices(self._settings.devices, gpus)
-        annotator = annotator_kind(self._settings.annotator)
+        annotator = annotator_kind(self._settings.annotators)
 
         processes = sum(len(ranks(device)) for device in self.devices)
         has_two_busy_stages = facts and annotator and not annotator.is_light

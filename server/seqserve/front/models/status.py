@@ -33,6 +33,7 @@ def status_of(entry: Entry, registry: Registry) -> ModelStatus:
         languages=[],
         language_pairs=list(settings.language_pairs),
         adapters=list(settings.adapters),
+        annotators=settings.annotators,
         catalog=entry.model.catalog if entry.model else None,
         limits=limits_of(entry, registry),
         workers=[_worker_status(pool, worker) for pool in pools for worker in pool.workers],

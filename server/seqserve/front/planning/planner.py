@@ -207,7 +207,7 @@ class Planner:
 
     def _check_stages(self, request: Request, options: RequestOptions) -> None:
         """Refuse parameters that need an annotator or a generator which will not run."""
-        has_annotator = self._settings.annotator != "none"
+        has_annotator = bool(self._settings.annotators)
         if not options.entities_only and not self._settings.generates:
             raise invalid(
                 "parameters.entities_only", "cannot be false: this server has no generator"

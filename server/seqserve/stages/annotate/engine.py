@@ -2,34 +2,27 @@
 
 A long text is annotated a piece at a time, and goes to the back of the queue after each piece, so
 that short texts pass it. The annotator sees a margin of context on both sides of a piece, but only
-the mentions that start inside the piece are kept. Once a text is finished, it is linked as a whole.
+the mentions that start inside the piece are kept. Once a text is finished, it is linked as a whole,
+and the operator's own annotators read it.
 """
 
 from __future__ import annotations
 
-import math
-import operator
 from dataclasses import dataclass, field, replace
-from typing import Any, Callable, Collection, List, NamedTuple, Protocol, Sequence
+from typing import Callable, Collection, List, NamedTuple, Sequence
 
 from seqserve.contract.mention import Mention
 from seqserve.contract.messages import Done, Lane, Message, Run
+from seqserve.stages.annotate.annotator import Annotator, checked_mentions
+from seqserve.stages.annotate.custom import AnnotatorChain, Result
 from seqserve.workers.turns import Turns
 
 MAX_BATCH_TEXTS = 32
 FULL_BATCH_CHARS = 4000  # a batch takes no more pieces once it has this many characters
 BATCH_GROWTH = 0.125  # texts, for each full batch that succeeds after running out of memory
-_MAX_PROBABILITY = 1.001  # it allows for rounding
 
 # Takes a whole text and all the mentions that the annotator found in it, and returns the result.
 LinkFunction = Callable[[str, List[Mention]], List[Mention]]
-
-
-class Annotator(Protocol):
-    """Finds mentions. An operator's own annotator implements this too."""
-
-    def annotate(self, texts: list[str]) -> Sequence[Sequence[Mention]]:
-        """Return the mentions of each text."""
 
 
 @dataclass
@@ -75,12 +68,14 @@ class AnnotateEngine:
         piece_chars: int | None,
         margin_chars: int,
         link: LinkFunction | None = None,
+        chain: AnnotatorChain | None = None,
     ) -> None:
         self.headway = 0
         self._annotator = annotator
         self._piece_chars = piece_chars
         self._margin_chars = margin_chars
         self._link = link
+        self._chain = chain
         self._pending: dict[int, _PendingText] = {}  # by job id
         self._queue: Turns[int] = Turns()
         self._batch: list[int] = []
@@ -112,24 +107,30 @@ class AnnotateEngine:
         """
         pieces = self._take_batch()
         self._batch = [piece.pending.job_id for piece in pieces]
-        mentions_by_piece = self._annotator.annotate([piece.with_context for piece in pieces])
-        if len(mentions_by_piece) != len(pieces):
-            raise ValueError("annotate() must return one list for each text")
-        finished: list[Message] = []
-        for piece, mentions in zip(pieces, mentions_by_piece):
+        texts = [piece.with_context for piece in pieces]
+        finished = []
+        for piece, mentions in zip(pieces, checked_mentions(self._annotator, texts)):
             pending = piece.pending
-            validated = [_validate(mention, piece.with_context) for mention in mentions]
-            pending.add_piece(piece, validated)
+            pending.add_piece(piece, mentions)
             if piece.end < len(pending.text):
                 self._queue.add(pending.job_id, pending.lane)
-            elif self._link:
-                finished.append(Done(pending.job_id, self._link(pending.text, pending.mentions)))
             else:
-                finished.append(Done(pending.job_id, pending.mentions))
+                finished.append(pending)
+        results = self._results_of(finished)
         self.headway += len(pieces)
         if len(pieces) == int(self._batch_limit):  # memory may have been short only for a while
             self._batch_limit = min(MAX_BATCH_TEXTS, self._batch_limit + BATCH_GROWTH)
-        return finished
+        return [Done(pending.job_id, result) for pending, result in zip(finished, results)]
+
+    def _results_of(self, finished: list[_PendingText]) -> Sequence[Result]:
+        """Link the mentions of whole texts, and add those of the operator's own annotators."""
+        mentions = [
+            self._link(pending.text, pending.mentions) if self._link else pending.mentions
+            for pending in finished
+        ]
+        if self._chain and finished:
+            return self._chain.complete([pending.text for pending in finished], mentions)
+        return mentions
 
     def _take_batch(self) -> list[_TextPiece]:
         """Take jobs off the queue in their turn, and return the next piece of each."""
@@ -147,29 +148,3 @@ class AnnotateEngine:
             pieces.append(_TextPiece(pending, with_context, context_start, end))
             chars += end - start
         return pieces
-
-
-def _validate(mention: Any, text: str) -> Mention:
-    """Check a mention, and copy it in plain types: a custom annotator may have used NumPy's."""
-    start, end = operator.index(mention.start), operator.index(mention.end)
-    if not 0 <= start < end <= len(text):
-        raise ValueError("a mention lies outside its text")
-    types = [mention.types] if isinstance(mention.types, str) else mention.types
-    probability = float(mention.probability)
-    if math.isnan(probability):
-        raise FloatingPointError("a mention's probability is NaN")
-    if not 0 <= probability <= _MAX_PROBABILITY:
-        raise ValueError("a mention's probability is not between 0 and 1")
-    return Mention(
-        start,
-        end,
-        id=None if mention.id is None else _valid_text(mention.id),
-        title=None if mention.title is None else _valid_text(mention.title),
-        types=tuple(map(_valid_text, types)),
-        probability=probability,
-    )
-
-
-def _valid_text(value: object) -> str:
-    """Return the value as a string with no lone surrogates."""
-    return str(value).encode(errors="replace").decode()

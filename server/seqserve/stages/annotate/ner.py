@@ -13,7 +13,7 @@ import numpy as np
 import tokenizers
 
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.lines import mark_breaks_with_commas
 from seqserve.stages.annotate.spans import LabelledToken, decode_mentions
 from seqserve.stages.annotate.stage import AnnotateStage

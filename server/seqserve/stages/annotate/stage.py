@@ -1,16 +1,16 @@
-"""Defines the base class of the annotate stages, and the stage for an operator's own annotator."""
+"""Defines the base class of the annotate stages, and the stage for the operator's own."""
 
 from __future__ import annotations
 
-import os
-import sys
 from abc import ABC, abstractmethod
 from typing import Any, Callable
 
 from seqserve.contract.annotation import AnnotateJob, AnnotatorFacts
+from seqserve.contract.mention import Mention
 from seqserve.contract.messages import Run
-from seqserve.stages.annotate.engine import AnnotateEngine, Annotator, LinkFunction
-from seqserve.workers.child.life import resolve
+from seqserve.stages.annotate.annotator import Annotator
+from seqserve.stages.annotate.custom import KNOWN_GOOD_TEXT, AnnotatorChain
+from seqserve.stages.annotate.engine import AnnotateEngine, LinkFunction
 
 _WARM_UP_JOB_ID = -1
 
@@ -22,7 +22,7 @@ class AnnotateStage(ABC):
     `info` and `link` there. Each worker then calls `annotator`.
     """
 
-    known_good = AnnotateJob("hello")
+    known_good = AnnotateJob(KNOWN_GOOD_TEXT)
     piece_chars: int | None = 1500  # about one window of a BERT. With None, no text is cut.
     margin_chars = 150  # of context on each side of a piece
 
@@ -38,7 +38,9 @@ class AnnotateStage(ABC):
     def start(self, device: str, progress: Callable[[], None]) -> AnnotateEngine:
         """Return this worker's engine, once it has annotated a text."""
         annotator = self.annotator(device, progress)
-        engine = AnnotateEngine(annotator, self.piece_chars, self.margin_chars, self.link)
+        names = self.config.get("annotators")  # only if one of them is the operator's own
+        chain = AnnotatorChain(names, device, progress) if names else None
+        engine = AnnotateEngine(annotator, self.piece_chars, self.margin_chars, self.link, chain)
         engine.add(Run(_WARM_UP_JOB_ID, self.known_good))
         engine.step()
         engine.remove(_WARM_UP_JOB_ID)
@@ -46,16 +48,14 @@ class AnnotateStage(ABC):
 
 
 class CustomStage(AnnotateStage):
-    """Runs the operator's own annotator, which the config names as `module:callable`.
-
-    That is imported in each worker, and not in the template, since it may start threads or CUDA.
-    """
+    """The stage for the operator's own annotators, when no built-in one runs beside them."""
 
     piece_chars = None
 
     def annotator(self, device: str, progress: Callable[[], None]) -> Annotator:
-        """Import the callable, from the Python path or the working directory, and call it."""
-        sys.path.append(os.getcwd())
-        make_annotator = resolve(self.config["annotator"])
-        annotator: Annotator = make_annotator(device)
-        return annotator
+        """Return the stage itself, which stands in for a built-in annotator."""
+        return self
+
+    def annotate(self, texts: list[str]) -> list[list[Mention]]:
+        """Return no mentions. The engine then runs the operator's annotators."""
+        return [[] for _ in texts]

@@ -13,7 +13,7 @@ import time
 import traceback
 
 from seqserve.contract.devices import CUDA_CONTEXT_BYTES
-from seqserve.contract.errors import one_line
+from seqserve.contract.errors import describe_exception, one_line
 from seqserve.contract.messages import Cancel, Done, Dying, Failed, Message, Progress, Run
 from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
@@ -99,9 +99,7 @@ class WorkerLoop:
         try:
             return self._engine.step()
         except Exception as error:
-            log_stack(error)
-            reason = _failure_reason(error)
-            cause = type(error).__name__
+            reason, report = _failure_reason(error), describe_exception(error)
         # This is outside the `except` block, so that the traceback no longer keeps tensors alive.
         jobs = list(self._engine.batch or self._jobs)
         if reason == "out_of_memory":
@@ -112,7 +110,7 @@ class WorkerLoop:
                 # fits itself into the memory that is left.
                 print(f"Another process has taken memory on {self._device}.", file=sys.stderr)
                 os.kill(os.getpid(), signal.SIGKILL)
-        return [Failed(jobs, reason, cause)]
+        return [Failed(jobs, reason, report.type_name, report)]
 
     def _is_squeezed(self) -> bool:
         return device.others_bytes(self._device) > self._expected_others_bytes + SQUEEZE_BYTES

@@ -18,7 +18,7 @@ from typing import Any, Callable, Sequence
 
 from seqserve.contract.errors import StartError
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
 
 CPU_DEVICE = -1  # as Bootleg numbers devices

@@ -8,9 +8,9 @@ from seqserve.catalog.entity_db import EntityDb
 from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.mention import Mention
 from seqserve.formats.bootleg_folder import BootlegFolder
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.bootleg.mentions import BootlegSpan, find_spans
 from seqserve.stages.annotate.bootleg.scorer import NO_CANDIDATE, BootlegScorer
-from seqserve.stages.annotate.engine import Annotator
 from seqserve.stages.annotate.stage import AnnotateStage
 from seqserve.workers.child.device import count_gpus
 

@@ -12,7 +12,7 @@ from seqserve.catalog.entity import Catalog
 from seqserve.catalog.sources import open_catalog
 from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.linking.document import TaggedDocument
 from seqserve.stages.annotate.linking.embedder import Embedder
 from seqserve.stages.annotate.linking.rules import LinkRules

@@ -6,7 +6,7 @@ import statistics
 from collections import Counter
 
 from seqserve.catalog.entity import Catalog, CatalogEntity
-from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.linking.coarse_types import (
     GROUP,
     PERSON,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from seqserve.catalog.entity import Catalog, CatalogEntity
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.engine import Annotator
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.linking.candidates import CandidateGenerator, MentionSpan
 from seqserve.stages.annotate.linking.document import TaggedDocument
 from seqserve.stages.annotate.linking.embedder import Embedder

@@ -44,6 +44,13 @@ class ModelTraits:
             pair for prefix in self.task_prefixes if (pair := _pair_of(find_instruction(prefix)))
         ]
         self.stated_pairs = _configured_pairs(settings) or self._pairs_in_files()
+        # Even a request that names no language, and has no instruction, may be a translation.
+        self.always_needs_languages = (
+            self.forced_translator
+            or self.prompt_instruction.translates
+            or self.is_built_to_translate
+            or languages.has_effect
+        )
         self._may_translate = _may_translate(settings)
 
     @property
@@ -61,12 +68,6 @@ class ModelTraits:
         """True if a `target_language` becomes an instruction of the kind that it was trained on."""
         is_hinted = self.reads_typed_instructions and bool(self.hinted_pairs)
         return is_hinted and not self.languages.has_effect
-
-    @property
-    def always_needs_languages(self) -> bool:
-        """True if even a request that names no language and no instruction may be a translation."""
-        is_told_to = self.forced_translator or self.prompt_instruction.translates
-        return is_told_to or self.is_built_to_translate or self.languages.has_effect
 
     @property
     def is_dedicated(self) -> bool:

@@ -18,7 +18,7 @@ def main():
     texts = [row["en"] for row in read_rows(parser.parse_args().news)][:SENTENCES]
     for _ in range(ROUNDS):
         with private_server(SETTINGS) as target:
-            served = load(target.url + target.path, texts, CLIENTS)
+            served = load(target.url + target.predict_path, texts, CLIENTS)
         with seqserve.load(**SETTINGS) as runner:
             began = time.perf_counter()
             answers = [prediction["answer"] for prediction in runner.map(texts, **GREEDY)]

@@ -25,7 +25,10 @@ def measure(name, texts, flags):
     """Send the texts one by one to a server with these flags, and print their latency."""
     with private_server({"generator": "none", **flags}) as target:
         post = poster(target)
-        times = [milliseconds(partial(post, target.path, {"instances": [text]})) for text in texts]
+        times = [
+            milliseconds(partial(post, target.predict_path, {"instances": [text]}))
+            for text in texts
+        ]
         report(name, times)
 
 

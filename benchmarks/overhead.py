@@ -10,7 +10,7 @@ import time
 from seqserve.commands import cli
 from seqserve.commands.drill.target import private_server
 from seqserve.contract.generation import GenerateJob
-from seqserve.contract.messages import Done, Run
+from seqserve.contract.messages import Done, RunJob
 from seqserve.contract.parameters import Decoding
 from seqserve.front.models.stage_specs import generator_spec
 from seqserve.settings import load_settings
@@ -73,7 +73,7 @@ def model_alone(flags):
     job = GenerateJob(ids, Decoding(**stage.info.defaults | DECODING))
 
     def run():
-        engine.add(Run(0, job))
+        engine.add(RunJob(0, job))
         while not any(isinstance(output, Done) for output in engine.step()):
             pass
         engine.remove(0)
@@ -83,13 +83,15 @@ def model_alone(flags):
 
 def measure_refusal(target):
     body = {"instances": [{"context": "word " * 1451, "question": TEXT}]}
-    send_too_long = repeater(target, "POST", target.path, body)
+    send_too_long = repeater(target, "POST", target.predict_path, body)
     print(send_too_long().decode())
     report("refusal", [milliseconds(send_too_long) for _ in range(ROUNDS)])
 
 
 def measure_lone_request(target, flags):
-    served = repeater(target, "POST", target.path, {"instances": [TEXT], "parameters": DECODING})
+    served = repeater(
+        target, "POST", target.predict_path, {"instances": [TEXT], "parameters": DECODING}
+    )
     alone = model_alone(flags)
     added = [milliseconds(served) - milliseconds(alone) for _ in range(ROUNDS)]
     report("added to a lone request", added)
@@ -100,7 +102,7 @@ def measure_probe_beside_huge_request(target):
     # empty one at the end fails the request, and so spares the model the others.
     texts = ["a b " * 24_000] * 80 + [""]
     body = {"instances": texts, "parameters": {"overflow": "truncate"}}
-    huge_request = threading.Thread(target=repeater(target, "POST", target.path, body))
+    huge_request = threading.Thread(target=repeater(target, "POST", target.predict_path, body))
     probe = repeater(target, "GET", "/v2/health/ready")
     waits = []
     huge_request.start()

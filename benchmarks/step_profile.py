@@ -12,7 +12,7 @@ import tokenizers
 import workloads
 from report import table
 from seqserve.contract.generation import GenerateJob
-from seqserve.contract.messages import Done, Run
+from seqserve.contract.messages import Done, RunJob
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.stage import GenerateStage
 from seqserve.stages.ops import kernel_ops
@@ -93,7 +93,7 @@ def peak_bytes_per_second():
 
 def run_jobs(engine, jobs, clients):
     """Run all the jobs, as so many clients would that each send one at a time."""
-    waiting = deque(Run(number, job, lane=("", number)) for number, job in enumerate(jobs))
+    waiting = deque(RunJob(number, job, lane=("", number)) for number, job in enumerate(jobs))
     running = 0
     while waiting or running:
         while waiting and running < clients:

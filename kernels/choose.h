@@ -5,7 +5,7 @@
 
 namespace seqserve {
 
-// These two are the records of `ops/choices.py`, which describes their fields.
+// These two are the records of `ops/sampler.py`, which describes their fields.
 struct Choice {
   int32_t row, given, mask, scale, first_edit, end_edit;
   uint32_t key, stream;

@@ -59,7 +59,7 @@ uint32_t mix(uint32_t x) {
   return x ^ x >> 16;
 }
 
-// The same numbers as `ops/torch_choose.py` makes.
+// The same numbers as `ops/torch_sampler.py` makes.
 float gumbel_noise(const Choice& choice, int32_t token) {
   const uint32_t bits = mix(mix(static_cast<uint32_t>(token) ^ choice.key) + choice.stream);
   return -std::log(-std::log((static_cast<float>(bits >> 9) + 0.5f) * 0x1p-23f));

@@ -32,7 +32,7 @@ ENVIRONMENT = {
 
 
 def write_files(page, folder):
-    """Save each `python` block that begins with a file's name as a comment. Return whether any does."""
+    """Save each `python` block whose first line names a file, and return whether there is any."""
     blocks = re.findall(r"```python\n(# (\w+\.py)\n.*?)```", page.read_text(), re.S)
     for code, name in blocks:
         (folder / name).write_text(code)
@@ -83,7 +83,9 @@ def test_a_pages_examples_print_what_it_shows(page, start_once, tmp_path_factory
         for number, ((*program, command), shown) in enumerate(examples(page)):
             if command.endswith("&"):
                 servers.close()
-                if number == 0 and not has_files:  # the page has written no file that it could depend on
+                if (
+                    number == 0 and not has_files
+                ):  # the page has written no file that it could depend on
                     port = start_once(command).port
                 else:
                     port = servers.enter_context(start(command, folder)).port

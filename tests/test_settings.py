@@ -7,7 +7,7 @@ from seqserve.contract.declaration import HelpGroup, Scope
 from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import INSTANCE_PARAMETERS, Decoding
 from seqserve.formats.settings_file import read_settings_file
-from seqserve.request.parameters import DecodingLimits, Parameters, resolve
+from seqserve.request.parameters import DecodingLimits, Parameters, resolve_decoding
 from seqserve.request.schema import Instance
 from seqserve.settings import DECLARATIONS, Settings, load_settings
 from seqserve.settings.fields import declarations_of, setting
@@ -144,4 +144,4 @@ def test_the_operator_is_not_held_to_a_requests_sizes():
 )
 def test_the_models_defaults_give_way(defaults, requested, expected):
     limits = DecodingLimits(512, 16, 16)
-    assert resolve(requested, defaults, limits) == Decoding(**expected)
+    assert resolve_decoding(requested, defaults, limits) == Decoding(**expected)

@@ -16,7 +16,7 @@ READ_AHEAD = 64  # values that `read_on_a_thread` reads before they are asked fo
 _END_OF_SOURCE = object()
 
 
-async def together(awaitables: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_or_cancel(awaitables: Iterable[Awaitable[T]]) -> list[T]:
     """Run all at once, and return their results in order.
 
     The first failure cancels the others, and is raised as itself rather than in an ExceptionGroup.

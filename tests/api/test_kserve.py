@@ -10,7 +10,7 @@ from cloudevents.http import CloudEvent, from_http
 from kserve.protocol.grpc import grpc_predict_v2_pb2 as messages
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import GRPCInferenceServiceStub
 
-from seqserve.api.http.app import BY_PAIR, ROUTES
+from seqserve.api.http.app import ROUTES, TRANSLATION_ROUTES
 from support.clients import request
 from support.server import PREDICT, ForkedServer, error_of, flags, run_main
 
@@ -45,7 +45,7 @@ def test_api_keys(bart):
             if path.startswith(("/download_file/", "/languages", "/frontend/settings")):
                 assert reply.json().get("code") != "unauthorized"  # open in LibreTranslate too
                 continue
-            if route in BY_PAIR:  # DeepL's and LibreTranslate's clients know this status
+            if route in TRANSLATION_ROUTES:  # DeepL's and LibreTranslate's clients know this status
                 assert (reply.status_code, reply.json()["code"]) == (403, "unauthorized"), path
                 continue
             if path.startswith("/openai") or path.endswith("/completions"):

@@ -7,7 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from kserve.protocol.rest.server import RESTServer
 
 from seqserve import Settings
-from seqserve.api.http.app import BY_PAIR, ROUTES
+from seqserve.api.http.app import ROUTES, TRANSLATION_ROUTES
 from seqserve.api.server import Server
 from seqserve.front.service import Service
 from support.server import BIN
@@ -42,7 +42,7 @@ def test_it_has_every_route_of_ours_and_of_kserves_own_server(server, bart):
 def test_its_examples_are_answered(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     # These need a translator, so test_translation_apis.py tries their examples.
-    translation_paths = {route.path for route in BY_PAIR}
+    translation_paths = {route.path for route in TRANSLATION_ROUTES}
     replies = []
     for path, methods in paths.items():
         body = methods.get("post", {}).get("requestBody")

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from seqserve.contract.parameters import DECLARED
-from seqserve.request.parameters import as_declared
+from seqserve.request.parameters import parse_unless_text
 from support import clients
 from support.clients import over_grpc, strings
 from support.server import INFER, ForkedServer, error_of
@@ -151,8 +151,8 @@ def test_what_v2_clients_add(server, protocol):
 
 def test_a_v2_string_is_read_by_the_declared_type(server):
     kinds = (str, str | None, int, int | None, list[str])
-    assert [as_declared("2024", kind) for kind in kinds] == ["2024", "2024", 2024, 2024, 2024]
-    assert as_declared('["a"]', list[str] | None) == ["a"]
+    assert [parse_unless_text("2024", kind) for kind in kinds] == ["2024", "2024", 2024, 2024, 2024]
+    assert parse_unless_text('["a"]', list[str] | None) == ["a"]
     assert v2(server, "hello", {"max_new_tokens": "2"}) == v1(
         server, "hello", {"max_new_tokens": 2}
     )

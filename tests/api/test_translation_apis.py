@@ -9,7 +9,7 @@ import httpx
 import pytest
 from libretranslatepy import LibreTranslateAPI
 
-from seqserve.api.http.app import BY_PAIR
+from seqserve.api.http.app import TRANSLATION_ROUTES
 from support import documents
 from support.server import BIN, ForkedServer
 
@@ -79,7 +79,7 @@ def test_each_apis_own_way_with_keys(small):
     replies = [libre(small, "/translate", **asked, api_key=key) for key in ("", "wrong", 5)]
     assert [reply.status_code for reply in replies] == [400, 403, 403]
     assert "api_key" in replies[0].json()["error"]
-    for route in BY_PAIR:
+    for route in TRANSLATION_ROUTES:
         reply = small.http.request(route.method, route.path)
         is_open = route.path.startswith(("/languages", "/frontend", "/download_file"))
         assert is_open != ("unauthorized" in str(reply.json()))
@@ -202,7 +202,7 @@ def test_libretranslates_files(small):
 
 
 def test_the_examples_of_openapi_are_answered(small):
-    routes = [route for route in BY_PAIR if route.example and "{" not in route.path]
+    routes = [route for route in TRANSLATION_ROUTES if route.example and "{" not in route.path]
     assert routes
     for route in routes:
         reply = small.http.post(route.path, json=route.example, headers=AS_ANN)

@@ -156,7 +156,7 @@ def test_counts_and_bytes_have_limits(tmp_path, monkeypatch):
     with pytest.raises(QuotaExceededError, match="up to 10 MiB"):
         store.change(made.id, lambda _, own: own["en-de"].update(c="d" * (10 << 20)))
     assert store.read(made.id) == (made, {"en-de": {"a": "b"}})
-    job = document_files.Job("a.txt", "en", "de", "a", "")
+    job = document_files.DocumentJob("a.txt", "en", "de", "a", "")
     document_files.DocumentFiles.create(folder, job, bytes(500), {})[2].close()
     with pytest.raises(OverloadedError, match="documents"):
         document_files.DocumentFiles.create(folder, job, bytes(500), {})

@@ -7,7 +7,7 @@ import pytest
 from seqserve.contract.annotation import AnnotateJob
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.mention import Mention
-from seqserve.contract.messages import Done, Run
+from seqserve.contract.messages import Done, RunJob
 from seqserve.contract.parameters import Decoding
 from seqserve.contract.wire import decode, encode, fingerprint
 
@@ -16,7 +16,7 @@ JOB = GenerateJob([5, 6], Decoding())
 
 @pytest.mark.parametrize(
     "message",
-    [Run(1, JOB, lane=("ada", 2)), Done(1, [Mention(0, 3, types=("person", "é\n"))])],
+    [RunJob(1, JOB, lane=("ada", 2)), Done(1, [Mention(0, 3, types=("person", "é\n"))])],
     ids=["job", "result"],
 )
 def test_a_message_is_one_line_and_arrives_as_it_left(message):

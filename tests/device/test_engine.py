@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch.overrides import TorchFunctionMode
 
-from seqserve.contract.messages import Run
+from seqserve.contract.messages import RunJob
 from seqserve.workers.child import device as devices
 from seqserve.workers.launcher import StageSpec
 from support import engines, models
@@ -100,8 +100,8 @@ async def test_a_worker_and_its_standby_have_kernels_graphs_and_equal_caches(dev
     print(f"\n{first}")
     assert (first.fallback, second.fallback) == ("", "")
     assert first.kernels == second.kernels == (None if device == "cpu" else "triton")
-    assert first.pages == second.pages
-    assert (first.pages > 1024) == (device != "cpu")
+    assert first.cache_blocks == second.cache_blocks
+    assert (first.cache_blocks > 1024) == (device != "cpu")
 
 
 def test_no_graph_is_captured_once_it_is_ready(device, folders):
@@ -194,7 +194,7 @@ def test_a_step_waits_for_the_device_once(device, folders, tmp_path):
     ]
     for job, ids in enumerate(INPUTS):
         payload = engines.payload(ids, FIXED_LENGTH | decodings[job % len(decodings)])
-        engine.add(Run(job, replace(payload, adapter="a" if job % 3 == 0 else None)))
+        engine.add(RunJob(job, replace(payload, adapter="a" if job % 3 == 0 else None)))
     counts = []
     for _ in range(12):
         with WaitCounter() as waits:

@@ -9,7 +9,7 @@ import pytest
 from seqserve.front.admission.overload import Demand, Overload
 from seqserve.front.admission.queue import Admission
 from seqserve.request.errors import OverloadedError
-from seqserve.workers.turns import Turns
+from seqserve.workers.turns import FairQueue
 from support.pools import in_a_loop
 
 TICK, TIMEOUT = 0.25, 15
@@ -23,7 +23,7 @@ class Simulation:
         self.policy = Overload(TIMEOUT)
         self.now = self.work = 0
         self.demands = []
-        self.queue = Turns()
+        self.queue = FairQueue()
         self.running = {}  # the share of each instance that is still to do
         self.outcomes = Counter()
         self.tick()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from seqserve.contract.errors import StartError
-from seqserve.contract.messages import Tally
+from seqserve.contract.messages import GeneratorStats
 from seqserve.front.admission.forecast import Speed, Workload
 from seqserve.front.service import Service
 from seqserve.request.context import begin_call
@@ -103,7 +103,7 @@ def test_a_forecast_needs_recent_samples_and_allows_for_short_inputs():
     long_ones_first = Workload(jobs=256, tokens=6000, begun_jobs=8, begun_tokens=4000, rows=20_000)
     all_alike = Workload(jobs=256, tokens=128_000, begun_jobs=8, begun_tokens=4000, rows=20_000)
     all_alike.check(speed, 1, 60, now=0)
-    speed.record(Tally(row_seconds=[0.001, 0.5, 0.5, 0.5]), now=0)
+    speed.record(GeneratorStats(row_seconds=[0.001, 0.5, 0.5, 0.5]), now=0)
     long_ones_first.check(speed, 1, 60, now=1)
     with pytest.raises(RequestTooLargeError, match="at least 640 s"):
         all_alike.check(speed, 1, 60, now=1)

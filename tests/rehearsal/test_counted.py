@@ -116,7 +116,7 @@ def test_a_model_is_narrowed_as_transformers_loads_it(tmp_path):
     model_class = transformers.AutoModelForSeq2SeqLM
 
     narrowed = pretrained.load_model(model_class, str(tmp_path), "float32")
-    pretrained.narrow(narrowed, torch.bfloat16)
+    pretrained.cast_weights(narrowed, torch.bfloat16)
 
     assert dtypes(narrowed) == dtypes(pretrained.load_model(model_class, str(tmp_path), "bfloat16"))
     assert set(dtypes(narrowed).values()) == {torch.float32, torch.bfloat16}

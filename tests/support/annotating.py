@@ -1,7 +1,7 @@
 """Drives an annotator's engine as a worker does, but in this process."""
 
 from seqserve.contract.annotation import AnnotateJob
-from seqserve.contract.messages import Run
+from seqserve.contract.messages import RunJob
 
 
 def start_engine(stage):
@@ -12,7 +12,7 @@ def start_engine(stage):
 def annotate_all(engine, *texts):
     """Queue the texts together, step until all are done, and return the mentions of each."""
     for job_id, text in enumerate(texts):
-        engine.add(Run(job_id, AnnotateJob(text)))
+        engine.add(RunJob(job_id, AnnotateJob(text)))
     mentions_by_job = {}
     while len(mentions_by_job) < len(texts):
         for done in engine.step():

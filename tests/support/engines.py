@@ -1,7 +1,7 @@
 """Drives a generator's engine as a worker does, but in this process."""
 
 from seqserve.contract.generation import GenerateJob
-from seqserve.contract.messages import Done, Failed, Run
+from seqserve.contract.messages import Done, Failed, RunJob
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.stage import GenerateStage
 
@@ -49,7 +49,7 @@ def run_payloads(engine, payloads, arrivals=None):
     while len(result_by_job) < len(payloads):
         for job in [job for job, arrival in waiting.items() if arrival <= step]:
             del waiting[job]
-            engine.add(Run(job, payloads[job]))
+            engine.add(RunJob(job, payloads[job]))
         step += 1
         if len(result_by_job) + len(waiting) == len(payloads):
             continue  # the engine has none of these jobs

@@ -51,7 +51,7 @@ def gate_of(planner, body):
 
 
 def model_text(gate, fields, mentions=()):
-    return "".join(segment.text for segment in gate.rules.segments(fields, list(mentions)))
+    return "".join(part.text for part in gate.rules.input_parts(fields, list(mentions)))
 
 
 def as_lines(bodies):

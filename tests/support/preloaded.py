@@ -4,9 +4,9 @@ import gc
 import importlib
 import sys
 
-from seqserve.workers.importing import importing
+from seqserve.workers.importing import infrequent_gc
 
 sys.modules["pyarrow"] = None  # as `seqserve serve` has it
-with importing():
+with infrequent_gc():
     importlib.import_module("seqserve.api.server")
 gc.freeze()  # or a fork's collections would touch, and so copy, every page

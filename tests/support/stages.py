@@ -23,7 +23,7 @@ import threading
 import time
 from pathlib import Path
 
-from seqserve.contract.messages import Done, Part
+from seqserve.contract.messages import Done, PartialResult
 from seqserve.workers.child import device as devices
 
 FOR_EVER = 1000  # seconds
@@ -46,7 +46,9 @@ class Obedient:
             if not devices.placement.fallback:
                 os.abort()  # as a bad kernel might
             devices.report.fallback = devices.placement.fallback
-            devices.report.pages = devices.placement.pages or 100 + devices.placement.to_come
+            devices.report.cache_blocks = (
+                devices.placement.cache_blocks or 100 + devices.placement.workers_to_come
+            )
         if self._lock_file:
             fcntl.flock(os.open(self._lock_file, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
         return ObedientEngine(progress)
@@ -81,7 +83,7 @@ class ObedientEngine:
                 time.sleep(0.01)  # only the time inside a step counts as stuck
                 return []
             if part := payload.pop("part", None):
-                return [Part(job, part)]
+                return [PartialResult(job, part)]
             self._obey(**payload)
         return [Done(job, {"pid": os.getpid(), "batch": len(self.batch)}) for job in self.batch]
 

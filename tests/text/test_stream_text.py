@@ -1,4 +1,4 @@
-"""StreamedAnswer text joins to the whole answer, with BART's, T5's and ByT5's kinds of tokenizer."""
+"""Streamed text joins to the whole answer, with BART's, T5's and ByT5's kinds of tokenizer."""
 
 import pytest
 import transformers
@@ -63,7 +63,7 @@ def test_any_tokens_join_to_their_answer(tokenizer, ids):
     strips=st.booleans(),
 )
 def test_spaces_are_cleaned_alike_in_a_stream(tokenizer, parts, cleans, strips):
-    ids = [id_ for part in parts for id_ in tokenizer.encode(part).ids] + tokenizer.after
+    ids = [id_ for part in parts for id_ in tokenizer.encode(part).ids] + tokenizer.end_ids
     detokenizer = Detokenizer(tokenizer, PLAIN, cleans=cleans, strips=strips)
     assert joined(streamed(detokenizer, ids)) == detokenizer.answer(ids)
     if cleans:
@@ -74,7 +74,7 @@ def test_spaces_are_cleaned_alike_in_a_stream(tokenizer, parts, cleans, strips):
 
 @given(text=TEXT)
 def test_pieces_are_whole_characters(tokenizer, text):
-    ids = tokenizer.encode(text).ids + tokenizer.after
+    ids = tokenizer.encode(text).ids + tokenizer.end_ids
     answer = joined(streamed(Detokenizer(tokenizer, PLAIN), ids))
     assert answer == tokenizer.decode(ids)
     assert "\N{REPLACEMENT CHARACTER}" not in answer
@@ -82,7 +82,7 @@ def test_pieces_are_whole_characters(tokenizer, text):
 
 @given(text=TEXT, stop=st.sampled_from(["l", "o t", "汉", "😀x", " the"]))
 def test_a_stop_sequence_can_span_tokens(tokenizer, text, stop):
-    ids = tokenizer.encode(text).ids + tokenizer.after
+    ids = tokenizer.encode(text).ids + tokenizer.end_ids
     before, stop_if_present, _ = tokenizer.decode(ids).partition(stop)
     detokenizer = Detokenizer(tokenizer, PLAIN, stop=[stop])
     assert joined(streamed(detokenizer, ids)) == before + stop_if_present
@@ -97,6 +97,6 @@ def test_a_word_is_sent_at_once(tokenizer):
 
 
 def test_an_answer_that_is_rewritten_comes_whole(tokenizer):
-    ids = tokenizer.encode("hello the").ids + tokenizer.after
+    ids = tokenizer.encode("hello the").ids + tokenizer.end_ids
     detokenizer = Detokenizer(tokenizer, Shouting("{text}", EntityMarkup()))
     assert joined(streamed(detokenizer, ids)) == "9: HELLO THE"

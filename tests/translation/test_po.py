@@ -4,7 +4,7 @@ import polib
 import pytest
 
 from seqserve.translation.files import po
-from seqserve.translation.files.base import DocumentError, Languages
+from seqserve.translation.files.base import DocumentError, FileLanguages
 
 SINGULAR = 'msgid "Open"\nmsgstr ""\n'
 PLURAL = 'msgid "%d dog"\nmsgid_plural "%d dogs"\nmsgstr[0] ""\nmsgstr[1] ""\n'
@@ -17,7 +17,7 @@ def headers(language, plural_forms):
 
 def translate(catalog, target):
     """Return the catalog as it is written when each text is its own translation."""
-    parsed = po.read(catalog.encode(), Languages("en", target), "utf-8")
+    parsed = po.read(catalog.encode(), FileLanguages("en", target), "utf-8")
     return polib.pofile(parsed.render([unit.text for unit in parsed.units]).decode())
 
 

@@ -55,7 +55,7 @@ async def test_it_goes_on_without_a_standby_that_does_not_fit(tmp_path, caplog):
             os.kill(pids(pool)[0], signal.SIGKILL)
             assert await pool.jobs.submit({})
             await until(lambda: pids(pool))
-        assert pool.healthy
+        assert pool.is_healthy
 
 
 @in_a_loop

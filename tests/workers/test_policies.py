@@ -7,12 +7,12 @@ from seqserve.contract import lru
 from seqserve.workers import restart
 from seqserve.workers.blame import Job
 from seqserve.workers.dispatch import Dispatcher
-from seqserve.workers.turns import Turns
+from seqserve.workers.turns import FairQueue
 
 
 def queue(names):
     """Return a queue of these jobs. The job `b21` is caller b's, and the first of its request 2."""
-    turns = Turns()
+    turns = FairQueue()
     for name in names:
         turns.add(name, (name[0], int(name[1])))
     return turns
@@ -42,7 +42,7 @@ def test_a_newcomer_goes_before_the_caller_who_was_served_last():
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 2)) | st.none(), max_size=80))
 def test_no_caller_waits_through_two_turns_of_another(steps):
     """A step is the lane of a new job, or None to take the next job."""
-    turns, passed_by = Turns(), {}
+    turns, passed_by = FairQueue(), {}
     for number, lane in enumerate(steps):
         if lane:
             turns.add((lane[0], number), lane)
@@ -111,7 +111,7 @@ def test_a_long_search_lets_other_requests_in_between_its_trials():
 
 
 def test_a_cache_is_bounded_in_bytes_and_expires(monkeypatch):
-    cache, now = lru.Lru(2 * (1000 + lru.ENTRY_BYTES), seconds=10), 0
+    cache, now = lru.LruCache(2 * (1000 + lru.ENTRY_BYTES), seconds=10), 0
     monkeypatch.setattr(lru.time, "monotonic", lambda: now)
     for now in range(3):
         cache.put("abc"[now], "crash", 1000)

@@ -35,7 +35,7 @@ async def test_a_card_whose_first_worker_dies_gets_plain_ones_with_one_plan(capl
     async with running(SPEC, ["cuda:0"]) as (pool, _):
         await until(lambda: pids(pool, "standby"))
         assert await pool.jobs.submit({})
-        assert [worker.report.pages for worker in pool.workers] == [101, 101]
+        assert [worker.report.cache_blocks for worker in pool.workers] == [101, 101]
         assert all("SIGABRT" in worker.report.fallback for worker in pool.workers)
         assert "on cuda:0 is slow. It runs on torch's operators" in caplog.text
 
@@ -70,7 +70,7 @@ async def test_a_stream_of_guilty_inputs_never_ends_the_pool():
         results = await asyncio.gather(*jobs, return_exceptions=True)
         assert [type(result) for result in results] == [GuiltyInputError, dict] * 20
         assert len(record.restarts) <= 4 * 20
-        assert pool.healthy
+        assert pool.is_healthy
 
 
 @in_a_loop

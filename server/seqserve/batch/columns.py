@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from seqserve.contract.parameters import INSTANCE_PARAMETERS
 from seqserve.formats.tables import column_key
-from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS
+from seqserve.request.schema import FIELD_NAMES
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class InputColumns:
             cell = cells_by_key.get(column_key(placeholder))
             if cell is not None:
                 instance.setdefault("fields", {})[placeholder] = cell
-        for parameter in OWN_PARAMETERS:
+        for parameter in INSTANCE_PARAMETERS:
             if cells_by_key.get(parameter):
                 instance[parameter] = cells_by_key[parameter]
         return instance
@@ -71,7 +72,7 @@ class InputColumns:
         used_keys = {
             *self.field_keys(set(map(column_key, names))).values(),
             *self._other_required_keys,
-            *OWN_PARAMETERS,
+            *INSTANCE_PARAMETERS,
             *map(column_key, self.placeholders),
         }
         return [name for name in names if column_key(name) in used_keys]

@@ -141,6 +141,6 @@ def peek_columns(rows: Iterator[Row]) -> tuple[list[str], Iterator[Row]]:
 def _format_from_name(path: Path) -> str | None:
     if tables.is_json_lines(path):
         return "jsonl"
-    if tables.suffix(path) in _UNREADABLE_SUFFIXES:
+    if tables.format_suffix(path) in _UNREADABLE_SUFFIXES:
         raise StartError("save it as CSV or .xlsx first")
-    return _FORMATS_BY_SUFFIX.get(tables.suffix(path))
+    return _FORMATS_BY_SUFFIX.get(tables.format_suffix(path))

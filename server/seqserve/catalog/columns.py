@@ -17,7 +17,7 @@ _ALL_OTHER_COLUMNS = "*"  # as in `fields=*`
 
 
 @dataclass(frozen=True)
-class Columns:
+class CatalogColumns:
     """The columns that hold each part of an entity.
 
     A part that the setting does not mention takes the column of its own name.

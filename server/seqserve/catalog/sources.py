@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from seqserve.catalog.columns import Columns
+from seqserve.catalog.columns import CatalogColumns
 from seqserve.catalog.entity import Catalog, CatalogEntity
 from seqserve.catalog.entity_db import EntityDb
 from seqserve.catalog.index import build_index_in_memory
@@ -30,7 +30,7 @@ def open_catalog(path: Path, columns: str | None = None, encoding: str | None = 
         raise StartError(f"{path} is neither an index nor a Bootleg entity_db")
     if path.is_file() and path.stat().st_size > MAX_TABLE_MIB * 2**20:
         raise StartError(f"{path} is over {MAX_TABLE_MIB} MiB. Use `seqserve catalog build` first")
-    return build_index_in_memory(read_table(path, Columns.parse(columns), encoding))
+    return build_index_in_memory(read_table(path, CatalogColumns.parse(columns), encoding))
 
 
 def read_entities(
@@ -39,4 +39,4 @@ def read_entities(
     """Return the entities of any catalog. A table is read a row at a time, so it has no limit."""
     if path.is_dir():
         return open_catalog(path, columns)
-    return read_table(path, Columns.parse(columns), encoding)
+    return read_table(path, CatalogColumns.parse(columns), encoding)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqserve.catalog.columns import Columns
+from seqserve.catalog.columns import CatalogColumns
 from seqserve.catalog.entity import CatalogEntity
 from seqserve.contract.errors import StartError
 from seqserve.formats import tables
@@ -40,7 +40,7 @@ _LIST_SEPARATOR = re.compile(r"[|;\n]")
 
 
 def read_table(
-    path: Path, columns: Columns, encoding: str | None = None
+    path: Path, columns: CatalogColumns, encoding: str | None = None
 ) -> Iterator[CatalogEntity]:
     """Yield the table's entities. Raises StartError at the first bad row, or if there are none."""
     line_by_id: dict[str, int] = {}
@@ -80,9 +80,9 @@ def parse_name_list(cell: Any, column: str) -> list[str]:
     return [name for name in names if name]
 
 
-def _read_rows(path: Path, file: Iterator[str], columns: Columns) -> Iterator[tables.Row]:
+def _read_rows(path: Path, file: Iterator[str], columns: CatalogColumns) -> Iterator[tables.Row]:
     """Return the file's rows. Raises StartError if it lacks a column that is needed."""
-    first_lines = list(itertools.islice(file, tables.HEADER_WITHIN))
+    first_lines = list(itertools.islice(file, tables.HEADER_SEARCH_LINES))
     lines = itertools.chain(first_lines, file)
     if tables.is_json_lines(path):
         first_rows = tables.json_rows(first_lines)
@@ -98,11 +98,11 @@ def _read_rows(path: Path, file: Iterator[str], columns: Columns) -> Iterator[ta
     return tables.table_rows(lines, is_header, missing)
 
 
-def _missing_columns(header: list[str], columns: Columns) -> list[str]:
+def _missing_columns(header: list[str], columns: CatalogColumns) -> list[str]:
     return columns.missing_from({tables.column_key(name) for name in header})
 
 
-def _describe_missing_columns(header: list[str], columns: Columns) -> str:
+def _describe_missing_columns(header: list[str], columns: CatalogColumns) -> str:
     """Return the end of an error message, from the words `column title` on."""
     missing = _missing_columns(header, columns) or ["id", "title"]
     noun = "columns" if len(missing) > 1 else "column"
@@ -113,7 +113,7 @@ def _describe_missing_columns(header: list[str], columns: Columns) -> str:
     )
 
 
-def _parse_entity(row: tables.Row, columns: Columns) -> CatalogEntity:
+def _parse_entity(row: tables.Row, columns: CatalogColumns) -> CatalogEntity:
     """Return the entity that a row describes. Raises ValueError."""
     if row.problem:
         raise ValueError(row.problem)

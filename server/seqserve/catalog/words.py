@@ -85,7 +85,7 @@ def prefix_keys(words: list[Word]) -> Iterator[tuple[str, str]]:
         yield spaced, glued
 
 
-def whole_keys(alias: str) -> tuple[str, str]:
+def spaced_and_glued_keys(alias: str) -> tuple[str, str]:
     """Return the spaced and the glued key of a whole alias. Both are empty if it has no words."""
     if alias.isascii():  # this gives the same result, many times faster
         lowered = alias.lower()
@@ -98,13 +98,13 @@ def whole_keys(alias: str) -> tuple[str, str]:
 
 def spaced_key(text: str) -> str:
     """Return the text's plain words, joined by spaces."""
-    spaced, _ = whole_keys(text)
+    spaced, _ = spaced_and_glued_keys(text)
     return spaced
 
 
 def alias_keys(alias: str) -> set[str]:
     """Return every key under which an alias is indexed."""
-    spaced, glued = whole_keys(alias)
+    spaced, glued = spaced_and_glued_keys(alias)
     return {spaced, glued, fold_letters(spaced)} - {""}
 
 

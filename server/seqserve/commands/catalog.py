@@ -4,10 +4,10 @@ import gc
 import os
 from pathlib import Path
 
-from seqserve.catalog.columns import Columns
+from seqserve.catalog.columns import CatalogColumns
 from seqserve.catalog.sources import read_entities
 from seqserve.catalog.store import EntityEmbedder, write_index
-from seqserve.commands.progress import progress
+from seqserve.commands.progress import progress_bar
 from seqserve.contract.errors import StartError
 from seqserve.contract.messages import THREAD_VARIABLES
 from seqserve.workers.cgroup import Cgroup
@@ -21,14 +21,14 @@ def build(
     With a `link_model`, the index also stores each entity's embedding. Raises StartError.
     """
     try:
-        Columns.parse(columns)
+        CatalogColumns.parse(columns)
     except ValueError as error:
         raise StartError(f"--catalog_columns {error}") from None
     gc.disable()  # it would walk the millions of keys again and again, and there are no cycles
     try:
         entities = read_entities(source, columns, encoding)
         embedder = _load_embedder(link_model) if link_model else None
-        with progress(entities, desc="Indexing", unit=" entities", unit_scale=True) as counted:
+        with progress_bar(entities, desc="Indexing", unit=" entities", unit_scale=True) as counted:
             count = write_index(counted, folder, embedder)
     except OSError as error:
         raise StartError(f"Cannot write {folder}: {error.strerror}") from None

@@ -13,7 +13,7 @@ from seqserve.commands import process_state, setting_help
 from seqserve.commands.parser import Parser
 from seqserve.contract.declaration import Command, HelpGroup
 from seqserve.contract.errors import StartError
-from seqserve.request.parameters import from_text
+from seqserve.request.parameters import parse_parameter_flag
 from seqserve.settings import BATCH_DEFAULTS, DECLARATIONS, PARAMETER_DEFAULTS
 from seqserve.workers import linux
 
@@ -84,12 +84,16 @@ def settings_flags(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if name in DECLARATIONS}
 
 
-def parameter_flags(flags: dict[str, Any]) -> dict[str, Any]:
+def take_parameter_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the request parameters from the settings' `flags`, and return them parsed.
 
     It is for a command that sends its own requests, and puts these parameters in each.
     """
-    return {name: from_text(name, flags.pop(name)) for name in PARAMETER_DEFAULTS if name in flags}
+    return {
+        name: parse_parameter_flag(name, flags.pop(name))
+        for name in PARAMETER_DEFAULTS
+        if name in flags
+    }
 
 
 def ignore_early_reloads() -> None:

@@ -15,7 +15,7 @@ from seqserve.commands.parser import Parser
 from seqserve.contract.declaration import Command
 from seqserve.contract.errors import StartError
 from seqserve.settings import Settings, load_settings
-from seqserve.workers.importing import importing
+from seqserve.workers.importing import infrequent_gc
 
 # These flags give the defaults of a request's `options`. Each has a value for every decoding pass.
 _PER_PASS_OPTIONS = {
@@ -142,7 +142,7 @@ def _add_flags(parser: Parser, command: Command) -> None:
 def _serve_kserve(args: argparse.Namespace) -> None:
     cli.ignore_early_reloads()
     settings = _load_settings(args)
-    with importing():
+    with infrequent_gc():
         from seqserve.api.server import Server
         from seqserve.front.service import Service
 
@@ -152,7 +152,7 @@ def _serve_kserve(args: argparse.Namespace) -> None:
 def _serve_lines(args: argparse.Namespace) -> None:
     cli.ignore_early_reloads()
     settings = _load_settings(args)
-    with importing():
+    with infrequent_gc():
         from seqserve.api import lines
         from seqserve.front.service import Service
 

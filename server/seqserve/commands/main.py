@@ -15,7 +15,7 @@ from seqserve.commands.parser import Parser
 from seqserve.contract.declaration import Command
 from seqserve.contract.version import __version__
 from seqserve.settings import load_settings
-from seqserve.workers.importing import importing
+from seqserve.workers.importing import infrequent_gc
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,7 +63,7 @@ def _serve(args: argparse.Namespace) -> None:
     settings = load_settings(**flags)
     if args.owns_process:  # KServe imports pandas, which would load pyarrow for nothing
         sys.modules.setdefault("pyarrow", None)  # type: ignore[arg-type]
-    with importing():
+    with infrequent_gc():
         from seqserve.api.server import Server
         from seqserve.front.service import Service
 

@@ -13,18 +13,18 @@ from typing import Any, NamedTuple
 
 import uvloop
 
-from seqserve.commands.cli import parameter_flags
-from seqserve.commands.progress import progress
+from seqserve.commands.cli import take_parameter_flags
+from seqserve.commands.progress import progress_bar
 from seqserve.contract.errors import StartError
-from seqserve.formats.atomic import write_whole
+from seqserve.formats.atomic import write_atomically
 from seqserve.front.service import Service
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
-from seqserve.request.shape import given, validate
+from seqserve.request.shape import non_null_fields, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.text.languages import parse_tag
-from seqserve.translation.files.base import DocumentError, is_language
+from seqserve.translation.files.base import DocumentError, is_same_language
 from seqserve.translation.files.job import FileJob, read_file, suffix_of
 from seqserve.translation.glossary.loading import load_glossary
 from seqserve.translation.glossary.terms import Glossary
@@ -75,8 +75,8 @@ def translate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
 def _take_parameters(parameters_json: str, flags: dict[str, Any]) -> dict[str, Any]:
     """Return --parameters, under those that were given as flags, which leave `flags`."""
     try:
-        from_json = given(validate(Parameters, parse_json(os.fsencode(parameters_json))))
-        from_flags = given(validate(Parameters, parameter_flags(flags)))
+        from_json = non_null_fields(validate(Parameters, parse_json(os.fsencode(parameters_json))))
+        from_flags = non_null_fields(validate(Parameters, take_parameter_flags(flags)))
     except RequestError as error:
         raise StartError(error.message) from None
     return from_json | from_flags
@@ -104,7 +104,7 @@ def _output_path(source: Path, target: str, args: argparse.Namespace, has_one_re
             return output
     stem = source.stem
     before_dot, dot, after_dot = stem.rpartition(".")
-    if dot and parse_tag(after_dot) and is_language(after_dot, args.source or "en"):
+    if dot and parse_tag(after_dot) and is_same_language(after_dot, args.source or "en"):
         stem = before_dot
     suffix = ".po" if source.suffix.lower() == ".pot" else source.suffix
     return Path(args.output or source.parent, f"{stem}.{target}{suffix}")
@@ -148,14 +148,14 @@ async def _translate_all(
 async def _translate_file(service: Service, translation: _FileTranslation, overwrite: bool) -> None:
     """Write one result, and print its warnings and its path."""
     source, output, job = translation
-    with progress(desc=output.name, unit=" characters", leave=False) as bar:
+    with progress_bar(desc=output.name, unit=" characters", leave=False) as bar:
 
         def show_progress(done: int, total: int) -> None:
             bar.total = total
             bar.update(done - bar.n)
 
         result = await job.run(service.router, service.capacity, show_progress)
-    write_whole(output, result.data, overwrite)
+    write_atomically(output, result.data, overwrite)
     for line, code, message in result.warnings:
         print(f"{source}:{line}: {code}: {message}", file=sys.stderr)
     print(output)

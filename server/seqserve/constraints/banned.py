@@ -8,12 +8,12 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from seqserve.constraints.vocabulary import NOT_UTF8, Mask, Vocabulary
-from seqserve.contract.lru import Lru
+from seqserve.contract.lru import LruCache
 
 _MASK_CACHE_BYTES = 256 << 10
 
 
-class Banned:
+class BannedPhrases:
     """A set of banned phrases, for one vocabulary."""
 
     def __init__(self, phrases: Sequence[str], vocabulary: Vocabulary) -> None:
@@ -22,7 +22,7 @@ class Banned:
         self._longest = max(map(len, self._phrases))
         self._first_bytes = {phrase[0] for phrase in self._phrases}
         self._base_mask = ~vocabulary.mask(vocabulary.containing(self._phrases))
-        self._masks_by_prefix = Lru[bytes, Mask](_MASK_CACHE_BYTES)
+        self._masks_by_prefix = LruCache[bytes, Mask](_MASK_CACHE_BYTES)
 
     def mask(self, tokens: Sequence[int]) -> Mask:
         """Return the tokens that can follow these without completing a phrase."""

@@ -54,7 +54,7 @@ class _TokenTable:
         return [self._first_byte_id + byte for byte in text]
 
 
-class Compiler:
+class ConstraintCompiler:
     """Compiles constraints for one model's vocabulary."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -105,7 +105,7 @@ class Compiler:
         return bits & self._text_mask
 
 
-class Guide:
+class ConstraintMatcher:
     """Follows one job's outputs through a constraint.
 
     Each method takes `tokens`, a whole output so far without the decoder's start token. It need
@@ -113,7 +113,7 @@ class Guide:
     """
 
     def __init__(
-        self, compiler: Compiler, compiled: CompiledConstraint, end_ids: list[int]
+        self, compiler: ConstraintCompiler, compiled: CompiledConstraint, end_ids: list[int]
     ) -> None:
         self._compiler = compiler
         self._vocabulary = compiler.vocabulary
@@ -151,7 +151,7 @@ class Guide:
         """Return whether the output is a whole match."""
         return self._move_to(tokens) and self._matcher.is_accepting()
 
-    def forced(self, tokens: Sequence[int]) -> list[int]:
+    def forced_tokens(self, tokens: Sequence[int]) -> list[int]:
         """Return one likely tokenization of the text that must come next, to use as a draft."""
         if not self._move_to(tokens) or not self._consumed:
             return []
@@ -165,7 +165,7 @@ class Guide:
         ids = [by_byte.get(id_ - first_byte_id, id_) for id_ in table_ids]
         return ids if all(id_ < first_byte_id for id_ in ids) else []
 
-    def obstacle(self, tokens: Sequence[int]) -> str | None:
+    def dead_end_reason(self, tokens: Sequence[int]) -> str | None:
         """Return the reason why no token can follow, or None if the constraint is not why."""
         try:
             is_allowed = self._move_to(tokens)

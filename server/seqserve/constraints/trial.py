@@ -15,7 +15,7 @@ import signal
 import sys
 from pathlib import Path
 
-from seqserve.constraints.grammar import Compiler, Guide
+from seqserve.constraints.grammar import ConstraintCompiler, ConstraintMatcher
 from seqserve.constraints.lark import ConstraintError
 from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.contract import wire
@@ -32,7 +32,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     exported, size = json.loads(sys.stdin.readline())
-    compiler = Compiler(Vocabulary(exported, size))
+    compiler = ConstraintCompiler(Vocabulary(exported, size))
     compiler.vocabulary.unwritable_characters("a")  # builds its tables once, for every fork
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the kernel reaps the outer forks
     for line in sys.stdin:
@@ -45,7 +45,7 @@ def main() -> None:
                 os._exit(0)  # both forks end here
 
 
-def _run_trial(compiler: Compiler, number: int, constraint: Constraint) -> None:
+def _run_trial(compiler: ConstraintCompiler, number: int, constraint: Constraint) -> None:
     pid = os.fork()
     if pid == 0:
         _limit_resources()
@@ -58,7 +58,7 @@ def _run_trial(compiler: Compiler, number: int, constraint: Constraint) -> None:
             _write_verdict(number, _TOO_COMPLEX, size=0)
 
 
-def _find_problem(compiler: Compiler, constraint: Constraint) -> str | None:
+def _find_problem(compiler: ConstraintCompiler, constraint: Constraint) -> str | None:
     """Return why the constraint cannot be used, or None if it can."""
     try:
         compiled = compiler.compile(constraint)
@@ -68,10 +68,10 @@ def _find_problem(compiler: Compiler, constraint: Constraint) -> str | None:
         return "is not well formed"
     # Beams and drafts roll the matcher back, which some of Lark's extensions do not allow. Trying
     # each one-byte token as the first makes it roll back now.
-    guide = Guide(compiler, compiled, end_ids=[])
+    guide = ConstraintMatcher(compiler, compiled, end_ids=[])
     for token in compiler.vocabulary.by_byte.values():
         guide.accepts([token])
-    return None if guide.accepts([]) else guide.obstacle([])
+    return None if guide.accepts([]) else guide.dead_end_reason([])
 
 
 def _limit_resources() -> None:

@@ -11,7 +11,7 @@ FinishReason = Literal["stop", "length"]
 EngineName = Literal["native", "transformers"]
 
 # The model's likeliest tokens at one position, each with its log probability.
-Top = list[tuple[int, float]]
+TopLogprobs = list[tuple[int, float]]
 # For each output token, the positions of the input that it attends to, each with its weight.
 AttentionMap = list[list[tuple[int, float]]]
 
@@ -37,8 +37,8 @@ class GenerateJob:
     # The front draws a seed if the caller gave none, so that a replay gives the same sample.
     drawn_seed: int | None = field(default=None, compare=False)
     stream: bool = field(default=False, compare=False)
-    start: int | None = None  # replaces the model's decoder_start_token_id
-    first: int | None = None  # replaces the model's forced_bos_token_id
+    start_token: int | None = None  # replaces the model's decoder_start_token_id
+    first_token: int | None = None  # replaces the model's forced_bos_token_id
     # Tokens that the output must begin with, in place of a forced first token. They count towards
     # the decoding's lengths.
     prefix: tuple[int, ...] = ()
@@ -49,7 +49,7 @@ class GenerateJob:
     answers: str | None = None
     # If this is set, outputs come with cross-attention: the mean of these heads, or for an empty
     # list, that of every head. Heads are numbered through the decoder's layers.
-    heads: list[int] | None = None
+    attention_heads: list[int] | None = None
     # Whose caches the job may use: its caller's, or with "" those of the server's own constraints.
     owner: str = field(default="", compare=False)
     constraint_bytes: int = field(default=0, compare=False)  # the constraint's size when compiled
@@ -67,7 +67,7 @@ class NewToken:
 
     id: int
     logprob: float
-    top: Top = field(default_factory=list)
+    top: TopLogprobs = field(default_factory=list)
 
 
 @wire
@@ -78,7 +78,9 @@ class Output:
     tokens: list[int]  # without the decoder's start token
     logprobs: list[float]  # 0 for a token that was forced
     finish_reason: FinishReason
-    tops: list[Top] = field(default_factory=list)  # one for each token, if `top_n_tokens` was set
+    tops: list[TopLogprobs] = field(
+        default_factory=list
+    )  # one for each token, if `top_n_tokens` was set
     answer: int | None = None  # its index in the job's `answers`
     probability: float | None = None  # its share of the probability of all those answers
     attention: list[AttentionMap] = field(default_factory=list)  # as the job's `heads` asked
@@ -88,13 +90,13 @@ class Output:
         """The log probability of the whole sequence."""
         return sum(self.logprobs)
 
-    def steps(self) -> list[NewToken]:
+    def as_new_tokens(self) -> list[NewToken]:
         """Return the tokens in the form in which they would have been streamed."""
         tops = self.tops or [[] for _ in self.tokens]
         return list(map(NewToken, self.tokens, self.logprobs, tops))
 
     @classmethod
-    def of(cls, new_tokens: list[NewToken], finish_reason: FinishReason) -> "Output":
+    def from_new_tokens(cls, new_tokens: list[NewToken], finish_reason: FinishReason) -> "Output":
         """Return the output that consists of these streamed tokens, of which there must be one."""
         return cls(
             tokens=[token.id for token in new_tokens],
@@ -125,7 +127,7 @@ class ModelFacts:
     vocabulary: int  # the rows of the encoder's embedding table
     output_vocabulary: int  # the decoder's logits
     # The JSON that a `Vocabulary` is built from. None if decoding is more than joining tokens.
-    written: str | None
+    token_bytes: str | None
     forced_first: int | None  # the generation config's forced_bos_token_id
     encoder_positions: int | None  # None if there is no table of positions to index out of
     decoder_positions: int | None

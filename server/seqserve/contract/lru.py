@@ -17,7 +17,7 @@ V = TypeVar("V")
 ENTRY_BYTES = 400  # what an entry counts for its key and its bookkeeping
 
 
-class Lru(Generic[K, V]):
+class LruCache(Generic[K, V]):
     """Maps keys to values. A missing or expired key reads as None."""
 
     def __init__(self, max_bytes: int, seconds: float = math.inf) -> None:

@@ -29,7 +29,7 @@ Lane = Tuple[str, int]
 NO_LANE = ("", 0)
 
 
-class Message:
+class WorkerMessage:
     """The base of every message."""
 
 
@@ -38,7 +38,7 @@ class Message:
 
 @wire
 @dataclass
-class Load(Message):
+class Load(WorkerMessage):
     """Tells a new child to build its stage."""
 
     factory: str  # the Stage's class, as "module:name"
@@ -47,7 +47,7 @@ class Load(Message):
 
 @wire
 @dataclass
-class Loaded(Message):
+class Loaded(WorkerMessage):
     """The child has built its stage, and is now a template."""
 
     info: Any  # the stage's facts, for the front
@@ -57,19 +57,21 @@ class Loaded(Message):
 
 @wire
 @dataclass
-class Start(Message):
+class Start(WorkerMessage):
     """Asks a template for a worker."""
 
     device: str
     threads: int
-    to_come: int = 0  # how many workers will start on this device after it, as its standby does
-    pages: int = 0  # the size of the KV cache, once an earlier worker there has planned that
+    workers_to_come: int = (
+        0  # how many workers will start on this device after it, as its standby does
+    )
+    cache_blocks: int = 0  # the size of the KV cache, once an earlier worker there has planned that
     fallback: str = ""  # if set, it is not to try the GPU kernels, and this says why
 
 
 @wire
 @dataclass
-class Forked(Message):
+class Forked(WorkerMessage):
     """A new worker's first message."""
 
     pid: int
@@ -77,20 +79,20 @@ class Forked(Message):
 
 @wire
 @dataclass
-class Ready(Message):
+class Ready(WorkerMessage):
     """The worker has passed a real inference, and can take jobs."""
 
     helpers: tuple[int, ...] = ()  # the pids of its group's other ranks
     device_bytes: int = 0  # the GPU memory that it holds
     card_bytes: int = 0  # the GPU's whole memory
-    pages: int = 0  # the size of its KV cache, if it planned that
+    cache_blocks: int = 0  # the size of its KV cache, if it planned that
     kernels: str | None = None  # the name of the GPU kernels that it runs
     fallback: str = ""  # why it lacks those, or its CUDA graphs
 
 
 @wire
 @dataclass
-class StartFailed(Message):
+class StartFailed(WorkerMessage):
     """The stage could not load or start, and the child is about to exit."""
 
     cause: str
@@ -101,7 +103,7 @@ class StartFailed(Message):
 
 @wire
 @dataclass
-class Run(Message):
+class RunJob(WorkerMessage):
     """Gives a worker a job."""
 
     job: int
@@ -113,7 +115,7 @@ class Run(Message):
 
 @wire
 @dataclass
-class Cancel(Message):
+class Cancel(WorkerMessage):
     """Tells a worker to drop a job. It answers with a Done that has no result."""
 
     job: int
@@ -121,7 +123,7 @@ class Cancel(Message):
 
 @wire
 @dataclass
-class Tally:
+class GeneratorStats:
     """A generator's work since its last Progress, for the metrics and for admission's forecasts."""
 
     cache_use: float = 0.0  # the part of the KV cache that is in use now, from 0 to 1
@@ -137,18 +139,18 @@ class Tally:
 
 @wire
 @dataclass
-class Progress(Message):
+class Progress(WorkerMessage):
     """A busy worker's heartbeat."""
 
     batch_size: int
     device_bytes: int
-    stats: Tally | None = None
+    stats: GeneratorStats | None = None
     stuck_seconds: float = 0.0  # spent in steps that made no headway, since the last that did
 
 
 @wire
 @dataclass
-class Part(Message):
+class PartialResult(WorkerMessage):
     """The next part of a streamed job's result."""
 
     job: int
@@ -157,7 +159,7 @@ class Part(Message):
 
 @wire
 @dataclass
-class Done(Message):
+class Done(WorkerMessage):
     """A job has ended."""
 
     job: int
@@ -166,7 +168,7 @@ class Done(Message):
 
 @wire
 @dataclass
-class Failed(Message):
+class Failed(WorkerMessage):
     """The worker has dropped these jobs after an error, and is fit to go on."""
 
     jobs: list[int]
@@ -177,7 +179,7 @@ class Failed(Message):
 
 @wire
 @dataclass
-class Dying(Message):
+class Dying(WorkerMessage):
     """The worker's device is broken, and the worker is about to exit."""
 
     cause: str

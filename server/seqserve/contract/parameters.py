@@ -377,11 +377,6 @@ class RequestOptions:
     )
 
 
-@dataclass(frozen=True)
-class Handling(RequestOptions, TranslationOptions, AnswerOptions):
-    """These stay in the front. A setting of the same name gives the default."""
-
-
 FIELDS: dict[str, Field[Any]] = {
     member.name: member
     for kind in (Decoding, AnswerOptions, TranslationOptions, RequestOptions)

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from typing import Any, Callable, Collection, Protocol
 
-from seqserve.contract.messages import Message, Run
+from seqserve.contract.messages import RunJob, WorkerMessage
 
 
 class Engine(Protocol):
     """Holds a worker's jobs, and advances them in short steps.
 
     Two more members are optional. `helpers` lists the pids of a group's other ranks, and
-    `take_tally()` returns the engine's statistics since the last call.
+    `take_stats()` returns the engine's statistics since the last call.
     """
 
     @property
@@ -26,13 +26,13 @@ class Engine(Protocol):
     def headway(self) -> int:
         """A counter that rises with each step that brings a job nearer to its end."""
 
-    def add(self, job: Run) -> None:
+    def add(self, job: RunJob) -> None:
         """Take on a job. Its work is done in later steps."""
 
     def remove(self, job: int) -> None:
         """Forget a job that has ended, failed or been cancelled."""
 
-    def step(self) -> list[Message]:
+    def step(self) -> list[WorkerMessage]:
         """Do a bounded amount of work, and return any Part, Done and Failed messages.
 
         The worker then calls `remove` for each job that is done or has failed.

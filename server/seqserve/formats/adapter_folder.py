@@ -41,7 +41,7 @@ class AdapterFolder:
                 raise self.refusal(f"sets {key}, which is not supported. Merge it with PEFT first")
 
     @staticmethod
-    def is_one(path: str | Path) -> bool:
+    def is_adapter(path: str | Path) -> bool:
         """Return whether the folder holds an adapter.
 
         The configs alone do not tell: a merged model may keep its adapter's config, and an adapter

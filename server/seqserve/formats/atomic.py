@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import IO
 
 
-def write_whole(path: Path, data: bytes, overwrites: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, overwrites: bool = True) -> None:
     """Write `data` to `path` atomically. Raises OSError, as `replacing` does."""
-    with replacing(path, overwrites) as file:
+    with open_atomically(path, overwrites) as file:
         file.write(data)
 
 
 @contextlib.contextmanager
-def replacing(path: Path, overwrites: bool = True) -> Iterator[IO[bytes]]:
+def open_atomically(path: Path, overwrites: bool = True) -> Iterator[IO[bytes]]:
     """Open a file that takes the place of `path` when the block ends without an error.
 
     If the process is killed, it leaves at most a hidden file whose name ends in .part. Raises

@@ -70,14 +70,14 @@ class GenieFolder:
         return str(self.locate(name) or name)
 
     @property
-    def is_july(self) -> bool:
+    def is_july_2021(self) -> bool:
         """Whether it is from July 2021's genienlp, whose arguments and input format differ."""
         return "add_entities_to_text" not in self.config
 
     @property
     def entity_style(self) -> str:
         """How the model reads entities: "append", "insert" or "off"."""
-        style = self.get("add_types_to_text" if self.is_july else "add_entities_to_text")
+        style = self.get("add_types_to_text" if self.is_july_2021 else "add_entities_to_text")
         return style if self.get("do_ned") and style in ("append", "insert") else "off"
 
     @property

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from seqserve.contract.errors import StartError
-from seqserve.formats.tables import open_text, suffix, table_rows
+from seqserve.formats.tables import format_suffix, open_text, table_rows
 
 Concept = dict[str, list[str]]  # one entry's terms by language, with the preferred term first
 
@@ -20,7 +20,7 @@ def read_glossary(
     A table's header is a row in which `is_language` is true of at least two cells.
     """
     try:
-        if suffix(path) in (".tbx", ".xml"):
+        if format_suffix(path) in (".tbx", ".xml"):
             return list(_read_tbx(path))
         return list(_read_table(path, is_language, encoding))
     except (OSError, ElementTree.ParseError, StartError) as error:

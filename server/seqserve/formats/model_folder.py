@@ -24,7 +24,7 @@ def refuse_decoder_only(config_file: Path, name: str) -> None:
             raise StartError(f"{name} is not seq2seq: decoder-only models are not served")
 
 
-def refuse_a_folder_with_no_model(folder: Path) -> None:
+def require_model_config(folder: Path) -> None:
     """Raise StartError if the folder has no config. For a training run, list its checkpoints."""
     steps_by_checkpoint = {}
     for path in folder.glob("checkpoint-*"):
@@ -39,7 +39,7 @@ def refuse_a_folder_with_no_model(folder: Path) -> None:
         raise StartError(f"{folder} has no usable model: there is no config.json")
 
 
-def files_of(paths: list[str]) -> list[tuple[str, int, int, int]]:
+def fingerprint_files(paths: list[str]) -> list[tuple[str, int, int, int]]:
     """Return a value that changes when any of these files does, or any file in these folders.
 
     It has each file's path, size, time of modification and inode. Subfolders are not searched.

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from seqserve.formats.user_cache import read_note, write_note
+from seqserve.formats.user_cache import read_cached, write_cached
 
 # A file that changed less than this long ago could change again and keep the same timestamps.
 SETTLED_SECONDS = 1
@@ -57,7 +57,7 @@ class WeightFiles:
         return digest.hexdigest()[:_REVISION_CHARS]
 
     @cached_property
-    def are_narrow(self) -> bool:
+    def fit_in_16_bits(self) -> bool:
         """Whether the weights seem to be float32s that 16 bits could hold.
 
         It judges by one block from the middle of each file. The lowest byte of each such float is
@@ -79,7 +79,7 @@ def _file_digest(path: Path) -> str:
     stat = path.stat()
     state = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
     key = os.fsencode(path.resolve())
-    cached_state, _, cached_digest = (read_note("revisions", key) or "").rpartition(" ")
+    cached_state, _, cached_digest = (read_cached("revisions", key) or "").rpartition(" ")
     if cached_state == state and len(cached_digest) == _SHA256_CHARS:
         return cached_digest
 
@@ -87,5 +87,5 @@ def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     if is_settled:
-        write_note("revisions", key, f"{state} {digest}")
+        write_cached("revisions", key, f"{state} {digest}")
     return digest

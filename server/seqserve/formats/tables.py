@@ -24,7 +24,7 @@ from seqserve.contract.errors import StartError, one_line
 
 STDIN = Path("-")
 DELIMITERS = ",\t;"
-HEADER_WITHIN = 20  # The header must be among this many first lines.
+HEADER_SEARCH_LINES = 20  # The header must be among this many first lines.
 _MAX_HEADER_CHARS = 10_000
 # `surrogateescape` turns a byte that it cannot decode into one of these surrogates. A NUL is the
 # sign of UTF-16 read as UTF-8.
@@ -53,14 +53,14 @@ def column_key(name: str) -> str:
     return name.strip().casefold()
 
 
-def suffix(path: Path) -> str:
+def format_suffix(path: Path) -> str:
     """Return the suffix that gives the file's format: ".csv" for both a.CSV and a.csv.gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def is_json_lines(path: Path) -> bool:
     """Return whether the file's name says that it holds JSON Lines."""
-    return suffix(path) in (".jsonl", ".ndjson", ".json")
+    return format_suffix(path) in (".jsonl", ".ndjson", ".json")
 
 
 def open_text(path: Path, encoding: str | None = None) -> IO[str]:
@@ -198,7 +198,7 @@ def _read_header(
 ) -> tuple[list[str], str]:
     """Consume the lines up to the header, and return its column names and its delimiter."""
     has_undecoded_bytes = False
-    for number, line in itertools.islice(numbered_lines, HEADER_WITHIN):
+    for number, line in itertools.islice(numbered_lines, HEADER_SEARCH_LINES):
         if _UNDECODED.search(line):
             has_undecoded_bytes = True
         start = line[:_MAX_HEADER_CHARS]
@@ -215,7 +215,7 @@ def _read_header(
             return names, delimiter
     if has_undecoded_bytes:
         raise StartError(_NOT_UTF8)
-    raise StartError(f"its first {HEADER_WITHIN} lines have no header with {wanted}")
+    raise StartError(f"its first {HEADER_SEARCH_LINES} lines have no header with {wanted}")
 
 
 def _read_records(

@@ -9,12 +9,12 @@ import hashlib
 import os
 from pathlib import Path
 
-from seqserve.formats.atomic import write_whole
+from seqserve.formats.atomic import write_atomically
 
 _VERSION = 1  # of the entries' format
 
 
-def read_note(kind: str, key: bytes) -> str | None:
+def read_cached(kind: str, key: bytes) -> str | None:
     """Return the text that is cached under this kind and key, or None."""
     try:
         return _entry_path(kind, key).read_text(encoding="utf-8")
@@ -22,12 +22,12 @@ def read_note(kind: str, key: bytes) -> str | None:
         return None
 
 
-def write_note(kind: str, key: bytes, text: str) -> None:
+def write_cached(kind: str, key: bytes, text: str) -> None:
     """Cache a text if that is possible. The write is atomic, as replicas may share the folder."""
     path = _entry_path(kind, key)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text.encode())
+        write_atomically(path, text.encode())
 
 
 def _entry_path(kind: str, key: bytes) -> Path:

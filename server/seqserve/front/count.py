@@ -10,14 +10,16 @@ def count_instance(instance: InstanceState) -> Count:
     count = Count(tokens=0, limit=gate.limit, parts={}, unreadable=instance.unreadable)
     if handler.fields:  # otherwise it was refused before it was read
         encoded = gate.encode(handler.fields, instance.mentions)
-        count["tokens"], count["parts"] = len(encoded.ids), encoded.parts()
+        count["tokens"], count["parts"] = len(encoded.ids), encoded.token_counts()
         if not handler.segments and not plan.style.marks_unknown:
             # The gate refused it before anyone looked for what the model cannot read.
-            has_unknown = gate.tokenizer.unknown in encoded.ids
+            has_unknown = gate.tokenizer.unknown_id in encoded.ids
             count["unreadable"] = [
                 stretch
                 for field, text in handler.fields.items()
-                for stretch in plan.alphabet.find(field, text, gate.special_tokens, has_unknown)
+                for stretch in plan.alphabet.find_unreadable(
+                    field, text, gate.special_tokens, has_unknown
+                )
             ]
     if plan.style.is_translation:
         count["is_translation"] = True

@@ -8,7 +8,7 @@ queue instead of being refused, and a bad instance never fails the others.
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.request.errors import NotReadyError, RequestError
 from seqserve.request.replies import Prediction
 from seqserve.request.schema import Request
@@ -44,7 +44,7 @@ async def answer_instances(
             return await _answer_request(service, request_instances, parameters)
 
     starts = range(0, len(instances), request_size)
-    outcomes_by_request = await together(map(answer_from, starts))
+    outcomes_by_request = await gather_or_cancel(map(answer_from, starts))
     return [outcome for outcomes in outcomes_by_request for outcome in outcomes]
 
 

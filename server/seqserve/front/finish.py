@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import cast
 
-from seqserve.contract.generation import Output, Top
+from seqserve.contract.generation import Output, TopLogprobs
 from seqserve.front import metrics
 from seqserve.front.state import InstanceState, RequestState
 from seqserve.port.segment import Answer
@@ -131,9 +131,9 @@ def record_output_tokens(tokens: int) -> None:
     stats.output_tokens += tokens
 
 
-def top_tokens(instance: InstanceState, top: Top) -> list[TopToken]:
+def top_tokens(instance: InstanceState, top: TopLogprobs) -> list[TopToken]:
     """Return the likeliest tokens at one place of an answer, each with its text."""
-    spell = instance.plan.answers.detokenizer.piece
+    spell = instance.plan.answers.detokenizer.token_text
     return [TopToken(id=token, text=spell(token), logprob=logprob) for token, logprob in top]
 
 
@@ -192,7 +192,7 @@ def _tokens(instance: InstanceState, output: Output) -> list[AnswerToken]:
     """Return an output's tokens. Their texts join to what the model wrote, before any rewriting."""
     stream = StreamText(replace(instance.detokenizer(output), verbatim=None, rules=_NO_REWRITING))
     tokens = []
-    for count, step in enumerate(output.steps(), 1):
+    for count, step in enumerate(output.as_new_tokens(), 1):
         for token in stream.add(step.id, step.logprob, count == len(output.tokens)):
             tokens.append(AnswerToken(id=token.id, text=token.text, logprob=token.logprob))
     for answer_token, top in zip(tokens, output.tops, strict=False):

@@ -15,7 +15,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from seqserve.contract.messages import Tally
+from seqserve.contract.messages import GeneratorStats
 from seqserve.front.admission.forecast import Speed
 from seqserve.request.errors import RequestError
 from seqserve.request.replies import ModelState
@@ -113,7 +113,7 @@ class PoolMetrics(PoolObserver):
     def on_batch(self, stage: str, size: int) -> None:
         BATCH_SIZE.labels(self.model, stage).observe(size)
 
-    def on_stats(self, stats: Tally) -> None:
+    def on_stats(self, stats: GeneratorStats) -> None:
         self.speed.record(stats, time.monotonic())
         PREEMPTED.labels(self.model).inc(stats.preempted)
         DRAFTED.labels(self.model).inc(stats.drafted)

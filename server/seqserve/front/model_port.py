@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.contract.generation import GenerateJob, Output
 from seqserve.contract.mention import Mention
 from seqserve.contract.parameters import Decoding
@@ -42,7 +42,7 @@ class ModelPort:
         return self.gate.admit(self.instance, fields, mentions)
 
     async def generate(self, segment: Segment) -> list[Answer]:
-        results = await together(
+        results = await gather_or_cancel(
             map(self._run, self._plan.jobs(segment.input, heads=segment.heads))
         )
         outputs = [output for result in results for output in result]

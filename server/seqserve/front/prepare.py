@@ -10,7 +10,7 @@ from seqserve.front.state import InstanceState, RequestState
 from seqserve.port.handler import Handler
 from seqserve.port.port import Port
 from seqserve.request.errors import InvalidRequestError, RequestError, RequestTooLargeError, invalid
-from seqserve.request.schema import of_instance, own_parameters, parse_instance, target_of
+from seqserve.request.schema import instance_error, instance_parameters, parse_instance, target_of
 from seqserve.text import unreadable
 
 INLINE_CHARS = 2000  # a request with more is tokenized on a thread, to keep the event loop free
@@ -27,7 +27,7 @@ async def prepare(state: RequestState) -> None:
     await _compile_constraint(state)
     plan = state.plan
     if plan.calibration:
-        plan.calibration.check(plan.answers.passes, plan.parameters)
+        plan.calibration.warn_if_parameters_differ(plan.answers.passes, plan.parameters)
     with state.stats.timing("tokenize"):
         if state.wrapper:
             await _for_each(state, state.live_instances, _parse)
@@ -74,7 +74,7 @@ def _read_instance(state: RequestState, instance: InstanceState, sent: Any) -> N
     planner.warn_of_unfilled(fields)
     handler = instance.handler = Handler(fields)
     instance.target = target_of(sent)
-    parameters = own_parameters(sent)
+    parameters = instance_parameters(sent)
     plan = state.plan.with_adapter(parameters.get("adapter", state.plan.options.adapter))
     if state.wrapper:
         handler = state.wrapper.handler_for(fields, parameters, instance.target is not None)
@@ -121,7 +121,7 @@ def _split(instance: InstanceState, port: Port) -> int:
     if instance.target is not None:
         _admit_target(instance, instance.target)
     if instance.unreadable and options.unreadable == "reject":
-        raise unreadable.refusal(instance.index, instance.unreadable)
+        raise unreadable.unreadable_error(instance.index, instance.unreadable)
     return _count_segments(handler)
 
 
@@ -129,8 +129,10 @@ def _admit_target(instance: InstanceState, target: str) -> None:
     plan = instance.plan
     tokenizer, special_tokens = plan.gate.tokenizer, plan.gate.special_tokens
     instance.forced_answers = plan.answer_planner.target(target, special_tokens)
-    has_unknown = tokenizer.unknown in tokenizer.encode_answer(target, special_tokens)
-    instance.unreadable += plan.alphabet.find("target", target, special_tokens, has_unknown)
+    has_unknown = tokenizer.unknown_id in tokenizer.encode_answer(target, special_tokens)
+    instance.unreadable += plan.alphabet.find_unreadable(
+        "target", target, special_tokens, has_unknown
+    )
 
 
 def _count_segments(handler: Handler) -> int:
@@ -159,4 +161,4 @@ async def _for_each(state: RequestState, instances: list[InstanceState], step: S
 def _fail(instance: InstanceState, error: RequestError) -> None:
     """Keep the error as the instance's, in words that name the instance."""
     is_named = error.instance is not None
-    instance.error = error.copy() if is_named else of_instance(instance.index, error)
+    instance.error = error.copy() if is_named else instance_error(instance.index, error)

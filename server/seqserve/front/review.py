@@ -27,7 +27,7 @@ def _output_warnings(plan: Plan, segment: Segment, answer: Answer) -> list[Warni
     warnings = []
     if answer.output.finish_reason == "length":
         warnings.append(segment.warning("cut", "The answer was cut at max_new_tokens."))
-    if plan.gate.tokenizer.unknown in answer.output.tokens:
+    if plan.gate.tokenizer.unknown_id in answer.output.tokens:
         if not plan.style.marks_unknown:
             message = "The answer lacks a character that the model cannot write."
             warnings.append(segment.warning("unwritable", message))

@@ -10,7 +10,7 @@ from seqserve.front.planning.answer_rules import ForcedAnswers
 from seqserve.front.planning.plan import Plan
 from seqserve.port.handler import Handler, Wrapper
 from seqserve.request.context import RequestStats, current_request_id, current_stats
-from seqserve.request.errors import RequestError, combine
+from seqserve.request.errors import RequestError, combine_errors
 from seqserve.request.replies import Unreadable
 from seqserve.request.schema import Request
 from seqserve.text.detokenizer import Detokenizer
@@ -76,4 +76,4 @@ class RequestState:
         """Fail the request if an instance has failed, unless `on_error` is partial."""
         errors = [instance.error for instance in self.instances if instance.error]
         if errors and self.plan.options.on_error == "fail":
-            raise combine(errors)
+            raise combine_errors(errors)

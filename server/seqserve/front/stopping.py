@@ -24,7 +24,7 @@ def answer_until_stop(output: Output, detokenizer: Detokenizer) -> Answer:
             is_last = count == len(output.tokens)
             text += "".join(token.text for token in stream.add(token_id, 0, is_last))
             if stream.has_stopped:
-                return Answer(text, Output.of(output.steps()[:count], "stop"))
+                return Answer(text, Output.from_new_tokens(output.as_new_tokens()[:count], "stop"))
     return Answer(detokenizer.answer(output.tokens), output)
 
 
@@ -45,7 +45,7 @@ def submit_until_stop(
             tokens_so_far.append(token)
             stream.add(token.id, token.logprob, False)
             if stream.has_stopped:
-                outputs.set_result([Output.of(tokens_so_far, "stop")])
+                outputs.set_result([Output.from_new_tokens(tokens_so_far, "stop")])
                 return
         if on_tokens:
             on_tokens(tokens)

@@ -119,7 +119,7 @@ class _Joiner:
     def _advance(self, segment: Segment) -> bool:
         """Send what can be sent of a segment, and return whether it has ended."""
         answer = segment.answers[0] if segment.answers else None
-        tokens = answer.output.steps() if answer else self._arrived[id(segment)]
+        tokens = answer.output.as_new_tokens() if answer else self._arrived[id(segment)]
         if answer and answer.output.answer is not None:  # it is a choice or a target
             detokenizer = self._instance.detokenizer(answer.output)
             if segment.unsure_answer:
@@ -142,7 +142,7 @@ class _Joiner:
         """Send new tokens with their own text, up to one whose letter the handler may restore."""
         detokenizer = self._text.detokenizer
         for token in tokens[self._tokens_spelt :]:
-            if detokenizer.marks_unknown and token.id == detokenizer.tokenizer.unknown:
+            if detokenizer.marks_unknown and token.id == detokenizer.tokenizer.unknown_id:
                 return
             self._tokens_spelt += 1
             is_last = are_all and self._tokens_spelt == len(tokens)

@@ -4,7 +4,7 @@ import logging
 import re
 from pathlib import Path
 
-from seqserve.catalog.words import whole_keys
+from seqserve.catalog.words import spaced_and_glued_keys
 from seqserve.formats import tables
 
 log = logging.getLogger(__name__)
@@ -47,5 +47,5 @@ class BannedAliases:
 
 def _normalize(text: str) -> str:
     """Return the text as the catalog keys an alias: in lower case, and without punctuation."""
-    _, glued_key = whole_keys(text)
+    _, glued_key = spaced_and_glued_keys(text)
     return glued_key

@@ -11,11 +11,11 @@ from seqserve.contract.generation import ModelFacts
 from seqserve.contract.parameters import Decoding
 from seqserve.genie.rules import GenieModel
 from seqserve.request.errors import RequestError
-from seqserve.request.options import Options, parameter_names, passes
-from seqserve.request.parameters import DecodingLimits, inherited
+from seqserve.request.options import Options, parameters_set_by, resolve_passes
+from seqserve.request.parameters import DecodingLimits, decoding_defaults
 from seqserve.request.replies import Refusal
 from seqserve.request.schema import Request
-from seqserve.request.shape import given, validate
+from seqserve.request.shape import non_null_fields, validate
 from seqserve.settings import Settings
 from seqserve.text.gate import Gate
 from seqserve.text.prompt import TextRules
@@ -52,14 +52,14 @@ class GenieDialect:
             self.used_options = {"task", "tgt_locale"} if self._model.reads_locale else {"task"}
         self._default_task = settings.genie_task
         self._model_defaults = facts.defaults
-        self._setting_defaults = inherited(settings.parameter_defaults)
+        self._setting_defaults = decoding_defaults(settings.parameter_defaults)
         self._limits = limits
 
         # genienlp's lengths count the decoder's start token.
         max_length = min(_DEFAULT_OPTIONS["max_output_length"], limits.max_output_tokens + 1)
         self._options: dict[str, Any] = _DEFAULT_OPTIONS | {"max_output_length": max_length}
         try:
-            self._options |= given(validate(Options, settings.genie_options or {}))
+            self._options |= non_null_fields(validate(Options, settings.genie_options or {}))
             self.passes(Request([]))  # so that bad options fail now, and not in each request
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message.removeprefix('options.')}") from None
@@ -75,13 +75,15 @@ class GenieDialect:
         """Return the decoding for each pass that the options ask for."""
         options = self._options | request.options
         # The settings outrank the server's options, but a request's options outrank the settings.
-        set_by_request = parameter_names(request.options)
+        set_by_request = parameters_set_by(request.options)
         overrides = {
             name: value
             for name, value in self._setting_defaults.items()
             if name not in set_by_request
         }
-        return passes(options, request.parameters, self._model_defaults, self._limits, overrides)
+        return resolve_passes(
+            options, request.parameters, self._model_defaults, self._limits, overrides
+        )
 
     def refusal(self, error: RequestError) -> Refusal:
         """Return the error in a form that Genie's client reads as a failed parse."""

@@ -80,7 +80,7 @@ class EntityText:
                 parts.append(InputPart(label, join_words(words)))
                 continue
             attributes = "".join(self._format_attributes(features))
-            if self._folder.is_july:
+            if self._folder.is_july_2021:
                 attributes += " "
             parts += [
                 InputPart(ENTITIES, f"{words[0].space_before}<e> ", trusted=True),
@@ -131,7 +131,7 @@ class EntityText:
         attributes = []
         if "type_id" in self._attributes:
             types = [name for name in features.types if not name.startswith(HIDDEN)]
-            if not self._folder.is_july:
+            if not self._folder.is_july_2021:
                 types.sort()
             attributes.append(f"( {' | '.join(types)} )")
         if "qid" in self._attributes:

@@ -48,14 +48,16 @@ class GenieRules:
         name = "text" if "text" in fields else self.task.utterance
         return name if name and fields.get(name, "").strip() else None
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
+    def input_parts(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
         """Return the parts of the input: the prefix, the context, a separator and the question."""
         context = self._field_parts("context", fields, mentions)
         question = self._field_parts("question", fields, mentions)
         parts = [InputPart(ADDED, self.prefix, trusted=True), *context]
         # In July 2021, genienlp wrote the separator even after an empty context.
-        if question and (context or self.folder.is_july):
-            separator = " " if self.folder.get("no_separator", self.folder.is_july) else " </s> "
+        if question and (context or self.folder.is_july_2021):
+            separator = (
+                " " if self.folder.get("no_separator", self.folder.is_july_2021) else " </s> "
+            )
             parts.append(InputPart(ADDED, separator, trusted=True, is_separator=True))
         return self.special_tokens.spell_out(parts + question)
 
@@ -135,7 +137,7 @@ class GenieModel:
         """Return the language's token, which only a model with several targets has."""
         token = f">>{language}<<"
         ids = self._tokenizer.encode(token).ids
-        is_in_vocabulary = len(ids) == 1 and ids[0] != self._tokenizer.unknown
+        is_in_vocabulary = len(ids) == 1 and ids[0] != self._tokenizer.unknown_id
         return f"{token} " if is_in_vocabulary else ""
 
     def _t5_prefix(self, language: str) -> str:

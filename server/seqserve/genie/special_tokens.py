@@ -27,7 +27,9 @@ class SpecialTokens:
         for token, spelling in pairs:
             pattern = re.compile(f"(?<![^ ]){re.escape(spelling)}(?![^ ])")
             self._restorations.append((spelling, pattern, token.replace("\\", r"\\")))
-        self._substitutes = _T5_SUBSTITUTES if is_enabled and is_t5 and not folder.is_july else ()
+        self._substitutes = (
+            _T5_SUBSTITUTES if is_enabled and is_t5 and not folder.is_july_2021 else ()
+        )
 
     def spell_out(self, parts: list[InputPart]) -> list[InputPart]:
         """Return the parts that are not empty, with each special token spelt as its words.

@@ -47,7 +47,7 @@ class TypeNames:
                 for type_, qid in qids_by_type.items()
                 if qid in numbered_qids
             }
-        if folder.is_july:
+        if folder.is_july_2021:
             self._read_july_2021_tables(folder, database / "es_material", qids_by_type)
         else:
             self._read_type_mapping(folder, type_mapping)

@@ -95,9 +95,9 @@ class Handler:
 
 def find_unreadable(port: Port, field: str, text: str, segments: list[Segment]) -> list[Unreadable]:
     """Return the stretches that the tokenizer would lose of one text, which ran as `segments`."""
-    unknown = port.gate.tokenizer.unknown
+    unknown = port.gate.tokenizer.unknown_id
     has_unknown = any(unknown in segment.input.ids for segment in segments)
-    return port.alphabet.find(field, text, port.gate.special_tokens, has_unknown)
+    return port.alphabet.find_unreadable(field, text, port.gate.special_tokens, has_unknown)
 
 
 class Wrapper(Protocol):

@@ -37,7 +37,7 @@ class ApiKeys:
         self._digests = {name: _digest(key) for name, key in keys.items()}
         self.names = [name for name in keys if name]
 
-    def name_of(self, authorization: str | None) -> str | None:
+    def authenticate(self, authorization: str | None) -> str | None:
         """Return the name of the key in an Authorization header, or None if it is not accepted.
 
         The name is empty if the server has a single key, or needs none.

@@ -257,7 +257,7 @@ def too_many_connections(limit: int) -> OverloadedError:
     return OverloadedError(f"The server has max_connections, {limit}, open. Try again shortly.")
 
 
-def combine(errors: Sequence[RequestError]) -> RequestError:
+def combine_errors(errors: Sequence[RequestError]) -> RequestError:
     """Return one error for a request that has several bad instances.
 
     It has the first error's code and message, and the details of all. A detail has its own `code`

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field
 
 from seqserve.contract.parameters import Decoding, fields_of
 from seqserve.request.errors import RequestError, invalid
-from seqserve.request.parameters import DecodingLimits, Parameters, resolve
-from seqserve.request.shape import MAX_KEYS, NAME_CHARS, Integer, Shape, given, validate
+from seqserve.request.parameters import DecodingLimits, Parameters, resolve_decoding
+from seqserve.request.shape import MAX_KEYS, NAME_CHARS, Integer, Shape, non_null_fields, validate
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ class Options(Shape):
     tgt_locale: str | None = Field(default=None, max_length=NAME_CHARS)
 
 
-def parameter_names(options: dict[str, Any]) -> set[str]:
+def parameters_set_by(options: dict[str, Any]) -> set[str]:
     """Return the names of the parameters that these options set."""
     names = {_PARAMETER_OF_OPTION.get(name, name) for name in options}
     if "temperature" in names:  # genienlp samples unless it is 0
@@ -56,7 +56,7 @@ def parameter_names(options: dict[str, Any]) -> set[str]:
     return names
 
 
-def passes(
+def resolve_passes(
     options: dict[str, Any],
     requested: dict[str, Any],
     defaults: dict[str, Any],
@@ -71,7 +71,7 @@ def passes(
     decodings = []
     for pass_options in _split_into_passes(options):
         pass_defaults = defaults | _as_parameters(pass_options, limits) | (over_options or {})
-        decodings.append(resolve(requested, pass_defaults, limits))
+        decodings.append(resolve_decoding(requested, pass_defaults, limits))
     outputs = sum(decoding.num_return_sequences for decoding in decodings)
     if outputs > limits.max_return_sequences:
         raise invalid(
@@ -108,7 +108,7 @@ def _as_parameters(options: dict[str, Any], limits: DecodingLimits) -> dict[str,
     try:
         # The minimum is not checked, since it gives way to the maximum, as in genienlp.
         checked = validate(Parameters, parameters | {"min_new_tokens": None})
-        resolve(given(checked), {}, limits)
+        resolve_decoding(non_null_fields(checked), {}, limits)
     except RequestError as error:
         raise _as_error_of_option(error) from None
     return parameters

@@ -56,7 +56,7 @@ class DecodingLimits:
     max_return_sequences: int
 
 
-def resolve(
+def resolve_decoding(
     requested: dict[str, Any], defaults: dict[str, Any], limits: DecodingLimits
 ) -> Decoding:
     """Return the decoding for a request's parameters. Raises RequestError."""
@@ -71,7 +71,7 @@ def resolve(
     return _settle_strategy(decoding, requested, limits)
 
 
-def inherited(defaults: dict[str, Any]) -> dict[str, Any]:
+def decoding_defaults(defaults: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of Decoding that the settings' parameter defaults amount to."""
     lengths = {
         new_tokens: max(0, defaults[length] - 1)
@@ -142,7 +142,7 @@ def _refusal(name: str, problem: str) -> RequestError:
     return invalid(f"parameters.{name}", problem)
 
 
-def as_declared(value: Any, kind: Any) -> Any:
+def parse_unless_text(value: Any, kind: Any) -> Any:
     """Read a string as JSON, unless the type `kind` wants text. V2 and flags send only strings.
 
     Any other value, and a string that is not JSON, is returned as it is for validation to judge.
@@ -156,13 +156,13 @@ def as_declared(value: Any, kind: Any) -> Any:
     return value
 
 
-def from_text(name: str, value: Any) -> Any:
+def parse_parameter_flag(name: str, value: Any) -> Any:
     """Return the value of a parameter that came as a flag or a variable.
 
     For a list of strings, text that is not a JSON list is the list's only entry.
     """
     kind = FIELDS[name].type
-    parsed = as_declared(value, kind)
+    parsed = parse_unless_text(value, kind)
     if kind == list[str] | None and isinstance(value, str) and not isinstance(parsed, list):
         return [value]
     return parsed

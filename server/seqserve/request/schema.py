@@ -13,6 +13,7 @@ from typing import Any
 import orjson
 from pydantic import Field
 
+from seqserve.contract.parameters import INSTANCE_PARAMETERS
 from seqserve.request.errors import (
     InputTooLongError,
     InvalidRequestError,
@@ -23,11 +24,9 @@ from seqserve.request.errors import (
 )
 from seqserve.request.options import Options
 from seqserve.request.parameters import Parameters
-from seqserve.request.shape import NAME_CHARS, Shape, given, validate
+from seqserve.request.shape import NAME_CHARS, Shape, non_null_fields, validate
 
 FIELD_NAMES = ("text", "context", "question")
-# The parameters that an instance may set for itself.
-OWN_PARAMETERS = ("source_language", "target_language", "adapter")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -98,9 +97,9 @@ def parse_request(body: Any, max_instances: int) -> Request:
     checked = validate(Body, body)
     return Request(
         checked.instances,
-        parameters=given(checked.parameters),
+        parameters=non_null_fields(checked.parameters),
         task=checked.task,
-        options=given(checked.options),
+        options=non_null_fields(checked.options),
     )
 
 
@@ -123,7 +122,7 @@ def parse_instance(
     try:
         fields = _parse_fields(instance, placeholders)
     except RequestError as error:
-        raise of_instance(index, error) from None
+        raise instance_error(index, error) from None
 
     lengths = {name: len(text) for name, text in fields.items()}
     target = target_of(instance)
@@ -139,14 +138,14 @@ def parse_instance(
     return fields
 
 
-def own_parameters(instance: Any) -> dict[str, Any]:
+def instance_parameters(instance: Any) -> dict[str, Any]:
     """Return the parameters that a checked instance sets for itself.
 
     An empty value sets nothing, since that is what an empty cell of a table gives.
     """
     if not isinstance(instance, dict):
         return {}
-    return {name: instance[name] for name in OWN_PARAMETERS if instance.get(name)}
+    return {name: instance[name] for name in INSTANCE_PARAMETERS if instance.get(name)}
 
 
 def target_of(instance: Any) -> str | None:
@@ -154,7 +153,7 @@ def target_of(instance: Any) -> str | None:
     return instance.get("target") if isinstance(instance, dict) else None
 
 
-def of_instance(index: int, error: RequestError) -> InvalidRequestError:
+def instance_error(index: int, error: RequestError) -> InvalidRequestError:
     """Return an error with the same message and details that blames the instance at `index`."""
     return InvalidRequestError.about(index, f": {error.message}", error.items)
 
@@ -186,7 +185,7 @@ def _parse_fields(instance: Any, placeholders: tuple[str, ...]) -> dict[str, str
             "is missing. Send a string, or an object with text, or with context and question",
         )
     checked = validate(Instance, instance)
-    fields = {name: text for name, text in given(checked).items() if name in FIELD_NAMES}
+    fields = {name: text for name, text in non_null_fields(checked).items() if name in FIELD_NAMES}
     if "text" in fields and len(fields) > 1:
         raise invalid("text", "cannot be sent together with context or question")
     if not any(text.strip() for text in fields.values()):

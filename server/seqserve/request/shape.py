@@ -58,7 +58,7 @@ def validate(model: type[ModelT], value: Any) -> ModelT:
     raise InvalidRequestError(message, [{"field": _field_path(problem)} for problem in problems])
 
 
-def given(shape: BaseModel | None) -> dict[str, Any]:
+def non_null_fields(shape: BaseModel | None) -> dict[str, Any]:
     """Return the fields that are not None. An absent field and a null both ask for the default."""
     if shape is None:
         return {}

@@ -6,11 +6,12 @@ Each is recognised by its methods, so that none of these libraries has to be imp
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from seqserve.contract.parameters import INSTANCE_PARAMETERS
 from seqserve.formats.tables import column_key
-from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS
+from seqserve.request.schema import FIELD_NAMES
 
 ARROW_SLICE_ROWS = 1024  # rows that are converted to Python objects at a time
-_INSTANCE_KEYS = ("id", *FIELD_NAMES, *OWN_PARAMETERS)
+_INSTANCE_KEYS = ("id", *FIELD_NAMES, *INSTANCE_PARAMETERS)
 
 
 def iterate_instances(container: Any, placeholders: tuple[str, ...]) -> Iterable[Any]:

@@ -16,19 +16,19 @@ from typing import Any, Self, overload
 from tqdm.auto import tqdm
 
 from seqserve.contract.errors import PredictionError
-from seqserve.formats.atomic import write_whole
+from seqserve.formats.atomic import write_atomically
 from seqserve.front.driver import Outcome, answer_instances
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.service import Service
 from seqserve.request.errors import InvalidRequestError, NotReadyError, RequestError, invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import Request
-from seqserve.request.shape import given, validate
+from seqserve.request.shape import non_null_fields, validate
 from seqserve.runner.frames import iterate_instances
 from seqserve.runner.service_thread import ServiceThread
 from seqserve.settings import DEFAULT_MODEL, Settings, load_batch_settings, load_settings
 from seqserve.settings.listing import first_model
-from seqserve.text.languages import SIDES
+from seqserve.text.languages import LANGUAGE_FIELDS
 from seqserve.text.prompt import placeholders
 from seqserve.translation.files.base import DocumentError
 from seqserve.translation.files.job import FileJob, read_file, suffix_of
@@ -50,7 +50,7 @@ def load(model: StrPath = DEFAULT_MODEL, **settings: Any) -> "Runner":
     if resolved.models is not None:
         # `predict` uses the first model, so load that now. The others load when they are needed.
         preload = (first_model(resolved).model_name, *(resolved.preload or ()))
-        resolved = load_settings(**resolved.given | {"preload": preload})
+        resolved = load_settings(**resolved.from_operator | {"preload": preload})
     return Runner(resolved)
 
 
@@ -163,7 +163,9 @@ class Runner:
             terms = load_glossary(parameters.pop("glossary"), settings.encoding)
         with _as_prediction_errors(prefix=f"{path}: "):
             checked = _check_parameters(parameters)
-            source, target = (checked.pop(side, getattr(settings, side)) for side in SIDES)
+            source, target = (
+                checked.pop(side, getattr(settings, side)) for side in LANGUAGE_FIELDS
+            )
             if not target:
                 raise invalid("target_language", "is missing")
             suffix, data = suffix_of(path.name), read_file(path)
@@ -171,7 +173,7 @@ class Runner:
             translated = self._thread.call(
                 job.run(service.router, service.capacity, lambda *_: None)
             )
-        write_whole(output, translated.data, overwrite)
+        write_atomically(output, translated.data, overwrite)
         return [warning._asdict() for warning in translated.warnings]
 
     def status(self) -> dict[str, Any]:
@@ -257,7 +259,7 @@ class Runner:
 def _check_parameters(parameters: dict[str, Any]) -> dict[str, Any]:
     """Return the parameters as a request holds them. Raises RequestError."""
     json_values = {name: _as_json_value(value) for name, value in parameters.items()}
-    return given(validate(Parameters, json_values))
+    return non_null_fields(validate(Parameters, json_values))
 
 
 def _as_json_value(value: Any) -> Any:

@@ -66,7 +66,7 @@ class Settings(ServerSettings, ModelSettings, BaseSettings):
     _entry_defaults: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
-    def given(self) -> dict[str, Any]:
+    def from_operator(self) -> dict[str, Any]:
         """The flags and variables, before validation and without the seqserve.toml."""
         return self._given
 

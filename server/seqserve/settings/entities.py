@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ValidationInfo, field_validator, model_validator
 from pydantic_settings import NoDecode
 
-from seqserve.catalog.columns import Columns
+from seqserve.catalog.columns import CatalogColumns
 from seqserve.contract.annotation import ANNOTATORS, annotator_kind, is_custom
 from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
 from seqserve.settings.fields import CALLABLE_PATTERN, parse_list, setting
@@ -142,7 +142,7 @@ class EntitySettings(BaseModel):
             value = [str(entry or "") for entry in entries] or None
         if info.field_name == "catalog_columns":
             for columns in _as_list(value):
-                Columns.parse(str(columns))  # raises ValueError
+                CatalogColumns.parse(str(columns))  # raises ValueError
         return value
 
     @model_validator(mode="after")

@@ -22,14 +22,14 @@ DEFAULT_TRANSLATOR = {"model": "google-t5/t5-small", "language_pairs": "en-de,en
 _PREFIX_OF_NO_VARIABLE = "="  # a variable's name cannot have this character
 
 
-class Listed(NamedTuple):
+class ListedModel(NamedTuple):
     """One model of the list."""
 
     settings: Settings
     error: str = ""  # why its own settings are bad. `settings` are then the server's
 
 
-def list_models(server: Settings) -> dict[str, Listed]:
+def list_models(server: Settings) -> dict[str, ListedModel]:
     """Return the models by name, as their files are now. The first is the default of requests.
 
     Raises StartError for a fault of the list itself. One model's fault is only its `error`.
@@ -37,7 +37,9 @@ def list_models(server: Settings) -> dict[str, Listed]:
     if server.models is None:
         models = _list_single_model(server)
     else:
-        server = load_settings(**server.given)  # a seqserve.toml may hold the list: read it again
+        server = load_settings(
+            **server.from_operator
+        )  # a seqserve.toml may hold the list: read it again
         entries = _read_entries(server.models or {})
         names = sorted(entries, key=lambda name: name != server.model_name)  # that one comes first
         models = {name: _load_entry(name, entries[name], server) for name in names}
@@ -55,13 +57,13 @@ def first_model(server: Settings) -> Settings:
     return settings
 
 
-def _list_single_model(server: Settings) -> dict[str, Listed]:
+def _list_single_model(server: Settings) -> dict[str, ListedModel]:
     """Return the server's one model, and beside the default model its translator."""
-    models = {server.model_name: Listed(server.for_reload())}
-    if server.model == DEFAULT_MODEL and "generator" not in server.given:
+    models = {server.model_name: ListedModel(server.for_reload())}
+    if server.model == DEFAULT_MODEL and "generator" not in server.from_operator:
         of_host = {name: getattr(server, name) for name in HOST_SETTINGS}
         translator = _load_without_variables("translate", of_host | DEFAULT_TRANSLATOR)
-        models.setdefault("translate", Listed(translator))
+        models.setdefault("translate", ListedModel(translator))
     return models
 
 
@@ -114,7 +116,7 @@ def _read_table(path: Path) -> dict[str, Any]:
     return table
 
 
-def _load_entry(name: str, entry: dict[str, Any], server: Settings) -> Listed:
+def _load_entry(name: str, entry: dict[str, Any], server: Settings) -> ListedModel:
     """Return one model's settings: its entry's, over its seqserve.toml's, over the server's."""
     # Unless max_batch_tokens is set, a cache is sized to the card, and leaves other models no room.
     from_server = {"max_batch_tokens": server.max_batch_tokens} | server.entry_defaults
@@ -123,9 +125,9 @@ def _load_entry(name: str, entry: dict[str, Any], server: Settings) -> Listed:
     try:
         stored = read_settings_file(model_folder(str(entry["model"])), DECLARATIONS)
         from_folder = {key: stored[key] for key in stored if key not in Settings.SERVER_ONLY}
-        return Listed(_load_without_variables(name, from_server | from_folder | entry))
+        return ListedModel(_load_without_variables(name, from_server | from_folder | entry))
     except Exception as error:  # whatever a broken folder causes, it is that model's alone
-        return Listed(server.model_copy(update={"model_name": name}), str(error))
+        return ListedModel(server.model_copy(update={"model_name": name}), str(error))
 
 
 def _load_without_variables(name: str, values: dict[str, Any]) -> Settings:

@@ -17,7 +17,7 @@ from seqserve.contract.parameters import (
     TranslationOptions,
 )
 from seqserve.formats.constraint_file import read_constraint
-from seqserve.request.parameters import from_text
+from seqserve.request.parameters import parse_parameter_flag
 from seqserve.settings.fields import setting
 
 # The settings that are None until they are given, and are then checked as if a request had sent
@@ -74,7 +74,7 @@ class ParameterSettings(_ParameterFields):
     @field_validator(*PARAMETER_DEFAULTS, mode="before")
     @classmethod
     def _parse_text(cls, value: Any, info: ValidationInfo) -> Any:
-        return from_text(info.field_name or "", value)
+        return parse_parameter_flag(info.field_name or "", value)
 
     @field_validator(*CONSTRAINTS, mode="before")
     @classmethod

@@ -16,11 +16,13 @@ from typing import Any, NoReturn
 
 from seqserve.contract.errors import one_line
 from seqserve.formats.model_folder import SMALL_FILES
-from seqserve.formats.user_cache import read_note, write_note
+from seqserve.formats.user_cache import read_cached, write_cached
 from seqserve.workers import linux
 
 # What a stage reports if it must import torch after all. The reason goes in the braces.
-ON_TORCH = "The model was loaded through torch, which takes more memory. Without it: {}"
+TORCH_FALLBACK_MESSAGE = (
+    "The model was loaded through torch, which takes more memory. Without it: {}"
+)
 _GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's and WSL's
 _MAX_ERROR_CHARS = 500
 
@@ -34,7 +36,7 @@ _SOURCE_FILES = (
 )
 
 
-def described(stage: str, folders: list[str], describe: Callable[[], Any]) -> Any:
+def describe_with_cache(stage: str, folders: list[str], describe: Callable[[], Any]) -> Any:
     """Return the result of `describe()`, after a round trip through JSON.
 
     The result must depend only on the configs and tokenizer files in `folders`. `describe` may be
@@ -44,12 +46,12 @@ def described(stage: str, folders: list[str], describe: Callable[[], Any]) -> An
         return json.loads(_call_in_fork(describe))
 
     key = _cache_key(stage, folders)
-    if cached := read_note("descriptions", key):
+    if cached := read_cached("descriptions", key):
         with contextlib.suppress(ValueError):  # a damaged entry is made again
             return json.loads(cached)
     description = _call_in_fork(describe)
     if _cache_key(stage, folders) == key:  # the files did not change meanwhile
-        write_note("descriptions", key, description)
+        write_cached("descriptions", key, description)
     return json.loads(description)
 
 

@@ -16,10 +16,10 @@ from typing import Any, Callable, Collection, NoReturn
 
 from seqserve.contract.devices import ranks
 from seqserve.contract.fault_triggers import fault_of, fault_of_seed
-from seqserve.contract.messages import Message, Run
+from seqserve.contract.messages import RunJob, WorkerMessage
 from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
-from seqserve.workers.child.life import resolve
+from seqserve.workers.child.life import import_object
 
 SPELL_SECONDS = 0.1
 SPIN_STEP_SECONDS = 0.01
@@ -31,7 +31,7 @@ class FaultyStage:
     """Builds the stage that `with_faults` has put in its config, and wraps that stage's engines."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self._stage = resolve(config["factory"])(config["config"])
+        self._stage = import_object(config["factory"])(config["config"])
         self._armed_file = Path(config["armed_file"])
         self.info = self._stage.info
         self.known_good = self._stage.known_good
@@ -46,7 +46,7 @@ class _FaultyEngine:
 
     def __init__(self, engine: Engine, device_name: str, armed_file: Path) -> None:
         self.helpers = getattr(engine, "helpers", ())
-        self.take_tally = getattr(engine, "take_tally", None)
+        self.take_stats = getattr(engine, "take_stats", None)
         self._engine = engine
         self._device = ranks(device_name)[0]
         self._armed_file = armed_file
@@ -67,7 +67,7 @@ class _FaultyEngine:
     def headway(self) -> int:
         return self._engine.headway
 
-    def add(self, job: Run) -> None:
+    def add(self, job: RunJob) -> None:
         self._fault_by_job[job.job] = fault_of(job.payload)
         self._engine.add(job)
 
@@ -78,7 +78,7 @@ class _FaultyEngine:
     def shrink(self) -> None:
         self._engine.shrink()
 
-    def step(self) -> list[Message]:
+    def step(self) -> list[WorkerMessage]:
         if self._is_spinning:
             time.sleep(SPIN_STEP_SECONDS)
             return []

@@ -60,7 +60,7 @@ def checksum(model: torch.nn.Module) -> int:
     return crc
 
 
-def positions(module: Any, config: Any, side: str = "encoder") -> int | None:
+def max_positions(module: Any, config: Any, side: str = "encoder") -> int | None:
     """Return how many positions the encoder or the decoder can take, or None if it has no limit.
 
     The tokenizer's `model_max_length` is no guide to this: bart-base's is 1e30.
@@ -117,7 +117,7 @@ def batches_by_length(sequences: list[list[int]], max_tokens: int) -> list[list[
     return batches
 
 
-def narrow(model: Any, dtype: torch.dtype) -> None:
+def cast_weights(model: Any, dtype: torch.dtype) -> None:
     """Cast a float32 model's weights in place, as `from_pretrained` would have for this dtype.
 
     Unlike `model.to`, this rounds neither computed buffers, such as rotary frequencies, nor the

@@ -6,7 +6,7 @@ from typing import Any
 from seqserve.request.errors import invalid
 
 
-def joined(
+def render_chat(
     messages: list[dict[str, str]], exported: dict[str, Any], controls: Collection[str]
 ) -> tuple[str, bool]:
     """Return the input's text, and whether the template put control tokens in it.

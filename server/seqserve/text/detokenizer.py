@@ -46,12 +46,12 @@ class Detokenizer:
     cleans: bool = False  # do as transformers' clean_up_tokenization_spaces does
     strips: bool = False  # the answer is a segment's, and goes between the document's own spaces
     # If set, the text is the tokens' bytes, as a constraint saw it. Some tokenizers would trim it.
-    exactly: Vocabulary | None = None
+    exact_vocabulary: Vocabulary | None = None
     verbatim: str | None = None  # the answer's text, if the caller gave it to be scored
     stray: str = ""  # the punctuation marks that take no space before them
     marks_unknown: bool = False  # write the unknown token as U+FFFD, and do not drop it
     # Loads the tokens' bytes. It is None unless an answer is simply those bytes joined.
-    vocabulary: Callable[[], Vocabulary] | None = None
+    load_vocabulary: Callable[[], Vocabulary] | None = None
 
     def answer(self, tokens: list[int]) -> str:
         """Return the final text of all these tokens. Stop strings are not applied."""
@@ -64,11 +64,11 @@ class Detokenizer:
 
     def decode(self, tokens: list[int]) -> str:
         """Return the tokens' text, before any cleaning."""
-        unknown_id = self.tokenizer.unknown if self.marks_unknown else None
-        if self.exactly is not None:
-            vocabulary = self.exactly
-        elif self.vocabulary is not None and unknown_id in tokens:
-            vocabulary = self.vocabulary()
+        unknown_id = self.tokenizer.unknown_id if self.marks_unknown else None
+        if self.exact_vocabulary is not None:
+            vocabulary = self.exact_vocabulary
+        elif self.load_vocabulary is not None and unknown_id in tokens:
+            vocabulary = self.load_vocabulary()
         else:
             return self.tokenizer.decode(tokens, self.sentinels)
         pieces = (_REPLACEMENT if id_ == unknown_id else vocabulary.tokens[id_] for id_ in tokens)
@@ -77,9 +77,11 @@ class Detokenizer:
 
     def begins_word(self, token: int) -> bool:
         """Return whether the token is known to start with a space."""
-        return self.vocabulary is not None and self.vocabulary().tokens[token].startswith(b" ")
+        return self.load_vocabulary is not None and self.load_vocabulary().tokens[token].startswith(
+            b" "
+        )
 
-    def piece(self, token: int) -> str:
+    def token_text(self, token: int) -> str:
         """Return one token's text, as it would be in the middle of an answer."""
         # A tokenizer may drop the space of a first token, so this decodes it in second place.
         once = self.tokenizer.decode([token], sentinels=True)

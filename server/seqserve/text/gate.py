@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.request.schema import FIELD_NAMES
-from seqserve.text.input_parts import ADDED, ENTITIES, Encoded, InputPart, encode_parts
+from seqserve.text.input_parts import ADDED, ENTITIES, EncodedInput, InputPart, encode_parts
 from seqserve.text.languages import Framing
 from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.tokenizer import Tokenizer
@@ -42,7 +42,7 @@ class Gate:
 
     tokenizer: Tokenizer
     limit: int  # the most tokens in an input, including its start and end tokens
-    vocabulary: int  # the number of rows in the model's embedding table
+    vocabulary_size: int  # the number of rows in the model's embedding table
     rules: TextRules
     truncate: bool = False  # shorten an input that is too long, and do not refuse it
     keeps_end: bool = False  # truncation cuts the start of every field, and not only of a context
@@ -70,7 +70,7 @@ class Gate:
         truncated = {} if kept is whole else _count_dropped_tokens(whole, kept)
         return ModelInput(kept.ids, truncated)
 
-    def fit(self, fields: Fields, mentions: list[Mention]) -> tuple[Encoded, Encoded]:
+    def fit(self, fields: Fields, mentions: list[Mention]) -> tuple[EncodedInput, EncodedInput]:
         """Return the whole input, and what truncation keeps of it.
 
         The second can still be over the limit: truncation may be off, and it never cuts the prompt.
@@ -81,17 +81,17 @@ class Gate:
         kept = self._drop_mentions(fields, mentions) if mentions else whole
         return whole, self._truncate_text(kept)
 
-    def encode(self, fields: Fields, mentions: list[Mention]) -> Encoded:
+    def encode(self, fields: Fields, mentions: list[Mention]) -> EncodedInput:
         """Build and tokenize the whole input, however long it is."""
-        parts = self.rules.segments(fields, mentions)
+        parts = self.rules.input_parts(fields, mentions)
         if self.framing.lead:
             parts = [InputPart(ADDED, self.framing.lead, trusted=True), *parts]
         return self._tokenize(parts)
 
-    def _tokenize(self, parts: list[InputPart]) -> Encoded:
+    def _tokenize(self, parts: list[InputPart]) -> EncodedInput:
         return encode_parts(self.tokenizer, parts, self.special_tokens, dict(self.framing.swaps))
 
-    def _find_overlong_prefix(self, fields: Fields) -> Encoded | None:
+    def _find_overlong_prefix(self, fields: Fields) -> EncodedInput | None:
         """Return a prefix of the input that proves it too long, to save tokenizing all of it."""
         threshold = self.limit + _CUT_WORD_TOKENS
         longest_field = max(map(len, fields.values()))
@@ -104,11 +104,11 @@ class Gate:
             chars = int(1.25 * chars * threshold / max(1, len(prefix.ids)))
         return None
 
-    def _drop_mentions(self, fields: Fields, mentions: list[Mention]) -> Encoded:
+    def _drop_mentions(self, fields: Fields, mentions: list[Mention]) -> EncodedInput:
         """Return the input with markup for as many of the most probable mentions as fit."""
         by_probability = sorted(mentions, key=lambda mention: -mention.probability)
 
-        def encode_with(count: int) -> Encoded:
+        def encode_with(count: int) -> EncodedInput:
             in_text_order = sorted(by_probability[:count], key=lambda mention: mention.start)
             return self.encode(fields, in_text_order)
 
@@ -123,7 +123,7 @@ class Gate:
         counts = range(1, len(mentions) + 1)
         return encode_with(bisect_left(counts, True, key=is_too_many))
 
-    def _truncate_text(self, encoded: Encoded) -> Encoded:
+    def _truncate_text(self, encoded: EncodedInput) -> EncodedInput:
         """Cut the caller's text until the input fits, or until none of that text is left.
 
         Each cut is counted again, because the new edge of a text can tokenize differently.
@@ -135,30 +135,30 @@ class Gate:
             encoded = self._tokenize(parts)
         return encoded
 
-    def _check_ids(self, instance: int, fields: Fields, encoded: Encoded) -> None:
+    def _check_ids(self, instance: int, fields: Fields, encoded: EncodedInput) -> None:
         """Refuse an input with no tokens, or with a token that the model has no embedding for."""
         if not encoded.spans:
             problem = "has nothing that the model's tokenizer can read."
             raise InvalidRequestError.about(instance, problem, [{"field": next(iter(fields))}])
 
         largest_id = max(encoded.ids)
-        if largest_id >= self.vocabulary:
-            label = encoded.label_at(encoded.ids.index(largest_id) - len(self.tokenizer.before))
+        if largest_id >= self.vocabulary_size:
+            label = encoded.label_at(encoded.ids.index(largest_id) - len(self.tokenizer.start_ids))
             advice = "Remove it"
             if self.special_tokens:
                 advice += ", or set special_tokens to false"
             problem = (
                 f"has token {largest_id} in its {label}, outside the model's embedding table "
-                f"of {self.vocabulary}. {advice}."
+                f"of {self.vocabulary_size}. {advice}."
             )
             raise InvalidRequestError.about(instance, problem, [{"field": label}])
 
     def _too_long_error(
-        self, instance: int, fields: Fields, encoded: Encoded, is_lower_bound: bool = False
+        self, instance: int, fields: Fields, encoded: EncodedInput, is_lower_bound: bool = False
     ) -> InputTooLongError:
         """Return a refusal that gives the length, names the largest part, and says what to do."""
         total = len(encoded.ids)
-        counts = dict.fromkeys(fields, 0) | encoded.parts()
+        counts = dict.fromkeys(fields, 0) | encoded.token_counts()
         largest = max(counts, key=lambda label: counts[label])
         detail = {"tokens": total, "limit": self.limit, "parts": counts}
         at_least = ""
@@ -188,23 +188,29 @@ def _part_takes(label: str) -> str:
     return f"Its {label} takes"
 
 
-def _count_dropped_tokens(whole: Encoded, kept: Encoded) -> dict[str, int]:
-    kept_counts = kept.parts()
-    dropped = {label: count - kept_counts.get(label, 0) for label, count in whole.parts().items()}
+def _count_dropped_tokens(whole: EncodedInput, kept: EncodedInput) -> dict[str, int]:
+    kept_counts = kept.token_counts()
+    dropped = {
+        label: count - kept_counts.get(label, 0) for label, count in whole.token_counts().items()
+    }
     return {label: count for label, count in dropped.items() if count > 0}
 
 
-def _shorten_one_part(encoded: Encoded, excess: int, keeps_end: bool) -> list[InputPart] | None:
+def _shorten_one_part(
+    encoded: EncodedInput, excess: int, keeps_end: bool
+) -> list[InputPart] | None:
     """Return the input's parts with up to `excess` tokens cut from one of the caller's.
 
     A context goes first, and loses its start, which is its oldest text. Once it is gone, the text
     or question loses its end. Returns None if none of the caller's text is left to cut.
     """
-    parts = list(encoded.segments)
-    cuttable = [index for index, part in enumerate(parts) if part.part in FIELD_NAMES and part.text]
+    parts = list(encoded.parts)
+    cuttable = [
+        index for index, part in enumerate(parts) if part.label in FIELD_NAMES and part.text
+    ]
     if not cuttable:
         return None
-    cut_at_start = [index for index in cuttable if keeps_end or parts[index].part == "context"]
+    cut_at_start = [index for index in cuttable if keeps_end or parts[index].label == "context"]
     index = cut_at_start[0] if cut_at_start else cuttable[-1]
 
     text = parts[index].text

@@ -21,40 +21,40 @@ ENTITIES = "entities"  # the label of entity markup
 class InputPart:
     """A stretch of a model's input that has one origin."""
 
-    part: str  # the name of one of the caller's fields, or ENTITIES, or ADDED
+    label: str  # the name of one of the caller's fields, or ENTITIES, or ADDED
     text: str
     trusted: bool = False  # the server wrote it, so any control token in it is meant as one
     is_separator: bool = False  # it stands between the context and the question
 
 
 @dataclass
-class Encoded:
+class EncodedInput:
     """A tokenized input."""
 
-    segments: list[InputPart]
+    parts: list[InputPart]
     ids: list[int]  # exactly what the encoder gets
     # For each token between the start and end tokens, where it is in the parts' joined text.
     spans: list[Span]
     ranges: list[range]  # for each part, the indexes of its tokens in `spans`
 
-    def parts(self) -> dict[str, int]:
+    def token_counts(self) -> dict[str, int]:
         """Return the number of tokens for each label. The numbers sum to `len(ids)`."""
         counts = {ENTITIES: 0, ADDED: len(self.ids) - len(self.spans)}
-        for part, token_indexes in zip(self.segments, self.ranges, strict=True):
-            counts[part.part] = counts.get(part.part, 0) + len(token_indexes)
+        for part, token_indexes in zip(self.parts, self.ranges, strict=True):
+            counts[part.label] = counts.get(part.label, 0) + len(token_indexes)
         return counts
 
     def label_at(self, index: int) -> str:
         """Return the label of the token at this index of `spans`, or ADDED if it is outside."""
-        for part, token_indexes in zip(self.segments, self.ranges, strict=True):
+        for part, token_indexes in zip(self.parts, self.ranges, strict=True):
             if index in token_indexes:
-                return part.part
+                return part.label
         return ADDED
 
 
 def encode_parts(
     tokenizer: Tokenizer, parts: list[InputPart], special_tokens: bool, swaps: dict[int, int]
-) -> Encoded:
+) -> EncodedInput:
     """Tokenize the parts as one text, as in training, so a token can cross from one to the next.
 
     Unless `special_tokens` is set, a control token in an untrusted part is tokenized as plain text.
@@ -69,9 +69,9 @@ def encode_parts(
     # A token belongs to the part that has its last character.
     cuts = [bisect_right(tokens.spans, end, key=lambda span: span[1]) for end in part_ends[:-1]]
     ranges = [range(start, end) for start, end in pairwise([0, *cuts, len(tokens.ids)])]
-    start_ids = [swaps.get(id_, id_) for id_ in tokenizer.before]
-    end_ids = [swaps.get(id_, id_) for id_ in tokenizer.after]
-    return Encoded(parts, start_ids + tokens.ids + end_ids, tokens.spans, ranges)
+    start_ids = [swaps.get(id_, id_) for id_ in tokenizer.start_ids]
+    end_ids = [swaps.get(id_, id_) for id_ in tokenizer.end_ids]
+    return EncodedInput(parts, start_ids + tokens.ids + end_ids, tokens.spans, ranges)
 
 
 def _escape_untrusted_controls(
@@ -88,7 +88,7 @@ def _escape_untrusted_controls(
         first_part = bisect_right(part_ends, end - len(token_text.lstrip()))
         last_part = bisect_left(part_ends, start + len(token_text.rstrip()))
         is_trusted = all(part.trusted for part in parts[first_part : last_part + 1])
-        if is_trusted and id_ != tokenizer.unknown:
+        if is_trusted and id_ != tokenizer.unknown_id:
             trusted_controls.append((id_, start, end))
     if len(trusted_controls) == control_count:
         return tokens

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from seqserve.text.languages import LanguageTag, parse
+from seqserve.text.languages import LanguageTag, parse_language
 
 _SEARCHED_CHARS = 200
 
@@ -44,10 +44,12 @@ def find_instruction(text: str, prefixes: Collection[str] = ()) -> Instruction:
     """
     start = text[:_SEARCHED_CHARS]
     if match := _TRANSLATE.match(start):
-        source = parse(match["source"]) if match["source"] else None
-        return Instruction(match[0], translates=True, source=source, target=parse(match["target"]))
+        source = parse_language(match["source"]) if match["source"] else None
+        return Instruction(
+            match[0], translates=True, source=source, target=parse_language(match["target"])
+        )
     if match := _TARGET_TOKEN.match(start):
-        return Instruction(match[0], target=parse(match[1] or match[2]))
+        return Instruction(match[0], target=parse_language(match[1] or match[2]))
     if match := _OTHER_TASK.match(start):
         return Instruction(match[0])
     for prefix in prefixes:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from seqserve.request.errors import invalid
 
-SIDES = ("source_language", "target_language")
+LANGUAGE_FIELDS = ("source_language", "target_language")
 # The usual member of each macrolanguage for which CLDR names none.
 _USUAL_MEMBERS = {"din": "dik", "ff": "fuv", "no": "nb", "ps": "pbt", "qu": "quy", "tmh": "taq"}
 # A model that has either code of such a pair can serve a request for the other.
@@ -52,7 +52,7 @@ class LanguageTag(NamedTuple):
         return name
 
 
-def parse(text: str) -> LanguageTag | None:
+def parse_language(text: str) -> LanguageTag | None:
     """Parse a tag, or an English name such as `Serbian (Latin)`. Returns None if it is neither."""
     import langcodes
 
@@ -95,9 +95,9 @@ def parse_tag(text: str) -> LanguageTag | None:
     )
 
 
-def known(field: str, text: str) -> LanguageTag:
+def require_language(field: str, text: str) -> LanguageTag:
     """Parse a tag or an English name. Raises InvalidRequestError, for `field`, if it is neither."""
-    if tag := parse(text):
+    if tag := parse_language(text):
         return tag
     raise invalid(field, "is not a language's code or its English name, such as de or German")
 
@@ -148,10 +148,10 @@ class ModelLanguages:
         self._fixed_pair: dict[str, str | None] = exported.get("only", {})  # by "source", "target"
         language_ids = {token.id for token in self._tokens.values()}
         self._default_source_ids = language_ids.intersection(surrounding_ids)
-        self._prompt_fields = [field for field in SIDES if "{" + field + "}" in prompt]
+        self._prompt_fields = [field for field in LANGUAGE_FIELDS if "{" + field + "}" in prompt]
 
         # Whether the tokenizer adds a token for the source to every input.
-        self.is_framed = bool(self._default_source_ids)
+        self.has_source_token = bool(self._default_source_ids)
         # Whether every output begins with the target's token.
         self.opens_answers = self._target_position == "first"
         # Whether the target's token goes at the start of the text.
@@ -160,7 +160,7 @@ class ModelLanguages:
         self.has_effect = bool(self._tokens or self._prompt_fields)
         # Which of source_language and target_language the model is told of.
         self.sides: list[str] = []
-        if self.is_framed or self.prompts_for("source_language"):
+        if self.has_source_token or self.prompts_for("source_language"):
             self.sides.append("source_language")
         if self._tokens or self.prompts_for("target_language"):
             self.sides.append("target_language")
@@ -172,7 +172,7 @@ class ModelLanguages:
         """The languages that the model has tokens for."""
         return list(self._tags_by_code.values())
 
-    def only(self, side: str) -> LanguageTag | None:
+    def fixed_language(self, side: str) -> LanguageTag | None:
         """Return the single "source" or "target" language that the model's files name, if any."""
         tag = parse_tag(self._fixed_pair.get(side) or "")
         return None if tag and is_group(tag) else tag
@@ -184,7 +184,7 @@ class ModelLanguages:
     def frame(self, source: str | None, target: str | None) -> Framing:
         """Return the tokens for this pair. Raises InvalidRequestError if the model lacks either."""
         swaps: tuple[tuple[int, int], ...] = ()
-        if source and self.is_framed:
+        if source and self.has_source_token:
             source_id = self._find_token("source_language", source).id
             swaps = tuple((default_id, source_id) for default_id in self._default_source_ids)
         elif source:
@@ -202,7 +202,7 @@ class ModelLanguages:
             return Framing(swaps, start=token.id)
         return Framing(swaps, first=token.id)
 
-    def names(self, source: str | None, target: str | None) -> dict[str, str]:
+    def prompt_values(self, source: str | None, target: str | None) -> dict[str, str]:
         """Return the English name for each of the prompt's language placeholders.
 
         Raises InvalidRequestError if one of those languages is missing or unknown.
@@ -211,7 +211,9 @@ class ModelLanguages:
         for field in self._prompt_fields:
             if not languages[field]:
                 raise invalid(field, "is missing, and the prompt has a place for it")
-        return {field: known(field, languages[field]).name for field in self._prompt_fields}
+        return {
+            field: require_language(field, languages[field]).name for field in self._prompt_fields
+        }
 
     def _check_without_token(self, side: str, requested: str) -> None:
         """Check a language that no token carries.
@@ -226,8 +228,8 @@ class ModelLanguages:
                 "cannot apply: this model has no language tokens. For a T5, put "
                 f"{{{field}}} in the prompt setting",
             )
-        language = known(field, requested).language
-        fixed = self.only(side)
+        language = require_language(field, requested).language
+        fixed = self.fixed_language(side)
         if fixed and fixed.language not in (language, _EQUIVALENTS.get(language)):
             raise invalid(field, f"should be {fixed.name}, the only one that this model has")
 
@@ -238,7 +240,7 @@ class ModelLanguages:
             if normalized in (code.casefold().replace("-", "_"), token.text.casefold()):
                 return token
 
-        tag = parse(requested)
+        tag = parse_language(requested)
         if tag is None:
             suggestions = self._similar_codes(normalized)
         else:

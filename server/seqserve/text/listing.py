@@ -1,34 +1,34 @@
 """Lists a model input token by token, with where each token came from, for the tokenize routes."""
 
 from seqserve.request.replies import InputToken
-from seqserve.text.input_parts import ADDED, ENTITIES, Encoded
+from seqserve.text.input_parts import ADDED, ENTITIES, EncodedInput
 from seqserve.text.tokenizer import Tokenizer
 
 _SERVER_LABELS = (ADDED, ENTITIES)
 
 
-def list_tokens(tokenizer: Tokenizer, encoded: Encoded, sent_text: str) -> list[InputToken]:
+def list_tokens(tokenizer: Tokenizer, encoded: EncodedInput, sent_text: str) -> list[InputToken]:
     """Return every token of the input, in order.
 
     A token's `start` and `stop` are offsets in `sent_text`, or 0 if the server added the token.
     """
-    parts = encoded.segments
+    parts = encoded.parts
     joined_text = "".join(part.text for part in parts)
-    kept_text = "".join(part.text for part in parts if part.part not in _SERVER_LABELS)
+    kept_text = "".join(part.text for part in parts if part.label not in _SERVER_LABELS)
     # Adding `shift` takes an offset in the joined text to one in the text that was sent.
     # Truncation may have cut the start of that.
     shift = 0 if sent_text.startswith(kept_text) else max(0, sent_text.rfind(kept_text))
 
-    text_start = len(tokenizer.before)
+    text_start = len(tokenizer.start_ids)
     text_end = text_start + len(encoded.spans)
     tokens = _list_control_tokens(tokenizer, encoded.ids[:text_start])
     part_start = 0
     for part, token_indexes in zip(parts, encoded.ranges, strict=True):
-        is_added = part.part in _SERVER_LABELS
+        is_added = part.label in _SERVER_LABELS
         for index in token_indexes:
             # A token that begins in the part before is shown from the start of this one.
             start, stop = (max(part_start, offset) for offset in encoded.spans[index])
-            token = _token(encoded.ids[text_start + index], joined_text[start:stop], part.part)
+            token = _token(encoded.ids[text_start + index], joined_text[start:stop], part.label)
             if not is_added:
                 token["start"] = start + shift
                 token["stop"] = stop + shift

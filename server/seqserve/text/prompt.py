@@ -12,13 +12,13 @@ from seqserve.contract.mention import Mention
 from seqserve.request.schema import FIELD_NAMES
 from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.input_parts import ADDED, ENTITIES, InputPart
-from seqserve.text.languages import SIDES
+from seqserve.text.languages import LANGUAGE_FIELDS
 
 # An instance's texts by name: `text`, or `context` and `question`, and the prompt's placeholders.
 Fields = dict[str, str]
 
 _PLACEHOLDER = re.compile(r"\{(\w+(?:[ -]\w+)*)\}")
-_RESERVED_NAMES = (*FIELD_NAMES, *SIDES, ADDED, ENTITIES)
+_RESERVED_NAMES = (*FIELD_NAMES, *LANGUAGE_FIELDS, ADDED, ENTITIES)
 
 
 def placeholders(template: str) -> tuple[str, ...]:
@@ -41,7 +41,7 @@ class TextRules(Protocol):
     def utterance(self, fields: Fields) -> str | None:
         """Return the name of the field that the annotator reads, if there is one."""
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
+    def input_parts(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
         """Return the parts of the model's input. `mentions` are those of the utterance."""
 
     def answer(self, decoded: str) -> str:
@@ -69,7 +69,7 @@ class Prompt:
                 return name
         return None
 
-    def segments(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
+    def input_parts(self, fields: Fields, mentions: list[Mention]) -> list[InputPart]:
         """Fill in the template. `{text}` takes the text, or the context and then the question."""
         utterance = self.utterance(fields)
         body: list[InputPart] = []

@@ -21,8 +21,7 @@ from weakref import WeakValueDictionary
 
 import tokenizers
 
-from seqserve.text.offsets import Span as Span
-from seqserve.text.offsets import locate
+from seqserve.text.offsets import Span, locate
 
 # Searching a longer text for control tokens would hold the GIL, and so hold up other requests.
 _MAX_SEARCHED_CHARS = 2000
@@ -48,10 +47,10 @@ class Tokens:
 class Tokenizer(ABC):
     """What the front needs of a tokenizer, whichever library is behind it."""
 
-    before: list[int]  # the ids that the model wants before every input
-    after: list[int]  # and after it
+    start_ids: list[int]  # the ids that the model wants before every input
+    end_ids: list[int]  # and after it
     controls: dict[int, str]  # the text of each control token, by id
-    unknown: int | None  # the id of the unknown token
+    unknown_id: int | None  # the id of the unknown token
     hidden: frozenset[int] = frozenset()  # start, end, padding and language tokens: never shown
 
     @abstractmethod
@@ -75,7 +74,7 @@ class Tokenizer(ABC):
         encode = self.encode if special_tokens else self.encode_plain
         tokens = encode(text)
         pairs = zip(tokens.ids, tokens.spans, strict=True)
-        return [span for id_, span in pairs if id_ == self.unknown]
+        return [span for id_, span in pairs if id_ == self.unknown_id]
 
     def decode(self, ids: list[int], sentinels: bool = False) -> str:
         """Return the text of these ids, without special tokens.
@@ -128,9 +127,9 @@ class RustTokenizer(Tokenizer):
         self.controls = {token["id"]: token["content"] for token in control_tokens}
         self._decoder = _build_small_decoder(spec) or self._with_controls
         if "unk_id" in model:
-            self.unknown = model["unk_id"]
+            self.unknown_id = model["unk_id"]
         else:
-            self.unknown = self._decoder.token_to_id(model.get("unk_token") or "")
+            self.unknown_id = self._decoder.token_to_id(model.get("unk_token") or "")
 
         # From here on, `spec` is changed into that of the tokenizer that finds no control tokens.
         for token in control_tokens:
@@ -143,7 +142,7 @@ class RustTokenizer(Tokenizer):
                 model["vocab"][token["id"]][0] = unmatchable
         self._plain = _build(spec)
         sample = self._plain.encode("a")
-        self.before, self.after = _surrounding_ids(sample.ids, sample.special_tokens_mask)
+        self.start_ids, self.end_ids = _surrounding_ids(sample.ids, sample.special_tokens_mask)
         self._plain.post_processor = None  # besides adding those ids, it would trim the spans
         self._plain.encode_special_tokens = True
 
@@ -219,14 +218,14 @@ class PythonTokenizer(Tokenizer):
         self.hidden = hidden
         sample = self._tokenizer("a", return_special_tokens_mask=True)
         special_mask = sample["special_tokens_mask"]
-        self.before, self.after = _surrounding_ids(sample["input_ids"], special_mask)
+        self.start_ids, self.end_ids = _surrounding_ids(sample["input_ids"], special_mask)
         control_texts = {*self._tokenizer.all_special_tokens, *markers}
         self.controls = {
             id_: token.content
             for id_, token in self._tokenizer.added_tokens_decoder.items()
             if token.special or token.content in control_texts
         }
-        self.unknown = self._tokenizer.unk_token_id
+        self.unknown_id = self._tokenizer.unk_token_id
 
     def encode(self, text: str) -> Tokens:
         ids = self._tokenizer.encode(text, add_special_tokens=False, verbose=False)

@@ -36,9 +36,9 @@ class Alphabet:
 
     def can_write(self, text: str) -> bool:
         """Return whether the decoder can write this text without its unknown token."""
-        return self._tokenizer.unknown not in self._tokenizer.encode_answer(text)
+        return self._tokenizer.unknown_id not in self._tokenizer.encode_answer(text)
 
-    def find(
+    def find_unreadable(
         self, field: str, text: str, special_tokens: bool, has_unknown: bool
     ) -> list[Unreadable]:
         """Return the unreadable stretches of one field's text.
@@ -51,7 +51,7 @@ class Alphabet:
             lost = {char for char in set(text) if self._outcome(char) == _DROPPED_OR_CHANGED}
             if lost:
                 spans += [(offset, offset + 1) for offset, char in enumerate(text) if char in lost]
-        return stretches(field, text, spans)
+        return merge_stretches(field, text, spans)
 
     def _outcome(self, character: str) -> int:
         code_point = ord(character)
@@ -65,7 +65,7 @@ class Alphabet:
             return _READ
         is_combining = category.startswith("M")
         ids = self._tokenizer.encode_plain(f"a{character}" if is_combining else character).ids
-        if self._tokenizer.unknown in ids:
+        if self._tokenizer.unknown_id in ids:
             return _UNKNOWN
         if _normalizing_changes_meaning(character):
             normalized = unicodedata.normalize("NFKC", character)
@@ -81,7 +81,7 @@ def _normalizing_changes_meaning(character: str) -> bool:
     return decomposition.startswith(_LOSSY_DECOMPOSITIONS)
 
 
-def stretches(field: str, text: str, spans: list[Span]) -> list[Unreadable]:
+def merge_stretches(field: str, text: str, spans: list[Span]) -> list[Unreadable]:
     """Return these spans as a reply lists them: trimmed of spaces, and merged where they touch."""
     merged: list[Span] = []
     for start, end in sorted(spans):
@@ -98,7 +98,7 @@ def stretches(field: str, text: str, spans: list[Span]) -> list[Unreadable]:
     ]
 
 
-def refusal(instance: int, unreadable: list[Unreadable]) -> InvalidRequestError:
+def unreadable_error(instance: int, unreadable: list[Unreadable]) -> InvalidRequestError:
     """Return the error for an instance that has unreadable text, under `unreadable=reject`."""
     first = unreadable[0]
     return InvalidRequestError.about(

@@ -12,7 +12,7 @@ from seqserve.port.segment import Segment
 from seqserve.request.replies import Count, Prediction, Span, Term, Unreadable, WordPair
 from seqserve.text.gate import ModelInput
 from seqserve.text.prompt import Fields
-from seqserve.text.unreadable import stretches
+from seqserve.text.unreadable import merge_stretches
 from seqserve.translation.options import TranslationPlan
 from seqserve.translation.parse import ParsedText
 from seqserve.translation.profile import Profile
@@ -189,7 +189,7 @@ def _untranslatable_lines(parsed: ParsedText) -> list[Unreadable]:
         in_line = words[bisect_left(words, (line.start(),)) : bisect_left(words, (line.end(),))]
         unread_letters = sum(_count_letters(source[start:end]) for start, end in in_line)
         if unread_letters > 2 * _count_letters(line[0]):
-            unreadable += stretches(parsed.field_name, source, in_line)
+            unreadable += merge_stretches(parsed.field_name, source, in_line)
     return unreadable
 
 

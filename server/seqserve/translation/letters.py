@@ -12,7 +12,7 @@ from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.contract.generation import Output
 from seqserve.port.port import Port
 from seqserve.port.segment import Answer, Segment
@@ -39,7 +39,7 @@ async def restore_letters(
     """
     if not port.detokenizer.marks_unknown:
         return answer
-    unknown = port.gate.tokenizer.unknown
+    unknown = port.gate.tokenizer.unknown_id
     indices = [index for index, token in enumerate(answer.output.tokens) if token == unknown]
     first_part, *later_parts = answer.text.split(UNKNOWN)
     if not 0 < len(indices) <= MAX_UNKNOWN or len(later_parts) != len(indices):
@@ -50,7 +50,7 @@ async def restore_letters(
             return answer
         language = LanguageTag(detected)
     proxies = find_proxies(alphabet_of(language), port.alphabet.can_write)
-    letters = await together(
+    letters = await gather_or_cancel(
         _choose_letter(port, segment, answer.output, index, proxies) for index in indices
     )
     rest = (letter + part for letter, part in zip(letters, later_parts, strict=True))

@@ -9,21 +9,19 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 
+from seqserve.contract.parameters import NOT_THROUGH_ENGLISH
 from seqserve.port.handler import Handler
 from seqserve.port.segment import Answer, Segment, WordLink
-from seqserve.request.errors import combine, invalid
+from seqserve.request.errors import combine_errors, invalid
 from seqserve.request.replies import Predictions
-from seqserve.request.schema import Request, of_instance
-from seqserve.text.languages import parse
+from seqserve.request.schema import Request, instance_error
+from seqserve.text.languages import parse_language
 from seqserve.translation.glossary.terms import Terms
 from seqserve.translation.host import ModelHost
 from seqserve.translation.translate import Translation
 from seqserve.translation.wrapper import TranslationWrapper
 
 PIVOT = "en"
-# These are about one model's tokens, or about an answer that the second model never sees whole.
-_NOT_THROUGH_ENGLISH = """adapter answer_prefix bad_words_ids choices details grammar json_schema
-regex stop top_n_tokens""".split()
 
 
 async def translate_through_english(
@@ -31,7 +29,7 @@ async def translate_through_english(
 ) -> Predictions:
     """Run the request on its own model into English, and then on `second_model`."""
     parameters = request.parameters
-    for name in _NOT_THROUGH_ENGLISH:
+    for name in NOT_THROUGH_ENGLISH:
         if parameters.get(name):
             raise invalid(f"parameters.{name}", "cannot apply to a translation through English")
     async with host.admit(request) as ticket:
@@ -40,7 +38,7 @@ async def translate_through_english(
             wrapper = first.wrapper
             assert isinstance(wrapper, TranslationWrapper)
             source, target = parameters["source_language"], parameters["target_language"]
-            await wrapper.mask_terms(parse(source), parse(target))
+            await wrapper.mask_terms(parse_language(source), parse_language(target))
             await first.run()
 
         translations = [handler for handler in first.handlers if isinstance(handler, Translation)]
@@ -57,8 +55,8 @@ async def translate_through_english(
             await second.run()
 
     errors = zip(onward, second.errors, strict=True)
-    if failures := [of_instance(instance, error) for (instance, _), error in errors if error]:
-        raise combine(failures)
+    if failures := [instance_error(instance, error) for (instance, _), error in errors if error]:
+        raise combine_errors(failures)
     for translation in translations:
         for segment in translation.segments:
             segment.answers *= parameters.get("num_return_sequences", 1)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from seqserve.contract.wire import fingerprint
-from seqserve.formats.user_cache import read_note, write_note
+from seqserve.formats.user_cache import read_cached, write_cached
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.text.languages import parse_tag
 from seqserve.translation.align.alignment import CrossAttention
@@ -41,7 +41,7 @@ async def load_profile(prober: Prober, pair_probe: PairProbe, identity: Any) -> 
     Raises RequestError if the model fails, and then nothing is cached.
     """
     key = await asyncio.to_thread(_cache_key, identity)
-    if cached := read_note("profile", key):
+    if cached := read_cached("profile", key):
         fields = json.loads(cached)
         return Profile(
             pairs=tuple((source, target) for source, target in fields["pairs"]),
@@ -55,7 +55,7 @@ async def load_profile(prober: Prober, pair_probe: PairProbe, identity: Any) -> 
         placeholder_formats=await _rank_placeholder_formats(prober, task),
         heads=await _find_heads(prober, task),
     )
-    write_note("profile", key, json.dumps(asdict(profile)))
+    write_cached("profile", key, json.dumps(asdict(profile)))
     return profile
 
 
@@ -89,12 +89,12 @@ def _typical_task(prober: Prober, working_pairs: list[LanguagePair]) -> Task:
         # It has a token for each language. Its own codes are used, since they are never ambiguous.
         codes = traits.languages.codes
         by_language = {tag.language: code for code in codes if (tag := parse_tag(code))}
-        source = by_language.get("en", codes[0]) if traits.languages.is_framed else None
+        source = by_language.get("en", codes[0]) if traits.languages.has_source_token else None
         target = by_language.get("de") or codes[-1]
         return Task(translates=True, carried=(source, target))
     if traits.languages.has_effect:  # its prompt names the languages
         return prober.task_for(("en", "de"), adds_instruction=False)
-    return Task(source=traits.languages.only("source"))
+    return Task(source=traits.languages.fixed_language("source"))
 
 
 def _probe_language(task: Task) -> str:

@@ -8,7 +8,7 @@ and at last in fragments between the protected spans, where nothing can be lost.
 import asyncio
 from typing import NamedTuple
 
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.port.port import Port
 from seqserve.port.segment import Answer, join_answers
 from seqserve.request.errors import InputTooLongError
@@ -105,7 +105,7 @@ async def _translate_in_fragments(
         return answers
 
     spans = list(sentence.fragments())
-    by_fragment = await together(map(translate_fragment, spans))
+    by_fragment = await gather_or_cancel(map(translate_fragment, spans))
     gap_spans = gaps_between(spans, sentence.start, sentence.end)
     gaps = [sentence.between_fragments(start, end) for start, end in gap_spans]
     return [

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.port.language_pairs import ANY_SOURCE, SupportedPairs
 from seqserve.request.errors import InvalidRequestError
 from seqserve.request.replies import Prediction, Usage
 from seqserve.request.schema import Request, check_count
-from seqserve.text.languages import LanguageTag, known
+from seqserve.text.languages import LanguageTag, require_language
 from seqserve.translation.glossary.terms import Glossary, Terms
 from seqserve.translation.host import ModelHost
 from seqserve.translation.languages.detection import detect_source, is_auto
@@ -46,12 +46,12 @@ class Router:
         """
         self.host.check_ready()
         check_count(len(texts), self.host.settings.max_queue)
-        target_code = known("target_language", target).language
+        target_code = require_language("target_language", target).language
         parameters = parameters | {"target_language": target, "on_error": "fail"}
         if terms:
             parameters["glossary"] = terms
         if source and not is_auto(source):
-            source_code = known("source_language", source).language
+            source_code = require_language("source_language", source).language
             return await self._translate(
                 texts, source_code, target_code, parameters | {"source_language": source}
             )
@@ -70,7 +70,7 @@ class Router:
             for index, prediction in zip(indices, answers, strict=True):
                 predictions[index] = prediction | {"detected_language": language}
 
-        await together(map(translate_from, indices_by_language))
+        await gather_or_cancel(map(translate_from, indices_by_language))
         return [predictions[index] for index in range(len(texts))]
 
     async def route(self, source: str, target: str) -> list[str]:
@@ -97,9 +97,11 @@ class Router:
 
     async def check(self, source: str | None, target: str) -> None:
         """Raise RequestError unless this pair is served. With no `source`, any source will do."""
-        target_code = known("target_language", target).language
+        target_code = require_language("target_language", target).language
         if source or not await self.likely_sources(target_code):
-            await self.route(known("source_language", source or PIVOT).language, target_code)
+            await self.route(
+                require_language("source_language", source or PIVOT).language, target_code
+            )
 
     async def pairs(self) -> dict[str, list[str]]:
         """Return the targets of each source language. Raises RequestError if there are none."""

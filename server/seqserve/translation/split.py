@@ -129,7 +129,7 @@ class Segmenter:
         except InputTooLongError:
             return with_terms
         model_input = unconstrained.input
-        if model_input.truncated or self.port.gate.tokenizer.unknown in model_input.ids:
+        if model_input.truncated or self.port.gate.tokenizer.unknown_id in model_input.ids:
             return with_terms
         unconstrained.with_terms = with_terms.sentence
         return unconstrained

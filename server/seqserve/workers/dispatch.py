@@ -16,7 +16,7 @@ from seqserve.workers.blame import (
     Job,
     Ruling,
 )
-from seqserve.workers.turns import Turns
+from seqserve.workers.turns import FairQueue
 
 W = TypeVar("W", bound=Hashable)  # a worker
 
@@ -37,7 +37,7 @@ class Dispatcher(Generic[W]):
         self._suspects: dict[Hashable, Job] = {}  # by the slot where their control is to run
         self._trials: list[list[Job]] = []  # groups that each need a worker to themselves
         self._replays: list[Job] = []  # these have already had their turn
-        self._waiting = Turns[Job]()
+        self._waiting = FairQueue[Job]()
         self._orphan_trials: list[Job] = []
 
         self._running: dict[W, dict[int, Job]] = {}  # each worker's jobs, by id

@@ -8,7 +8,7 @@ ALLOCATIONS_PER_COLLECTION = 100_000  # Python's default is 700
 
 
 @contextlib.contextmanager
-def importing() -> Iterator[None]:
+def infrequent_gc() -> Iterator[None]:
     """Run the garbage collector only rarely while the block runs."""
     usual_thresholds = gc.get_threshold()
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)

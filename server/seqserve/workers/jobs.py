@@ -12,7 +12,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from seqserve.contract.messages import NO_LANE, Cancel, Done, Failed, Lane, Message, Part, Run
+from seqserve.contract.messages import (
+    NO_LANE,
+    Cancel,
+    Done,
+    Failed,
+    Lane,
+    PartialResult,
+    RunJob,
+    WorkerMessage,
+)
 from seqserve.contract.wire import fingerprint
 from seqserve.workers.blame import Job, Ruling
 from seqserve.workers.dispatch import Dispatcher
@@ -164,22 +173,22 @@ class Jobs:
         for job in self._dispatcher.orphans_in_the_way():
             self._cancel_on_worker(self._submissions[job.id])
 
-    def _start(self, job: Job) -> Run:
+    def _start(self, job: Job) -> RunJob:
         """Note that a job is going to a worker, and return the message that takes it there."""
         if job.control_of:
-            return Run(job.id, self.known_good)
+            return RunJob(job.id, self.known_good)
         submission = self._submissions[job.id]
         submitted_at = submission.submitted_at
         if submitted_at is not None:  # this is not a replay
             submission.submitted_at = None
             submission.notify(submission.on_start)
-        return Run(job.id, submission.payload, submission.parts, job.lane, submitted_at)
+        return RunJob(job.id, submission.payload, submission.parts, job.lane, submitted_at)
 
     # What workers report
 
-    def handle(self, worker: Worker, message: Message) -> None:
+    def handle(self, worker: Worker, message: WorkerMessage) -> None:
         """Act on a worker's Part, Done or Failed."""
-        if isinstance(message, Part):
+        if isinstance(message, PartialResult):
             submission = self._submissions[message.job]
             submission.parts.append(message.value)
             submission.notify(submission.on_part, message.value)

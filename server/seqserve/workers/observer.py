@@ -1,6 +1,6 @@
 """The hooks through which a pool reports its events, so that it needs no metrics library."""
 
-from seqserve.contract.messages import Tally
+from seqserve.contract.messages import GeneratorStats
 
 
 class PoolObserver:
@@ -9,7 +9,7 @@ class PoolObserver:
     def on_batch(self, stage: str, size: int) -> None:
         """A worker has reported how many jobs were in its latest step."""
 
-    def on_stats(self, stats: Tally) -> None:
+    def on_stats(self, stats: GeneratorStats) -> None:
         """A generator's worker has reported its work since its last report."""
 
     def on_replay(self, jobs: int) -> None:

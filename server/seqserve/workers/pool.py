@@ -81,7 +81,7 @@ class Pool:
         self._threads = 1
 
     @property
-    def healthy(self) -> bool:
+    def is_healthy(self) -> bool:
         """Whether a worker is serving, or some slot has had only a few failed starts in a row."""
         return self.has_ready_worker or any(
             slot.failed_starts < FAILED_STARTS_UNTIL_UNHEALTHY for slot in self._slots
@@ -245,8 +245,8 @@ class Pool:
         start = Start(
             slot.device,
             self._threads,
-            to_come=max(0, wanted - len(self._workers_in(slot))),
-            pages=slot.pages,
+            workers_to_come=max(0, wanted - len(self._workers_in(slot))),
+            cache_blocks=slot.cache_blocks,
             fallback=slot.fallback,
         )
         try:
@@ -260,7 +260,7 @@ class Pool:
         worker.initial_bytes = worker.memory().anonymous
         if ready.fallback:
             log.warning("The %s worker on %s is slow. %s", self.stage, slot.device, ready.fallback)
-        slot.pages = slot.pages or ready.pages
+        slot.cache_blocks = slot.cache_blocks or ready.cache_blocks
         slot.failed_starts = 0
         self._promote_standby(slot)
         return worker

@@ -18,14 +18,14 @@ from seqserve.contract.messages import (
     SOCKET_DESCRIPTOR,
     THREAD_VARIABLES,
     Forked,
-    Message,
     Start,
     StartFailed,
+    WorkerMessage,
 )
 from seqserve.contract.wire import decode, encode
 from seqserve.workers import linux
 
-M = TypeVar("M", bound=Message)
+M = TypeVar("M", bound=WorkerMessage)
 
 BOOT_SCRIPT = Path(__file__).with_name("child") / "boot.py"
 MAX_MESSAGE_BYTES = 1 << 28  # a tokenizer travels as one message
@@ -105,15 +105,15 @@ class Process:
             raise
         return worker
 
-    def send(self, *messages: Message) -> None:
+    def send(self, *messages: WorkerMessage) -> None:
         """Send messages without waiting. If the process has gone, `receive` will report that."""
         if not self._writer.is_closing():
             self._writer.write(b"".join(map(encode, messages)))
 
-    async def receive(self) -> Message | None:
+    async def receive(self) -> WorkerMessage | None:
         """Return the next message, or None once the process has gone."""
         try:
-            message: Message = decode(await self._reader.readuntil(b"\n"))
+            message: WorkerMessage = decode(await self._reader.readuntil(b"\n"))
         except (asyncio.IncompleteReadError, ConnectionError):
             return None
         return message

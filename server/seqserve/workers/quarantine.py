@@ -3,7 +3,7 @@
 An input is known by its key, which is a hash of the job's payload. No caller's text is kept.
 """
 
-from seqserve.contract.lru import Lru
+from seqserve.contract.lru import LruCache
 from seqserve.workers.blame import Job
 
 MAX_BYTES = 4 << 20  # some 10,000 keys
@@ -14,9 +14,9 @@ class Quarantine:
     """One pool's memory of bad inputs. Its length is the number that are refused at once."""
 
     def __init__(self) -> None:
-        self._reasons = Lru[str, str](MAX_BYTES, LIFETIME_SECONDS)
+        self._reasons = LruCache[str, str](MAX_BYTES, LIFETIME_SECONDS)
         # The shared failures and the strikes of inputs whose callers left during the search.
-        self._searches = Lru[str, tuple[int, int]](MAX_BYTES, LIFETIME_SECONDS)
+        self._searches = LruCache[str, tuple[int, int]](MAX_BYTES, LIFETIME_SECONDS)
 
     def __len__(self) -> int:
         return len(self._reasons)

@@ -30,7 +30,7 @@ class Supervisor:
         self.pools: list[Pool] = []
         self.cgroup = cgroup or Cgroup()
         # The bytes by which a worker may grow, if its pool has no max_worker_memory. None for any.
-        self.share: int | None = None
+        self.default_max_worker_memory: int | None = None
 
     @property
     def workers(self) -> list[Worker]:
@@ -71,7 +71,7 @@ class Supervisor:
             layout = (limit, [id(pool) for pool in started_pools])  # ids keep no closed pool alive
             if layout != previous_layout:
                 previous_layout = layout
-                self.share = self._growth_per_worker(limit) if limit else None
+                self.default_max_worker_memory = self._growth_per_worker(limit) if limit else None
             for pool in started_pools:
                 for worker in pool.workers:
                     self._check(worker, pool.limits, is_busy=bool(pool.jobs.held_by(worker)))
@@ -97,7 +97,7 @@ class Supervisor:
             worker.kill("hang", f"no progress for {limits.stall_timeout:g} s")
         if is_busy and worker.stuck_seconds > limits.stall_timeout:
             worker.kill("stuck", f"its steps made no headway for {limits.stall_timeout:g} s")
-        max_growth = limits.max_worker_memory or self.share
+        max_growth = limits.max_worker_memory or self.default_max_worker_memory
         if max_growth and worker.grown_bytes() > max_growth:
             worker.is_retiring = True
         if worker.is_retiring and not is_busy:

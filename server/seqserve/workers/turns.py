@@ -36,7 +36,7 @@ class _RoundRobin:
         self._last_served = key
 
 
-class Turns(Generic[T]):
+class FairQueue(Generic[T]):
     """A queue of jobs, each in the lane of its caller and request."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ class Slot:
     restarts: int = 0
     vacant_since: float | None = None  # when its last serving worker ended, by time.monotonic
     failed_starts: int = 0  # in a row
-    pages: int = 0  # of the KV cache that its first worker planned, which later ones copy
+    cache_blocks: int = 0  # of the KV cache that its first worker planned, which later ones copy
     fallback: str = ""  # why its workers are not to try the GPU kernels
 
 

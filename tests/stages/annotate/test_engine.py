@@ -1,7 +1,7 @@
 """The annotator's batches."""
 
 from seqserve.contract.annotation import AnnotateJob
-from seqserve.contract.messages import Run
+from seqserve.contract.messages import RunJob
 from seqserve.stages.annotate.engine import MAX_BATCH_TEXTS, AnnotateEngine
 from support.annotating import annotate_all
 
@@ -30,6 +30,6 @@ def test_a_batch_that_ran_out_of_memory_grows_back():
 def test_another_callers_text_is_in_the_next_batch():
     engine = AnnotateEngine(BatchRecorder(), piece_chars=None, margin_chars=0)
     for job in range(100):
-        engine.add(Run(job, AnnotateJob("a"), lane=("bulk", 1)))
-    engine.add(Run(100, AnnotateJob("a"), lane=("other", 2)))
+        engine.add(RunJob(job, AnnotateJob("a"), lane=("bulk", 1)))
+    engine.add(RunJob(100, AnnotateJob("a"), lane=("other", 2)))
     assert 100 in [done.job for done in engine.step()]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import seqserve
 from seqserve.catalog.sources import open_catalog
-from seqserve.catalog.words import prefix_keys, split_words, whole_keys
+from seqserve.catalog.words import prefix_keys, spaced_and_glued_keys, split_words
 from seqserve.stages import download
 from seqserve.stages.annotate import lines
 from seqserve.stages.annotate.linking import fame, spelling
@@ -116,7 +116,7 @@ def test_the_tagger_parts_a_list_and_joins_a_wrapped_name(cased, text, expected)
 @given(st.text("aB .:-\n\r\t\x0b\x1c\u2028"))
 def test_lines_keep_their_offsets_and_plain_keys_are_those_of_any_other_text(text):
     assert len(lines.unwrap_lines(text)) == len(lines.mark_breaks_with_commas(text)[0]) == len(text)
-    assert whole_keys(text) == [("", ""), *prefix_keys(split_words(text))][-1]
+    assert spaced_and_glued_keys(text) == [("", ""), *prefix_keys(split_words(text))][-1]
 
 
 def test_several_catalogs_rules_and_linked_only(tagger, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from seqserve.contract.errors import StartError
-from seqserve.contract.messages import Done, Run
+from seqserve.contract.messages import Done, RunJob
 from support import engines, models
 
 GREEDY_BEAMS_AND_SAMPLES = [
@@ -28,7 +28,7 @@ def sized_job(input_tokens, output_tokens, **decoding):
 def steps_to_end(engine, jobs):
     """Return the step at which each job ends, when all are added at once."""
     for number, (ids, decoding) in enumerate(jobs):
-        engine.add(Run(number, engines.payload(ids, decoding)))
+        engine.add(RunJob(number, engines.payload(ids, decoding)))
     ends, step = {}, 0
     while len(ends) < len(jobs):
         step += 1
@@ -59,7 +59,7 @@ def test_drafts_save_steps_on_what_repeats(bart, drafts, steps):
 @pytest.mark.parametrize(("history", "caller"), [(False, "a"), (True, "b")])
 def test_earlier_answers_change_no_other_callers_drafts(bart, history, caller):
     def steps(caller):
-        engine.add(Run(0, engines.payload(*sized_job(5, 30)), lane=(caller, 0)))
+        engine.add(RunJob(0, engines.payload(*sized_job(5, 30)), lane=(caller, 0)))
         count = next(n for n in range(1, 99) if engine.step())
         engine.remove(0)
         return count
@@ -90,7 +90,7 @@ def test_no_cache_entry_leaks(bart, seed):
         ids, decoding = sized_job(
             input_tokens, output_tokens, **rng.choice(GREEDY_BEAMS_AND_SAMPLES)
         )
-        engine.add(Run(number, engines.payload(ids, decoding)))
+        engine.add(RunJob(number, engines.payload(ids, decoding)))
         unfinished.append(number)
         leaving = {message.job for message in engine.step()}
         if rng.random() < 0.4:
@@ -153,8 +153,8 @@ def test_a_batch_or_a_preemption_changes_no_bit(request, monkeypatch, name, dtyp
 def test_an_input_that_leaves_while_it_is_encoded_spoils_no_other(bart):
     engine = engines.start(bart)
     expected = engines.results(engine, [sized_job(100, 20)])
-    engine.add(Run(7, engines.payload(*sized_job(200, 1))))
-    engine.add(Run(8, engines.payload(*sized_job(201, 60, num_beams=2))))
+    engine.add(RunJob(7, engines.payload(*sized_job(200, 1))))
+    engine.add(RunJob(8, engines.payload(*sized_job(201, 60, num_beams=2))))
     assert engine.step() == []
     engine.remove(7)
     assert engines.results(engine, [sized_job(100, 20)]) == expected

@@ -9,9 +9,9 @@ from functools import cache
 import pytest
 import torch
 
-from seqserve.constraints.banned import Banned
+from seqserve.constraints.banned import BannedPhrases
 from seqserve.constraints.vocabulary import Vocabulary
-from seqserve.contract.messages import Done, Run
+from seqserve.contract.messages import Done, RunJob
 from seqserve.stages.generate.scheduler.budget import CPU_BUDGET
 from seqserve.stages.ops import torch_sampler
 from seqserve.stages.ops.sampler import SamplerInput
@@ -77,12 +77,12 @@ def test_a_short_request_ends_within_a_few_steps(bart, monkeypatch, kind, config
     engine = engines.start(bart, drafts=False, **config)
     rows = record_rows(engine, monkeypatch)
     for job, payload in enumerate(flood_of(kind)):
-        engine.add(Run(job, payload, lane=("bulk", 0)))
+        engine.add(RunJob(job, payload, lane=("bulk", 0)))
     for steps_before in (1, 25, 25):
         for _ in range(steps_before):
             for done in engine.step():
                 engine.remove(done.job)
-        engine.add(Run(99, SHORT_JOB, lane=(caller, 1)))
+        engine.add(RunJob(99, SHORT_JOB, lane=(caller, 1)))
         assert first_job_to_end(engine, max_steps=12) == 99
         engine.remove(99)
     assert max(rows) <= CPU_BUDGET.rows + 96
@@ -97,7 +97,7 @@ def run_staggered(engine, payloads, cancelled=()):
     for step in range(100_000):
         job = step // 2
         if step % 2 == 0 and job < len(payloads):
-            engine.add(Run(job, payloads[job], lane=(f"caller {job % 3}", job % 2)))
+            engine.add(RunJob(job, payloads[job], lane=(f"caller {job % 3}", job % 2)))
             unfinished.add(job)
         messages = engine.step() if unfinished else []
         assert all(isinstance(message, Done) for message in messages)
@@ -129,7 +129,7 @@ def test_a_small_cache_changes_no_answer_and_never_overflows(bart, seed, num_blo
     assert results.keys() >= expected.keys() - set(cancelled)
     assert results == {job: expected[job] for job in results}
     if num_blocks != 300:  # in which large jobs run one at a time
-        assert engine.take_tally().preempted
+        assert engine.take_stats().preempted
     assert engine.decoder.cache.num_free == engine.decoder.cache.num_blocks == num_blocks
 
 
@@ -154,10 +154,12 @@ def test_forced_tokens_share_their_rows_softmax(monkeypatch):
 
 def test_banned_phrases_take_memory_in_proportion(bart):
     facts, rng = engines.stage(bart).info, random.Random(0)
-    vocabulary = Vocabulary(facts.written, facts.output_vocabulary)
+    vocabulary = Vocabulary(facts.token_bytes, facts.output_vocabulary)
     phrases = ["".join(rng.choices("abcdefg ", k=256)) for _ in range(1000)]
     tracemalloc.start()
-    Banned(phrases, vocabulary).mask([vocabulary.by_byte[ord(char)] for char in phrases[0][:-1]])
+    BannedPhrases(phrases, vocabulary).mask(
+        [vocabulary.by_byte[ord(char)] for char in phrases[0][:-1]]
+    )
     _, peak_bytes = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak_bytes < 4 * 256 * 1000

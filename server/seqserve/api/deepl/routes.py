@@ -25,14 +25,14 @@ from seqserve.api.http.forms import Upload, read_form
 from seqserve.api.http.responses import json_response
 from seqserve.api.http.route import FILE, JSON_OBJECT, JSON_OBJECTS, MODEL_ERRORS, Routes
 from seqserve.api.uploads import uploads_of
-from seqserve.api.uploads.document_files import DocumentFiles, Job, no_such_document
+from seqserve.api.uploads.document_files import DocumentFiles, DocumentJob, no_such_document
 from seqserve.api.uploads.documents import download_response
 from seqserve.front.service import Service
 from seqserve.request.context import current_key_name
 from seqserve.request.errors import InvalidRequestError, NotReadyError, invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
-from seqserve.request.shape import given, validate
+from seqserve.request.shape import non_null_fields, validate
 from seqserve.text.languages import LanguageTag
 from seqserve.translation.glossary.loading import checked_terms
 from seqserve.translation.glossary.terms import Terms
@@ -190,7 +190,7 @@ async def upload_document(service: Service, request: Request) -> Response:
         raise invalid("output_format", "should be the file's own")
     if body.glossary:
         parameters = validate(Parameters, {"glossary": parse_json(body.glossary.encode())})
-        inline_glossary = given(parameters).get("glossary")
+        inline_glossary = non_null_fields(parameters).get("glossary")
         if terms or not isinstance(inline_glossary, dict):
             raise invalid("glossary", "should be a JSON object, with no glossary_id beside it")
         terms = checked_terms(inline_glossary)
@@ -233,7 +233,7 @@ async def download_document(service: Service, request: Request) -> Response:
     return await download_response(files, job)
 
 
-async def _find_document(request: Request) -> tuple[DocumentFiles, Job]:
+async def _find_document(request: Request) -> tuple[DocumentFiles, DocumentJob]:
     """Return the path's document. Raises NotFoundError without both its key and its owner's."""
     key = (await read_form(request, DocumentKey)).document_key
     files, job = await uploads_of(request).documents.find(request.path_params["document_id"], key)

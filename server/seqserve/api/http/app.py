@@ -69,13 +69,13 @@ def _openapi_document(model_names: tuple[str, ...], root_path: str) -> dict[str,
 
 
 # These routes find their model by language pair, and not by name.
-BY_PAIR: list[Route] = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
+TRANSLATION_ROUTES: list[Route] = [*deepl.routes, *deepl_glossaries.routes, *libretranslate.routes]
 ROUTES: list[Route] = [
     *v1.routes,
     *v2.routes,
     *tgi.routes,
     *openai.routes,
-    *BY_PAIR,
+    *TRANSLATION_ROUTES,
     *playground.routes,
     *_server_routes,
 ]
@@ -125,7 +125,7 @@ class _Endpoint:
         self._service = hooks.service
         self._uploads = uploads
         self._path = path
-        self._finds_model_by_pair = any(route.path == path for route in BY_PAIR)
+        self._finds_model_by_pair = any(route.path == path for route in TRANSLATION_ROUTES)
         self._routes_by_method = {route.method: route for route in ROUTES if route.path == path}
         if "GET" in self._routes_by_method:
             self._routes_by_method["HEAD"] = self._routes_by_method["GET"]

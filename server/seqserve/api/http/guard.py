@@ -62,7 +62,7 @@ class _RestCall:
         # DeepL's clients send a body with a GET.
         self.has_body = is_write or bool(self.conventions.key_field and not is_public)
         self.has_key = "authorization" in self.headers  # whether or not it is a valid one
-        self.key_name = keys.name_of(self.headers.get("authorization"))
+        self.key_name = keys.authenticate(self.headers.get("authorization"))
         self.is_authorized_by_headers = is_public or self.key_name is not None
         self.client_address = scope["client"][0] if scope["client"] else None
         self.sent_status: int | None = None  # set when the reply begins
@@ -171,7 +171,7 @@ class Guard:
         key = fields.get(call.conventions.key_field)
         if key:
             call.has_key = True
-        key_name = self._keys.name_of(f"Bearer {key}" if isinstance(key, str) else None)
+        key_name = self._keys.authenticate(f"Bearer {key}" if isinstance(key, str) else None)
         if key_name is None:
             raise unauthorized()
         exchange.authenticate(key_name)

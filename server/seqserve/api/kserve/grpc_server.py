@@ -101,7 +101,7 @@ class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
             route=method_name,
             headers=metadata,
             caller=metadata.get(CALLER_HEADER) or client_address,
-            key_name=self._keys.name_of(metadata.get("authorization")),
+            key_name=self._keys.authenticate(metadata.get("authorization")),
             is_reported=method_name.endswith("/ModelInfer"),
         )
         exchange.trace_attributes = partial(_trace_attributes, method_name, client_address)
@@ -137,7 +137,7 @@ class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
     def _is_authorized(self, method_name: str, context: Any) -> bool:
         authorization = dict(context.invocation_metadata()).get("authorization")
-        return self._keys.name_of(authorization) is not None or method_name.endswith(
+        return self._keys.authenticate(authorization) is not None or method_name.endswith(
             _PUBLIC_METHODS
         )
 

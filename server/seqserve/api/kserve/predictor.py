@@ -92,11 +92,11 @@ class Predictor(kserve.Model):  # type: ignore[misc]
     def get_input_types(self) -> list[dict[str, Any]]:
         """Return the input tensors, for V2's model metadata."""
         is_genienlp = self._service.models.find(self.name).settings.genie
-        return v2_tensors.metadata(("context", "question") if is_genienlp else ("text",))
+        return v2_tensors.tensor_metadata(("context", "question") if is_genienlp else ("text",))
 
     def get_output_types(self) -> list[dict[str, Any]]:
         """Return the output tensors, for V2's model metadata."""
-        return v2_tensors.metadata(v2_tensors.OUTPUTS)
+        return v2_tensors.tensor_metadata(v2_tensors.OUTPUTS)
 
     async def __call__(
         self,
@@ -119,7 +119,7 @@ class Predictor(kserve.Model):  # type: ignore[misc]
         A call with no headers at all is the program's own, and needs no key.
         """
         sent = {name.lower(): value for name, value in (headers or {}).items()}
-        key_name = "" if headers is None else self._keys.name_of(sent.get("authorization"))
+        key_name = "" if headers is None else self._keys.authenticate(sent.get("authorization"))
         exchange = Exchange(
             self.settings,
             route="call",

@@ -21,14 +21,14 @@ from seqserve.api.kserve.sdk import (
     InferResponse,
     RequestedOutput,
 )
-from seqserve.contract.parameters import FIELDS
+from seqserve.contract.parameters import FIELDS, INSTANCE_PARAMETERS
 from seqserve.request.context import current_request_id
 from seqserve.request.errors import MalformedRequestError, invalid
-from seqserve.request.parameters import as_declared
-from seqserve.request.schema import FIELD_NAMES, OWN_PARAMETERS, check_count, parse_json
+from seqserve.request.parameters import parse_unless_text
+from seqserve.request.schema import FIELD_NAMES, check_count, parse_json
 from seqserve.request.shape import MAX_KEYS, validate
 
-INPUTS = (*FIELD_NAMES, *OWN_PARAMETERS, "target", "id", "fields")
+INPUTS = (*FIELD_NAMES, *INSTANCE_PARAMETERS, "target", "id", "fields")
 OUTPUTS = ("answer", "prediction")
 # Clients add these parameters. KServe's InferRequest reads the first, and the rest have no effect.
 _PROTOCOL_PARAMETERS = ("binary_data_output", "content_type", "headers", "priority")
@@ -77,7 +77,7 @@ class InferBody(_StrictShape):
     parameters: dict[str, Any] | None = Field(default=None, max_length=MAX_KEYS)
 
 
-def metadata(names: tuple[str, ...]) -> list[dict[str, Any]]:
+def tensor_metadata(names: tuple[str, ...]) -> list[dict[str, Any]]:
     """Return V2's description of the tensors with these names: strings, of any number."""
     return [{"name": name, "datatype": "BYTES", "shape": [-1]} for name in names]
 
@@ -148,7 +148,7 @@ def to_body(request: InferRequest, max_instances: int) -> dict[str, Any]:
     if len({len(column) for column in columns.values()}) > 1:
         raise invalid("inputs", "should have the same number of elements")
     if "fields" in columns:  # each element is an object, written as JSON
-        columns["fields"] = [as_declared(element, dict) for element in columns["fields"]]
+        columns["fields"] = [parse_unless_text(element, dict) for element in columns["fields"]]
     rows = zip(*columns.values(), strict=True)
     return {
         "instances": [dict(zip(columns, row, strict=True)) for row in rows],
@@ -241,9 +241,9 @@ def _to_v1_parameters(v2_parameters: dict[str, Any]) -> dict[str, Any]:
         for name, value in v2_parameters.items()
         if name not in _PROTOCOL_PARAMETERS
     }
-    microseconds = as_declared(parameters.pop("timeout", None), int)
+    microseconds = parse_unless_text(parameters.pop("timeout", None), int)
     for name in parameters.keys() & FIELDS.keys():
-        parameters[name] = as_declared(parameters[name], FIELDS[name].type)
+        parameters[name] = parse_unless_text(parameters[name], FIELDS[name].type)
     if microseconds:  # to Triton, 0 means no timeout
         if not _is_number(microseconds) or microseconds < 0:
             raise invalid("parameters.timeout", "should be a number of microseconds")

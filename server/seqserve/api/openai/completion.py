@@ -19,7 +19,7 @@ from seqserve.api.http.responses import (
 )
 from seqserve.api.openai.shapes import ChatBody, CompletionBody
 from seqserve.api.sampling import parameters_per_sample
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
 from seqserve.front.streaming import StreamedAnswer
@@ -104,7 +104,7 @@ class Completion:
 
             await self._service.stream_tokens(choice.request, on_result)
 
-        await together(generate_choice(choice) for choice in self._choices)
+        await gather_or_cancel(generate_choice(choice) for choice in self._choices)
 
     def _envelope(self, choices: list[dict[str, Any]]) -> dict[str, Any]:
         """Return a reply, or a chunk of a stream, that has these choices."""

@@ -31,7 +31,7 @@ from seqserve.front.models.entry import Entry
 from seqserve.front.service import Service
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import validate
-from seqserve.text.chat import joined
+from seqserve.text.chat import render_chat
 
 routes = Routes(ApiConventions(error_shape=OpenAiError, error_body=error_body))
 
@@ -74,7 +74,7 @@ async def chat_completions(service: Service, request: Request) -> Response:
     model = await service.loaded_model(entry.name)
     messages = [{"role": message.role, "content": message.text} for message in body.messages]
     control_tokens = model.planner.tokenizer.controls.values()
-    prompt, has_control_tokens = joined(messages, model.facts.tokenizer, control_tokens)
+    prompt, has_control_tokens = render_chat(messages, model.facts.tokenizer, control_tokens)
     parameters = body.to_parameters()
     if has_control_tokens:  # the template wrote them, so they must not be read as plain text
         parameters["special_tokens"] = True

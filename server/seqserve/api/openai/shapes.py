@@ -8,7 +8,7 @@ from pydantic import Field
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.replies import Reply
-from seqserve.request.shape import Integer, Shape, given, validate
+from seqserve.request.shape import Integer, Shape, non_null_fields, validate
 
 # These fields are not supported. Each is accepted only with the value that asks for nothing.
 _NEUTRAL_VALUES = {
@@ -138,9 +138,9 @@ class OpenAiBody(Shape):
             translated |= {"do_sample": True, "top_k": 0}  # OpenAI's sampling has no top-k cut
         if self.response_format and self.response_format.type != "text":
             translated["json_schema"] = self.response_format.to_json_schema()
-        parameters = given(validate(Parameters, translated))
+        parameters = non_null_fields(validate(Parameters, translated))
 
-        overrides = given(self.parameters)
+        overrides = non_null_fields(self.parameters)
         for name, advice in _REFUSED_PARAMETERS.items():
             if name in overrides:
                 raise invalid(f"parameters.{name}", f"is not for this route. {advice}")

@@ -19,7 +19,7 @@ from seqserve.api.tgi.shapes import (
     TgiBody,
     extra_keys,
 )
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.front.service import Service
 from seqserve.front.streaming import StreamedAnswer
 from seqserve.request.errors import invalid
@@ -74,7 +74,7 @@ class TgiGeneration:
             raise invalid("parameters.best_of", f"is {count}; the limit is {limit}")
         if not request.parameters.get("do_sample"):
             raise invalid("parameters.best_of", "cannot be over 1 without do_sample")
-        samples = await together(
+        samples = await gather_or_cancel(
             service.stream_tokens(replace(request, parameters=parameters))
             for parameters in parameters_per_sample(request.parameters, count)
         )

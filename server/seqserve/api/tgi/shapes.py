@@ -18,7 +18,7 @@ from seqserve.request.replies import (
     Warning_,
 )
 from seqserve.request.schema import Request, parse_json
-from seqserve.request.shape import Integer, Shape, given
+from seqserve.request.shape import Integer, Shape, non_null_fields
 from seqserve.text.stream_text import Token
 
 # Clients send these parameters even when they do not use them. Each is accepted only with its
@@ -87,7 +87,7 @@ class TgiParameters(_CommonParameters):  # type: ignore[misc]
                 raise invalid(f"parameters.{name}", "is not supported on this route. Leave it out")
         parameters = {
             name: value
-            for name, value in given(self).items()
+            for name, value in non_null_fields(self).items()
             if name in ParametersOnTgi.model_fields
         }
         # In TGI, any of these turns sampling on.

@@ -16,7 +16,7 @@ from seqserve.request.errors import invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.replies import Entity, Prediction
 from seqserve.request.schema import Request, check_count
-from seqserve.request.shape import Integer, Shape, given
+from seqserve.request.shape import Integer, Shape, non_null_fields
 
 
 class TaggingParameters(Shape):
@@ -88,7 +88,7 @@ async def run_task(
     service: Service, body: TaskBody, model: str | None
 ) -> list[TaskResult] | list[list[TaskResult]]:
     """Return the reply to a task, from the model with this name. Raises RequestError."""
-    parameters = given(body.parameters)
+    parameters = non_null_fields(body.parameters)
     is_single_text = isinstance(body.inputs, str)
     texts = [body.inputs] if isinstance(body.inputs, str) else body.inputs
     check_count(len(texts), service.max_instances(model))
@@ -162,7 +162,7 @@ def _to_prediction_parameters(task_parameters: dict[str, Any]) -> dict[str, Any]
     if "truncation" in task_parameters:
         is_off = task_parameters["truncation"] in (False, "do_not_truncate")
         parameters["overflow"] = "reject" if is_off else "truncate"
-    parameters |= given(task_parameters.get("generate_parameters"))
+    parameters |= non_null_fields(task_parameters.get("generate_parameters"))
     if parameters.get("num_return_sequences", 1) > 1:
         raise invalid("parameters.num_return_sequences", "should be 1 on this route")
     return parameters | {"on_error": "fail"}

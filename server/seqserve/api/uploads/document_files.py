@@ -30,12 +30,12 @@ from seqserve.api.uploads.folder import (
     parse_versioned,
     try_lock,
 )
-from seqserve.formats.atomic import write_whole
+from seqserve.formats.atomic import write_atomically
 from seqserve.request.errors import NotFoundError, OverloadedError
 
 FORMAT_VERSION = 1
 MAX_DOCUMENTS = 1000  # of one owner
-MAX_BYTES = 1 << 30  # of all the documents of one owner
+MAX_OWNER_BYTES = 1 << 30  # of all the documents of one owner
 KEEP_SECONDS = 24 * 3600  # after its last change
 KEEP_FETCHED_SECONDS = 600  # after its first download, so that a broken one can be tried again
 ID_CHARS = 32
@@ -44,7 +44,7 @@ _DOCUMENT_ID = re.compile(rf"[0-9a-f]{{{ID_CHARS}}}")
 
 
 @dataclass
-class Job:
+class DocumentJob:
     """The state of a document's translation. Its fields' names are the keys of `job.json`."""
 
     name: str  # the uploaded file's name. It is never part of a path, only of a reply's header.
@@ -80,7 +80,7 @@ class DocumentFiles:
 
     @classmethod
     def create(
-        cls, folder: StateFolder, job: Job, data: bytes, terms: Mapping[str, str]
+        cls, folder: StateFolder, job: DocumentJob, data: bytes, terms: Mapping[str, str]
     ) -> tuple[Self, str, IO[bytes]]:
         """Store a new document, and return its folder, its secret key and its lock, which is held.
 
@@ -100,14 +100,14 @@ class DocumentFiles:
                 lock = files.try_lock()
                 assert lock is not None
                 undo.callback(lock.close)
-                write_whole(files.path / "input", data)
-                write_whole(files.path / "terms.json", terms_json)
+                write_atomically(files.path / "input", data)
+                write_atomically(files.path / "terms.json", terms_json)
                 files.save_job(job)
                 undo.pop_all()
         return files, key, lock
 
     @classmethod
-    def find(cls, folder: StateFolder, document_id: str, key: str) -> tuple[Self, Job]:
+    def find(cls, folder: StateFolder, document_id: str, key: str) -> tuple[Self, DocumentJob]:
         """Return the document with this id and secret key, and its job. Raises NotFoundError."""
         document_id = document_id.lower()
         if not folder.is_enabled or not _DOCUMENT_ID.fullmatch(document_id):
@@ -133,18 +133,18 @@ class DocumentFiles:
         """The document's id, in lower case."""
         return self.path.name
 
-    def load_job(self) -> Job | None:
+    def load_job(self) -> DocumentJob | None:
         """Return the stored job, or None if the document does not exist, or not yet."""
         try:
             data = (self.path / "job.json").read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Job(**parse_versioned(data, FORMAT_VERSION))
+        return DocumentJob(**parse_versioned(data, FORMAT_VERSION))
 
-    def save_job(self, job: Job) -> None:
+    def save_job(self, job: DocumentJob) -> None:
         """Replace the stored job atomically. Raises OSError."""
         record = {"version": FORMAT_VERSION} | asdict(job)
-        write_whole(self.path / "job.json", json.dumps(record).encode())
+        write_atomically(self.path / "job.json", json.dumps(record).encode())
 
     def try_lock(self) -> IO[bytes] | None:
         """Return the lock on translating this document, or None if it is already held."""
@@ -156,10 +156,10 @@ class DocumentFiles:
         terms = json.loads((self.path / "terms.json").read_text())
         return data, terms
 
-    def finish(self, job: Job, output: bytes | None) -> None:
+    def finish(self, job: DocumentJob, output: bytes | None) -> None:
         """Store the ended job and its output, if any, and delete the input. Raises OSError."""
         if output is not None:
-            write_whole(self.path / "output", output)
+            write_atomically(self.path / "output", output)
         self.save_job(job)
         for name in ("input", "terms.json"):
             (self.path / name).unlink(missing_ok=True)
@@ -191,9 +191,12 @@ class DocumentFiles:
 def _check_quota(root: Path, owner_id: str, new_bytes: int) -> None:
     """Raise OverloadedError unless the owner has room for one more document of this size."""
     folders = list(root.glob(f"{owner_id}*"))
-    if len(folders) >= MAX_DOCUMENTS or sum(map(_folder_bytes, folders)) + new_bytes > MAX_BYTES:
+    if (
+        len(folders) >= MAX_DOCUMENTS
+        or sum(map(_folder_bytes, folders)) + new_bytes > MAX_OWNER_BYTES
+    ):
         raise OverloadedError(
-            f"A caller may keep {MAX_DOCUMENTS} documents, of {MAX_BYTES >> 20} MiB in "
+            f"A caller may keep {MAX_DOCUMENTS} documents, of {MAX_OWNER_BYTES >> 20} MiB in "
             f"all. Each is deleted {KEEP_FETCHED_SECONDS // 60} minutes after it is fetched."
         )
 

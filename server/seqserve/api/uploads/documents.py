@@ -24,7 +24,7 @@ from starlette.responses import Response
 from seqserve.api.http.forms import Upload
 from seqserve.api.http.route import BINARY
 from seqserve.api.telemetry.exchange import Exchange
-from seqserve.api.uploads.document_files import DocumentFiles, Job
+from seqserve.api.uploads.document_files import DocumentFiles, DocumentJob
 from seqserve.api.uploads.folder import StateFolder
 from seqserve.front.service import Service
 from seqserve.request.context import current_caller, current_key_name
@@ -67,14 +67,16 @@ class DocumentQueue:
         except DocumentError as error:
             raise _untranslatable(error) from None
         await self._service.router.check(source, target)
-        job = Job(name, source, target, caller=current_caller(), key_name=current_key_name())
+        job = DocumentJob(
+            name, source, target, caller=current_caller(), key_name=current_key_name()
+        )
         files, key, lock = await asyncio.to_thread(
             DocumentFiles.create, self._folder, job, upload.data, terms
         )
         self._start(files, job, lock)
         return files, key
 
-    async def find(self, document_id: str, key: str) -> tuple[DocumentFiles, Job]:
+    async def find(self, document_id: str, key: str) -> tuple[DocumentFiles, DocumentJob]:
         """Return a document and its job, and take it over if abandoned. Raises RequestError."""
         files, job = await asyncio.to_thread(DocumentFiles.find, self._folder, document_id, key)
         if not job.has_ended:
@@ -117,7 +119,7 @@ class DocumentQueue:
                 task.cancel()
             await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    def _scan_folder(self) -> list[tuple[DocumentFiles, Job]]:
+    def _scan_folder(self) -> list[tuple[DocumentFiles, DocumentJob]]:
         """Delete the expired documents, and return the unfinished ones that are not queued here."""
         unfinished = []
         for files in DocumentFiles.list_all(self._folder):
@@ -139,7 +141,7 @@ class DocumentQueue:
             job, lock = locked
             self._start(files, job, lock)
 
-    def _start(self, files: DocumentFiles, job: Job, lock: IO[bytes]) -> None:
+    def _start(self, files: DocumentFiles, job: DocumentJob, lock: IO[bytes]) -> None:
         def release(_: object) -> None:
             del self._tasks[files]
             lock.close()
@@ -149,7 +151,7 @@ class DocumentQueue:
         self._tasks[files] = task
         task.add_done_callback(release)
 
-    async def _run(self, files: DocumentFiles, job: Job) -> None:
+    async def _run(self, files: DocumentFiles, job: DocumentJob) -> None:
         """Wait for the document's turn, translate it, and store how that ended."""
         caller_lock = self._caller_locks.setdefault(job.caller, asyncio.Lock())
         exchange = Exchange(
@@ -181,7 +183,7 @@ class DocumentQueue:
             self._usage[job.key_name] += translated.characters
             await _store_outcome(files, job, translated.data)
 
-    async def _translate(self, files: DocumentFiles, job: Job) -> TranslatedFile:
+    async def _translate(self, files: DocumentFiles, job: DocumentJob) -> TranslatedFile:
         """Return the translation, and save the job's progress meanwhile. Raises RequestError."""
         if job.starts >= MAX_STARTS:
             raise InternalError(f"The server ended {MAX_STARTS} times while translating this file.")
@@ -214,7 +216,7 @@ class DocumentQueue:
             task.cancel()
 
 
-def _lock_if_abandoned(files: DocumentFiles) -> tuple[Job, IO[bytes]] | None:
+def _lock_if_abandoned(files: DocumentFiles) -> tuple[DocumentJob, IO[bytes]] | None:
     """Return a document's job and its lock, or None if it has ended or its lock is held."""
     with contextlib.suppress(OSError):
         if lock := files.try_lock():
@@ -225,7 +227,7 @@ def _lock_if_abandoned(files: DocumentFiles) -> tuple[Job, IO[bytes]] | None:
     return None
 
 
-async def _store_outcome(files: DocumentFiles, job: Job, output: bytes | None) -> None:
+async def _store_outcome(files: DocumentFiles, job: DocumentJob, output: bytes | None) -> None:
     """Store an ended job and its output. If that fails, try to store the failure instead."""
     try:
         await asyncio.to_thread(files.finish, job, output)
@@ -241,7 +243,7 @@ def _untranslatable(error: DocumentError) -> RequestError:
     return InvalidRequestError(f"The file cannot be translated: {error}.", [{"field": "file"}])
 
 
-async def download_response(files: DocumentFiles, job: Job) -> Response:
+async def download_response(files: DocumentFiles, job: DocumentJob) -> Response:
     """Return a translated document as an attachment, named like "report.de.docx".
 
     Whatever the file holds, a browser never shows it as a page of this server's.

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import IO
 
 from seqserve.api.uploads.folder import StateFolder, current_owner_id, parse_versioned
-from seqserve.contract.lru import Lru
-from seqserve.formats.atomic import write_whole
+from seqserve.contract.lru import LruCache
+from seqserve.formats.atomic import write_atomically
 from seqserve.request.errors import NotFoundError, QuotaExceededError
 from seqserve.translation.glossary.terms import Terms
 
@@ -52,7 +52,7 @@ class GlossaryStore:
 
     def __init__(self, folder: StateFolder) -> None:
         self._folder = folder
-        self._terms_cache = Lru[tuple[str, str], Terms](CACHE_BYTES)  # by revision and pair
+        self._terms_cache = LruCache[tuple[str, str], Terms](CACHE_BYTES)  # by revision and pair
 
     def list_all(self) -> list[GlossaryInfo]:
         """Describe all the owner's glossaries, oldest first."""
@@ -139,7 +139,7 @@ def _write(folder: Path, info: GlossaryInfo, dictionaries: Dictionaries) -> Glos
         leftover.unlink()
     path = folder / f"{info.id}.jsonl"
     _check_quota(path, len(data))
-    write_whole(path, data)
+    write_atomically(path, data)
     return info
 
 

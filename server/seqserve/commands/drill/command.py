@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from seqserve.commands.drill.scenarios import Scenario, scenarios
-from seqserve.commands.drill.target import Target, private_server
+from seqserve.commands.drill.target import PrivateServer, private_server
 from seqserve.commands.drill.traffic import CALLERS, Traffic
 from seqserve.settings import load_settings
 
@@ -32,7 +32,7 @@ def drill(flags: dict[str, Any]) -> int:
     return 0
 
 
-def _run_and_report(scenario: Scenario, target: Target, traffic: Traffic) -> bool:
+def _run_and_report(scenario: Scenario, target: PrivateServer, traffic: Traffic) -> bool:
     """Print the scenario's row. Return whether the server recovered with every answer the same."""
     with traffic.running() as outcomes:
         recovered, seconds = scenario.run(target)

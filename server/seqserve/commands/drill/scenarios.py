@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from seqserve.commands.drill.target import Target
+from seqserve.commands.drill.target import PrivateServer
 from seqserve.contract import fault_triggers
 from seqserve.contract.devices import is_cpu, ranks
 
@@ -31,9 +31,9 @@ class Scenario:
 
     stage: str
     name: str
-    cause: Callable[[Target, str], bool]  # takes the stage's name
+    cause: Callable[[PrivateServer, str], bool]  # takes the stage's name
 
-    def run(self, target: Target) -> tuple[bool, float]:
+    def run(self, target: PrivateServer) -> tuple[bool, float]:
         """Cause the fault, and return whether the server handled it and recovered.
 
         Also return the seconds from the fault until all the stage's workers were serving again.
@@ -69,10 +69,10 @@ def scenarios(status: Any) -> list[Scenario]:
     ]
 
 
-def _causes_in_stage(device: str) -> dict[str, Callable[[Target, str], bool]]:
+def _causes_in_stage(device: str) -> dict[str, Callable[[PrivateServer, str], bool]]:
     """Return the faults that any stage on this device can have, by their names in the report."""
     broken_context = "broken context (stand-in)" if is_cpu(device) else "device-side assert"
-    causes: dict[str, Callable[[Target, str], bool]] = {
+    causes: dict[str, Callable[[PrivateServer, str], bool]] = {
         "kill -9": partial(_signal_worker, signal.SIGKILL),
         "segfault": partial(_arm_fatal_fault, "segfault"),
         "abort": partial(_arm_fatal_fault, "abort"),
@@ -95,13 +95,13 @@ def _causes_in_stage(device: str) -> dict[str, Callable[[Target, str], bool]]:
     return causes
 
 
-def _signal_worker(signal_number: int, target: Target, stage: str) -> bool:
+def _signal_worker(signal_number: int, target: PrivateServer, stage: str) -> bool:
     pid = min(_ready_pids(target, stage))
     os.kill(pid, signal_number)
     return _wait_for_loss(target, stage, {pid})
 
 
-def _signal_second_rank(signal_number: int, target: Target, stage: str) -> bool:
+def _signal_second_rank(signal_number: int, target: PrivateServer, stage: str) -> bool:
     """Signal a helper of a worker that is split over devices. The whole worker must go."""
     workers = target.status()["workers"]
     worker = next(worker for worker in workers if worker["helpers"] and worker["state"] == "ready")
@@ -109,27 +109,27 @@ def _signal_second_rank(signal_number: int, target: Target, stage: str) -> bool:
     return _wait_for_loss(target, stage, {worker["pid"]})
 
 
-def _arm_fatal_fault(fault: str, target: Target, stage: str) -> bool:
+def _arm_fatal_fault(fault: str, target: PrivateServer, stage: str) -> bool:
     """Cause a fault in the stage's next step, which must end one of its workers."""
     pids = _ready_pids(target, stage)
     fault_triggers.arm(target.folder, stage, fault)
     return _wait_for_loss(target, stage, pids)
 
 
-def _arm_fault(fault: str, target: Target, stage: str) -> bool:
+def _arm_fault(fault: str, target: PrivateServer, stage: str) -> bool:
     """Cause a fault that need not end a worker. It is over once a later request is answered."""
     trigger_file = fault_triggers.arm(target.folder, stage, fault)
     has_fired = _wait_until(lambda: not trigger_file.exists(), PATIENCE_SECONDS)
     return has_fired and _is_answering(target)
 
 
-def _segfault_during_replay(target: Target, stage: str) -> bool:
+def _segfault_during_replay(target: PrivateServer, stage: str) -> bool:
     """Kill a worker, and crash the next step, which runs the dead worker's jobs again."""
     was_killed = _signal_worker(signal.SIGKILL, target, stage)
     return was_killed and _arm_fault("segfault", target, stage)
 
 
-def _kill_during_search(target: Target, stage: str) -> bool:
+def _kill_during_search(target: PrivateServer, stage: str) -> bool:
     """Kill a worker while the supervisor searches a failed batch for the input to blame."""
     with ThreadPoolExecutor(1) as pool:
         is_blamed = pool.submit(_send_bad_input, "exception", "exception", target, stage)
@@ -137,7 +137,7 @@ def _kill_during_search(target: Target, stage: str) -> bool:
         return _signal_worker(signal.SIGKILL, target, stage) and is_blamed.result()
 
 
-def _kill_both_stages(target: Target, stage: str) -> bool:
+def _kill_both_stages(target: PrivateServer, stage: str) -> bool:
     pid_of_stage = {name: min(_ready_pids(target, name)) for name in ("annotate", stage)}
     for pid in pid_of_stage.values():
         os.kill(pid, signal.SIGKILL)
@@ -145,7 +145,7 @@ def _kill_both_stages(target: Target, stage: str) -> bool:
     return are_gone and _is_answering(target)
 
 
-def _abandon_huge_request(target: Target, stage: str, with_kill: bool = False) -> bool:
+def _abandon_huge_request(target: PrivateServer, stage: str, with_kill: bool = False) -> bool:
     """Send the largest legal request, and hang up once it runs. No worker may keep any of it."""
     limits = target.status()["limits"]
     parameters = {
@@ -172,14 +172,14 @@ def _abandon_huge_request(target: Target, stage: str, with_kill: bool = False) -
     return _wait_until(is_released, limits["stall_timeout"]) and _is_answering(target)
 
 
-def _send_bad_input(fault: str, reason: str, target: Target, stage: str) -> bool:
+def _send_bad_input(fault: str, reason: str, target: PrivateServer, stage: str) -> bool:
     """Send an input that causes the fault whenever it runs. It must be refused with `reason`."""
     text, seed = fault_triggers.trigger(stage, fault, next(_input_variants))
     reply = target.predict(text, seed=seed).json()
     return bool(reply.get("details") == [{"instance": 0, "stage": stage, "reason": reason}])
 
 
-def _ready_pids(target: Target, stage: str) -> set[int]:
+def _ready_pids(target: PrivateServer, stage: str) -> set[int]:
     return {
         worker["pid"]
         for worker in target.status()["workers"]
@@ -187,15 +187,15 @@ def _ready_pids(target: Target, stage: str) -> set[int]:
     }
 
 
-def _has_starting_worker(target: Target) -> bool:
+def _has_starting_worker(target: PrivateServer) -> bool:
     return any(worker["state"] == "starting" for worker in target.status()["workers"])
 
 
-def _is_answering(target: Target) -> bool:
+def _is_answering(target: PrivateServer) -> bool:
     return target.predict("hi", max_new_tokens=1).is_success
 
 
-def _wait_for_loss(target: Target, stage: str, pids: set[int]) -> bool:
+def _wait_for_loss(target: PrivateServer, stage: str, pids: set[int]) -> bool:
     """Return whether the server stops counting any one of these workers as ready, in time."""
     patience = 2 * target.status()["limits"]["stall_timeout"] + PATIENCE_SECONDS
     return _wait_until(lambda: not pids <= _ready_pids(target, stage), patience)

@@ -24,7 +24,7 @@ def _serve() -> None:
     args = parser.parse_args()
     settings = load_settings(**cli.settings_flags(args) | {"host": "127.0.0.1"})
     service = Service(settings)
-    service.models.pools.wrap = lambda spec: with_faults(spec, args.folder)
+    service.models.pools.wrap_stage = lambda spec: with_faults(spec, args.folder)
     Server(service).run()
 
 

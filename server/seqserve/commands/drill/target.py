@@ -22,7 +22,7 @@ _LOG_POLL_SECONDS = 0.1
 _URL_IN_EXAMPLE = re.compile(r"^curl (http://[^/]+)/", re.MULTILINE)
 
 
-class Target:
+class PrivateServer:
     """A client of a private server that is ready."""
 
     def __init__(self, pid: int, folder: Path, url: str) -> None:
@@ -30,7 +30,7 @@ class Target:
         self.folder = folder  # where its stages look for the files that arm a fault
         self.url = url
         self._client = httpx.Client(base_url=url, timeout=None, trust_env=False)
-        self.path = f"/v1/models/{self.status()['model']}:predict"
+        self.predict_path = f"/v1/models/{self.status()['model']}:predict"
 
     def status(self) -> Any:
         """Return the body of its /status."""
@@ -40,18 +40,18 @@ class Target:
         """Send one text to the first model, and return the reply, whatever its status is."""
         # If the server's default were on_error=partial, a refusal would hide in a 200.
         body = {"instances": [text], "parameters": parameters | {"on_error": "fail"}}
-        return self._client.post(self.path, json=body)
+        return self._client.post(self.predict_path, json=body)
 
     @contextlib.contextmanager
     def unanswered(self, caller: str, body: Any) -> Iterator[None]:
         """Send a request, and hang up at the end of the block without reading its reply."""
         with contextlib.closing(HTTPConnection(self.url.removeprefix("http://"))) as connection:
-            connection.request("POST", self.path, json.dumps(body), {"X-Caller": caller})
+            connection.request("POST", self.predict_path, json.dumps(body), {"X-Caller": caller})
             yield
 
 
 @contextlib.contextmanager
-def private_server(flags: dict[str, Any]) -> Iterator[Target]:
+def private_server(flags: dict[str, Any]) -> Iterator[PrivateServer]:
     """Run a server with these settings for the length of the block, on a free port with no key.
 
     Raises StartError, with the last line of its log, if it does not start or if it goes away.
@@ -61,7 +61,7 @@ def private_server(flags: dict[str, Any]) -> Iterator[Target]:
         log = folder / "log"
         process = _start(flags, folder, log)
         try:
-            yield Target(process.pid, folder, _wait_for_url(process, log))
+            yield PrivateServer(process.pid, folder, _wait_for_url(process, log))
         except httpx.TransportError:
             raise StartError(f"The server went away: {_last_line(log)}") from None
         finally:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
-from seqserve.commands.drill.target import Target
+from seqserve.commands.drill.target import PrivateServer
 from seqserve.contract.errors import StartError
 
 CALLERS = 6
@@ -36,7 +36,7 @@ class _KnownRequest(NamedTuple):
 class Traffic:
     """The load on a server. Making one sends each request once, and may raise StartError."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: PrivateServer) -> None:
         self._target = target
         limits = target.status()["limits"]
         length = {"max_new_tokens": min(_ANSWER_TOKENS, limits["max_output_tokens"])}

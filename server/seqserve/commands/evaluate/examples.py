@@ -106,7 +106,7 @@ def read_baseline(path: Path, examples: list[Example], columns: InputColumns) ->
 
     Raises StartError unless that output answers the same inputs, in the same order.
     """
-    is_table = tables.suffix(path) in (".csv", ".tsv")
+    is_table = tables.format_suffix(path) in (".csv", ".tsv")
     rows = _read_output_rows(path, is_table)
     if len(rows) != len(examples):
         raise StartError(f"{path} has {len(rows)} rows, and the input has {len(examples)}")

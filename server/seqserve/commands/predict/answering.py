@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from seqserve.batch.columns import InputColumns
 from seqserve.batch.results import AnsweredRow, RowResult, error_result
-from seqserve.commands.progress import progress
+from seqserve.commands.progress import progress_bar
 from seqserve.concurrency import map_in_order, read_on_a_thread
 from seqserve.formats.tables import Row
 from seqserve.front.driver import Outcome, answer_instances
@@ -73,7 +73,7 @@ class RowAnswerer:
             bar.update(len(answered_rows))
 
         groups = _groups(rows, self._group_size(total))
-        with progress(total=total, unit=" rows", leave=False, disable=not show_progress) as bar:
+        with progress_bar(total=total, unit=" rows", leave=False, disable=not show_progress) as bar:
             weighted_groups = read_on_a_thread((group, len(group)) for group in groups)
             await map_in_order(weighted_groups, answer_group, deliver_group, self.service.capacity)
 

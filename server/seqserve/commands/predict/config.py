@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from seqserve.batch.columns import InputColumns
-from seqserve.commands.cli import parameter_flags
+from seqserve.commands.cli import take_parameter_flags
 from seqserve.commands.predict.answering import RowAnswerer
 from seqserve.contract.errors import StartError
 from seqserve.request.context import current_caller
 from seqserve.request.errors import RequestError
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
-from seqserve.request.shape import given, validate
+from seqserve.request.shape import non_null_fields, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.settings.listing import first_model
 from seqserve.text.prompt import placeholders
@@ -38,7 +38,7 @@ class RunConfig:
         This also makes SIGTERM kill the command, so that half an output never looks like a success.
         """
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        flagged_parameters = parameter_flags(flags)  # This removes them from `flags`.
+        flagged_parameters = take_parameter_flags(flags)  # This removes them from `flags`.
         settings = first_model(load_batch_settings(**flags))
         columns = InputColumns(
             text=args.text_column,
@@ -70,10 +70,10 @@ class RunConfig:
 def _check_parameters(json_text: str, flagged_parameters: dict[str, Any]) -> dict[str, Any]:
     """Merge `--parameters` with the parameters' own flags, which win."""
     try:
-        parameters = given(validate(Parameters, parse_json(os.fsencode(json_text))))
+        parameters = non_null_fields(validate(Parameters, parse_json(os.fsencode(json_text))))
     except RequestError as error:
         raise StartError(f"--parameters: {error.message}") from None
     try:
-        return parameters | given(validate(Parameters, flagged_parameters))
+        return parameters | non_null_fields(validate(Parameters, flagged_parameters))
     except RequestError as error:  # Its message starts with the parameter's name.
         raise StartError(f"--{error.message}") from None

@@ -12,18 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from seqserve.commands.predict.config import RunConfig
 from seqserve.contract.parameters import DECLARED
-from seqserve.settings import Settings
+from seqserve.settings import SAME_ANSWERS_SETTINGS, Settings
 
 if TYPE_CHECKING:  # It is slow to import, and a command first checks its flags and files.
     from seqserve.front.models.loaded_model import LoadedModel
 
 _DIGEST_CHARS = 16
 
-# These change how fast the answers come, and not what they are. A run may resume with others.
-_SPEED_SETTINGS = """api_key cors_origins devices draft_history drafts enable_grpc grpc_port host
-http_port int8_drafts log_format max_batch_size max_batch_tokens max_queue max_worker_memory
-max_model_memory model_control model_name playground preload
-request_timeout root_path stall_timeout standby start_timeout state_dir threads""".split()
 # These name the model, which is identified by its weights instead.
 _MODEL_SETTINGS = ("model", "generator")
 
@@ -99,7 +94,7 @@ def flag_aspects(config: RunConfig, output_format: str) -> dict[str, Any]:
 
     Defaults are left out, so that a later release can add a setting or a column and still resume.
     """
-    excluded = {*_SPEED_SETTINGS, *_MODEL_SETTINGS, "prompt"}
+    excluded = {*SAME_ANSWERS_SETTINGS, *_MODEL_SETTINGS, "prompt"}
     columns = {field: column for field, column in asdict(config.columns).items() if column}
     return {
         "prompt": config.settings.prompt,
@@ -124,7 +119,7 @@ def _version_1_texts(config: RunConfig, model: "LoadedModel", output_format: str
     explicit = config.settings.model_dump(exclude_unset=True)
     settings = {name: explicit.get(name, default) for name, default in _VERSION_1_DEFAULTS.items()}
     parameters = {}
-    for name in explicit.keys() - {*_VERSION_1_DEFAULTS, *_SPEED_SETTINGS, *_MODEL_SETTINGS}:
+    for name in explicit.keys() - {*_VERSION_1_DEFAULTS, *SAME_ANSWERS_SETTINGS, *_MODEL_SETTINGS}:
         if explicit[name] == Settings.model_fields[name].default:
             continue
         if name in DECLARED:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from seqserve.batch.reader import RowReader, peek_columns
 from seqserve.contract.errors import StartError
-from seqserve.formats.tables import STDIN, Row, suffix
+from seqserve.formats.tables import STDIN, Row, format_suffix
 
 _DATA_SUFFIXES = (".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".tsv", ".txt", ".xlsx")
 _IGNORED_PREFIXES = (".", "_", "~$")  # of hidden files, Spark's _SUCCESS, and Excel's lock files
@@ -112,7 +112,7 @@ def is_data_file(path_in_folder: PurePath) -> bool:
     """Return whether a file that is found in an input folder should be read as rows."""
     if any(part.startswith(_IGNORED_PREFIXES) for part in path_in_folder.parts):
         return False
-    return suffix(Path(path_in_folder)) in _DATA_SUFFIXES
+    return format_suffix(Path(path_in_folder)) in _DATA_SUFFIXES
 
 
 def _find_files(names: list[str]) -> list[Path]:

@@ -20,7 +20,7 @@ from seqserve.commands.predict.journal import (
     read_journal,
 )
 from seqserve.contract.errors import StartError
-from seqserve.formats.atomic import replacing
+from seqserve.formats.atomic import open_atomically
 from seqserve.formats.tables import STDIN, Row
 
 _READ_BYTES = 1 << 20
@@ -128,7 +128,10 @@ class OutputFile:
     def finish(self, convert_spool: Callable[[IO[bytes], IO[bytes]], None]) -> None:
         """Mark the run as finished. If it is spooled, first `convert_spool(spool, output)`."""
         if self._path and self._spool_path:
-            with self._spool_path.open("rb") as spool, replacing(self._path.resolve()) as file:
+            with (
+                self._spool_path.open("rb") as spool,
+                open_atomically(self._path.resolve()) as file,
+            ):
                 convert_spool(spool, file)
         self._journal.save(is_finished=True)
         if self._spool_path:

@@ -10,7 +10,7 @@ logits in one step.
 from collections import deque
 from dataclasses import dataclass
 
-from seqserve.contract.messages import Tally
+from seqserve.contract.messages import GeneratorStats
 from seqserve.request.errors import RequestTooLargeError
 
 MARGIN = 1.5  # a request is refused only if it needs this many times its timeout
@@ -45,7 +45,7 @@ class Speed:
         self._token_seconds = _RecentMinimum()
         self._row_seconds = _RecentMinimum()
 
-    def record(self, stats: Tally, now: float) -> None:
+    def record(self, stats: GeneratorStats, now: float) -> None:
         """Take in the timings that a worker has reported."""
         self._token_seconds.add(stats.token_seconds, now)
         self._row_seconds.add(stats.row_seconds, now)

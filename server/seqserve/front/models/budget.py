@@ -31,7 +31,7 @@ class Budget:
     """Compares the pools' memory with `max_model_memory`. It loads and unloads nothing itself."""
 
     def __init__(self, pools: Pools, max_model_memory: int | None) -> None:
-        self.is_given = bool(max_model_memory)  # the operator set the limit
+        self.is_set_by_operator = bool(max_model_memory)  # the operator set the limit
         self._pools = pools
         self._max_model_memory = max_model_memory
 
@@ -47,9 +47,9 @@ class Budget:
         front_bytes = linux.memory(os.getpid()).anonymous
         return int(DEFAULT_FRACTION * min(container_bytes, machine_bytes)) - front_bytes
 
-    def lacking(self, specs: Collection[PoolSpec] = ()) -> int:
+    def bytes_to_free(self, specs: Collection[PoolSpec] = ()) -> int:
         """Return the bytes to free before `specs` are loaded, which is 0 or less if they fit."""
-        needed = self._pools.needed(specs)
+        needed = self._pools.bytes_needed(specs)
         in_use = self._pools.footprint(self._pools.all, beside=specs)
         return needed + in_use - self.limit
 
@@ -59,7 +59,7 @@ class Budget:
             pool for entry in staying if entry.model for pool in _pools_of(entry.model)
         }
         reused_pools = self._existing_pools(specs) - staying_pools
-        needed = self._pools.needed(specs) + self._pools.footprint(reused_pools)
+        needed = self._pools.bytes_needed(specs) + self._pools.footprint(reused_pools)
         if not needed:
             return
         staying_bytes = self._pools.footprint(staying_pools, beside=specs)
@@ -92,7 +92,7 @@ class Budget:
         """
         reused_pools = self._existing_pools(specs)
         closing_pools = {pool for pool in self._pools.all if pool.is_withdrawn}
-        room = self.limit - self._pools.needed(specs)
+        room = self.limit - self._pools.bytes_needed(specs)
 
         def fits_without(models: Collection[LoadedModel]) -> bool:
             freed_pools = closing_pools.union(pools_used_only_by(models)) - reused_pools

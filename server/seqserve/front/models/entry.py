@@ -8,7 +8,7 @@ from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.port.language_pairs import SupportedPairs
 from seqserve.request.replies import ModelState
 from seqserve.settings import Settings
-from seqserve.settings.listing import Listed
+from seqserve.settings.listing import ListedModel
 from seqserve.workers.launcher import StageSpec
 
 MIN_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 2.0, 60.0  # between loads that fail
@@ -19,7 +19,7 @@ class Entry:
     """One name in the registry, with what is known of its model across loads and unloads."""
 
     name: str
-    listed: Listed
+    listed: ListedModel
     is_pinned: bool = False  # it is never unloaded
     is_essential: bool = False  # the server ends if it cannot serve this one
     model: LoadedModel | None = None  # that new requests get
@@ -52,7 +52,7 @@ class Entry:
     def is_ready(self) -> bool:
         """True if a request would be answered, if need be after a load."""
         if self.model:
-            return all(pool.healthy for pool in self.model.stages.pools)
+            return all(pool.is_healthy for pool in self.model.stages.pools)
         return not (self.error or self.listed.error or self.is_closed)
 
     def fail(self, error: str, is_too_large: bool = False) -> None:

@@ -13,7 +13,7 @@ import tokenizers
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import EngineName, ModelFacts
 from seqserve.contract.parameters import TranslationOptions
-from seqserve.formats.model_folder import files_of
+from seqserve.formats.model_folder import fingerprint_files
 from seqserve.formats.revision import WeightFiles
 from seqserve.front import metrics
 from seqserve.front.model_port import ModelPort
@@ -31,7 +31,7 @@ from seqserve.request.replies import CatalogStatus
 from seqserve.request.schema import FIELD_NAMES, Request
 from seqserve.settings import Settings
 from seqserve.text.instructions import find_instruction
-from seqserve.text.languages import SIDES
+from seqserve.text.languages import LANGUAGE_FIELDS
 from seqserve.translation.translator import Translator
 from seqserve.translation.wrapper import TranslationWrapper
 from seqserve.workers import linux
@@ -201,7 +201,7 @@ def _asks_for_translation(sent: Any) -> bool:
     """Return whether an instance, as it was sent, names a language or begins with `translate`."""
     if not isinstance(sent, dict):
         return isinstance(sent, str) and find_instruction(sent).translates
-    if any(sent.get(side) for side in SIDES):
+    if any(sent.get(side) for side in LANGUAGE_FIELDS):
         return True
     texts = (sent.get(name) for name in FIELD_NAMES)
     return any(isinstance(text, str) and find_instruction(text).translates for text in texts)
@@ -210,7 +210,7 @@ def _asks_for_translation(sent: Any) -> bool:
 def _file_states(settings: Settings, specs: list[PoolSpec]) -> list[Any]:
     """Return a value that changes when any file of the model does, but for its catalog."""
     front_paths = [path for path in (settings.calibration, *settings.glossaries.values()) if path]
-    return [files_of(front_paths), *((spec.files, spec.adapters) for spec in specs)]
+    return [fingerprint_files(front_paths), *((spec.files, spec.adapters) for spec in specs)]
 
 
 def facts_without_generator() -> ModelFacts:
@@ -220,7 +220,7 @@ def facts_without_generator() -> ModelFacts:
         tokenizer={"backend": backend, "cleans": False, "languages": {}},
         vocabulary=1,
         output_vocabulary=1,
-        written=None,
+        token_bytes=None,
         forced_first=None,
         encoder_positions=None,
         decoder_positions=None,

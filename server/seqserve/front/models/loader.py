@@ -71,12 +71,12 @@ class Loader:
     ) -> LoadedModel:
         staying = [kept for kept in self._entries() if kept.is_pinned or kept is entry]
         # A lone model with no budget set is simply tried, since nothing else could be harmed.
-        is_budgeted = not entry.is_essential or self._budget.is_given
+        is_budgeted = not entry.is_essential or self._budget.is_set_by_operator
         if is_budgeted:
             await self._make_room(entry, specs, staying)
         has_neighbours = bool(self._pools.all)
         if has_neighbours and not is_budgeted and not self._pools.card_bytes:
-            self._budget.check_container(self._pools.needed(specs))
+            self._budget.check_container(self._pools.bytes_needed(specs))
         model = entry.arriving = LoadedModel(own_specs[-1].settings, self._pools, own_specs, specs)
         loading = asyncio.create_task(model.load(probes_pairs))
         try:
@@ -104,10 +104,10 @@ class Loader:
     async def _make_room(self, entry: Entry, specs: list[PoolSpec], staying: list[Entry]) -> None:
         """Evict models until these pools fit. Take the room before the next await."""
         self._budget.check_size(specs, staying)
-        if not self._pools.needed(specs):
+        if not self._pools.bytes_needed(specs):
             return
         async with self.room:
-            while self._budget.lacking(specs) > 0:
+            while self._budget.bytes_to_free(specs) > 0:
                 self._budget.check_size(specs, staying)
                 if not (entry.waiting or entry.is_pinned or entry.model):
                     raise NobodyWaitsError

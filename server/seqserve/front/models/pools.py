@@ -11,7 +11,7 @@ from typing import Any
 
 from seqserve.contract.devices import CUDA_CONTEXT_BYTES, is_cpu, ranks
 from seqserve.contract.errors import StartError
-from seqserve.formats.model_folder import files_of
+from seqserve.formats.model_folder import fingerprint_files
 from seqserve.formats.revision import WeightFiles
 from seqserve.front import metrics
 from seqserve.front.planning.constraint_trials import ConstraintTrials
@@ -49,11 +49,11 @@ class PoolSpec:
 
         config = dict(stage.config)
         adapters = config.pop("adapters", {})
-        self.adapters = {name: (path, files_of([path])) for name, path in adapters.items()}
+        self.adapters = {name: (path, fingerprint_files([path])) for name, path in adapters.items()}
         weight_folders = [config[name] for name in ("folder", "merged") if config.get(name)]
         tokenizer_folders = [config["tokenizer"]] if config.get("tokenizer") else []
         self.weights = WeightFiles.of(weight_folders, config.get("checkpoint"))
-        self.files = files_of(weight_folders + tokenizer_folders)
+        self.files = fingerprint_files(weight_folders + tokenizer_folders)
 
         placement = (settings.devices, settings.threads, settings.standby, vars(self.limits))
         has_catalog = config.get("catalog") or config.get("catalogs")
@@ -69,7 +69,7 @@ class PoolSpec:
             return stored_bytes + 2 * CUDA_CONTEXT_BYTES  # a worker and its standby, in 16 bits
         dtype = self.settings.dtype
         uses_kernels = self.settings.kernels != "off"
-        if dtype in ("auto", "float32") and uses_kernels and self.weights.are_narrow:
+        if dtype in ("auto", "float32") and uses_kernels and self.weights.fit_in_16_bits:
             dtype = "float16"  # the kernels keep such weights in 16 bits
         return int(stored_bytes * _BYTES_PER_STORED_BYTE.get(dtype, 1)) + PROCESS_BYTES
 
@@ -154,7 +154,7 @@ class Pools:
         self.all: list[SharedPool] = []
         # Applied to the stage of each new pool. Only the drill's private server replaces it, to
         # inject faults. No setting can.
-        self.wrap: Callable[[StageSpec], StageSpec] = lambda stage: stage
+        self.wrap_stage: Callable[[StageSpec], StageSpec] = lambda stage: stage
         self.card_bytes = 0  # the memory of the smallest card that a worker has used
         self._on_fatal = on_fatal
         self._measured_bytes: dict[str, int] = {}  # just after a load, by the spec's key
@@ -200,7 +200,7 @@ class Pools:
             key: size for key, size in self._measured_bytes.items() if key in keys
         }
 
-    def needed(self, specs: Collection[PoolSpec]) -> int:
+    def bytes_needed(self, specs: Collection[PoolSpec]) -> int:
         """Return the bytes that loading `specs` would add to the pools that are open."""
         return sum(self._expected_bytes(spec) for spec in specs if not self.find(spec))
 
@@ -230,7 +230,7 @@ class Pools:
             self._on_fatal(shared)
 
         observer = metrics.PoolMetrics(spec.settings.model_name, spec.stage.name)
-        pool = self.supervisor.add(self.wrap(spec.stage), spec.limits, observer, on_fatal)
+        pool = self.supervisor.add(self.wrap_stage(spec.stage), spec.limits, observer, on_fatal)
         shared = SharedPool(spec, pool, observer)
         shared.estimated_bytes = self._expected_bytes(spec)
         self.all.append(shared)

@@ -21,7 +21,7 @@ from seqserve.front.models.loader import ROOM_POLL_SECONDS, Loader, NobodyWaitsE
 from seqserve.front.models.pools import Pools, SharedPool
 from seqserve.request.errors import ForbiddenError, ModelUnavailableError, NotFoundError
 from seqserve.settings import Settings
-from seqserve.settings.listing import Listed, list_models
+from seqserve.settings.listing import ListedModel, list_models
 from seqserve.workers import linux
 
 log = logging.getLogger(__name__)
@@ -143,7 +143,7 @@ class Registry:
     def trim(self) -> None:
         """Unload idle models if the workers have grown past the budget, as their KV caches fill."""
         loaded = [entry for entry in self.entries.values() if entry.model]
-        if len(loaded) > 1 and not self._loader.room.locked() and self.budget.lacking() > 0:
+        if len(loaded) > 1 and not self._loader.room.locked() and self.budget.bytes_to_free() > 0:
             self._evict(self.budget.victims((), loaded, idle_only=True))
 
     async def close(self) -> None:
@@ -157,13 +157,13 @@ class Registry:
 
     # The list of names
 
-    def _new_entry(self, name: str, listed: Listed) -> Entry:
+    def _new_entry(self, name: str, listed: ListedModel) -> Entry:
         is_essential = self.settings.models is None and name == self.settings.model_name
         is_pinned = is_essential or name in (self.settings.preload or ())
         metrics.expect_requests(name)
         return Entry(name, listed, is_pinned=is_pinned, is_essential=is_essential)
 
-    def _update_entries(self, listing: dict[str, Listed]) -> None:
+    def _update_entries(self, listing: dict[str, ListedModel]) -> None:
         """Add and remove entries to match `listing`, and clear what the others have cached."""
         old_entries = self.entries
         self.entries = {

@@ -22,7 +22,7 @@ from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.formats.entity_db_folder import find_entity_db
 from seqserve.formats.genie_folder import GenieFolder
-from seqserve.settings import Settings
+from seqserve.settings import GENERATOR_SETTINGS, Settings
 from seqserve.workers.launcher import StageSpec, spawn_and_load
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,6 @@ _BOOTLEG_1_0_STAGE = "seqserve.stages.annotate.bootleg.package_1_0:Package10Stag
 _DOWNLOAD_STAGE = "seqserve.stages.download:Download"
 _CHECKOUT = Path(__file__).parents[4]
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")  # as in owner/name@revision
-
-# Two names have the same generator if they agree on all of these settings.
-_GENERATOR_SETTINGS = """model generator tokenizer checkpoint_name devices draft_history drafts
-dtype engine int8_drafts kernels max_batch_size max_batch_tokens threads""".split()
 
 
 async def stage_specs(settings: Settings) -> list[StageSpec]:
@@ -63,12 +59,12 @@ async def generator_spec(settings: Settings) -> StageSpec:
         max_batch_tokens=settings.max_batch_tokens,
         sizes_cache="max_batch_tokens" not in settings.model_fields_set,
     )
-    model_folder.refuse_a_folder_with_no_model(Path(config["folder"]))
+    model_folder.require_model_config(Path(config["folder"]))
     model_folder.refuse_decoder_only(Path(config["folder"], "config.json"), base_name)
     if settings.tokenizer:
         config["tokenizer"] = await _local_folder(settings.tokenizer, settings, weights=False)
 
-    if AdapterFolder.is_one(config["folder"]):
+    if AdapterFolder.is_adapter(config["folder"]):
         # The model is itself an adapter. The worker loads its base, and merges it in.
         merged = AdapterFolder(config["folder"], base_name)
         config["merged"] = config["folder"]
@@ -108,7 +104,7 @@ async def with_adapters_of(
     """
     adapters = dict(spec.config["adapters"])
     for neighbour in others:
-        if all(getattr(neighbour, name) == getattr(settings, name) for name in _GENERATOR_SETTINGS):
+        if all(getattr(neighbour, name) == getattr(settings, name) for name in GENERATOR_SETTINGS):
             for name in neighbour.adapters.keys() - adapters.keys():
                 with contextlib.suppress(StartError):  # the neighbour's own load will report it
                     adapters[name] = await _local_folder(neighbour.adapters[name], neighbour)

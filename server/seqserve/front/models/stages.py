@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from seqserve.concurrency import together
+from seqserve.concurrency import gather_or_cancel
 from seqserve.contract.annotation import AnnotatorFacts, annotator_kind
 from seqserve.contract.devices import is_cpu, ranks
 from seqserve.contract.errors import StartError
@@ -47,7 +47,7 @@ class Stages:
 
     async def load(self) -> ModelFacts | None:
         """Load every stage, and return the generator's facts if there is one. Raises StartError."""
-        await together(shared.load() for shared in self.shared.values())
+        await gather_or_cancel(shared.load() for shared in self.shared.values())
         return self.shared["generate"].facts if "generate" in self.shared else None
 
     async def start(self, facts: ModelFacts | None) -> None:
@@ -75,7 +75,7 @@ class Stages:
             starts.append(partial(self.shared["generate"].start, self.devices, threads))
 
         if all(map(is_cpu, self.devices)):
-            await together(start() for start in starts)
+            await gather_or_cancel(start() for start in starts)
         else:
             # The generator goes last, and plans its KV cache for the memory that is then left.
             for start in starts:
@@ -86,7 +86,9 @@ class Stages:
 
     async def release(self) -> None:
         """Give up the pools. Those that no other model uses are closed."""
-        await together(self._pools.release(shared, user=self) for shared in self.shared.values())
+        await gather_or_cancel(
+            self._pools.release(shared, user=self) for shared in self.shared.values()
+        )
 
     def _threads_for(self, processes: int) -> int:
         """Return the threads for each of so many processes: the setting, or a share of the CPUs."""

@@ -71,7 +71,8 @@ def limits_of(entry: Entry, registry: Registry) -> dict[str, Any]:
         "max_instances": min(settings.max_instances, server.max_queue),
         "max_buffered_bytes": server.buffered_bytes,
         "max_model_memory": registry.budget.limit,
-        "max_worker_memory": settings.max_worker_memory or registry.pools.supervisor.share,
+        "max_worker_memory": settings.max_worker_memory
+        or registry.pools.supervisor.default_max_worker_memory,
         "threads": model.stages.threads if model else None,
     }
 

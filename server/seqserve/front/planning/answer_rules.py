@@ -10,7 +10,7 @@ import orjson
 
 from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.contract.generation import Constraint, ModelFacts
-from seqserve.contract.lru import Lru
+from seqserve.contract.lru import LruCache
 from seqserve.contract.parameters import CONSTRAINTS, MAX_CONSTRAINT_CHARS, AnswerOptions, Decoding
 from seqserve.request.errors import RequestError, invalid
 from seqserve.text.detokenizer import Detokenizer
@@ -61,10 +61,10 @@ class AnswerPlanner:
         self._max_tokens = max_tokens
         # The token that every answer opens with, such as BART's <s>, unless a language's does.
         self.first_token = facts.forced_first
-        if self.first_token is None and not languages.is_framed:
-            self.first_token = next(iter(tokenizer.before), None)
+        if self.first_token is None and not languages.has_source_token:
+            self.first_token = next(iter(tokenizer.start_ids), None)
         self._opening_tokens = int(self.first_token is not None or languages.opens_answers)
-        self._choices = Lru[Any, ForcedAnswers](CHOICES_CACHE_BYTES)
+        self._choices = LruCache[Any, ForcedAnswers](CHOICES_CACHE_BYTES)
 
     def rules(
         self,
@@ -90,7 +90,7 @@ class AnswerPlanner:
             stop=options.stop or (),
             sentinels=special_tokens,
             cleans=bool(options.clean_up_tokenization_spaces) and not is_exact,
-            vocabulary=(lambda: self._vocabulary) if self._facts.written else None,
+            load_vocabulary=(lambda: self._vocabulary) if self._facts.token_bytes else None,
         )
         prefix: tuple[int, ...] = ()
         # A space belongs to the token after it, which is the model's to choose.
@@ -104,7 +104,7 @@ class AnswerPlanner:
             return AnswerRules(detokenizer, passes, prefix, None)
         banned = tuple(parameters.get("banned", ())) if kind == "regex" else ()
         constraint = Constraint(kind, _constraint_text(kind, getattr(options, kind)), banned)
-        detokenizer = replace(detokenizer, exactly=self._vocabulary)
+        detokenizer = replace(detokenizer, exact_vocabulary=self._vocabulary)
         return AnswerRules(detokenizer, passes, prefix, constraint)
 
     def target(self, text: str, special_tokens: bool) -> ForcedAnswers:
@@ -127,7 +127,7 @@ class AnswerPlanner:
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
-        return Vocabulary(self._facts.written or "", self._facts.output_vocabulary)
+        return Vocabulary(self._facts.token_bytes or "", self._facts.output_vocabulary)
 
     def _tokenize_choices(self, texts: tuple[str, ...], special_tokens: bool) -> ForcedAnswers:
         """Of several choices that have the same tokens, the first stands for all."""
@@ -153,7 +153,9 @@ class AnswerPlanner:
         """Check the parameters that keep text out of an answer, or that end it."""
         if parameters.get("banned") and parameters.get("clean_up_tokenization_spaces"):
             raise _clash("banned", "clean_up_tokenization_spaces")
-        if self._facts.written is None:  # what a token adds to the text then depends on the others
+        if (
+            self._facts.token_bytes is None
+        ):  # what a token adds to the text then depends on the others
             problem = "cannot apply: this tokenizer rewrites its tokens"
             if constraint_kind not in (None, "choices"):
                 raise invalid(f"parameters.{constraint_kind}", problem)
@@ -193,7 +195,7 @@ class AnswerPlanner:
 
     def _encode(self, field: str, text: str, special_tokens: bool) -> list[int]:
         """Return the tokens of text that the model must write. Raises RequestError if it cannot."""
-        encode, unknown = self._tokenizer.encode_answer, self._tokenizer.unknown
+        encode, unknown = self._tokenizer.encode_answer, self._tokenizer.unknown_id
         ids = encode(text, special_tokens)
         if unknown in ids:
             lacking = (

@@ -106,7 +106,7 @@ class Calibration(BaseModel):
         calibration._warn_of_differences(calibration.settings, settings)
         return calibration
 
-    def check(self, passes: list[Decoding], options: dict[str, Any]) -> None:
+    def warn_if_parameters_differ(self, passes: list[Decoding], options: dict[str, Any]) -> None:
         """Log a warning for each of a request's parameters that this was not fitted with."""
         self._warn_of_differences(self.parameters, relevant_parameters(passes, options))
 

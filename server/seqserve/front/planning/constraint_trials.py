@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from seqserve.contract.generation import Constraint, ModelFacts
-from seqserve.contract.lru import Lru
+from seqserve.contract.lru import LruCache
 from seqserve.contract.wire import encode, fingerprint
 from seqserve.request.errors import NotReadyError, invalid
 
@@ -33,9 +33,9 @@ class ConstraintTrials:
     """Runs one vocabulary's trial process, which starts with the first constraint."""
 
     def __init__(self, facts: ModelFacts) -> None:
-        self._vocabulary = facts.written, facts.output_vocabulary
+        self._vocabulary = facts.token_bytes, facts.output_vocabulary
         # By owner and fingerprint. It holds tasks, so that a second request joins a running trial.
-        self._trials = Lru[tuple[str, str], asyncio.Task[_TrialVerdict]](CACHE_BYTES)
+        self._trials = LruCache[tuple[str, str], asyncio.Task[_TrialVerdict]](CACHE_BYTES)
         self._pending: dict[int, asyncio.Future[_TrialVerdict]] = {}  # by the trial's id
         self._ids = itertools.count()
         self._places = asyncio.Semaphore(MAX_TRIALS_AT_ONCE)

@@ -8,8 +8,8 @@ from seqserve.contract.generation import ModelFacts
 from seqserve.contract.parameters import Decoding
 from seqserve.genie.dialect import GenieDialect
 from seqserve.request.errors import RequestError
-from seqserve.request.options import passes
-from seqserve.request.parameters import DecodingLimits, inherited, resolve
+from seqserve.request.options import resolve_passes
+from seqserve.request.parameters import DecodingLimits, decoding_defaults, resolve_decoding
 from seqserve.request.replies import Refusal
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
@@ -57,8 +57,8 @@ class PlainDialect:
 
     def passes(self, request: Request) -> list[Decoding]:
         if request.options:
-            return passes(request.options, request.parameters, self.defaults, self.limits)
-        return [resolve(request.parameters, self.defaults, self.limits)]
+            return resolve_passes(request.options, request.parameters, self.defaults, self.limits)
+        return [resolve_decoding(request.parameters, self.defaults, self.limits)]
 
     def refusal(self, error: RequestError) -> Refusal:
         return error.refusal()
@@ -73,5 +73,7 @@ def choose_dialect(
     length = facts.saved_length
     if not is_raw and (length or 0) <= ACCIDENTAL_LENGTH:
         length = limits.max_output_tokens
-    defaults = {"max_new_tokens": length} | facts.defaults | inherited(settings.parameter_defaults)
+    defaults = (
+        {"max_new_tokens": length} | facts.defaults | decoding_defaults(settings.parameter_defaults)
+    )
     return PlainDialect(gate.rules, defaults, limits)

@@ -80,7 +80,7 @@ class Plan:
         """Return one instance's plan. Raises RequestError if the model lacks its languages."""
         source, target = style.source_language, style.target_language
         framing, rules = self.languages.frame(source, target), self.gate.rules
-        if (names := self.languages.names(source, target)) and isinstance(rules, Prompt):
+        if (names := self.languages.prompt_values(source, target)) and isinstance(rules, Prompt):
             rules = replace(rules, values=names)
         gate = replace(self.gate, framing=framing, rules=rules, may_split=not style.is_split)
         stray = ""
@@ -133,8 +133,8 @@ class Plan:
         return GenerateJob(
             model_input.ids,
             decoding,
-            start=framing.start,
-            first=framing.first,
+            start_token=framing.start,
+            first_token=framing.first,
             adapter=self.options.adapter,
             **fields,
         )

@@ -9,6 +9,7 @@ from seqserve.contract.generation import ModelFacts
 from seqserve.contract.parameters import (
     CONSTRAINTS,
     FIELDS,
+    WITHOUT_GENERATING,
     AnswerOptions,
     Decoding,
     RequestOptions,
@@ -21,13 +22,13 @@ from seqserve.front.planning.dialect import Dialect, choose_dialect
 from seqserve.front.planning.plan import Corrections, Plan
 from seqserve.port.port import TextStyle
 from seqserve.request.errors import RequestError, invalid
-from seqserve.request.options import parameter_names
+from seqserve.request.options import parameters_set_by
 from seqserve.request.parameters import DecodingLimits
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
 from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.gate import Gate
-from seqserve.text.languages import SIDES, ModelLanguages
+from seqserve.text.languages import LANGUAGE_FIELDS, ModelLanguages
 from seqserve.text.prompt import Fields, Prompt, placeholders
 from seqserve.text.tokenizer import load_tokenizer
 from seqserve.text.unreadable import Alphabet
@@ -35,9 +36,8 @@ from seqserve.text.unreadable import Alphabet
 log = logging.getLogger(__name__)
 
 DEFAULT_OUTPUT_TOKENS = 512
-_WITHOUT_GENERATING = ("entities_only", "linked_only", "details", "on_error", "request_timeout")
 # genienlp's options for languages, and the parameters that they mean to any other model.
-_LOCALES = dict(zip(("src_locale", "tgt_locale"), SIDES, strict=True))
+_LOCALES = dict(zip(("src_locale", "tgt_locale"), LANGUAGE_FIELDS, strict=True))
 _SPLITTING = ("sentences", "chunks")
 # Choices are scored, so asking for several needs no beams. Sampling has the same freedom.
 _AS_IF_SAMPLED = {"do_sample": True, "num_beams": 1, "temperature": 1}
@@ -61,7 +61,7 @@ class Planner:
         prompt = Prompt(settings.prompt, markup)
         self._gate = Gate(self.tokenizer, max_input_tokens, facts.vocabulary, prompt)
         self._alphabet = Alphabet(self.tokenizer)
-        framing_tokens = self.tokenizer.before + self.tokenizer.after
+        framing_tokens = self.tokenizer.start_ids + self.tokenizer.end_ids
         self.languages = ModelLanguages(
             facts.tokenizer["languages"], framing_tokens, settings.prompt
         )
@@ -192,7 +192,7 @@ class Planner:
     ) -> Corrections:
         if is_raw or not dialect.improves_answers:
             return Corrections()
-        chosen = {*parameters, *self._parameter_defaults, *parameter_names(request.options)}
+        chosen = {*parameters, *self._parameter_defaults, *parameters_set_by(request.options)}
         has_length = self._has_own_length or not chosen.isdisjoint(("max_new_tokens", "max_length"))
         is_exact = answers.constraint or answers.prefix or parameters.get("banned")
         has_chosen_spaces = (
@@ -218,7 +218,7 @@ class Planner:
                     "parameters.entities_only", "cannot apply: this server has no annotator"
                 )
             for name, value in request.parameters.items():
-                if name not in _WITHOUT_GENERATING and value != FIELDS[name].default:
+                if name not in WITHOUT_GENERATING and value != FIELDS[name].default:
                     raise invalid(f"parameters.{name}", "cannot apply, since nothing is generated")
         if request.parameters.get("linked_only") and not has_annotator:
             raise invalid("parameters.linked_only", "cannot apply: this server has no annotator")
@@ -234,7 +234,11 @@ class Planner:
         for name in ("entity_start", "entity_end"):
             marker = getattr(self._settings, name)
             ids = self.tokenizer.encode(marker).ids
-            if not ids or self.tokenizer.unknown in ids or max(ids) >= self._gate.vocabulary:
+            if (
+                not ids
+                or self.tokenizer.unknown_id in ids
+                or max(ids) >= self._gate.vocabulary_size
+            ):
                 raise StartError(
                     f"Bad setting: this model cannot spell {name}, {marker!r}. "
                     "Set entity_start and entity_end to markers that it can, such as [ and ]"
@@ -245,7 +249,7 @@ class Planner:
             plan = self.plan(Request([]))
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message}") from None
-        if self.languages.is_framed and not plan.translation_options.target_language:
+        if self.languages.has_source_token and not plan.translation_options.target_language:
             log.warning("A request with no target_language gets whichever the model picks.")
         try:
             plan.gate.admit(0, {"text": "a"}, [])

@@ -16,7 +16,7 @@ from seqserve.contract.annotation import AnnotatorUnavailable, is_custom
 from seqserve.contract.errors import describe_exception, is_retryable
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.annotator import Annotator, checked_mentions
-from seqserve.workers.child.life import resolve
+from seqserve.workers.child.life import import_object
 
 KNOWN_GOOD_TEXT = "hello"
 
@@ -62,7 +62,7 @@ class _CustomAnnotator:
         self._progress()
         try:
             if self._annotator is None:
-                self._annotator = resolve(self._name)(self._device)
+                self._annotator = import_object(self._name)(self._device)
             return checked_mentions(self._annotator, texts)
         except Exception as error:
             if not is_retryable(error):

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Collection, List, NamedTuple, Sequence
 
 from seqserve.contract.mention import Mention
-from seqserve.contract.messages import Done, Lane, Message, Run
+from seqserve.contract.messages import Done, Lane, RunJob, WorkerMessage
 from seqserve.stages.annotate.annotator import Annotator, checked_mentions
 from seqserve.stages.annotate.custom import AnnotatorChain, Result
-from seqserve.workers.turns import Turns
+from seqserve.workers.turns import FairQueue
 
 MAX_BATCH_TEXTS = 32
 FULL_BATCH_CHARS = 4000  # a batch takes no more pieces once it has this many characters
@@ -77,7 +77,7 @@ class AnnotateEngine:
         self._link = link
         self._chain = chain
         self._pending: dict[int, _PendingText] = {}  # by job id
-        self._queue: Turns[int] = Turns()
+        self._queue: FairQueue[int] = FairQueue()
         self._batch: list[int] = []
         self._batch_limit: float = MAX_BATCH_TEXTS  # it has a fraction, so that it can grow slowly
 
@@ -86,7 +86,7 @@ class AnnotateEngine:
         """The ids of the jobs in the current step."""
         return self._batch
 
-    def add(self, job: Run) -> None:
+    def add(self, job: RunJob) -> None:
         """Queue a job, whose payload is an `AnnotateJob`."""
         self._pending[job.job] = _PendingText(job.job, job.payload.text, job.lane)
         self._queue.add(job.job, job.lane)
@@ -100,7 +100,7 @@ class AnnotateEngine:
         """Limit later batches to half of the current one, which ran out of memory."""
         self._batch_limit = max(1, len(self._batch) // 2)
 
-    def step(self) -> list[Message]:
+    def step(self) -> list[WorkerMessage]:
         """Annotate one batch of pieces, and return a `Done` for each text that is now finished.
 
         Raises ValueError or FloatingPointError if the annotator's result is not valid.

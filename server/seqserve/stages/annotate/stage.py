@@ -7,7 +7,7 @@ from typing import Any, Callable
 
 from seqserve.contract.annotation import AnnotateJob, AnnotatorFacts
 from seqserve.contract.mention import Mention
-from seqserve.contract.messages import Run
+from seqserve.contract.messages import RunJob
 from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.custom import KNOWN_GOOD_TEXT, AnnotatorChain
 from seqserve.stages.annotate.engine import AnnotateEngine, LinkFunction
@@ -41,7 +41,7 @@ class AnnotateStage(ABC):
         names = self.config.get("annotators")  # only if one of them is the operator's own
         chain = AnnotatorChain(names, device, progress) if names else None
         engine = AnnotateEngine(annotator, self.piece_chars, self.margin_chars, self.link, chain)
-        engine.add(Run(_WARM_UP_JOB_ID, self.known_good))
+        engine.add(RunJob(_WARM_UP_JOB_ID, self.known_good))
         engine.step()
         engine.remove(_WARM_UP_JOB_ID)
         return engine

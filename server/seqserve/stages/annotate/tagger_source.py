@@ -21,7 +21,7 @@ from seqserve.contract.annotation import AnnotatorFacts
 from seqserve.contract.errors import StartError, one_line
 from seqserve.stages.annotate import bert
 from seqserve.stages.annotate.placement import NetworkPlacement, uses_gpu
-from seqserve.stages.descriptions import ON_TORCH, described
+from seqserve.stages.descriptions import TORCH_FALLBACK_MESSAGE, describe_with_cache
 from seqserve.stages.layers import checkpoint
 from seqserve.stages.ops import kernel_ops
 from seqserve.stages.ops.base import Floats, Ops
@@ -126,7 +126,7 @@ def load_tagger(config: dict[str, Any]) -> tuple[TaggerDescription, TaggerNetwor
             why_torch_is_needed = one_line(error)
     description, model = _load_with_transformers(folder)
     if why_torch_is_needed:
-        print(ON_TORCH.format(why_torch_is_needed), file=sys.stderr)
+        print(TORCH_FALLBACK_MESSAGE.format(why_torch_is_needed), file=sys.stderr)
     if may_run_natively and bert.is_supported(description.config):
         tensors = checkpoint.from_tensors(model.state_dict())
         return description, NativeTaggerNetwork(tensors, description, config)
@@ -140,7 +140,7 @@ def _load_without_torch(
     tensors = checkpoint.from_safetensors(Path(folder))
     if not tensors or not bert.is_supported(json.loads(Path(folder, "config.json").read_bytes())):
         return None
-    values = described("annotate", [folder], lambda: _describe_without_weights(folder))
+    values = describe_with_cache("annotate", [folder], lambda: _describe_without_weights(folder))
     description = TaggerDescription(*values)
     if uses_gpu(config, description.gpus):
         return None
@@ -154,7 +154,7 @@ def _load_with_transformers(folder: str) -> tuple[TaggerDescription, Any]:
 
     model = pretrained.load_model(transformers.AutoModelForTokenClassification, folder)
     model_config = model.config.to_dict() | {"vocab_size": len(model.get_input_embeddings().weight)}
-    return _describe(folder, model_config, pretrained.positions(model, model.config)), model
+    return _describe(folder, model_config, pretrained.max_positions(model, model.config)), model
 
 
 def _describe_without_weights(folder: str) -> TaggerDescription:

@@ -66,8 +66,8 @@ def load_and_describe(config: GeneratorConfig) -> tuple[Any, GeneratorDescriptio
     sizes = _TableSizes(
         input_vocabulary=len(model.get_input_embeddings().weight),
         output_vocabulary=len(model.get_output_embeddings().weight),
-        encoder_positions=pretrained.positions(model.get_encoder(), model.config),
-        decoder_positions=pretrained.positions(model.get_decoder(), model.config, "decoder"),
+        encoder_positions=pretrained.max_positions(model.get_encoder(), model.config),
+        decoder_positions=pretrained.max_positions(model.get_decoder(), model.config, "decoder"),
     )
     description = _describe(
         model.config, model.generation_config, tokenizer, tokenizer_folder, sizes

@@ -12,7 +12,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from seqserve.contract.generation import GenerateJob, GenerateResult, Output
-from seqserve.contract.messages import Done, Failed, Message, Part, Run, Tally
+from seqserve.contract.messages import (
+    Done,
+    Failed,
+    GeneratorStats,
+    PartialResult,
+    RunJob,
+    WorkerMessage,
+)
 from seqserve.stages.generate.attention_maps import to_attention_maps
 from seqserve.stages.generate.decoder import Decoder
 from seqserve.stages.generate.drafts.drafter import Drafter
@@ -68,7 +75,7 @@ class GenerateEngine:
         self._preemptions = Counter[int]()  # of each job, since it last got a token
         self._step_work = Counter[int]()  # the rows and tokens that each job used in this step
         # For the metrics
-        self._stats = Tally()
+        self._stats = GeneratorStats()
         self._rows_by_job = Counter[int]()
         self._submitted_at: dict[int, float] = {}  # of the jobs that have no token yet
 
@@ -77,7 +84,7 @@ class GenerateEngine:
         """The running jobs, which the worker drops if a step raises."""
         return self._scheduler.running
 
-    def add(self, run: Run) -> None:
+    def add(self, run: RunJob) -> None:
         """Take a job. It is queued at once, or as soon as its constraints have compiled."""
         search = self._searches[run.job] = self._create_search(run)
         if run.submitted is not None:
@@ -102,15 +109,15 @@ class GenerateEngine:
         """Keep later batches smaller, because this one ran out of memory."""
         self._scheduler.shrink()
 
-    def take_tally(self) -> Tally:
+    def take_stats(self) -> GeneratorStats:
         """Return the statistics of the steps since the last call, and start counting afresh."""
         stats = self._stats
         stats.rows = list(self._rows_by_job.items())
         stats.cache_use = self.decoder.cache_use
-        self._stats, self._rows_by_job = Tally(), Counter()
+        self._stats, self._rows_by_job = GeneratorStats(), Counter()
         return stats
 
-    def step(self) -> list[Message]:
+    def step(self) -> list[WorkerMessage]:
         """Do one step, and return a message for each job that ended or has tokens to stream."""
         if self._mask_compiler.pending and (failures := self._queue_compiled_jobs()):
             return failures
@@ -129,7 +136,7 @@ class GenerateEngine:
             self.headway += 1
         return messages
 
-    def _create_search(self, run: Run) -> Search:
+    def _create_search(self, run: RunJob) -> Search:
         job: GenerateJob = run.payload
         if job.answers:
             return TreeSearch(job, self._rules)
@@ -138,12 +145,12 @@ class GenerateEngine:
         already_streamed = [token.id for part in run.parts for token in part]
         return IndependentSearch(job, self._rules, already_streamed)
 
-    def _queue_compiled_jobs(self) -> list[Message]:
+    def _queue_compiled_jobs(self) -> list[WorkerMessage]:
         """Queue the jobs whose constraints are ready, and return those that failed to compile."""
         if len(self._mask_compiler.pending) == len(self._searches):  # there is nothing else to do
             self._mask_compiler.wait(COMPILE_WAIT_SECONDS)
             self.headway += 1  # the front has checked that each compiles within seconds
-        failures: list[Message] = []
+        failures: list[WorkerMessage] = []
         for run, error in self._mask_compiler.take_finished():
             if error:
                 failures.append(Failed([run.job], "exception", type(error).__name__))
@@ -227,7 +234,7 @@ class GenerateEngine:
             if any(sequence.has_uncached_past for sequence in batch[job].sequences):
                 del batch[job]
 
-    def _decode(self, batch: dict[int, Search]) -> list[Message]:
+    def _decode(self, batch: dict[int, Search]) -> list[WorkerMessage]:
         if self._drafter:
             self._drafter.propose(batch.values(), self._budget.rows)
         began = time.perf_counter()
@@ -258,7 +265,9 @@ class GenerateEngine:
                 messages.append(message)
         return messages
 
-    def _advance(self, job: int, sampled: SamplerOutput, first: int, end: int) -> Message | None:
+    def _advance(
+        self, job: int, sampled: SamplerOutput, first: int, end: int
+    ) -> WorkerMessage | None:
         """Extend a job's search by its choices, from `first` up to `end`, and report any news."""
         search = self._searches[job]
         if min(sampled.argmax[first:end]) < 0:  # some of its logits are not finite
@@ -281,7 +290,7 @@ class GenerateEngine:
         if not search.sequences:
             return Done(job, self._finish(search))
         new_tokens = search.take_new_tokens()
-        return Part(job, new_tokens) if new_tokens else None
+        return PartialResult(job, new_tokens) if new_tokens else None
 
     def _finish(self, search: Search) -> GenerateResult:
         self._scheduler.grow()
@@ -290,10 +299,12 @@ class GenerateEngine:
         outputs = search.outputs()
         if self._drafter:
             self._drafter.learn(search, outputs[0].tokens)
-        if search.job.heads is None:
+        if search.job.attention_heads is None:
             return outputs
         return [self._with_attention(search, output) for output in outputs]
 
     def _with_attention(self, search: Search, output: Output) -> Output:
         heads = self.decoder.cross_attention(search, [search.start_token, *output.tokens[:-1]])
-        return replace(output, attention=to_attention_maps(heads, average=bool(search.job.heads)))
+        return replace(
+            output, attention=to_attention_maps(heads, average=bool(search.job.attention_heads))
+        )

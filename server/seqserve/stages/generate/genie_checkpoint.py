@@ -46,7 +46,7 @@ def load_genie(
 
     # transformers drops generation settings from a model's config, so the file is read again.
     raw_config = read_json(Path(base_folder, "config.json"))
-    if folder.get("pretrained_model") == "facebook/bart-large" and not folder.is_july:
+    if folder.get("pretrained_model") == "facebook/bart-large" and not folder.is_july_2021:
         raw_config["forced_bos_token_id"] = None
     settings = {
         name: raw_config.get(name, getattr(config, name, None)) for name in _INHERITED_SETTINGS

@@ -12,16 +12,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from seqserve.constraints.banned import Banned
+from seqserve.constraints.banned import BannedPhrases
 from seqserve.constraints.vocabulary import Vocabulary
 from seqserve.contract.generation import Constraint, GenerateJob
-from seqserve.contract.lru import Lru
-from seqserve.contract.messages import Run
+from seqserve.contract.lru import LruCache
+from seqserve.contract.messages import RunJob
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.logits_processors import LogitsProcessors
 
 if TYPE_CHECKING:
-    from seqserve.constraints.grammar import Compiled, Compiler
+    from seqserve.constraints.grammar import Compiled, ConstraintCompiler
 
 CACHE_BYTES = 64 << 20
 ENTRY_OVERHEAD_BYTES = 1 << 20  # every entry keeps some masks
@@ -32,10 +32,10 @@ BYTES_PER_BANNED_CHARACTER = 8  # a phrase is held in the cache's key, and again
 class _Compilation:
     """The constraint and the banned phrases of one job, while they compile and afterwards."""
 
-    run: Run
+    run: RunJob
     processors: LogitsProcessors
     constraint: "Future[Compiled] | None" = None
-    banned: Future[Banned] | None = None
+    banned: Future[BannedPhrases] | None = None
 
     @property
     def futures(self) -> list[Future[Any]]:
@@ -49,11 +49,11 @@ class MaskCompiler:
         self.pending: dict[int, _Compilation] = {}  # by job
         self._finished: dict[int, _Compilation] = {}  # these keep their results in `_in_use`
         self._rules = rules
-        self._cache = Lru[Any, Future[Any]](CACHE_BYTES)
+        self._cache = LruCache[Any, Future[Any]](CACHE_BYTES)
         # A result that is too large for the cache is still shared by the jobs that have it now.
         self._in_use: WeakValueDictionary[Any, Future[Any]] = WeakValueDictionary()
 
-    def submit(self, run: Run, processors: LogitsProcessors) -> bool:
+    def submit(self, run: RunJob, processors: LogitsProcessors) -> bool:
         """Begin to compile what a job needs. Return false if it needs nothing."""
         job: GenerateJob = run.payload
         phrases = job.decoding.banned
@@ -83,7 +83,7 @@ class MaskCompiler:
         unfinished = [future for future in self._pending_futures() if not future.done()]
         futures.wait(unfinished, seconds, futures.FIRST_COMPLETED)
 
-    def take_finished(self) -> Iterator[tuple[Run, BaseException | None]]:
+    def take_finished(self) -> Iterator[tuple[RunJob, BaseException | None]]:
         """Yield each job that no longer has to wait, with its error if it failed to compile."""
         for job, compilation in list(self.pending.items()):
             if not all(future.done() for future in compilation.futures):
@@ -99,10 +99,12 @@ class MaskCompiler:
     def _install(self, compilation: _Compilation) -> None:
         processors = compilation.processors
         if compilation.constraint:
-            from seqserve.constraints.grammar import Guide
+            from seqserve.constraints.grammar import ConstraintMatcher
 
             compiled = compilation.constraint.result()
-            processors.constraint = Guide(self._compiler, compiled, self._rules.end_tokens)
+            processors.constraint = ConstraintMatcher(
+                self._compiler, compiled, self._rules.end_tokens
+            )
         if compilation.banned:
             processors.banned_phrases = compilation.banned.result()
 
@@ -123,8 +125,8 @@ class MaskCompiler:
     def _compile_constraint(self, constraint: Constraint) -> "Compiled":
         return self._compiler.compile(constraint)
 
-    def _compile_banned(self, phrases: tuple[str, ...]) -> Banned:
-        return Banned(phrases, self._vocabulary)
+    def _compile_banned(self, phrases: tuple[str, ...]) -> BannedPhrases:
+        return BannedPhrases(phrases, self._vocabulary)
 
     @cached_property
     def _executor(self) -> ThreadPoolExecutor:
@@ -136,7 +138,7 @@ class MaskCompiler:
         return Vocabulary(self._rules.token_bytes, self._rules.vocabulary)
 
     @cached_property
-    def _compiler(self) -> "Compiler":
-        from seqserve.constraints.grammar import Compiler
+    def _compiler(self) -> "ConstraintCompiler":
+        from seqserve.constraints.grammar import ConstraintCompiler
 
-        return Compiler(self._vocabulary)
+        return ConstraintCompiler(self._vocabulary)

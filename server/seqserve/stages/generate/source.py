@@ -13,7 +13,7 @@ from typing import Any
 from seqserve.contract.generation import GeneratorConfig, GeneratorDescription
 from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.genie_folder import GenieFolder
-from seqserve.stages.descriptions import described
+from seqserve.stages.descriptions import describe_with_cache
 from seqserve.stages.generate.model.architectures import ARCHITECTURES
 from seqserve.stages.layers import lora
 from seqserve.stages.layers.checkpoint import (
@@ -82,7 +82,7 @@ def open_without_torch(folder: str, tokenizer_folder: str | None) -> ModelSource
 
         return describe_from_configs(folder, tokenizer_folder)
 
-    fields = described("generate", [folder, tokenizer_folder], describe_in_subprocess)
+    fields = describe_with_cache("generate", [folder, tokenizer_folder], describe_in_subprocess)
     description = GeneratorDescription(*fields)
     if "folder" in description.tokenizer:
         # The cached description may come from another folder that has the same files.

@@ -17,9 +17,9 @@ from seqserve.contract.generation import (
     GeneratorConfig,
     ModelFacts,
 )
-from seqserve.contract.messages import Done, Failed, Run
+from seqserve.contract.messages import Done, Failed, RunJob
 from seqserve.contract.parameters import Decoding
-from seqserve.stages.descriptions import ON_TORCH
+from seqserve.stages.descriptions import TORCH_FALLBACK_MESSAGE
 from seqserve.stages.generate import generation_config
 from seqserve.stages.generate.drafts.drafter import Drafter
 from seqserve.stages.generate.drafts.int8_model import Int8DraftModel
@@ -62,7 +62,7 @@ class GenerateStage:
                 self._prepare(source)
                 return
         except (KeyError, OSError, ValueError) as error:  # transformers loads it, or says why not
-            warnings.append(ON_TORCH.format(one_line(error)))
+            warnings.append(TORCH_FALLBACK_MESSAGE.format(one_line(error)))
         self._prepare(load_with_torch(config))
         self.info.warnings.extend(warnings)
 
@@ -144,7 +144,7 @@ class GenerateStage:
             tokenizer=description.tokenizer,
             vocabulary=description.input_vocabulary,
             output_vocabulary=description.output_vocabulary,
-            written=description.token_bytes,
+            token_bytes=description.token_bytes,
             forced_first=self._rules.forced_first,
             encoder_positions=description.encoder_positions,
             decoder_positions=description.decoder_positions,
@@ -230,7 +230,7 @@ class GenerateStage:
         model = self._source.model
         if device != "cpu":
             if self._config["dtype"] == "auto":  # otherwise it was loaded in its dtype
-                pretrained.narrow(model, getattr(torch, self._dtype(device)))
+                pretrained.cast_weights(model, getattr(torch, self._dtype(device)))
             model.to(device)
         pretrained.report_each_layer(model, progress)
         max_tokens = self._config["max_batch_tokens"]
@@ -242,7 +242,7 @@ class GenerateStage:
         # A GPU loads each kernel on first use. A CPU has nothing to warm, and a restart is waiting.
         tokens = 1 if device == "cpu" else 3
         decoding = Decoding(max_new_tokens=tokens, min_new_tokens=tokens)
-        engine.add(Run(WARM_UP_JOB, GenerateJob(self.known_good.ids, decoding)))
+        engine.add(RunJob(WARM_UP_JOB, GenerateJob(self.known_good.ids, decoding)))
         endings: list[Done | Failed] = []
         while not endings:
             endings = [message for message in engine.step() if isinstance(message, Done | Failed)]

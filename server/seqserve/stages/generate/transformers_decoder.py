@@ -106,8 +106,8 @@ class TransformersDecoder:
             model.set_attn_implementation(usual_implementation)
         # [layers * heads, tokens, input tokens], perhaps with padding that the model added
         heads = torch.cat([layer[0] for layer in outputs.cross_attentions])
-        if search.job.heads:
-            heads = heads[search.job.heads]
+        if search.job.attention_heads:
+            heads = heads[search.job.attention_heads]
         heads = heads[:, : len(tokens), : len(search.input_ids)]
         return list(heads.detach().float().cpu().numpy())
 

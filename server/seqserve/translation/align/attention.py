@@ -18,14 +18,14 @@ def source_token_spans(
     """
     _, encoded = replace(port.gate, truncate=True).fit(fields, mentions)
     spans: list[Span | None] = [None] * len(encoded.ids)
-    leading_tokens = len(port.gate.tokenizer.before)
+    leading_tokens = len(port.gate.tokenizer.start_ids)
     # Truncation may have dropped the start of the field, and entity markup may interrupt it.
-    kept_text = "".join(part.text for part in encoded.segments if part.part == field)
+    kept_text = "".join(part.text for part in encoded.parts if part.label == field)
     sentence_start = len(fields[field]) - length
     offset_in_sentence = max(0, fields[field].find(kept_text)) - sentence_start
     offset_in_input = 0
-    for part, token_indices in zip(encoded.segments, encoded.ranges, strict=True):
-        if part.part == field:
+    for part, token_indices in zip(encoded.parts, encoded.ranges, strict=True):
+        if part.label == field:
             shift = offset_in_sentence - offset_in_input
             for index in token_indices:
                 start, end = encoded.spans[index]
@@ -40,6 +40,6 @@ def answer_token_spans(port: Port, answer: Answer) -> list[Span | None]:
     """Return each output token's span in the answer's text. A control token has none."""
     tokens = answer.output.tokens
     shown = [index for index, token in enumerate(tokens) if port.gate.tokenizer.is_shown(token)]
-    texts = [port.detokenizer.piece(tokens[index]) for index in shown]
+    texts = [port.detokenizer.token_text(tokens[index]) for index in shown]
     spans = dict(zip(shown, locate(texts, answer.text), strict=True))
     return [spans.get(index) for index in range(len(tokens))]

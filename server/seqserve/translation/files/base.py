@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lxml import etree
 
-MAX_BYTES = 64 << 20  # of a file
+MAX_FILE_BYTES = 64 << 20  # of a file
 
 
 class DocumentError(ValueError):
@@ -15,7 +15,7 @@ class DocumentError(ValueError):
         super().__init__(f"line {line}: {problem}" if line else problem)
 
 
-class Unit(NamedTuple):
+class TranslationUnit(NamedTuple):
     """One text of a file that is translated by itself, such as a paragraph or a message."""
 
     text: str
@@ -28,29 +28,29 @@ class Unit(NamedTuple):
     is_message: bool = False
 
 
-class Languages(NamedTuple):
+class FileLanguages(NamedTuple):
     """The languages that a file is translated between, as BCP 47 tags."""
 
     source: str | None  # None if it is to be detected
     target: str
 
 
-class Document(NamedTuple):
+class ParsedFile(NamedTuple):
     """A file that has been read: its texts, and the way to put their translations back."""
 
-    units: list[Unit]
+    units: list[TranslationUnit]
     # Takes a translation for each unit, and returns the new file. It can be called only once.
     render: Callable[[list[str]], bytes]
     language: str | None = None  # the source language, if the file names one
 
 
-def is_language(code: str | None, other_code: str | None) -> bool:
+def is_same_language(code: str | None, other_code: str | None) -> bool:
     """Return whether two codes are of one language, whatever their territories and scripts."""
     language = _primary_subtag(code)
     return language != "" and language == _primary_subtag(other_code)
 
 
-def decoded(data: bytes, encoding: str) -> str:
+def decode_text(data: bytes, encoding: str) -> str:
     """Decode a text file, and keep any byte order mark. Raises DocumentError."""
     problem = f"it is not {encoding.upper()}. Save it as UTF-8, or name its --encoding"
     try:

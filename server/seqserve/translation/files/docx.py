@@ -11,7 +11,13 @@ import zlib
 
 from lxml import etree
 
-from seqserve.translation.files.base import Document, DocumentError, Languages, Unit, parse_xml
+from seqserve.translation.files.base import (
+    DocumentError,
+    FileLanguages,
+    ParsedFile,
+    TranslationUnit,
+    parse_xml,
+)
 from seqserve.translation.files.docx_paragraph import DocxParagraph, Element, qualified_name
 
 MAX_INFLATED_BYTES = 256 << 20
@@ -21,7 +27,7 @@ _TEXT_PARTS = re.compile(
 )
 
 
-def read(data: bytes, languages: Languages, encoding: str) -> Document:
+def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return the document's paragraphs, as XML. Raises DocumentError."""
     files = _unzip(data)
     if not any(name.startswith("word/document") for name in files):
@@ -44,10 +50,10 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
 
     # The XML's lines mean nothing to a reader, so a warning has the paragraph's number instead.
     units = [
-        Unit(paragraph.text, line=number, text_format="xml", splitting_tags=("br",))
+        TranslationUnit(paragraph.text, line=number, text_format="xml", splitting_tags=("br",))
         for number, paragraph in enumerate(paragraphs, 1)
     ]
-    return Document(units, render)
+    return ParsedFile(units, render)
 
 
 def _unzip(data: bytes) -> dict[str, bytes]:

@@ -16,8 +16,14 @@ from seqserve.concurrency import map_in_order
 from seqserve.contract.parameters import TAG_LISTS
 from seqserve.request.errors import DeadlineExceededError, RequestError, invalid
 from seqserve.request.replies import Prediction
-from seqserve.text.languages import known, parse
-from seqserve.translation.files.base import MAX_BYTES, Document, DocumentError, Languages, Unit
+from seqserve.text.languages import parse_language, require_language
+from seqserve.translation.files.base import (
+    MAX_FILE_BYTES,
+    DocumentError,
+    FileLanguages,
+    ParsedFile,
+    TranslationUnit,
+)
 from seqserve.translation.files.plurals import assemble_message, texts_of_message
 from seqserve.translation.files.text_file import read_text_file
 from seqserve.translation.glossary.terms import Glossary, Terms
@@ -78,7 +84,7 @@ def read_file(path: Path) -> bytes:
     """Return a file's bytes, but no more than show that it is too large. Raises DocumentError."""
     try:
         with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+            return file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise DocumentError(f"it cannot be read: {error.strerror}") from None
 
@@ -95,21 +101,21 @@ class FileJob:
     parameters: dict[str, Any] = field(default_factory=dict)
     encoding: str | None = None
 
-    def read(self) -> Document:
+    def read(self) -> ParsedFile:
         """Parse the file. Raises DocumentError, or RequestError for a bad language or parameter."""
-        if len(self.data) > MAX_BYTES:
-            raise DocumentError(f"it is over {MAX_BYTES >> 20} MiB")
+        if len(self.data) > MAX_FILE_BYTES:
+            raise DocumentError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
         if self.parameters.get("text_format"):
             raise invalid("text_format", "cannot apply to a file, whose name gives its format")
         source = None
         if self.source and not is_auto(self.source):
             source = _bcp47("source", self.source)
-        languages = Languages(source, _bcp47("target", self.target))
+        languages = FileLanguages(source, _bcp47("target", self.target))
         if self.suffix in _TEXT_FORMATS:
             rules = ElementRules(*(self.parameters.get(name) or () for name in TAG_LISTS))
             return read_text_file(self.data, _TEXT_FORMATS[self.suffix], rules, self.encoding)
         module = importlib.import_module(f"{__package__}.{_FORMAT_MODULES[self.suffix]}")
-        document: Document = module.read(self.data, languages, self.encoding or "utf-8")
+        document: ParsedFile = module.read(self.data, languages, self.encoding or "utf-8")
         return document
 
     async def run(
@@ -124,13 +130,13 @@ class FileJob:
         units = await asyncio.to_thread(_distinct_units, document.units)
         source = await self._source_language(router, document, units)
         total, done = sum(len(unit.text) for unit in units), 0
-        predictions: dict[Unit, Prediction] = {}
+        predictions: dict[TranslationUnit, Prediction] = {}
 
-        async def weighed_units() -> AsyncIterator[tuple[Unit, int]]:
+        async def weighed_units() -> AsyncIterator[tuple[TranslationUnit, int]]:
             for unit in units:
                 yield unit, min(max_sentences, 1 + len(unit.text) // CHARS_PER_SENTENCE)
 
-        async def translate(unit: Unit) -> None:
+        async def translate(unit: TranslationUnit) -> None:
             nonlocal done
             predictions[_key(unit, unit.text)] = await self._translate(router, unit, source)
             done += len(unit.text)
@@ -141,16 +147,18 @@ class FileJob:
         data, warnings = await asyncio.to_thread(_render, document, predictions)
         return TranslatedFile(data, warnings, source, total)
 
-    async def _source_language(self, router: Router, document: Document, units: list[Unit]) -> str:
+    async def _source_language(
+        self, router: Router, document: ParsedFile, units: list[TranslationUnit]
+    ) -> str:
         if self.source and not is_auto(self.source):
             return self.source
-        if isinstance(document.language, str) and parse(document.language):
+        if isinstance(document.language, str) and parse_language(document.language):
             return document.language
-        likely = await router.likely_sources(known("target", self.target).language)
+        likely = await router.likely_sources(require_language("target", self.target).language)
         sample = " ".join(unit.text[:_SAMPLE_CHARS] for unit in units[:_SAMPLE_UNITS])
         return detect_source(sample, likely)
 
-    async def _translate(self, router: Router, unit: Unit, source: str) -> Prediction:
+    async def _translate(self, router: Router, unit: TranslationUnit, source: str) -> Prediction:
         parameters = self._parameters_for(unit)
         attempt = partial(
             router.translate, [unit.text], source, self.target, self.terms, **parameters
@@ -171,7 +179,7 @@ class FileJob:
                     error.message_about("its text").rstrip("."), unit.line
                 ) from None
 
-    def _parameters_for(self, unit: Unit) -> dict[str, Any]:
+    def _parameters_for(self, unit: TranslationUnit) -> dict[str, Any]:
         """Return the job's parameters, with what the file's format says of this unit."""
         parameters: dict[str, Any] = {"line_breaks": "keep"} if unit.is_message else {}
         parameters |= self.parameters | {"text_format": unit.text_format}
@@ -183,18 +191,18 @@ class FileJob:
 
 
 def _bcp47(field: str, language: str) -> str:
-    tag = known(field, language)
+    tag = require_language(field, language)
     return "-".join(filter(None, (tag.language, tag.script, tag.territory)))
 
 
-def _key(unit: Unit, text: str) -> Unit:
+def _key(unit: TranslationUnit, text: str) -> TranslationUnit:
     """Return a value that is equal for all texts that get the same translation."""
     return unit._replace(line=0, text=text)
 
 
-def _distinct_units(units: list[Unit]) -> list[Unit]:
+def _distinct_units(units: list[TranslationUnit]) -> list[TranslationUnit]:
     """Return a unit for each distinct text that has letters, at the line where it first occurs."""
-    distinct: dict[Unit, Unit] = {}
+    distinct: dict[TranslationUnit, TranslationUnit] = {}
     for unit in units:
         for text in texts_of_message(unit.text) if unit.is_message else [unit.text]:
             if any(map(str.isalpha, text)):
@@ -203,12 +211,12 @@ def _distinct_units(units: list[Unit]) -> list[Unit]:
 
 
 def _render(
-    document: Document, predictions: dict[Unit, Prediction]
+    document: ParsedFile, predictions: dict[TranslationUnit, Prediction]
 ) -> tuple[bytes, list[FileWarning]]:
     """Return the translated file, and the warnings of its texts in their order."""
     warnings: list[FileWarning] = []
 
-    def translation_of(unit: Unit, text: str) -> str:
+    def translation_of(unit: TranslationUnit, text: str) -> str:
         prediction = predictions.get(_key(unit, text))
         if prediction is None:  # it has no letters
             return text

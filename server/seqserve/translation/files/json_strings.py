@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from seqserve.translation.files.base import (
-    Document,
     DocumentError,
-    Languages,
-    Unit,
-    decoded,
+    FileLanguages,
+    ParsedFile,
+    TranslationUnit,
+    decode_text,
     line_numbers,
 )
 
@@ -36,9 +36,9 @@ class _JsonString(NamedTuple):
         return self.keys == [_LOCALE_KEY]
 
 
-def read(data: bytes, languages: Languages, encoding: str) -> Document:
+def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return the file's messages, but not its notes for translators. Raises DocumentError."""
-    text = decoded(data, encoding)
+    text = decode_text(data, encoding)
     root = _parse(text)
     message_key = _find_message_key(root)
     strings = [
@@ -49,7 +49,9 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
     lines = line_numbers(text, (string.start for string in strings))
     # The locale is replaced and not translated, so its unit is empty.
     units = [
-        Unit("" if string.is_locale else json.loads(string.literal), line, is_message=True)
+        TranslationUnit(
+            "" if string.is_locale else json.loads(string.literal), line, is_message=True
+        )
         for string, line in zip(strings, lines, strict=True)
     ]
 
@@ -67,7 +69,7 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
         return "".join(pieces).encode()
 
     language = root.get(_LOCALE_KEY) if isinstance(root, dict) else None
-    return Document(units, render, language)
+    return ParsedFile(units, render, language)
 
 
 def _parse(text: str) -> Any:

@@ -19,12 +19,12 @@ from babel.messages.plurals import PLURALS, get_plural
 
 from seqserve.text.languages import LanguageTag
 from seqserve.translation.files.base import (
-    Document,
     DocumentError,
-    Languages,
-    Unit,
-    decoded,
-    is_language,
+    FileLanguages,
+    ParsedFile,
+    TranslationUnit,
+    decode_text,
+    is_same_language,
 )
 
 # A template has the word CHARSET where a catalog names its encoding.
@@ -47,7 +47,7 @@ class _MissingTranslation(NamedTuple):
     source_text: str
 
 
-def read(data: bytes, languages: Languages, encoding: str) -> Document:
+def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return a text for each translation that the catalog lacks.
 
     Raises DocumentError if it is not a catalog, or if it has plurals and neither it nor babel has
@@ -56,8 +56,8 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
     catalog = _parse(data, encoding)
     headers = catalog.metadata
     catalog_language = headers.get("Language")
-    is_target = not catalog_language or is_language(catalog_language, languages.target)
-    is_source = not is_target and is_language(catalog_language, languages.source or "en")
+    is_target = not catalog_language or is_same_language(catalog_language, languages.target)
+    is_source = not is_target and is_same_language(catalog_language, languages.source or "en")
 
     plural_rules = _parse_plural_rules(headers.get("Plural-Forms", "")) if is_target else None
     if plural_rules is None:
@@ -92,14 +92,16 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
         headers["Content-Type"] = "text/plain; charset=UTF-8"
         return str(catalog).encode()
 
-    units = [Unit(text, entry.linenum or 1, is_message=True) for entry, _, text in missing]
-    return Document(units, render, language=catalog_language if is_source else None)
+    units = [
+        TranslationUnit(text, entry.linenum or 1, is_message=True) for entry, _, text in missing
+    ]
+    return ParsedFile(units, render, language=catalog_language if is_source else None)
 
 
 def _parse(data: bytes, encoding: str) -> polib.POFile:
     if charset := _CHARSET.search(data):
         encoding = charset[1].decode()
-    text = decoded(data, encoding).removeprefix("\ufeff")
+    text = decode_text(data, encoding).removeprefix("\ufeff")
     # If the text is also the path of a file, polib reads that file. The padding rules this out.
     padded = text + "\n" + " " * _LONGER_THAN_ANY_PATH
     try:

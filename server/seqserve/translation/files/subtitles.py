@@ -11,7 +11,13 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from seqserve.translation.files.base import Document, DocumentError, Languages, Unit, decoded
+from seqserve.translation.files.base import (
+    DocumentError,
+    FileLanguages,
+    ParsedFile,
+    TranslationUnit,
+    decode_text,
+)
 
 _MAX_TURNS = 8  # in one sentence
 _MAX_PAUSE_SECONDS = 3.0  # between two turns of one sentence
@@ -53,9 +59,9 @@ class _SpeakerTurn:
         return " ".join(map(str.strip, self.lines)).removeprefix(self.prefix)
 
 
-def read(data: bytes, languages: Languages, encoding: str) -> Document:
+def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return the file's sentences, as HTML. Raises DocumentError."""
-    text = decoded(data, encoding)
+    text = decode_text(data, encoding)
     lines = re.split(r"\r\n|\r|\n", text)
     sentences = _group_into_sentences(_parse_turns(lines))
     # WebVTT escapes its text as HTML does. SubRip has tags too, but no way to escape & and <.
@@ -80,8 +86,8 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
     for turns in sentences:
         sentence = _sentence_text(turns)
         html = _escape_subrip(sentence) if is_subrip else sentence
-        units.append(Unit(html, line=turns[0].first_line + 1, text_format="html"))
-    return Document(units, render)
+        units.append(TranslationUnit(html, line=turns[0].first_line + 1, text_format="html"))
+    return ParsedFile(units, render)
 
 
 def _parse_turns(lines: list[str]) -> list[_SpeakerTurn]:

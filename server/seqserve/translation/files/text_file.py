@@ -1,15 +1,21 @@
 """Reads a file of plain text, Markdown or HTML, with each of its blocks as one unit."""
 
-from seqserve.translation.files.base import Document, DocumentError, Unit, decoded, line_numbers
+from seqserve.translation.files.base import (
+    DocumentError,
+    ParsedFile,
+    TranslationUnit,
+    decode_text,
+    line_numbers,
+)
 from seqserve.translation.files.blocks import split_into_blocks
 from seqserve.translation.markup import ElementRules, MarkupError
 
 
 def read_text_file(
     data: bytes, text_format: str, rules: ElementRules, encoding: str | None
-) -> Document:
+) -> ParsedFile:
     """Return the file's blocks that are not blank. Raises DocumentError."""
-    text = decoded(data, encoding or "utf-8")
+    text = decode_text(data, encoding or "utf-8")
     try:
         all_blocks = split_into_blocks(text, text_format, rules)
         blocks = [block for block in all_blocks if text[block.start : block.end].strip()]
@@ -28,7 +34,7 @@ def read_text_file(
 
     lines = line_numbers(text, (block.start for block in blocks))
     units = [
-        Unit(text[block.start : block.end] + block.context, line, text_format)
+        TranslationUnit(text[block.start : block.end] + block.context, line, text_format)
         for block, line in zip(blocks, lines, strict=True)
     ]
-    return Document(units, render)
+    return ParsedFile(units, render)

@@ -10,11 +10,11 @@ from typing import NamedTuple, cast
 from lxml import etree
 
 from seqserve.translation.files.base import (
-    Document,
     DocumentError,
-    Languages,
-    Unit,
-    is_language,
+    FileLanguages,
+    ParsedFile,
+    TranslationUnit,
+    is_same_language,
     parse_xml,
 )
 
@@ -35,7 +35,7 @@ class _XliffSource(NamedTuple):
     end_tag: str
 
 
-def read(data: bytes, languages: Languages, encoding: str) -> Document:
+def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return the sources that need a translation. Raises DocumentError.
 
     If the file's target language is not the one asked for, none of its targets is kept.
@@ -57,7 +57,7 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
     sources: list[_XliffSource] = []
     for section in sections:
         target_language = section.get(target_attribute)
-        keeps_targets = not target_language or is_language(target_language, languages.target)
+        keeps_targets = not target_language or is_same_language(target_language, languages.target)
         if not (target_language and keeps_targets):
             section.set(target_attribute, languages.target)
         for unit in section.iter(unit_tag):
@@ -72,11 +72,13 @@ def read(data: bytes, languages: Languages, encoding: str) -> Document:
         return etree.tostring(root.getroottree(), encoding="UTF-8", xml_declaration=True) + b"\n"
 
     units = [
-        Unit(source.content, _line(source.element), "xml", ignore_tags=_CODE_TAGS, is_message=True)
+        TranslationUnit(
+            source.content, _line(source.element), "xml", ignore_tags=_CODE_TAGS, is_message=True
+        )
         for source in sources
     ]
     source_language = sections[0].get(source_attribute) if sections else None
-    return Document(units, render, source_language)
+    return ParsedFile(units, render, source_language)
 
 
 def _find_source(unit: Element) -> _XliffSource | None:

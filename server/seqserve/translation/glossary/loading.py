@@ -5,11 +5,11 @@ from weakref import WeakValueDictionary
 
 from seqserve.contract.errors import StartError
 from seqserve.formats.glossary_file import read_glossary
-from seqserve.formats.model_folder import files_of
+from seqserve.formats.model_folder import fingerprint_files
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.request.errors import InvalidRequestError, invalid
 from seqserve.settings import Settings
-from seqserve.text.languages import LanguageTag, parse
+from seqserve.text.languages import LanguageTag, parse_language
 from seqserve.translation.glossary.terms import (
     MAX_TERM_CHARS,
     Glossary,
@@ -27,9 +27,9 @@ _loaded: WeakValueDictionary[str, Glossary] = WeakValueDictionary()
 def load_glossary(path: str | Path, encoding: str | None = None) -> Glossary:
     """Return the glossary in a CSV, TSV or TBX file. Raises StartError."""
     path = Path(path).expanduser()
-    key = repr([path, files_of([str(path)]), encoding])
+    key = repr([path, fingerprint_files([str(path)]), encoding])
     if (glossary := _loaded.get(key)) is None:
-        rows = read_glossary(path, lambda name: parse(name) is not None, encoding)
+        rows = read_glossary(path, lambda name: parse_language(name) is not None, encoding)
         glossary = _loaded[key] = Glossary(rows)
         for column in glossary.columns:
             if any(len(term) > MAX_TERM_CHARS for row in rows for term in row.get(column, ())):

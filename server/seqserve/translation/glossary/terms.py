@@ -13,7 +13,7 @@ from typing import Self
 
 import regex
 
-from seqserve.text.languages import LanguageTag, parse
+from seqserve.text.languages import LanguageTag, parse_language
 from seqserve.translation.segment.edits import Edit
 from seqserve.translation.segment.masked_text import INVISIBLE, JOINER, SPACELESS
 
@@ -134,7 +134,7 @@ class Glossary:
     def columns(self) -> dict[str, LanguageTag]:
         """The language of each column, by the column's name."""
         names = dict.fromkeys(name for row in self.rows for name in row)
-        return {name: tag for name in names if (tag := parse(name))}
+        return {name: tag for name in names if (tag := parse_language(name))}
 
     def between(self, source: LanguageTag | None, target: LanguageTag | None) -> Terms | None:
         """Return the terms for a language pair, or None if either language has no column.

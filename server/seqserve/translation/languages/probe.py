@@ -8,8 +8,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from seqserve.concurrency import together
-from seqserve.contract.lru import Lru
+from seqserve.concurrency import gather_or_cancel
+from seqserve.contract.lru import LruCache
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.port.port import Port, TextStyle
 from seqserve.port.segment import Answer, Segment
@@ -70,7 +70,7 @@ class Prober(NamedTuple):
             return first._replace(text=port.gate.tokenizer.decode(first.output.tokens))
 
         try:
-            return await together(map(answer, sentences))
+            return await gather_or_cancel(map(answer, sentences))
         except RequestError as error:
             if error.instance is None:
                 raise
@@ -84,7 +84,7 @@ class PairProbe:
 
     def __init__(self, prober: Prober) -> None:
         self._prober = prober
-        self._verdicts = Lru[tuple[str | None, LanguagePair], bool](_VERDICTS_BYTES)
+        self._verdicts = LruCache[tuple[str | None, LanguagePair], bool](_VERDICTS_BYTES)
         self._lock = asyncio.Lock()  # so that many requests for a new pair probe it once
         # By adapter, once it is surveyed. A pair that is later found to work is added.
         self.working_pairs: dict[str | None, list[LanguagePair]] = {}
@@ -97,7 +97,7 @@ class PairProbe:
         targets: Sequence[str] = PROBE_LANGUAGES if traits.prompts_for_target else _COMMON_LANGUAGES
         usual_pairs = [(source, target) for target in targets if target not in ("en", source)]
         pairs = list(dict.fromkeys([*traits.hinted_pairs, *usual_pairs]))
-        verdicts = await together(self._answers_in_target(pair, adapter) for pair in pairs)
+        verdicts = await gather_or_cancel(self._answers_in_target(pair, adapter) for pair in pairs)
         return sorted(pair for pair, works in zip(pairs, verdicts, strict=True) if works)
 
     async def works(self, pair: LanguagePair, adapter: str | None) -> bool:

@@ -11,7 +11,7 @@ from seqserve.contract.parameters import TranslationOptions
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.request.errors import InvalidRequestError
 from seqserve.text.instructions import Instruction, find_instruction
-from seqserve.text.languages import LanguageTag, known, parse
+from seqserve.text.languages import LanguageTag, parse_language, require_language
 from seqserve.translation.languages.detection import AUTO, are_confusable, detect_source
 from seqserve.translation.languages.traits import ModelTraits
 
@@ -81,8 +81,8 @@ def resolve_task(
     )
     source_tag = _agreed_language("source_language", source, instruction.source, instruction)
     target_tag = _agreed_language("target_language", target, instruction.target, instruction)
-    source_tag = source_tag or model.languages.only("source")
-    target_tag = target_tag or model.languages.only("target")
+    source_tag = source_tag or model.languages.fixed_language("source")
+    target_tag = target_tag or model.languages.fixed_language("target")
     added = ""
     if adds_instruction and target_tag:
         source_tag = source_tag or LanguageTag(model.hinted_pairs[0][0])
@@ -126,7 +126,7 @@ def carried_languages(
     languages = model.languages
     if source and (is_instructed or is_source_used) and "source_language" not in languages.sides:
         # A name that is no language stays to be refused, and so does one that the files must match.
-        needs_checking = not parse(source) or languages.only("source")
+        needs_checking = not parse_language(source) or languages.fixed_language("source")
         source = source if needs_checking else None
     if is_instructed and "target_language" not in languages.sides:
         target = None
@@ -164,8 +164,8 @@ def _agreed_language(
     if not parameter:
         return instructed
     if not instructed:
-        return parse(parameter)
-    tag = known(field, parameter)
+        return parse_language(parameter)
+    tag = require_language(field, parameter)
     if tag.language == instructed.language:
         return tag
     message, pairs = f"{field} should be {instructed.name}, as the model's instruction says.", []

@@ -75,7 +75,7 @@ class ModelTraits:
         if self.forced_translator is not None:
             return self.forced_translator
         is_said_to = bool(self.stated_pairs) or self.prompt_instruction.translates
-        takes_a_target = self.prompts_for_target or self.languages.is_framed
+        takes_a_target = self.prompts_for_target or self.languages.has_source_token
         return is_said_to or self.is_built_to_translate or takes_a_target
 
     @property
@@ -92,17 +92,17 @@ class ModelTraits:
         if self.stated_pairs:
             return SupportedPairs(self.stated_pairs)
         targets = [tag.language for tag in languages.tags]
-        if languages.is_framed:
+        if languages.has_source_token:
             return SupportedPairs(among=frozenset(targets))
-        if not targets and (only_target := languages.only("target")):
+        if not targets and (only_target := languages.fixed_language("target")):
             targets = [only_target.language]
         if targets:
             return SupportedPairs([(ANY_SOURCE, target) for target in targets])
         return None if self.has_unknown_pairs else SupportedPairs()
 
     def _pairs_in_files(self) -> list[LanguagePair]:
-        source = self.languages.only("source") or self.prompt_instruction.source
-        target = self.languages.only("target") or self.prompt_instruction.target
+        source = self.languages.fixed_language("source") or self.prompt_instruction.source
+        target = self.languages.fixed_language("target") or self.prompt_instruction.target
         if source and target:
             return [(source.language, target.language)]
         if source and self.languages.has_leading_tokens:

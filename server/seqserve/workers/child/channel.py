@@ -5,7 +5,7 @@ from __future__ import annotations
 import select
 import socket
 
-from seqserve.contract.messages import Message
+from seqserve.contract.messages import WorkerMessage
 from seqserve.contract.wire import decode, encode
 
 READ_BYTES = 1 << 18
@@ -20,11 +20,11 @@ class Channel:
         self.socket.setblocking(True)
         self._partial_line = bytearray()
 
-    def send(self, *messages: Message) -> None:
+    def send(self, *messages: WorkerMessage) -> None:
         """Send the messages in one write."""
         self.socket.sendall(b"".join(map(encode, messages)))
 
-    def receive(self, wait: bool = True) -> list[Message]:
+    def receive(self, wait: bool = True) -> list[WorkerMessage]:
         """Return all the messages that have arrived. With `wait`, block until there is one.
 
         Raises EOFError once the supervisor has closed its end.

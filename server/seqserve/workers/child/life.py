@@ -26,9 +26,9 @@ from seqserve.contract.messages import (
     Forked,
     Load,
     Loaded,
-    Message,
     Start,
     StartFailed,
+    WorkerMessage,
 )
 from seqserve.contract.stage import Stage
 from seqserve.contract.wire import decode
@@ -36,14 +36,14 @@ from seqserve.workers import linux
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
 from seqserve.workers.child.loop import WorkerLoop, log_stack
-from seqserve.workers.importing import importing
+from seqserve.workers.importing import infrequent_gc
 
 MAX_START_BYTES = 4096
 DESCRIPTOR_BYTES = 4  # a C int
 ADOPTION_POLL_SECONDS = 0.001
 
 
-def resolve(name: str) -> Any:
+def import_object(name: str) -> Any:
     """Import and return the object that `module:attribute` names. The attribute may be dotted."""
     module_name, _, attributes = name.partition(":")
     target = importlib.import_module(module_name)
@@ -78,8 +78,8 @@ def _load_and_serve(channel: Channel, supervisor_pid: int) -> None:
     """Be a template, and then a worker. This returns only when the worker's device is broken."""
     (load,) = channel.receive()
     assert isinstance(load, Load)
-    with _reporting_start_failure(channel), importing():
-        stage: Stage = resolve(load.factory)(load.config)
+    with _reporting_start_failure(channel), infrequent_gc():
+        stage: Stage = import_object(load.factory)(load.config)
     # A fork has only the thread that forked: locks held by the others would never be released.
     can_fork = linux.is_single_threaded() and not device.has_context()
     channel.send(Loaded(stage.info, stage.known_good, can_fork))
@@ -95,7 +95,7 @@ def _load_and_serve(channel: Channel, supervisor_pid: int) -> None:
     _run_worker(stage, channel, start)
 
 
-def _fork_on_request(channel: Channel, supervisor_pid: int) -> tuple[Channel, Message]:
+def _fork_on_request(channel: Channel, supervisor_pid: int) -> tuple[Channel, WorkerMessage]:
     """Fork a worker for each Start that arrives, for as long as the template lives.
 
     This returns only in a new worker, with that worker's own channel and its Start.

@@ -14,7 +14,7 @@ import traceback
 
 from seqserve.contract.devices import CUDA_CONTEXT_BYTES
 from seqserve.contract.errors import describe_exception, one_line
-from seqserve.contract.messages import Cancel, Done, Dying, Failed, Message, Progress, Run
+from seqserve.contract.messages import Cancel, Done, Dying, Failed, Progress, RunJob, WorkerMessage
 from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
@@ -54,7 +54,9 @@ class WorkerLoop:
         """Run jobs until the device is broken. Raises EOFError once the supervisor has left."""
         self._engine = engine
         # A standby that starts after this worker will take as much memory, and is no intruder.
-        standby_bytes = device.placement.to_come * (device.reserved_bytes() + CUDA_CONTEXT_BYTES)
+        standby_bytes = device.placement.workers_to_come * (
+            device.reserved_bytes() + CUDA_CONTEXT_BYTES
+        )
         self._expected_others_bytes = device.others_bytes(self._device) + standby_bytes
         while True:
             for message in self._channel.receive(wait=not self._jobs):
@@ -86,15 +88,15 @@ class WorkerLoop:
                 self._channel.send(*outputs)
             self.progress()
 
-    def _handle(self, message: Message) -> None:
-        if isinstance(message, Run):
+    def _handle(self, message: WorkerMessage) -> None:
+        if isinstance(message, RunJob):
             self._jobs.add(message.job)
             self._engine.add(message)
         elif isinstance(message, Cancel) and message.job in self._jobs:
             self._remove(message.job)
             self._channel.send(Done(message.job, None))
 
-    def _step(self) -> list[Message]:
+    def _step(self) -> list[WorkerMessage]:
         """Return the messages of one step. If the step raises, its whole batch has failed."""
         try:
             return self._engine.step()
@@ -121,9 +123,9 @@ class WorkerLoop:
 
     def _progress_message(self) -> Progress:
         self._last_progress_at = time.monotonic()
-        take_tally = getattr(self._engine, "take_tally", None)
+        take_stats = getattr(self._engine, "take_stats", None)
         return Progress(
-            stats=take_tally() if take_tally else None,
+            stats=take_stats() if take_stats else None,
             batch_size=len(self._engine.batch),
             device_bytes=device.reserved_bytes(),
             stuck_seconds=self._stuck_seconds,
@@ -138,7 +140,7 @@ def _failure_reason(error: Exception) -> str:
     return "exception"
 
 
-def _jobs_ended_by(output: Message) -> list[int]:
+def _jobs_ended_by(output: WorkerMessage) -> list[int]:
     if isinstance(output, Failed):
         return output.jobs
     if isinstance(output, Done):

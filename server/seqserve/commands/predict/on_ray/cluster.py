@@ -13,7 +13,7 @@ import ray
 from seqserve.commands.predict.on_ray.folder import list_parts
 from seqserve.commands.predict.on_ray.job import InputSplit, RayJob, file_index_of
 from seqserve.commands.predict.on_ray.tasks import PartActor, read_parts, split_task
-from seqserve.commands.progress import progress
+from seqserve.commands.progress import progress_bar
 from seqserve.contract.devices import is_cpu
 from seqserve.contract.errors import StartError, one_line
 from seqserve.settings import Settings
@@ -54,7 +54,7 @@ def run_job(job: RayJob, splits: list[InputSplit], settings: Settings) -> None:
     attempts_left = MAX_ATTEMPTS
     answered_rows = 0
     first_start, last_end = math.inf, 0.0
-    with progress(total=total_rows, unit=" rows", leave=False) as bar:
+    with progress_bar(total=total_rows, unit=" rows", leave=False) as bar:
         while tasks := _unfinished_splits(job, splits):
             if total_rows:
                 bar.n = total_rows - sum(task["rows_left"] for task in tasks)

@@ -55,7 +55,7 @@ def claim(job: RayJob, config: RunConfig, args: argparse.Namespace) -> RayJob:
         part.delete()
     job.output.make_folder()
     manifest = {"version": MANIFEST_VERSION, "run": identity, "part_rows": job.part_rows}
-    (job.output / MANIFEST_NAME).write_whole(json.dumps(manifest).encode())
+    (job.output / MANIFEST_NAME).write_atomically(json.dumps(manifest).encode())
     return job
 
 
@@ -70,7 +70,7 @@ def write_part(part: Location, table: Any, *, rows: int, failed: int, revision: 
     table = table.replace_schema_metadata({_METADATA_KEY: metadata})
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")
-    part.write_whole(sink.getvalue())
+    part.write_atomically(sink.getvalue())
 
 
 def finish(output: Location) -> int:
@@ -80,7 +80,7 @@ def finish(output: Location) -> int:
     for file in output.list_files():
         if file.is_scratch_file:
             file.delete()
-    (output / SUCCESS_NAME).write_whole(b"")
+    (output / SUCCESS_NAME).write_atomically(b"")
     rows: int = sum(part["rows"] for part in parts)
     failed: int = sum(part["failed"] for part in parts)
     print(f"{rows - failed} answered, {failed} failed, in {len(parts)} files.", file=sys.stderr)

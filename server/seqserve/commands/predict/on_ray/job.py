@@ -137,7 +137,7 @@ def _choose_part_rows(files: list[Location], splits: list[InputSplit]) -> int:
 def _make_predictor(config: RunConfig) -> BatchPredictor:
     # A constraint may have been given as a file that only this machine has, so send what it holds.
     constraints = config.settings.model_dump(include={*CONSTRAINTS}, exclude_none=True)
-    settings = config.settings.given | constraints
+    settings = config.settings.from_operator | constraints
     settings.pop("_env_prefix", None)
     return BatchPredictor(
         parameters=config.parameters,

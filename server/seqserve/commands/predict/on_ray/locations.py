@@ -50,7 +50,7 @@ class Location:
 
     @property
     def is_scratch_file(self) -> bool:
-        """Whether this is what `write_whole` leaves behind when it is killed."""
+        """Whether this is what `write_atomically` leaves behind when it is killed."""
         return self.name.startswith(".") and self.name.endswith(".part")
 
     def __truediv__(self, name: str) -> Self:
@@ -99,7 +99,7 @@ class Location:
             fs.copy_files(self.path, str(copy), source_filesystem=self.filesystem)
             yield copy
 
-    def write_whole(self, data: bytes) -> None:
+    def write_atomically(self, data: bytes) -> None:
         """Write the file whole or not at all. A kill leaves at most a hidden scratch file."""
         scratch_path = f"{self.path.rpartition('/')[0]}/.{secrets.token_hex(8)}.part"
         with self.filesystem.open_output_stream(scratch_path) as file:

@@ -7,7 +7,7 @@ that the job must produce anyway, or a guess from an n-gram table.
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from seqserve.contract.lru import Lru
+from seqserve.contract.lru import LruCache
 from seqserve.stages.generate.drafts import int8_model, lookup
 from seqserve.stages.generate.drafts.int8_model import AcceptanceRate, Int8DraftModel
 from seqserve.stages.generate.drafts.lookup import InputNgrams, NgramTable
@@ -44,7 +44,7 @@ class Drafter:
         self._draft_model = draft_model
         self._keeps_history = keeps_history
         self._states: dict[Search, _DraftState] = {}  # of the searches that get drafts
-        self._history = Lru[str, tuple[NgramTable, AcceptanceRate]](HISTORY_BYTES)  # by caller
+        self._history = LruCache[str, tuple[NgramTable, AcceptanceRate]](HISTORY_BYTES)  # by caller
 
     def add(self, search: Search, caller: str) -> None:
         """Begin to draft for a search, unless it has several sequences or scores answers."""
@@ -103,7 +103,7 @@ class Drafter:
         tokens, processors = search.sequences[0].tokens, search.processors
         forced = processors.forced_prefix[len(tokens) - 1 :]
         if not forced and processors.constraint:
-            forced = processors.constraint.forced(tokens[1:])
+            forced = processors.constraint.forced_tokens(tokens[1:])
         if forced:
             return forced[: min(max_tokens, lookup.MAX_DRAFT_TOKENS)]
         if search.decoding.do_sample:

@@ -73,7 +73,7 @@ class NativeDecoder:
         scratch_blocks = array("i", range(len(tokens)))
         input_blocks = self._blocks[search].input_blocks
         sequence_input = SequenceInput(tokens, scratch_blocks, input_blocks, search.job.adapter)
-        return self.runner.cross_attention(sequence_input, search.job.heads or [])
+        return self.runner.cross_attention(sequence_input, search.job.attention_heads or [])
 
     # Managing the cache
 

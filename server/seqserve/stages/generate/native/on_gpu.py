@@ -74,7 +74,7 @@ def start_runner(
     if config.get("sizes_cache"):
         if shard.world_size > 1:
             planned_blocks = min_over_ranks(planned_blocks, device)
-        num_blocks = report.pages = planned_blocks
+        num_blocks = report.cache_blocks = planned_blocks
 
     runner = ModelRunner(network, num_blocks, progress)
     if has_graphs:
@@ -104,15 +104,15 @@ def plan_cache(network: Network, device: str, has_graphs: bool) -> int:
     bytes_per_block = block_bytes(network)
     free_bytes = devices.free_bytes(device)
     placement = devices.placement
-    if placement.pages:  # keep to the first worker's plan, unless the card has filled since
+    if placement.cache_blocks:  # keep to the first worker's plan, unless the card has filled since
         blocks_that_fit = (free_bytes - step_bytes) // bytes_per_block
-        return max(MIN_BLOCKS, min(placement.pages, blocks_that_fit))
+        return max(MIN_BLOCKS, min(placement.cache_blocks, blocks_that_fit))
     return blocks_per_worker(
         free_bytes=free_bytes,
         worker_bytes=weight_bytes + CUDA_CONTEXT_BYTES,
         step_bytes=step_bytes,
         bytes_per_block=bytes_per_block,
-        workers=1 + placement.to_come,
+        workers=1 + placement.workers_to_come,
     )
 
 

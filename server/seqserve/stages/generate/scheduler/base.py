@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from seqserve.contract.messages import NO_LANE, Lane
 from seqserve.stages.generate.scheduler.budget import JobSize, StepBudget
-from seqserve.workers.turns import Turns
+from seqserve.workers.turns import FairQueue
 
 # After memory ran out, each job that finishes raises the capacity by 1 / REGROWTH_DIVISOR.
 REGROWTH_DIVISOR = 200
@@ -65,7 +65,7 @@ class Scheduler(ABC):
         self.budget = budget
         self.waiting: dict[int, JobSize] = {}
         self.running: dict[int, JobSize] = {}  # oldest first
-        self._queue = Turns[int]()  # the waiting jobs, with callers and requests in round robin
+        self._queue = FairQueue[int]()  # the waiting jobs, with callers and requests in round robin
         self._lanes: dict[int, Lane] = {}
         self._on_preempt = on_preempt
         self._max_tokens = max_tokens

@@ -4,7 +4,14 @@ from abc import ABC, abstractmethod
 from array import array
 from dataclasses import dataclass, field
 
-from seqserve.contract.generation import DeadEnd, FinishReason, GenerateJob, NewToken, Output, Top
+from seqserve.contract.generation import (
+    DeadEnd,
+    FinishReason,
+    GenerateJob,
+    NewToken,
+    Output,
+    TopLogprobs,
+)
 from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.scheduler.budget import JobSize
 from seqserve.stages.generate.search.logits_processors import LogitsProcessors
@@ -19,7 +26,7 @@ class Sequence:
 
     tokens: list[int]  # begins with the decoder's start token
     logprobs: list[float] = field(default_factory=list)  # of the tokens after the start token
-    tops: list[Top] = field(default_factory=list)  # likewise, if `top_n_tokens` is set
+    tops: list[TopLogprobs] = field(default_factory=list)  # likewise, if `top_n_tokens` is set
     # The KV cache's block for each token. Forks share the array, so replace it and never change it.
     block_table: "array[int]" = field(default_factory=lambda: array("i"))
     num_cached: int = 0  # how many of the tokens have their keys and values in those blocks
@@ -49,7 +56,7 @@ class Search(ABC):
         self.decoding = decoding = job.decoding
         self.rules = rules
         self.processors = LogitsProcessors(rules, job)
-        self.start_token = rules.start_token if job.start is None else job.start
+        self.start_token = rules.start_token if job.start_token is None else job.start_token
         self.sequences = [Sequence([self.start_token])]
         self.draft: list[int] = []  # speculative tokens that follow the only sequence
         self.dead_end: DeadEnd | None = None  # the job's result, if every token was banned
@@ -94,7 +101,7 @@ class Search(ABC):
         """Return the tokens that a streamed job has produced since the last call."""
         return []
 
-    def _top_tokens(self, sampled: SamplerOutput, choice: int) -> Top:
+    def _top_tokens(self, sampled: SamplerOutput, choice: int) -> TopLogprobs:
         """Return the model's likeliest tokens in a choice's row. `top_n_tokens` must be set."""
         top_n_choice = self._top_n_choices[choice]
         pairs = zip(sampled.tokens[top_n_choice], sampled.logprobs[top_n_choice], strict=True)
@@ -103,7 +110,7 @@ class Search(ABC):
 
     def _record_dead_end(self, tokens: list[int]) -> None:
         constraint = self.processors.constraint
-        obstacle = constraint.obstacle(tokens[1:]) if constraint else None
+        obstacle = constraint.dead_end_reason(tokens[1:]) if constraint else None
         self.dead_end = DeadEnd(len(tokens) - 1, obstacle)
 
     def _finish_reason(

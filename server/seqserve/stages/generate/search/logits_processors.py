@@ -10,7 +10,7 @@ from collections import defaultdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from seqserve.constraints.banned import Banned
+from seqserve.constraints.banned import BannedPhrases
 from seqserve.constraints.vocabulary import Mask
 from seqserve.contract.generation import GenerateJob
 from seqserve.contract.parameters import Decoding
@@ -27,7 +27,7 @@ from seqserve.stages.ops.sampler import (
 )
 
 if TYPE_CHECKING:
-    from seqserve.constraints.grammar import Guide
+    from seqserve.constraints.grammar import ConstraintMatcher
 
 MIN_TEMPERATURE = 1e-6  # as good as greedy, and still safe to divide by in float32
 MIN_PROBABILITY_MASS = 1e-30  # still above 0 in float32
@@ -44,8 +44,8 @@ class LogitsProcessors:
         self._decoding = decoding = job.decoding
         self.forced_prefix = _forced_prefix(rules, job)
         # The MaskCompiler sets these two before the job starts, if the job has them.
-        self.constraint: Guide | None = None
-        self.banned_phrases: Banned | None = None
+        self.constraint: ConstraintMatcher | None = None
+        self.banned_phrases: BannedPhrases | None = None
 
         # A translator's two sides may have different vocabularies.
         self._input_tokens = {token for token in job.ids if token < rules.vocabulary}
@@ -171,7 +171,7 @@ def _forced_prefix(rules: ModelRules, job: GenerateJob) -> list[int]:
     """Return the tokens that every output must begin with."""
     if job.prefix:
         return list(job.prefix)
-    first_token = rules.forced_first if job.first is None else job.first
+    first_token = rules.forced_first if job.first_token is None else job.first_token
     return [] if first_token is None else [first_token]
 
 

@@ -84,7 +84,7 @@ class TreeSearch(Search):
             output_tokens=self._parsed.longest,
             extra_tokens=min(MAX_KEPT_TOKENS, self._parsed.total_length) if count > 1 else 0,
         )
-        self._is_first_token_forced = job.first is not None or rules.forced_first is not None
+        self._is_first_token_forced = job.first_token is not None or rules.forced_first is not None
         self._num_outputs = min(job.decoding.num_return_sequences, count)
         self._best: list[Output] = []  # best first
         self._log_total = -math.inf  # the log of the summed probability of the finished answers

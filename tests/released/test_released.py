@@ -8,7 +8,7 @@ import pytest
 import seqserve
 from released import surface
 from seqserve import Settings
-from support.server import Server, flags, run
+from support.server import Server, flags, run_main
 
 STORED = sorted((surface.HERE / "stored").iterdir())
 
@@ -50,7 +50,7 @@ def test_a_stored_calibration_opens(stored_run):
 
 def test_a_stored_journal_resumes_and_is_kept_from_other_runs(stored_run):
     def predict(*more):
-        return run("predict", *flags(**usual), *more, cwd=stored_run)
+        return run_main("predict", *flags(**usual), *more, cwd=stored_run)
 
     usual = {"model": "model", "input": "in.csv", "output": "out.csv", "prompt": "word {text}"}
     usual |= {"num_beams": 2, "temperature": 1, "overflow": "truncate"}

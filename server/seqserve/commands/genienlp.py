@@ -77,6 +77,7 @@ def _add_flags(parser: Parser, command: Command) -> None:
     """Add genienlp's flags, and then the settings. Both commands take all of genienlp's."""
 
     def help_in(listing_command: Command, text: str) -> str:
+        """Hide a flag from the help of the command in which it does next to nothing."""
         return text if command is listing_command else argparse.SUPPRESS
 
     usual = parser.usual_flags

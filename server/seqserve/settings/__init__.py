@@ -121,7 +121,10 @@ def load_batch_settings(**flags: Any) -> Settings:
 
 
 def _is_from_kubernetes(name: str, value: Any) -> bool:
-    """For a Service named seqserve-grpc, Kubernetes sets SEQSERVE_GRPC_PORT=tcp://..."""
+    """Return whether it is a variable that Kubernetes sets for a Service, and so no setting.
+
+    For a Service named seqserve-grpc, it sets SEQSERVE_GRPC_PORT to a tcp:// address.
+    """
     return name.endswith("_port") and str(value).startswith("tcp://")
 
 

@@ -97,7 +97,7 @@ class Output:
 
     @classmethod
     def from_new_tokens(cls, new_tokens: list[NewToken], finish_reason: FinishReason) -> "Output":
-        """Return the output that consists of these streamed tokens, of which there must be one."""
+        """Return the output that consists of these streamed tokens. There must be at least one."""
         return cls(
             tokens=[token.id for token in new_tokens],
             logprobs=[token.logprob for token in new_tokens],
@@ -109,7 +109,7 @@ class Output:
 @wire
 @dataclass(frozen=True)
 class DeadEnd:
-    """The result of a job that came to a point where every token was banned. It is no fault."""
+    """The result of a job in which every next token was banned. Its worker is fine."""
 
     after_tokens: int
     obstacle: str | None = None  # what is wrong with the job's constraint, if that is the cause

@@ -74,7 +74,7 @@ class GenerateEngine:
         self._prefills: dict[int, _Prefill] = {}  # of the jobs that are still being encoded
         self._preemptions = Counter[int]()  # of each job, since it last got a token
         self._step_work = Counter[int]()  # the rows and tokens that each job used in this step
-        # For the metrics
+        # The rest is only for the metrics.
         self._stats = GeneratorStats()
         self._rows_by_job = Counter[int]()
         self._submitted_at: dict[int, float] = {}  # of the jobs that have no token yet

@@ -43,7 +43,7 @@ class _EncodedInput(NamedTuple):
 
 
 class TransformersDecoder:
-    """See `Decoder` for what the public methods do."""
+    """Runs searches on transformers' model. `Decoder` documents the public methods."""
 
     def __init__(
         self, model: Any, device: str, adapters: dict[str, Adapter], max_tokens: int
@@ -83,7 +83,8 @@ class TransformersDecoder:
             return self._decode_next_token(searches)
         logits = {}
         if generating := [search for search in searches if not search.is_scoring]:
-            pieces = self._decode_next_token(generating).split([s.rows for s in generating])
+            rows = [search.rows for search in generating]
+            pieces = self._decode_next_token(generating).split(rows)
             logits = dict(zip(generating, pieces, strict=True))
         for search in searches:
             if search.is_scoring:

@@ -20,7 +20,7 @@ SWEEP_INTERVAL = 8  # the blocks of dropped beams and finished samples are freed
 
 
 class NativeDecoder:
-    """See `Decoder` for what the public methods do."""
+    """Runs searches over a paged KV cache. `Decoder` documents the public methods."""
 
     def __init__(self, runner: ModelRunner, on_gpu: bool) -> None:
         self.budget = GPU_BUDGET if on_gpu else CPU_BUDGET
@@ -91,13 +91,13 @@ class NativeDecoder:
         return sum(map(_new_blocks_needed, searches)) + extra_blocks <= self.cache.num_free
 
     def needs_recompute(self, search: Search) -> bool:
-        """This first gives each sequence whatever part of its past the prefix cache has."""
+        """Give each sequence what the prefix cache has of its past, and say if any is left."""
         blocks = self._blocks[search]
         if search.is_scoring and len(blocks.output_blocks) > search.size.extra_tokens:
             self._free_unused_blocks(search)
         needs_recompute = False
         for sequence in search.sequences:
-            # This is `has_uncached_past`, written out since it runs for every beam in every step.
+            # The test of `has_uncached_past` is inlined, as it runs for every beam in every step.
             if sequence.num_cached < len(sequence.tokens) - 1:
                 blocks.reuse_prefix(sequence)
                 needs_recompute |= sequence.has_uncached_past

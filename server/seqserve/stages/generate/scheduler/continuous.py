@@ -31,7 +31,7 @@ from seqserve.stages.generate.scheduler.budget import (
 
 HEADROOM = 32  # tokens that every running sequence must have room for before another job starts
 GATHERING_STEPS = 3  # how long an arrival may wait for others to share its encoder pass
-STARVATION_STEPS = 64  # for rule 4
+STARVATION_STEPS = 64  # how long a job may be overtaken freely, in rule 4
 MAX_DEFERRED_STEPS = 3  # how many steps in a row rule 6 may leave a job out of
 
 
@@ -54,7 +54,7 @@ class _AdmissionRound:
     rows: int  # of all running jobs
     rows_by_request: defaultdict[Lane, int]
     refused_requests: set[Lane] = field(default_factory=set)  # no room could be made for these
-    is_head_starving: bool = False
+    is_head_starving: bool = False  # the job whose turn is next has waited too long for room
 
 
 class ContinuousScheduler(Scheduler):

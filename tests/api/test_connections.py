@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from support.clients import over_grpc, request
-from support.server import PREDICT, Server, error_of, eventually
+from support.server import PREDICT, ForkedServer, Server, error_of, eventually
 
 MIB = 1 << 20
 CONNECTIONS = 6
@@ -31,7 +31,7 @@ def impatient(bart):
 def capped(bart):
     """A server with small caps, and deadlines that never pass."""
     limits = {"max_request_bytes": MIB, "max_buffered_bytes": MIB, "max_connections": CONNECTIONS}
-    with Server(model=bart, request_timeout=600, stall_timeout=600, **limits) as running:
+    with ForkedServer(model=bart, request_timeout=600, stall_timeout=600, **limits) as running:
         yield running
 
 

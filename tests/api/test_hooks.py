@@ -37,7 +37,7 @@ TOO_LONG = " ".join(["a"] * 1459)  # with its start and end, 1,461 tokens
 def model_server(settings, cwd=None, **arguments):
     """Start KServe's own ModelServer, with `Tickets` beside another model."""
     arguments = {"http_port": free_port(), "grpc_port": free_port()} | arguments
-    command = [sys.executable, "-m", "support.model_server", json.dumps(arguments)]
+    command = [sys.executable, "-m", "support.model_server", *flags(**arguments)]
     env = {f"SEQSERVE_{name.upper()}": str(value) for name, value in settings.items()}
     return Server(command, env=env, cwd=cwd, wait=False)
 

@@ -11,7 +11,7 @@ import sacrebleu
 
 from seqserve.commands.evaluate import measures, regression, reliability
 from support import models
-from support.server import Server, flags
+from support.server import ForkedServer, flags
 
 
 class Labelled(NamedTuple):
@@ -106,7 +106,7 @@ def test_calibrate_and_serve(command, labelled, folder, t5, bart):
     assert (folder / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert "other weights" in command(*evaluate, model=bart).stderr
 
-    with Server(model=t5, calibration=calibration, engine="transformers") as server:
+    with ForkedServer(model=t5, calibration=calibration, engine="transformers") as server:
         assert 0 < server.predict("hello")[0]["score"]["is_correct"] < 1
         assert "calibration" not in server.log
         (with_beams,) = server.predict("hello", num_beams=2, num_return_sequences=2)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.server import PATIENCE, ForkedServer
 
-NAMES = ("chromium", "chromium-browser", "google-chrome")
+NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 expect.set_options(timeout=PATIENCE * 500)
 
 

@@ -8,7 +8,7 @@ import pytest
 import seqserve
 from released import surface
 from seqserve import Settings
-from support.server import Server, flags, run_main
+from support.server import ForkedServer, flags, run_main
 
 STORED = sorted((surface.HERE / "stored").iterdir())
 
@@ -26,7 +26,7 @@ def test_a_stored_model_folder_and_its_index_open_whole(folder, bart):
     assert (settings.max_request_bytes, settings.devices) == (1 << 20, ("cpu",))
     assert settings.model_fields_set >= {"overflow", "max_output_tokens", "request_timeout"}
 
-    with Server(model=folder, generator=bart) as server:
+    with ForkedServer(model=folder, generator=bart) as server:
         (prediction,) = server.predict("did Ada see são paulo, or the Big Apple?")
 
     assert [(e["text"], e["id"], e["title"], e["types"]) for e in prediction["entities"]] == [

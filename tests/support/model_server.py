@@ -1,9 +1,8 @@
 """KServe's own ModelServer, kept to loopback. As a script, it serves a Predictor beside `Echo`.
 
-Its arguments are the JSON of ModelServer's arguments. The predictor's settings are variables.
+It takes KServe's own flags, such as --http_port. The predictor's settings are variables.
 """
 
-import json
 import sys
 
 import grpc
@@ -32,4 +31,4 @@ if __name__ == "__main__":
     from support.predictors import Echo, Tickets
 
     keep_to_loopback()
-    kserve.ModelServer(**json.loads(sys.argv[1])).start([Echo(), Tickets()])
+    kserve.ModelServer().start([Echo(), Tickets()])

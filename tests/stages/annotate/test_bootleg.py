@@ -21,7 +21,7 @@ from seqserve.stages.annotate.bootleg.stage import BootlegStage
 from seqserve.stages.annotate.linking.linker import CatalogStage
 from support import bootleg
 from support.annotating import annotate_all, start_engine
-from support.server import Server, flags, run
+from support.server import ForkedServer, Server, flags, run
 
 PACKAGE_PYTHON = Path(__file__).parents[3] / ".bootleg" / "bin" / "python"
 PORTS = {"http_port": 0, "grpc_port": 0}
@@ -39,7 +39,7 @@ def tiny_model(tmp_path_factory, tagger):
 
 def test_a_server_links_alike_alone_and_in_a_batch(tiny_model, bart):
     texts = ["a movie with Chris Pratt", "chris , or " * 300, "hello"]
-    with Server(model=bart, annotator="bootleg", annotator_model=tiny_model) as server:
+    with ForkedServer(model=bart, annotator="bootleg", annotator_model=tiny_model) as server:
         predictions = server.predict(*texts, overflow="truncate")
         together = [prediction["entities"] for prediction in predictions]
         (alone,) = server.predict("is it chris ?")[0]["entities"]

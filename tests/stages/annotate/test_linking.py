@@ -13,7 +13,7 @@ from seqserve.catalog.sources import open_catalog
 from seqserve.stages.annotate.linking.linker import CatalogStage, Linker
 from seqserve.stages.annotate.ner import NerStage
 from support.annotating import annotate_all, start_engine, written_and_id
-from support.server import Server, error_of, run
+from support.server import ForkedServer, error_of, run
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = ROOT / "models" / "example-catalog" / "entities.csv"
@@ -132,7 +132,7 @@ def test_in_ones_own_table_popularity_counts_for_more_than_kind(tmp_path, first)
 
 def test_markup_over_the_limit_shows_under_entities(bart):
     settings = {"annotator": "catalog", "catalog": EXAMPLE, "entity_markup": "insert"}
-    with Server(model=bart, **settings) as server:
+    with ForkedServer(model=bart, **settings) as server:
         (entity,) = server.predict("a movie with chris pratt")[0]["entities"]
         assert (entity["title"], entity["types"]) == ("Chris Pratt", ["person", "actor"])
         (detail,) = error_of(server.post("lisbon " * 200), 422, "input_too_long")["details"]

@@ -11,7 +11,7 @@ from huggingface_hub import InferenceClient
 
 from support import engines, models
 from support.adapters import adapter
-from support.server import Server, flags, run_main
+from support.server import ForkedServer, flags, run_main
 
 TEXTS = ["find me a movie with chris pratt", "hello", "the quick brown fox jumps . " * 25]
 LORA_OPTIONS = {
@@ -92,7 +92,7 @@ def test_served_by_name_and_as_the_model(t5, tmp_path):
     (tmp_path / "seqserve.toml").write_text(
         f'version = 1\ngenerator = "{t5}"\n[adapters]\nlegal = "legal"\n'
     )
-    with Server(model=tmp_path) as server:
+    with ForkedServer(model=tmp_path) as server:
         plain, legal = server.predict("hello", {"text": "hello", "adapter": "legal"})
         assert plain["answer"] != legal["answer"] == expected
         assert server.answer("hello", adapter="legal") == expected
@@ -134,7 +134,7 @@ def test_on_a_group_of_devices(adapted):
     on_one_device = tokens_in_one_batch(engines.start(base, adapters=adapters), cases)
     expected = [tokenizer.decode(tokens, skip_special_tokens=True) for (tokens,) in on_one_device]
 
-    with Server(model=base, adapters=json.dumps(adapters), devices="cpu+cpu") as server:
+    with ForkedServer(model=base, adapters=json.dumps(adapters), devices="cpu+cpu") as server:
         predictions = server.predict(*({"text": TEXTS[0], "adapter": name} for name in names))
 
     assert [prediction["answer"] for prediction in predictions] == expected

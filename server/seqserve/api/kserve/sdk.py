@@ -1,23 +1,35 @@
-"""Imports kserve safely. Import this module before anything else from kserve.
+"""Imports kserve safely. The package `api` imports this module before anything else from kserve.
 
-kserve parses `sys.argv` when it is imported, and it accepts abbreviated flags. So `--model x` would
-set its `--model_name`, and `--max_beams` could end the process as ambiguous. This module hides the
-arguments for the length of the import.
+kserve parses `sys.argv` when it is imported, accepts abbreviated flags, and exits on an error. So
+`--model x` would set its `--model_name`, and a program's own `--workers auto` would end the
+process. For the length of the import, its parser takes only whole flags, and gives up quietly on a
+command line that is not meant for it. A program that starts a ModelServer keeps KServe's flags.
 """
 
-import sys
+import argparse
 import warnings
+from typing import Any
 
 warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # kserve itself uses it
 
-_real_argv = sys.argv
-sys.argv = _real_argv[:1]
+_parse_known_args = argparse.ArgumentParser.parse_known_args
+
+
+def _parse_leniently(parser: argparse.ArgumentParser, *arguments: Any) -> Any:
+    parser.allow_abbrev = parser.exit_on_error = False
+    try:
+        return _parse_known_args(parser, *arguments)
+    except argparse.ArgumentError:
+        return _parse_known_args(parser, [])
+
+
+argparse.ArgumentParser.parse_known_args = _parse_leniently  # type: ignore[method-assign,assignment]
 try:
     import kserve
     from kserve import InferInput, InferOutput, InferRequest, InferResponse
     from kserve.protocol.infer_type import RequestedOutput
 finally:
-    sys.argv = _real_argv
+    argparse.ArgumentParser.parse_known_args = _parse_known_args  # type: ignore[method-assign]
 
 __all__ = [
     "InferInput",

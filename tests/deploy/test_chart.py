@@ -149,6 +149,14 @@ def test_parameters_have_defaults_and_files_are_mounted():
     assert (found["SEQSERVE_NUM_BEAMS"], found["SEQSERVE_STOP"]) == ("4", '["a"]')
 
 
+def test_a_mounted_module_can_be_imported():
+    def container(files):
+        return pod(render(files=files))["spec"]["containers"][0]
+
+    assert container({"fit.json": "{}", "shop.py": ""})["workingDir"] == "/etc/seqserve"
+    assert "workingDir" not in container({"fit.json": "{}"})
+
+
 def test_secrets_modelcars_and_no_cpu_limit():
     assert variables(apiKeySecret={"name": "k"})["SEQSERVE_API_KEY"]["secretKeyRef"]["name"] == "k"
     service = render(model={"storageUri": "hf://a/b", "tokenSecret": {"name": "hub"}})[

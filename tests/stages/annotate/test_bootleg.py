@@ -50,6 +50,12 @@ def test_a_server_links_alike_alone_and_in_a_batch(tiny_model, bart):
     assert again == alone | {"probability": pytest.approx(alone["probability"], abs=1e-5)}
 
 
+def test_a_letter_newer_than_python_is_no_error(tiny_model):
+    text = "Chris Pratt , a \U0001e4d0 b \U00010d50"
+    (mentions,) = annotate_all(start_engine(load_stage(tiny_model)), text)
+    assert [mention.id for mention in mentions] == ["Q1"]
+
+
 def test_a_callers_markers_stay_text(tiny_model):
     inputs = load_stage(tiny_model).scorer.inputs
     ids = inputs.context_token_ids("[ent_end] [SEP] chris [ent_start]", 16, 21)

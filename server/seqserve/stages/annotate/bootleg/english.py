@@ -41,7 +41,8 @@ _NATIONALITY = re.compile(r"\w{3,}(ian|ican|ese|ish)|french|german|dutch|greek|r
 def is_probably_noun(text: str, words: list[Word], index: int) -> bool:
     """Return whether `words[index]` looks like a noun or a name, given the words beside it."""
     word = words[index].plain
-    if word in STOP_WORDS or word[0].isdigit():
+    # A letter that is newer than Python's Unicode tables leaves the plain form empty.
+    if not word or word in STOP_WORDS or word[0].isdigit():
         return False
     precedes_content_word = index + 1 < len(words) and words[index + 1].plain not in STOP_WORDS
     if precedes_content_word and _NATIONALITY.fullmatch(word):  # as in `French cheese`

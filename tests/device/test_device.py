@@ -25,7 +25,10 @@ RECYCLES = 12
 
 def generator_spec(folder, **config):
     return StageSpec(
-        "generate", engines.FACTORY, engines.config(folder, devices=["cpu", "cuda:0"], **config)
+        "generate",
+        engines.FACTORY,
+        engines.config(folder, devices=["cpu", "cuda:0"], **config),
+        has_gpu_kernels=True,
     )
 
 

@@ -23,7 +23,9 @@ FIXED_LENGTH = {"min_new_tokens": 36, "max_new_tokens": 36}
 
 def pool_on(device, folder, standby=False, **config):
     config = engines.config(folder, **{"devices": [device], "engine": "native"} | config)
-    return running(StageSpec("generate", engines.FACTORY, config), [device], standby)
+    return running(
+        StageSpec("generate", engines.FACTORY, config, has_gpu_kernels=True), [device], standby
+    )
 
 
 def as_on_a_gpu(device):

@@ -62,9 +62,7 @@ class Start(WorkerMessage):
 
     device: str
     threads: int
-    workers_to_come: int = (
-        0  # how many workers will start on this device after it, as its standby does
-    )
+    workers_to_come: int = 0  # that will start on this device after it, as its standby does
     cache_blocks: int = 0  # the size of the KV cache, once an earlier worker there has planned that
     fallback: str = ""  # if set, it is not to try the GPU kernels, and this says why
 

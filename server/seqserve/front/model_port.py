@@ -56,7 +56,7 @@ class ModelPort:
             Decoding(num_return_sequences=len(answers)),
             prefix=tuple(prefix),
             answers=json.dumps(answers),
-            heads=segment.heads,
+            attention_heads=segment.heads,
         )
         return await self._run(job)
 

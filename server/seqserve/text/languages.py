@@ -120,8 +120,8 @@ class Framing:
     # Pairs of ids: the language token that the tokenizer adds, and the source's, to replace it.
     swaps: tuple[tuple[int, int], ...] = ()
     lead: str = ""  # goes before the input's text, as Marian's ">>de<< " does
-    start: int | None = None  # replaces the model's decoder_start_token_id
-    first: int | None = None  # replaces its forced_bos_token_id
+    start_token: int | None = None  # replaces the model's decoder_start_token_id
+    first_token: int | None = None  # replaces its forced_bos_token_id
 
 
 class _LanguageToken(NamedTuple):
@@ -199,8 +199,8 @@ class ModelLanguages:
         if self._target_position == "text":
             return Framing(swaps, lead=f"{token.text} ")
         if self._target_position == "start":
-            return Framing(swaps, start=token.id)
-        return Framing(swaps, first=token.id)
+            return Framing(swaps, start_token=token.id)
+        return Framing(swaps, first_token=token.id)
 
     def prompt_values(self, source: str | None, target: str | None) -> dict[str, str]:
         """Return the English name for each of the prompt's language placeholders.

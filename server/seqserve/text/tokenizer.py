@@ -234,7 +234,7 @@ class PythonTokenizer(Tokenizer):
         run_start = 0  # in `ids`
         position = 0  # in `text`
         for index, id_ in enumerate(ids):
-            if id_ in self.controls and id_ != self.unknown:
+            if id_ in self.controls and id_ != self.unknown_id:
                 control = self.controls[id_]
                 start = max(text.find(control, position), position)
                 tokens.extend(self._locate(ids[run_start:index], text[position:start]), position)
@@ -258,7 +258,7 @@ class PythonTokenizer(Tokenizer):
 
         @cache
         def has_unknown(substring: str) -> bool:
-            return self.unknown in encode(substring).ids
+            return self.unknown_id in encode(substring).ids
 
         spans: list[Span] = []
         for word in re.finditer(r"\S+", text):

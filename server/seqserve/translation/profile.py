@@ -14,7 +14,7 @@ from seqserve.contract.wire import fingerprint
 from seqserve.formats.user_cache import read_cached, write_cached
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.text.languages import parse_tag
-from seqserve.translation.align.alignment import CrossAttention
+from seqserve.translation.align.alignment import AnswerAttention
 from seqserve.translation.align.attention import answer_token_spans, source_token_spans
 from seqserve.translation.align.heads import HeadExample, choose_heads
 from seqserve.translation.languages.probe import PairProbe, Prober
@@ -125,6 +125,6 @@ async def _find_heads(prober: Prober, task: Task) -> tuple[int, ...]:
         fields = {"text": task.instruction + sentence}
         source = source_token_spans(port, fields, [], "text", len(sentence))
         target = answer_token_spans(port, answer)
-        attentions = [CrossAttention(source, target, head) for head in answer.output.attention]
+        attentions = [AnswerAttention(source, target, head) for head in answer.output.attention]
         examples.append(HeadExample(sentence, answer.text, attentions))
     return tuple(choose_heads(examples))

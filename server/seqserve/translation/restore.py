@@ -12,7 +12,7 @@ from seqserve.concurrency import gather_or_cancel
 from seqserve.port.port import Port
 from seqserve.port.segment import Answer, join_answers
 from seqserve.request.errors import InputTooLongError
-from seqserve.translation.align.alignment import CrossAttention
+from seqserve.translation.align.alignment import AnswerAttention
 from seqserve.translation.align.attention import answer_token_spans, source_token_spans
 from seqserve.translation.align.projection import AlignedText, project
 from seqserve.translation.glossary.enforcement import has_terms_already
@@ -138,7 +138,7 @@ async def _restore(
     return Answer(aligned.text, draft.output, aligned.links) if aligned else None
 
 
-async def _attention_of(port: Port, segment: SentenceSegment, draft: Answer) -> CrossAttention:
+async def _attention_of(port: Port, segment: SentenceSegment, draft: Answer) -> AnswerAttention:
     output = draft.output
     if not output.attention:
         # A stop string ended it before its job did, so the model reads it once more.
@@ -148,4 +148,4 @@ async def _attention_of(port: Port, segment: SentenceSegment, draft: Answer) -> 
     source = source_token_spans(
         port, fields, mentions, segmenter.parsed.field_name, len(sentence.model_text)
     )
-    return CrossAttention(source, answer_token_spans(port, draft), output.attention[0])
+    return AnswerAttention(source, answer_token_spans(port, draft), output.attention[0])

@@ -108,12 +108,16 @@ class Plan:
     ) -> list[GenerateJob]:
         """Return the jobs that one segment becomes. Their outputs, in order, are its candidates."""
         passes, prefix, framing = self.answers.passes, self.answers.prefix, self.gate.framing
-        first_token = self.answer_planner.first_token if framing.first is None else framing.first
+        first_token = framing.first_token
+        if first_token is None:
+            first_token = self.answer_planner.first_token
         opening = () if first_token is None else (first_token,)
         if forced:
             outputs = sum(decoding.num_return_sequences for decoding in passes)
             decoding = Decoding(num_return_sequences=outputs, top_n_tokens=passes[0].top_n_tokens)
-            job = self.job(model_input, decoding, prefix=opening, answers=forced.ids, heads=heads)
+            job = self.job(
+                model_input, decoding, prefix=opening, answers=forced.ids, attention_heads=heads
+            )
             return [job]
         return [
             self.job(
@@ -122,7 +126,7 @@ class Plan:
                 drawn_seed=secrets.randbits(63) if decoding.do_sample else None,
                 prefix=opening + prefix if prefix else (),
                 constraint=self.answers.constraint,
-                heads=heads,
+                attention_heads=heads,
             )
             for decoding in passes
         ]
@@ -133,8 +137,8 @@ class Plan:
         return GenerateJob(
             model_input.ids,
             decoding,
-            start_token=framing.start,
-            first_token=framing.first,
+            start_token=framing.start_token,
+            first_token=framing.first_token,
             adapter=self.options.adapter,
             **fields,
         )

@@ -21,7 +21,7 @@ from seqserve.stages.generate.generation_config import ModelRules
 from seqserve.stages.generate.search.logits_processors import LogitsProcessors
 
 if TYPE_CHECKING:
-    from seqserve.constraints.grammar import Compiled, ConstraintCompiler
+    from seqserve.constraints.grammar import CompiledConstraint, ConstraintCompiler
 
 CACHE_BYTES = 64 << 20
 ENTRY_OVERHEAD_BYTES = 1 << 20  # every entry keeps some masks
@@ -34,7 +34,7 @@ class _Compilation:
 
     run: RunJob
     processors: LogitsProcessors
-    constraint: "Future[Compiled] | None" = None
+    constraint: "Future[CompiledConstraint] | None" = None
     banned: Future[BannedPhrases] | None = None
 
     @property
@@ -122,7 +122,7 @@ class MaskCompiler:
         self._cache.put(key, future, size + ENTRY_OVERHEAD_BYTES)
         return future
 
-    def _compile_constraint(self, constraint: Constraint) -> "Compiled":
+    def _compile_constraint(self, constraint: Constraint) -> "CompiledConstraint":
         return self._compiler.compile(constraint)
 
     def _compile_banned(self, phrases: tuple[str, ...]) -> BannedPhrases:

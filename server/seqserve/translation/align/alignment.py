@@ -24,7 +24,7 @@ _UNIT = regex.compile(rf"[{SPACELESS}]\p{{M}}*|[\w--[{SPACELESS}]]++|\S", regex.
 Floats = NDArray[np.float64]
 
 
-class CrossAttention(NamedTuple):
+class AnswerAttention(NamedTuple):
     """The attention of one output, with each token's span in the text or in the answer.
 
     A token that is in neither, such as one of the prompt's or the end token, has no span.
@@ -54,7 +54,7 @@ class Alignment:
     """How strongly each unit of an answer attends to each unit of its text."""
 
     def __init__(
-        self, text: str, answer: str, attention: CrossAttention, anchors: Sequence[Anchor] = ()
+        self, text: str, answer: str, attention: AnswerAttention, anchors: Sequence[Anchor] = ()
     ) -> None:
         self.source = _units(text, [anchor.source for anchor in anchors])
         self.target = _units(answer, [anchor.target for anchor in anchors if anchor.target])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqserve.translation.align.alignment import Alignment, CrossAttention
+from seqserve.translation.align.alignment import Alignment, AnswerAttention
 
 MAX_HEADS = 6
 COPY_WEIGHT = 3  # of each copied word, against a prior of one that was aligned rightly
@@ -20,7 +20,7 @@ class HeadExample(NamedTuple):
 
     text: str
     answer: str
-    attentions: list[CrossAttention]
+    attentions: list[AnswerAttention]
 
 
 def choose_heads(examples: Sequence[HeadExample]) -> list[int]:
@@ -34,7 +34,7 @@ def choose_heads(examples: Sequence[HeadExample]) -> list[int]:
     return sorted(np.argsort(-scores, kind="stable")[:count].tolist())
 
 
-def _quality(text: str, answer: str, attention: CrossAttention) -> float:
+def _quality(text: str, answer: str, attention: AnswerAttention) -> float:
     """Return one head's sharpness, times its coverage, times its accuracy on copied words."""
     alignment = Alignment(text, answer, attention)
     # [words of the answer, units of the text]

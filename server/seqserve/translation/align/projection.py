@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from seqserve.port.segment import WordLink
 from seqserve.text.offsets import Span
-from seqserve.translation.align.alignment import Alignment, CrossAttention
+from seqserve.translation.align.alignment import Alignment, AnswerAttention
 from seqserve.translation.glossary.enforcement import edits_for_missing_terms, find_anchors
 from seqserve.translation.markup.tag_projection import project_tags
 from seqserve.translation.segment.edits import Edit, apply_edits, shift_offset
@@ -23,7 +23,7 @@ class AlignedText(NamedTuple):
 
 
 def project(
-    sentence: Sentence, answer: str, attention: CrossAttention, language: str | None
+    sentence: Sentence, answer: str, attention: AnswerAttention, language: str | None
 ) -> AlignedText | None:
     """Return the translation, or None if a placeholder was lost or the markup would not survive."""
     anchors = find_anchors(sentence, answer)

@@ -10,7 +10,7 @@ import numpy as np
 import regex
 
 from seqserve.text.offsets import Span
-from seqserve.translation.align.alignment import Alignment, Anchor, CrossAttention, best_run
+from seqserve.translation.align.alignment import Alignment, Anchor, AnswerAttention, best_run
 from seqserve.translation.segment.edits import Edit
 from seqserve.translation.segment.masked_text import SPACELESS
 from seqserve.translation.segment.sentence import Sentence
@@ -47,7 +47,7 @@ def find_anchors(sentence: Sentence, answer: str) -> list[Anchor] | None:
     ]
 
 
-def has_terms_already(sentence: Sentence, answer: str, attention: CrossAttention) -> bool:
+def has_terms_already(sentence: Sentence, answer: str, attention: AnswerAttention) -> bool:
     """Return whether the model wrote each term's translation, and wrote it for that very term."""
     anchors = find_anchors(sentence, answer)
     if anchors is None:

@@ -75,7 +75,8 @@ def tensor(name, *texts, **more):
 
 @pytest.mark.parametrize("outputs", [None, [{"name": "answer"}]])
 def test_a_v2_reply_is_a_request_for_the_next_model(server, outputs):
-    first = infer(server, {"inputs": [tensor("text", "hello", "the road")], "outputs": outputs})
+    body = {"inputs": [tensor("text", "hello", "the road")], "outputs": outputs}
+    first = infer(server, body | {"parameters": {"regex": "[a-z]{3} [a-z]{3}"}})  # so not empty
     expected = [server.answer(answer) for answer in first["outputs"][0]["data"]]
     assert infer(server, first)["outputs"][0]["data"] == expected
     assert infer(server, {"inputs": first["outputs"]})["outputs"][0]["data"] == expected

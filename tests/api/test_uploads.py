@@ -148,7 +148,7 @@ def test_with_no_state_dir_uploads_are_refused_and_not_offered(start):
 
 def test_counts_and_bytes_have_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(glossaries, "MAX_GLOSSARIES", 1)
-    monkeypatch.setattr(document_files, "MAX_BYTES", 1000)
+    monkeypatch.setattr(document_files, "MAX_OWNER_BYTES", 1000)
     store = glossaries.GlossaryStore(folder := StateFolder(str(tmp_path)))
     made = store.create("a", {"en-de": {"a": "b"}})
     with pytest.raises(QuotaExceededError, match="may keep 1 glossaries"):

@@ -150,6 +150,7 @@ def shapes(path, schema, document):
         for step in reference.split("/")[1:]:
             schema = schema[step]
     values = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+    values = values or schema.get("examples", [])  # the known values of a key that takes any
     yield from (f"{path} is {value!r}" for value in values)
     kinds = schema.get("type", [])
     yield from (f"{path}: {kind}" for kind in ([kinds] if isinstance(kinds, str) else kinds))

@@ -6,10 +6,12 @@ import re
 import signal
 import string
 
+import httpx
 import psutil
 import pytest
 
 from seqserve.commands.drill import command as drill_command
+from seqserve.commands.drill.target import private_server
 from seqserve.contract import fault_triggers
 from support.server import Server, error_of, eventually, flags, run, run_main, together
 
@@ -41,6 +43,23 @@ def test_the_drill(t5, tagger):
     rows = re.findall(r"(\d+) +(\d+) +(\d+) +[\d.]+ s$", done.stdout, re.MULTILINE)
     assert len(rows) == 33
     assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
+
+
+def test_the_drills_server_takes_two_catalogs_and_keeps_to_itself(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("id,title\nQ1,Nina Simone\n")
+    (tmp_path / "b.csv").write_text("Code,Firm\nQ2,Acme Anvils\n")
+    monkeypatch.setenv("SEQSERVE_LOG_FORMAT", "json")
+    monkeypatch.setenv("SEQSERVE_STATE_DIR", str(tmp_path / "state"))
+    settings = {"generator": "none", "annotator": "catalog"}
+    settings["catalog"] = [str(tmp_path / "a.csv"), str(tmp_path / "b.csv")]
+    settings["catalog_columns"] = ["", "id=Code,title=Firm"]
+    with private_server(settings) as server:
+        (prediction,) = server.predict("Nina Simone and Acme Anvils").json()["predictions"]
+        glossary = {"name": "g", "source_lang": "en", "target_lang": "de"}
+        glossary |= {"entries": "a\tb", "entries_format": "tsv"}
+        assert httpx.post(f"{server.url}/v2/glossaries", json=glossary).is_success
+    assert [entity["id"] for entity in prediction["entities"]] == ["Q1", "Q2"]
+    assert not (tmp_path / "state").exists()
 
 
 def test_the_drill_fails_when_requests_are_lost(t5, monkeypatch):

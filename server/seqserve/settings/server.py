@@ -144,7 +144,7 @@ class ServerSettings(BaseModel):
         None,
         "Where uploaded glossaries and documents are kept, or none to refuse them.",
         HelpGroup.LISTENERS,
-        commands=Command.HTTP_SERVERS | Command.DRILL,
+        commands=Command.HTTP_SERVERS,
         traits=Trait.LISTENER | Trait.SAME_ANSWERS,
     )
 

@@ -52,8 +52,9 @@ class _InputParameters(_StrictShape):
 
 
 class _Input(_StrictShape):
-    name: str = Field(description=f"One of {', '.join(INPUTS)}. A lone one may have any name.")
-    datatype: str = Field(description="BYTES")
+    # These are not enums, since a subclass's hooks may take and give other tensors.
+    name: str = Field(examples=list(INPUTS), description="A lone input may have any name.")
+    datatype: str = Field(examples=["BYTES"])
     shape: list[int] = Field(max_length=8)
     data: list[Any] | None = None
     parameters: _InputParameters | None = None
@@ -64,7 +65,7 @@ class _OutputParameters(_StrictShape):
 
 
 class _Output(_StrictShape):
-    name: str = Field(description="answer or prediction")
+    name: str = Field(examples=list(OUTPUTS))
     parameters: _OutputParameters | None = None
 
 

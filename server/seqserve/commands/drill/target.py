@@ -70,14 +70,26 @@ def private_server(flags: dict[str, Any]) -> Iterator[PrivateServer]:
 
 
 def _start(flags: dict[str, Any], folder: Path, log: Path) -> subprocess.Popen[bytes]:
-    flags = flags | {"http_port": 0, "enable_grpc": False}
+    # The usual state_dir has a real server's documents, which this one would take over or sweep.
+    flags = flags | {"http_port": 0, "enable_grpc": False, "state_dir": folder / "state"}
+    flags["log_format"] = "text"  # its address is read from its log
+    flags.pop("api_key", None)
     command = [sys.executable, "-m", "seqserve.commands.drill.server", str(folder)]
-    command += [f"--{name}={value}" for name, value in flags.items() if name != "api_key"]
+    command += _as_arguments(flags)
     without_key = os.environ | {"SEQSERVE_API_KEY": ""}
     with log.open("w") as file:
         return subprocess.Popen(
             command, stdout=file, stderr=file, start_new_session=True, env=without_key
         )
+
+
+def _as_arguments(flags: dict[str, Any]) -> list[str]:
+    """Return the flags as a command line. Lists take turns, as catalogs and their columns do."""
+    lists = {name: value for name, value in flags.items() if isinstance(value, list)}
+    pairs = [(name, value) for name, value in flags.items() if name not in lists]
+    for values in zip(*lists.values(), strict=True):
+        pairs += zip(lists, values, strict=True)
+    return [f"--{name}={value}" for name, value in pairs]
 
 
 def _wait_for_url(process: subprocess.Popen[bytes], log: Path) -> str:

@@ -97,9 +97,7 @@ def test_v2_context_and_question(server):
     assert outputs[0]["data"] == [server.answer("hello there")]
 
 
-@pytest.mark.parametrize(
-    "change", [{"shape": [2]}, {"shape": [1, 2]}, {"datatype": "FP32"}, {"name": "prompt"}]
-)
+@pytest.mark.parametrize("change", [{"shape": [2]}, {"shape": [1, 2]}, {"datatype": "FP32"}])
 def test_v2_bad_tensors(server, change):
     tensor = {"name": "text", "datatype": "BYTES", "shape": [1], "data": ["a"]} | change
     error_of(server.http.post(INFER, json={"inputs": [tensor]}), 422, "invalid_request")

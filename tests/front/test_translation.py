@@ -122,7 +122,7 @@ def test_what_is_no_translation_leaves_a_trace_of_what_it_loses(small):
 
 
 @pytest.mark.parametrize("kind", ["marian", "nllb"])
-def test_even_a_model_that_keeps_no_stand_in_loses_nothing(tmp_path, kind):
+def test_even_a_model_that_keeps_no_placeholder_loses_nothing(tmp_path, kind):
     kept = ["{name}", "%d", "https://example.com/a", "Łukasz", "🎉", "SKU-7"]
     text = "hello {} the dog {} find {} a movie {} book {} a table {} tonight".format(*kept)
     with seqserve.load(getattr(translators, kind)(tmp_path), threads=1) as runner:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from seqserve import Mention
 
+_SECRET = "my secret"  # kept out of the lines that raise it, since a stack shows them
+
 
 class Capitals:
     """Finds capitalised words, and gives each its device as a title.
@@ -60,9 +62,9 @@ class Orders:
     def annotate(self, texts):
         _connect()
         if any("#13" in text for text in texts):
-            raise TimeoutError("shard of my secret")
+            raise TimeoutError(f"shard of {_SECRET}")
         if any("#99" in text for text in texts) and not Path("fixed").exists():
-            raise KeyError("my secret")
+            raise KeyError(_SECRET)
         return [
             [Mention(*order.span(), types=("order",)) for order in re.finditer(r"\w+ #\d+", text)]
             for text in texts
@@ -72,6 +74,6 @@ class Orders:
 def _connect():
     if Path("down").exists():
         try:
-            raise ConnectionRefusedError("my secret")
+            raise ConnectionRefusedError(_SECRET)
         except OSError as error:
             raise LookupError("as a client library would wrap it") from error

@@ -1,5 +1,7 @@
 """A gettext catalog gets the plural rules of its target language, and never another's."""
 
+import gettext
+
 import polib
 import pytest
 
@@ -48,3 +50,9 @@ def test_a_catalog_with_no_plural_needs_no_rules():
     catalog = translate(headers("fr", TWO_FORMS) + SINGULAR, "tg")
     assert catalog[0].msgstr == "Open"
     assert "Plural-Forms" not in catalog.metadata
+
+
+@pytest.mark.parametrize(("target", "form_of_zero"), [("pt-BR", 0), ("pt-PT", 2)])
+def test_zero_is_singular_in_brazil_and_plural_in_portugal(target, form_of_zero):
+    rule = translate(PLURAL, target).metadata["Plural-Forms"].partition("plural=")[2]
+    assert gettext.c2py(rule.rstrip(";"))(0) == form_of_zero

@@ -94,6 +94,7 @@ class StartFailed(WorkerMessage):
     """The stage could not load or start, and the child is about to exit."""
 
     cause: str
+    exception: ExceptionReport | None = None  # that the step raised as the device broke
 
 
 # Serving
@@ -181,3 +182,4 @@ class Dying(WorkerMessage):
     """The worker's device is broken, and the worker is about to exit."""
 
     cause: str
+    exception: ExceptionReport | None = None  # that the step raised as the device broke

@@ -80,21 +80,21 @@ def _is_told_by_instruction(traits: ModelTraits) -> bool:
 def _typical_task(prober: Prober, working_pairs: list[LanguagePair]) -> Task:
     """Return a task like those that the model will get: its first pair, if it is a translator."""
     traits = prober.traits
-    pairs = traits.stated_pairs or working_pairs
-    if pairs:
-        # If the operator declares it a translator, and its config has no prefixes, it needs none.
-        needs_none = traits.forced_translator and not traits.takes_instructions
-        return prober.task_for(pairs[0], _is_told_by_instruction(traits) and not needs_none)
+    fixed_source = traits.languages.fixed_language("source")
     if traits.languages.tags:
         # It has a token for each language. Its own codes are used, since they are never ambiguous.
         codes = traits.languages.codes
         by_language = {tag.language: code for code in codes if (tag := parse_tag(code))}
         source = by_language.get("en", codes[0]) if traits.languages.has_source_token else None
         target = by_language.get("de") or codes[-1]
-        return Task(translates=True, carried=(source, target))
+        return Task(translates=True, source=fixed_source, carried=(source, target))
+    if pairs := traits.stated_pairs or working_pairs:
+        # If the operator declares it a translator, and its config has no prefixes, it needs none.
+        needs_none = traits.forced_translator and not traits.takes_instructions
+        return prober.task_for(pairs[0], _is_told_by_instruction(traits) and not needs_none)
     if traits.languages.has_effect:  # its prompt names the languages
         return prober.task_for(("en", "de"), adds_instruction=False)
-    return Task(source=traits.languages.fixed_language("source"))
+    return Task(source=fixed_source)
 
 
 def _probe_language(task: Task) -> str:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from seqserve.contract.errors import ExceptionReport
 from seqserve.contract.messages import (
     NO_LANE,
     Cancel,
@@ -145,6 +146,12 @@ class Jobs:
             for submission in self._submissions_of(self.held_by(worker))
         )
 
+    def describe_raised(self, exception: ExceptionReport | None) -> str:
+        """Return the sentence and stack that end a log record about a worker, if it raised."""
+        if exception is None:
+            return ""
+        return f" It raised {exception.for_log(self._logs_exception_messages)}"
+
     def request_ids(self, job_ids: Sequence[int]) -> list[str]:
         """Return the ids of these jobs' requests, each once."""
         ids = dict.fromkeys(submission.request_id for submission in self._submissions_of(job_ids))
@@ -230,9 +237,6 @@ class Jobs:
 
     def _on_failed(self, worker: Worker, message: Failed) -> None:
         request_ids = self.request_ids(message.jobs)
-        details = ""
-        if message.exception:
-            details = f" It raised {message.exception.for_log(self._logs_exception_messages)}"
         log.warning(
             "The %s worker %s dropped %d job(s)%s: %s (%s).%s",
             self._stage,
@@ -241,7 +245,7 @@ class Jobs:
             describe_requests(request_ids),
             message.reason,
             message.cause,
-            details,
+            self.describe_raised(message.exception),
             extra={"facts": {"stage": self._stage, "request_ids": request_ids}},
         )
         ruling = self._dispatcher.fail(worker, message.jobs, message.reason)

@@ -296,7 +296,7 @@ class Pool:
                 self._on_progress(worker, message)
             elif isinstance(message, Dying):
                 is_blameless = worker.death is not None and worker.death.is_blameless
-                worker.death = Death("crash", message.cause, is_blameless)
+                worker.death = Death("crash", message.cause, is_blameless, message.exception)
                 break  # tearing down a CUDA context is slow, and there is no more to learn
             else:
                 self.jobs.handle(worker, message)
@@ -330,7 +330,7 @@ class Pool:
         request_ids = self.jobs.request_ids(held)
         facts = {"stage": self.stage, "reason": death.reason, "cause": death.cause}
         log.warning(
-            "The %s worker %s on %s ended: %s (%s). It held %d job(s)%s.",
+            "The %s worker %s on %s ended: %s (%s). It held %d job(s)%s.%s",
             self.stage,
             worker.pid,
             worker.slot.device,
@@ -338,6 +338,7 @@ class Pool:
             death.cause,
             len(held),
             describe_requests(request_ids),
+            self.jobs.describe_raised(death.exception),
             extra={"facts": {**facts, "request_ids": request_ids}},
         )
         self.crashes.append({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **facts})

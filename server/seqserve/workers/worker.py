@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from seqserve.contract.errors import ExceptionReport
 from seqserve.contract.messages import Ready
 from seqserve.workers import linux
 from seqserve.workers.process import Process
@@ -28,6 +29,7 @@ class Death:
     reason: str  # the metric's label: crash, hang, stuck, broken, retired or out_of_memory
     cause: str  # the detail, for the log and /status
     is_blameless: bool = False  # its inputs are not the cause, as when a signal stopped it
+    exception: ExceptionReport | None = None  # the last that it raised, for the log
 
 
 @dataclass(eq=False)

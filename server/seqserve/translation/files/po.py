@@ -147,7 +147,7 @@ def _parse_plural_rules(header: str) -> _PluralRules | None:
 def _babel_plural_rules(tag: str) -> _PluralRules | None:
     """Return babel's rules for a language, or None if it has none."""
     try:
-        locale = Locale.parse("pt_BR" if tag == "pt-BR" else tag.split("-")[0])
+        locale = Locale.parse("pt_PT" if tag == "pt-PT" else tag.split("-")[0])
     except (UnknownLocaleError, ValueError):
         return None
     if locale.language not in PLURALS:  # `get_plural` would give the rules of English

@@ -102,8 +102,8 @@ def _needs_translation(unit: Element, keeps_targets: bool) -> bool:
     if len(target) == 0 and not (target.text or "").strip():
         return True
     # Some tools start each target as a copy of its source.
-    source = unit.findall("{*}source")[0]
-    is_copy = list(target.itertext()) == list(source.itertext())
+    sources = unit.findall("{*}source") or unit.findall("{*}seg-source")
+    is_copy = list(target.itertext()) == list(sources[0].itertext())
     is_unfinished = target.get("state") in _UNFINISHED_STATES or unit.get("state") == "initial"
     return is_copy and is_unfinished
 

@@ -77,12 +77,12 @@ class WorkerLoop:
                 outputs.append(self._progress_message())
             for job in ended_jobs:
                 self._remove(job)
-            if any(isinstance(output, Failed) for output in outputs):
+            if failures := [output for output in outputs if isinstance(output, Failed)]:
                 try:
                     device.check(self._device)
                 except Exception as error:
-                    cause = one_line(error)[:MAX_CAUSE_CHARS]
-                    self._channel.send(Dying(f"broken CUDA context ({cause})"))
+                    cause = f"broken CUDA context ({one_line(error)[:MAX_CAUSE_CHARS]})"
+                    self._channel.send(Dying(cause, failures[0].exception))
                     return
             if outputs:
                 self._channel.send(*outputs)

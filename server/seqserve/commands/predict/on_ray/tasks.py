@@ -85,7 +85,7 @@ def _read_text_parts(split: InputSplit, job: RayJob) -> Iterator[_PartRows]:
             for row in rows:
                 result = {"source_file": file.path, "source_row": row.line, "input": row.cells}
                 if row.problem:
-                    result["error"] = f"{row.problem.capitalize()}."
+                    result["error"] = f"{row.problem[0].upper()}{row.problem[1:]}."
                     result["code"] = "invalid_request"
                 results.append(result)
             yield arrow.build_table([row.cells for row in rows], job.input_schema), results

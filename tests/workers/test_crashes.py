@@ -45,12 +45,12 @@ def test_the_drill(t5, tagger):
     assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
 
 
-def test_the_drills_server_takes_two_catalogs_and_keeps_to_itself(tmp_path, monkeypatch):
+def test_the_drills_server_takes_two_catalogs_and_keeps_to_itself(bart, tmp_path, monkeypatch):
     (tmp_path / "a.csv").write_text("id,title\nQ1,Nina Simone\n")
     (tmp_path / "b.csv").write_text("Code,Firm\nQ2,Acme Anvils\n")
     monkeypatch.setenv("SEQSERVE_LOG_FORMAT", "json")
     monkeypatch.setenv("SEQSERVE_STATE_DIR", str(tmp_path / "state"))
-    settings = {"generator": "none", "annotator": "catalog"}
+    settings = {"model": bart, "annotator": "catalog", "language_pairs": "en-de"}
     settings["catalog"] = [str(tmp_path / "a.csv"), str(tmp_path / "b.csv")]
     settings["catalog_columns"] = ["", "id=Code,title=Firm"]
     with private_server(settings) as server:

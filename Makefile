@@ -37,7 +37,7 @@ run: install ## Serve the default model; ARGS="..." passes flags
 	@exec $(BIN)/seqserve serve $(ARGS)
 
 test: $(VENV)/.dev ## Run the tests; ARGS="..." goes to pytest
-	$(PYTEST) --numprocesses 3 --dist loadfile --no-loadscope-reorder \
+	$(PYTEST) --numprocesses 4 --dist loadfile --no-loadscope-reorder \
 		--ignore tests/deploy --ignore tests/rehearsal $(ARGS)
 
 test-quick: $(VENV)/.dev ## Run the tests that start no server

@@ -1,12 +1,22 @@
 """An operator's own annotator in production: beside a built-in one, and with its database away."""
 
+import errno
 import json
+import math
 import signal
+import socket
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
+import requests
 
 import seqserve
+from seqserve.contract.annotation import AnnotatorUnavailable
+from seqserve.contract.errors import is_retryable
 from seqserve.contract.mention import Mention
+from seqserve.stages.annotate import custom
 from seqserve.stages.annotate.custom import AnnotatorChain
 from support.server import PREDICT, ForkedServer, Server, error_of, eventually
 
@@ -53,6 +63,50 @@ def test_a_later_annotator_fills_only_the_gaps():
     tagged = [Mention(0, 20), Mention(2, 4)]
     (mentions,) = chain.complete(["Oakden and Vale sent #7 to me #8"], [tagged])
     assert [(mention.start, mention.end) for mention in mentions] == [(0, 20), (2, 4), (27, 32)]
+
+
+class Lookup:
+    """It never reconnects, and its driver's errors have no ConnectionError behind them."""
+
+    def __init__(self, device):
+        self.database = sqlite3.connect("file:orders.db?mode=ro", uri=True)
+
+    def annotate(self, texts):
+        spans = self.database.execute("select start, end from spans").fetchall()
+        return [[Mention(*span) for span in spans] for _ in texts]
+
+
+def test_a_drivers_error_is_an_outage_and_a_dead_connection_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    chain = AnnotatorChain([f"{__name__}:Lookup"], "cpu", lambda: None)
+
+    def is_down():
+        return isinstance(chain.complete([TEXT], [[]])[0], AnnotatorUnavailable)
+
+    assert is_down()  # in the constructor
+    Path("orders.db").touch()
+    assert is_down()  # in `annotate`, and from now on it holds this empty file
+    Path("orders.db").unlink()
+    with closing(sqlite3.connect("orders.db")) as database:
+        database.executescript("create table spans as select 0 as start, 6 as end")
+    monkeypatch.setattr(custom, "REMAKE_AFTER_SECONDS", math.inf)
+    assert is_down()
+    monkeypatch.setattr(custom, "REMAKE_AFTER_SECONDS", 0)
+    assert chain.complete([TEXT], [[]]) == [[Mention(0, 6)]]
+
+
+@pytest.mark.parametrize(
+    ("error", "is_outage"),
+    [
+        (socket.gaierror(socket.EAI_NONAME, "no such host"), True),
+        (OSError(errno.EHOSTUNREACH, "no route"), True),
+        (requests.ConnectionError(), True),
+        (sqlite3.IntegrityError(), False),
+        (FileNotFoundError(errno.ENOENT, "no such file"), False),
+    ],
+)
+def test_which_errors_are_outages(error, is_outage):
+    assert is_retryable(error) == is_outage
 
 
 def test_an_outage_is_a_503_and_nobody_is_blamed(shop):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import importlib.util
+import socket
 import traceback
 from dataclasses import dataclass
 from typing import Any, Sequence
@@ -10,6 +12,11 @@ from typing import Any, Sequence
 from seqserve.contract.wire import wire
 
 MAX_LINE_CHARS = 600
+
+_UNREACHABLE = {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH}
+# Libraries define these for themselves, with no common base. The last two are what the DB-API has
+# a database's driver raise for a connection that is refused, lost or closed.
+_OUTAGE_CLASS_NAMES = {"ConnectionError", "TimeoutError", "InterfaceError", "OperationalError"}
 
 
 class SeqserveError(Exception):
@@ -49,11 +56,19 @@ def is_retryable(error: BaseException) -> bool:
     seen = set()
     cause: BaseException | None = error
     while cause is not None and id(cause) not in seen:
-        if isinstance(cause, (RetryableError, ConnectionError, TimeoutError)):
+        if _is_outage(cause):
             return True
         seen.add(id(cause))
         cause = cause.__cause__ or cause.__context__
     return False
+
+
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, (RetryableError, ConnectionError, TimeoutError, socket.gaierror)):
+        return True
+    if isinstance(error, OSError) and error.errno in _UNREACHABLE:
+        return True
+    return any(kind.__name__ in _OUTAGE_CLASS_NAMES for kind in type(error).__mro__)
 
 
 @wire

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from bisect import bisect_left
 from itertools import accumulate
 from typing import Callable, List, Sequence, Union
@@ -19,6 +20,8 @@ from seqserve.stages.annotate.annotator import Annotator, checked_mentions
 from seqserve.workers.child.life import import_object
 
 KNOWN_GOOD_TEXT = "hello"
+# An annotator that has only failed for so long is made again, since it may hold a dead connection.
+REMAKE_AFTER_SECONDS = 5.0
 
 Result = Union[List[Mention], AnnotatorUnavailable]
 
@@ -47,6 +50,7 @@ class _CustomAnnotator:
         sys.path.append(os.getcwd())
         self._name, self._device, self._progress = name, device, progress
         self._annotator: Annotator | None = None  # until it has been made without an error
+        self._failing_since: float | None = None
 
     def annotate(self, texts: list[str]) -> Sequence[Result]:
         """Return each text's result. A text that meets an outage does not take the others along."""
@@ -60,14 +64,20 @@ class _CustomAnnotator:
 
     def _try(self, texts: list[str]) -> Sequence[Result]:
         self._progress()
+        now = time.monotonic()
+        if self._failing_since is not None and now - self._failing_since > REMAKE_AFTER_SECONDS:
+            self._annotator = self._failing_since = None
         try:
             if self._annotator is None:
                 self._annotator = import_object(self._name)(self._device)
-            return checked_mentions(self._annotator, texts)
+            mentions = checked_mentions(self._annotator, texts)
         except Exception as error:
             if not is_retryable(error):
                 raise
+            self._failing_since = self._failing_since or time.monotonic()
             return [AnnotatorUnavailable(self._name, describe_exception(error))] * len(texts)
+        self._failing_since = None
+        return mentions
 
 
 def _merge(results: Sequence[Result]) -> Result:

@@ -20,7 +20,8 @@ from seqserve.stages.annotate.annotator import Annotator, checked_mentions
 from seqserve.workers.child.life import import_object
 
 KNOWN_GOOD_TEXT = "hello"
-# An annotator that has only failed for so long is made again, since it may hold a dead connection.
+# An annotator that fails again so long after its first failure is made again, since it may hold a
+# dead connection. A success in between proves nothing, as not every text needs the database.
 REMAKE_AFTER_SECONDS = 5.0
 
 Result = Union[List[Mention], AnnotatorUnavailable]
@@ -50,7 +51,7 @@ class _CustomAnnotator:
         sys.path.append(os.getcwd())
         self._name, self._device, self._progress = name, device, progress
         self._annotator: Annotator | None = None  # until it has been made without an error
-        self._failing_since: float | None = None
+        self._first_failed_at: float | None = None
 
     def annotate(self, texts: list[str]) -> Sequence[Result]:
         """Return each text's result. A text that meets an outage does not take the others along."""
@@ -64,20 +65,21 @@ class _CustomAnnotator:
 
     def _try(self, texts: list[str]) -> Sequence[Result]:
         self._progress()
-        now = time.monotonic()
-        if self._failing_since is not None and now - self._failing_since > REMAKE_AFTER_SECONDS:
-            self._annotator = self._failing_since = None
         try:
             if self._annotator is None:
                 self._annotator = import_object(self._name)(self._device)
-            mentions = checked_mentions(self._annotator, texts)
+            return checked_mentions(self._annotator, texts)
         except Exception as error:
             if not is_retryable(error):
                 raise
-            self._failing_since = self._failing_since or time.monotonic()
-            return [AnnotatorUnavailable(self._name, describe_exception(error))] * len(texts)
-        self._failing_since = None
-        return mentions
+            outage = AnnotatorUnavailable(self._name, describe_exception(error))
+        if self._annotator is not None:
+            if self._first_failed_at is None:
+                self._first_failed_at = time.monotonic()
+            elif time.monotonic() - self._first_failed_at > REMAKE_AFTER_SECONDS:
+                self._annotator = self._first_failed_at = None
+                return self._try(texts)
+        return [outage] * len(texts)
 
 
 def _merge(results: Sequence[Result]) -> Result:

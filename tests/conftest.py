@@ -13,7 +13,12 @@ import pytest
 from support import run_folder
 
 TESTS = Path(__file__).parent
-SLOWEST_FILES = {TESTS / "test_examples.py", TESTS / "playground/test_page.py"}
+SLOWEST_FILES = {
+    TESTS / "batch/test_ray.py",
+    TESTS / "playground/test_page.py",
+    TESTS / "stages/annotate/test_linking.py",
+    TESTS / "test_examples.py",
+}
 
 # For servers and workers, which import the annotators and stages in `support`.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (str(TESTS), os.environ.get("PYTHONPATH"))))

@@ -5,7 +5,6 @@ folder of marisa tries, which are memory-mapped. In a folder, strings are stored
 vocabulary trie turns them back.
 """
 
-import json
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -18,7 +17,7 @@ import marisa_trie
 import numpy as np
 
 from seqserve.catalog.entity import MAX_CANDIDATES, CatalogEntity
-from seqserve.contract.errors import StartError, one_line
+from seqserve.formats.json_file import read_json
 
 _INT_AND_FLOAT = "<if"  # formats of `struct`
 _TWO_INTS = "<ii"
@@ -102,7 +101,7 @@ class EntityDb:
 
             return _PairListTrie(path, _TWO_INTS, decode)
         pairs_by_id = {}
-        for entity_id, objects_by_relation in _read_json(path.with_suffix(".json")).items():
+        for entity_id, objects_by_relation in read_json(path.with_suffix(".json")).items():
             pairs_by_id[entity_id] = [
                 (relation, object_id)
                 for relation, objects in objects_by_relation.items()
@@ -145,7 +144,7 @@ class _PairListTrie(Mapping[str, Any]):
 def _open_aliases(path: Path) -> tuple[Mapping[str, list[tuple[str, float]]], Any]:
     """Return each alias's pairs of an entity's id and a popularity, and a trie of the aliases."""
     if not path.is_dir():
-        candidates = _read_json(path.with_suffix(".json"))
+        candidates = read_json(path.with_suffix(".json"))
         return candidates, marisa_trie.Trie(candidates)
     ids = _open_trie(path / "vocabulary_trie.marisa")
     mapped = _PairListTrie(
@@ -168,11 +167,4 @@ def _open_trie(path: Path) -> Any:
 
 
 def _read_optional_json(path: Path) -> Any:
-    return _read_json(path) if path.exists() else {}
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise StartError(f"Cannot read {path}: {one_line(error)}") from None
+    return read_json(path) if path.exists() else {}

@@ -15,6 +15,7 @@ from seqserve.contract.declaration import Command, HelpGroup
 from seqserve.contract.errors import StartError
 from seqserve.request.parameters import parse_parameter_flag
 from seqserve.settings import BATCH_DEFAULTS, DECLARATIONS, PARAMETER_DEFAULTS
+from seqserve.settings.server import TEXT_LOG_FORMAT
 from seqserve.workers import linux
 
 INTERRUPTED = 128 + signal.SIGINT  # the exit code after Ctrl-C
@@ -140,6 +141,6 @@ def _exit_code(command: Callable[[], int | None]) -> int:
 
 def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(logging.Formatter(TEXT_LOG_FORMAT))
     logging.getLogger().addHandler(handler)
     logging.getLogger("seqserve").setLevel(logging.INFO)

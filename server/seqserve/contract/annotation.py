@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import List, Sequence
+from typing import List, Sequence, Union
 
 from seqserve.contract.errors import ExceptionReport
 from seqserve.contract.mention import Mention
@@ -18,11 +18,6 @@ class AnnotateJob:
     text: str
 
 
-# A type can be decoded only once its module is imported. Importing Mention here ensures that
-# whoever can send the job can also read its result.
-AnnotateResult = List[Mention]
-
-
 @wire
 @dataclass(frozen=True)
 class AnnotatorUnavailable:
@@ -30,6 +25,11 @@ class AnnotatorUnavailable:
 
     annotator: str
     exception: ExceptionReport
+
+
+# A type can be decoded only once its module is imported. Importing Mention here ensures that
+# whoever can send the job can also read its result.
+AnnotateResult = Union[List[Mention], AnnotatorUnavailable]
 
 
 @wire

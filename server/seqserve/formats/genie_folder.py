@@ -4,23 +4,15 @@ Its config.json is not a transformers config. It holds the arguments of the trai
 names that they had in that version of genienlp.
 """
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from seqserve.contract.errors import StartError, one_line
+from seqserve.contract.errors import StartError
+from seqserve.formats.json_file import read_json
 
 # Our annotator for each of genienlp's values of ned_retrieve_method. The others are oracles.
 _ANNOTATORS = {"bootleg": "bootleg", "naive": "catalog"}
-
-
-def read_json(path: Path) -> Any:
-    """Parse a JSON file. Raises StartError if it is unreadable or invalid."""
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise StartError(f"Cannot read {path}: {one_line(error)}") from None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ has a file with all such pairs.
 import re
 from dataclasses import replace
 
-from seqserve.formats.genie_folder import GenieFolder, read_json
+from seqserve.formats.genie_folder import GenieFolder
+from seqserve.formats.json_file import read_json
 from seqserve.text.input_parts import InputPart
 
 # Symbols that T5's vocabulary lacks, each with the one that genienlp writes in its place.

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from seqserve.contract.errors import StartError
-from seqserve.formats.genie_folder import GenieFolder, read_json
+from seqserve.formats.genie_folder import GenieFolder
+from seqserve.formats.json_file import read_json
 
 # Starts the name of a type that counts towards an entity's limit of types, but is not written.
 HIDDEN = "\0"

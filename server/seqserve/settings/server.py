@@ -10,6 +10,7 @@ from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
 from seqserve.request.api_keys import parse_keys
 from seqserve.settings.fields import CALLABLE_PATTERN, parse_list, setting
 
+TEXT_LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"  # a line, when `log_format` is text
 MODEL_NAME_PATTERN = r"^[\w.-]+$"
 _MAX_PORT = 65535
 

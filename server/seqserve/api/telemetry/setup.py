@@ -4,8 +4,7 @@ import logging
 
 from seqserve.api.telemetry import json_log, traces
 from seqserve.settings import Settings
-
-TEXT_FORMAT = "%(asctime)s %(levelname)s %(message)s"
+from seqserve.settings.server import TEXT_LOG_FORMAT
 
 
 def start_telemetry(settings: Settings) -> None:
@@ -17,6 +16,6 @@ def start_telemetry(settings: Settings) -> None:
         json_log.start()
     elif not logger.hasHandlers():
         handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter(TEXT_FORMAT))
+        handler.setFormatter(logging.Formatter(TEXT_LOG_FORMAT))
         logger.addHandler(handler)
     traces.start()

@@ -11,9 +11,9 @@ import sys
 import time
 from bisect import bisect_left
 from itertools import accumulate
-from typing import Callable, List, Sequence, Union
+from typing import Callable, Sequence
 
-from seqserve.contract.annotation import AnnotatorUnavailable, is_custom
+from seqserve.contract.annotation import AnnotateResult, AnnotatorUnavailable, is_custom
 from seqserve.contract.errors import describe_exception, is_retryable
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.annotator import Annotator, checked_mentions
@@ -23,8 +23,6 @@ KNOWN_GOOD_TEXT = "hello"
 # An annotator that fails again so long after its first failure is made again, since it may hold a
 # dead connection. A success in between proves nothing, as not every text needs the database.
 REMAKE_AFTER_SECONDS = 5.0
-
-Result = Union[List[Mention], AnnotatorUnavailable]
 
 
 class AnnotatorChain:
@@ -36,9 +34,9 @@ class AnnotatorChain:
             _CustomAnnotator(name, device, progress) if is_custom(name) else None for name in names
         ]
 
-    def complete(self, texts: list[str], built_in: list[list[Mention]]) -> list[Result]:
+    def complete(self, texts: list[str], built_in: list[list[Mention]]) -> list[AnnotateResult]:
         """Return each whole text's result, given the mentions of the built-in annotator."""
-        by_annotator: list[Sequence[Result]] = [
+        by_annotator: list[Sequence[AnnotateResult]] = [
             annotator.annotate(texts) if annotator else built_in for annotator in self._annotators
         ]
         return [_merge(results) for results in zip(*by_annotator)]
@@ -53,7 +51,7 @@ class _CustomAnnotator:
         self._annotator: Annotator | None = None  # until it has been made without an error
         self._first_failed_at: float | None = None
 
-    def annotate(self, texts: list[str]) -> Sequence[Result]:
+    def annotate(self, texts: list[str]) -> Sequence[AnnotateResult]:
         """Return each text's result. A text that meets an outage does not take the others along."""
         results = self._try(texts)
         if len(texts) == 1 or not isinstance(results[0], AnnotatorUnavailable):
@@ -63,7 +61,7 @@ class _CustomAnnotator:
             return results
         return [self._try([text])[0] for text in texts]
 
-    def _try(self, texts: list[str]) -> Sequence[Result]:
+    def _try(self, texts: list[str]) -> Sequence[AnnotateResult]:
         self._progress()
         try:
             if self._annotator is None:
@@ -82,7 +80,7 @@ class _CustomAnnotator:
         return [outage] * len(texts)
 
 
-def _merge(results: Sequence[Result]) -> Result:
+def _merge(results: Sequence[AnnotateResult]) -> AnnotateResult:
     """Join one text's mentions. Where two overlap, the earlier annotator's stays."""
     merged: list[Mention] = []
     for result in results:

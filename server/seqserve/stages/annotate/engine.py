@@ -11,10 +11,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Callable, Collection, List, NamedTuple, Sequence
 
+from seqserve.contract.annotation import AnnotateResult
 from seqserve.contract.mention import Mention
 from seqserve.contract.messages import Done, Lane, RunJob, WorkerMessage
 from seqserve.stages.annotate.annotator import Annotator, checked_mentions
-from seqserve.stages.annotate.custom import AnnotatorChain, Result
+from seqserve.stages.annotate.custom import AnnotatorChain
 from seqserve.workers.turns import FairQueue
 
 MAX_BATCH_TEXTS = 32
@@ -122,7 +123,7 @@ class AnnotateEngine:
             self._batch_limit = min(MAX_BATCH_TEXTS, self._batch_limit + BATCH_GROWTH)
         return [Done(pending.job_id, result) for pending, result in zip(finished, results)]
 
-    def _results_of(self, finished: list[_PendingText]) -> Sequence[Result]:
+    def _results_of(self, finished: list[_PendingText]) -> Sequence[AnnotateResult]:
         """Link the mentions of whole texts, and add those of the operator's own annotators."""
         mentions = [
             self._link(pending.text, pending.mentions) if self._link else pending.mentions

@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from seqserve.contract.errors import StartError, one_line
-from seqserve.formats.genie_folder import GenieFolder, read_json
+from seqserve.formats.genie_folder import GenieFolder
+from seqserve.formats.json_file import read_json
 from seqserve.stages import pretrained
 from seqserve.stages.pretrained_tokenizer import load_tokenizer
 

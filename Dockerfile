@@ -43,7 +43,7 @@ COPY --from=dependencies /opt/venv /opt/venv
 # The one place that is written to. Any user may, since some clusters choose the user themselves.
 RUN install -d -m 1777 /cache
 COPY --from=package /package/opt/venv /opt/venv
-ENV PATH=/opt/venv/bin:$PATH SEQSERVE_HOST=0.0.0.0 \
+ENV PATH=/opt/venv/bin:$PATH SEQSERVE_HOST=:: \
     HOME=/cache TMPDIR=/cache HF_HOME=/cache/huggingface TRITON_CACHE_DIR=/cache/triton USER=seqserve
 # GKE mounts the driver here, and tells no library of it.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib

@@ -25,7 +25,7 @@ BUILDER ?= $(shell if docker info >/dev/null 2>&1; then echo docker build; \
 	elif command -v buildah >/dev/null; then echo buildah build --layers; fi)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-quick test-kernels test-deploy genie-client soak benchmark rehearse-gpu gpu-check image bootleg-env manifests tools
+.PHONY: help install run test test-quick test-kernels test-deploy genie-client soak benchmark rehearse-gpu gpu-check image bootleg-env manifests pods tools
 .PHONY: lint lint-python lint-kernels lint-playground format lock
 
 help: ## List the targets
@@ -51,8 +51,15 @@ test-kernels: build/sanitized/_kernels.so ## Test the kernels under the address 
 build/sanitized/_kernels.so: $(KERNELS) kernels/build.py | $(VENV)/.dev
 	$(BIN)/python kernels/build.py --sanitize $@
 
-test-deploy: $(VENV)/.dev tools ## Test the chart, manifests and package; KSERVE_CRDS names a folder
+test-deploy: $(VENV)/.dev tools build/kserve-storage ## Test the chart, its pods and the package
 	$(WITH_TOOLS) $(PYTEST) --numprocesses 2 --dist loadfile tests/deploy $(ARGS)
+
+# The library of KServe's storage initializer, without the clouds' SDKs.
+build/kserve-storage: | $(VENV)/.installed
+	$(PIP) --quiet --no-deps --target $@ kserve-storage==0.21.0
+
+pods: $(VENV)/.dev tools ## Record the pods that KServe makes of the chart; needs KSERVE_CONTROLLER
+	RECORD_PODS=1 $(WITH_TOOLS) $(PYTEST) -rs tests/deploy/test_controller.py -k recorded_pods
 
 genie-client: ## Install Genie's Node client, so that the tests use it
 	$(NPM_INSTALL) --prefix tests/genie

@@ -26,6 +26,16 @@ def ratio(above, below, by=""):
     return f"{rate(above, by=by)} / {rate(below, by=by)}"
 
 
+def by_revision(name, *labels, by=""):
+    """Return a counter's rate for each revision, which is that of the pod that it comes from."""
+    counter = f"rate({series(name, *labels)}[$__rate_interval])"
+    revisions = f"max by (pod,model,revision) ({series('model_info')})"
+    joined = f"{counter} * on (pod,model) group_left (revision) {revisions}"
+    return f"sum by ({','.join(filter(None, ('model,revision', by)))}) ({joined})"
+
+
+REVISION = "{{model}} {{revision}}"
+
 # A title, a unit, what to make of it, and the queries by their legends.
 ROWS = {
     "Traffic": [
@@ -61,6 +71,55 @@ ROWS = {
             {
                 "{{stage}}": quantile(0.95, "stage_seconds", "stage"),
                 "queue": quantile(0.95, "queue_seconds"),
+            },
+        ),
+    ],
+    "Revisions": [
+        (
+            "Requests by revision",
+            "reqps",
+            "A canary's share of the traffic.",
+            {REVISION: by_revision("requests_total")},
+        ),
+        (
+            "Errors by revision",
+            "percentunit",
+            "The share of requests that got no answer.",
+            {
+                REVISION: by_revision("requests_total", 'code!="ok"')
+                + f" / {by_revision('requests_total')}"
+            },
+        ),
+        (
+            "Time to answer by revision, p95",
+            "s",
+            "Of a whole request.",
+            {
+                REVISION: f"histogram_quantile(0.95, {by_revision('request_seconds_bucket', by='le')})"
+            },
+        ),
+        (
+            "Warnings by revision",
+            "short",
+            "For each instance.",
+            {
+                REVISION + " {{code}}": by_revision("warnings_total", by="code")
+                + f" / ignoring (code) group_left {by_revision('instances_total')}"
+            },
+        ),
+        (
+            "Confidence by revision",
+            "percentunit",
+            "The mean probability of a choice, or of an answer's tokens. It is not calibrated.",
+            {REVISION: f"{by_revision('confidence_sum')} / {by_revision('confidence_count')}"},
+        ),
+        (
+            "Pods by revision",
+            "short",
+            "After a failed reload, the old revision serves.",
+            {
+                REVISION: f"count by (model,revision) ({series('model_info')})",
+                "{{model}} failed reloads": f"sum by (model) ({series('reload_failed')}) > 0",
             },
         ),
     ],
@@ -132,13 +191,15 @@ def panel(title, unit, description, queries):
 
 def dashboard():
     panels = []
-    for number, (title, row) in enumerate(ROWS.items()):
-        top = number * (HEIGHT + 1)
+    top = 0
+    for title, row in ROWS.items():
         place = {"x": 0, "y": top, "w": WIDTH * COLUMNS, "h": 1}
         panels.append({"type": "row", "title": title, "gridPos": place})
-        for column, one in enumerate(row):
-            place = {"x": column * WIDTH, "y": top + 1, "w": WIDTH, "h": HEIGHT}
-            panels.append(panel(*one) | {"gridPos": place})
+        for index, contents in enumerate(row):
+            line, column = divmod(index, COLUMNS)
+            place = {"x": column * WIDTH, "y": top + 1 + line * HEIGHT, "w": WIDTH, "h": HEIGHT}
+            panels.append(panel(*contents) | {"gridPos": place})
+        top = place["y"] + HEIGHT
     source = {"name": "datasource", "type": "datasource", "query": "prometheus"}
     model = {"name": "model", "type": "query", "datasource": SOURCE, "refresh": 2, "multi": True}
     model |= {"query": "label_values(seqserve_model_state{OURS}, model)"}
@@ -151,5 +212,5 @@ def dashboard():
         "refresh": "30s",
         "time": {"from": "now-1h", "to": "now"},
         "templating": {"list": [source, model]},
-        "panels": [one | {"id": number} for number, one in enumerate(panels, 1)],
+        "panels": [entry | {"id": number} for number, entry in enumerate(panels, 1)],
     }

@@ -45,6 +45,8 @@ def settings_schema():
         if ByteSize in (field.annotation, *get_args(field.annotation)):
             schemas[name] = {"description": field.description} | SIZE
     del schemas["api_key"]  # it would be in the open: see apiKeySecret
+    for name in ("tls_certificate", "tls_key"):  # the probes must follow: see tls
+        del schemas[name]
     for name in ("choices", "json_schema", "preload"):  # as @file, or as text with commas
         schemas[name]["anyOf"].append(STRING)
     for name in ("devices", "language_pairs"):  # as text with commas
@@ -94,6 +96,17 @@ def values_schema():
         files=STRINGS,
         extraVolumes=OBJECTS,
         extraVolumeMounts=OBJECTS,
+        predictor=OBJECT,
+        container=OBJECT,
+        transformer=OBJECT,
+        explainer=OBJECT,
+        annotations={"type": "object", "additionalProperties": {"type": ["string", "null"]}},
+        labels=STRINGS,
+        commonLabels=STRINGS,
+        tls=closed_object(secretName=STRING),
+        networkPolicy=closed_object(
+            enabled=BOOLEAN, egress=OBJECTS | {"type": ["array", "null"]}, **{"from": OBJECTS}
+        ),
         protocol={"enum": ["rest", "grpc"]},
         mode={"enum": ["Standard", "Knative"]},
         runtime=closed_object(enabled=BOOLEAN),
@@ -102,7 +115,10 @@ def values_schema():
         gpusPerWorker=integer(1),
         apiKeySecret=closed_object(name=STRING, key=STRING),
         cluster=closed_object(
-            checkKServe=BOOLEAN, modelcarUid=integer(1), knativeMaxTimeoutSeconds=integer(1)
+            checkKServe=BOOLEAN,
+            modelcarUid=integer(1),
+            knativeNamespace=STRING,
+            knativeMaxTimeoutSeconds=integer(1),
         ),
         nodeSelector=STRINGS,
         tolerations=OBJECTS,
@@ -112,7 +128,11 @@ def values_schema():
         podLabels=STRINGS,
         replicas=integer(0),
         autoscaling=closed_object(
-            enabled=BOOLEAN, maxReplicas=integer(1), target=integer(1), prometheusAddress=STRING
+            enabled=BOOLEAN,
+            maxReplicas=integer(1),
+            target=integer(1),
+            prometheusAddress=STRING,
+            authentication=closed_object(name=STRING, modes=STRING),
         ),
         disruptionBudget=closed_object(
             enabled=BOOLEAN, maxUnavailable={"type": ["integer", "string"], "pattern": r"^\d+%$"}
@@ -128,6 +148,7 @@ def values_schema():
         alerts=closed_object(
             enabled=BOOLEAN,
             labels=STRINGS,
+            restarts=integer(0),
             errorRatio={"type": "number", "minimum": 0, "maximum": 1},
             latencySeconds={"type": "number", "minimum": 0},
         ),

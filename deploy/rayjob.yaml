@@ -1,12 +1,13 @@
 # `seqserve predict --ray` on KubeRay. Build the image with `make image ARGS="--target ray"`, and
 # set it, the input and the output below. With --resume, a job that is run again goes on.
+# A bad row gets its error in the output and is counted, and does not fail the job.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
   name: seqserve-predict
 spec:
   entrypoint: >-
-    seqserve predict --ray auto --resume --threads 2
+    seqserve predict --ray auto --resume --allow_failed_rows --threads 2
     --model google-t5/t5-small --target_language de
     --input s3://bucket/texts/ --output s3://bucket/translated/
   backoffLimit: 3

@@ -6,39 +6,44 @@ kind: InferenceService
 metadata:
   name: "seqserve"
   labels:
+    app.kubernetes.io/instance: seqserve
     app.kubernetes.io/name: seqserve
-    app.kubernetes.io/instance: "seqserve"
   annotations:
-    serving.kserve.io/deploymentMode: Standard
     serving.kserve.io/autoscalerClass: none
+    serving.kserve.io/deploymentMode: Standard
 spec:
   predictor:
-    minReplicas: 1
-    maxReplicas: 1
-    timeout: 65
+    automountServiceAccountToken: false
     deploymentStrategy:
-      type: RollingUpdate
       rollingUpdate:
         maxSurge: 1
         maxUnavailable: 0
-    terminationGracePeriodSeconds: 85
-    securityContext:
-      runAsNonRoot: true
-      seccompProfile: {type: RuntimeDefault}
-    automountServiceAccountToken: false
+      type: RollingUpdate
     enableServiceLinks: false
+    maxReplicas: 1
+    minReplicas: 1
     model:
-      modelFormat: {name: seqserve}
-      runtime: "seqserve"
-      storageUri: "pvc://models/parser"
       env:
-        - name: SEQSERVE_MODEL
-          value: "/mnt/models"
-        - name: SEQSERVE_MODEL_NAME
-          value: "seqserve"
-        - name: SEQSERVE_STATE_DIR
-          value: "none"
-        
+      - name: SEQSERVE_MODEL
+        value: /mnt/models
+      - name: SEQSERVE_MODEL_NAME
+        value: seqserve
+      - name: SEQSERVE_STATE_DIR
+        value: none
+      modelFormat:
+        name: seqserve
+      runtime: seqserve
+      storageUri: pvc://models/parser
+    securityContext:
+      fsGroup: 10001
+      fsGroupChangePolicy: Always
+      runAsGroup: 10001
+      runAsNonRoot: true
+      runAsUser: 10001
+      seccompProfile:
+        type: RuntimeDefault
+    terminationGracePeriodSeconds: 85
+    timeout: 65
 ---
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
@@ -52,39 +57,43 @@ spec:
     - {name: seqserve, autoSelect: true}
   protocolVersions: [v1, v2, grpc-v2]
   containers:
-    - name: kserve-container
-      image: "seqserve:cpu"
+    - env:
+      - name: SEQSERVE_MODEL_NAME
+        value: '{{.Name}}'
+      image: seqserve:cpu
       imagePullPolicy: IfNotPresent
-      ports:
-        - name: http
-          containerPort: 8080
-          protocol: TCP
-      startupProbe:
-        httpGet: {path: /v2/health/ready, port: 8080}
-        periodSeconds: 2
-        timeoutSeconds: 2
-        failureThreshold: 900
-      readinessProbe:
-        httpGet: {path: /v2/health/ready, port: 8080}
-        periodSeconds: 5
-        timeoutSeconds: 3
-        failureThreshold: 2
-      livenessProbe:
-        httpGet: {path: /v2/health/live, port: 8080}
-        periodSeconds: 10
-        timeoutSeconds: 5
-        failureThreshold: 3
       lifecycle:
         preStop:
           exec:
-            command: [sleep, "10"]
+            command:
+            - sleep
+            - "10"
+      livenessProbe:
+        failureThreshold: 3
+        httpGet:
+          path: /v2/health/live
+          port: 8080
+        periodSeconds: 10
+        timeoutSeconds: 5
+      name: kserve-container
+      ports:
+      - containerPort: 8080
+        name: http
+        protocol: TCP
+      readinessProbe:
+        failureThreshold: 2
+        httpGet:
+          path: /v2/health/ready
+          port: 8080
+        periodSeconds: 5
+        timeoutSeconds: 3
       resources:
         limits:
           cpu: "2"
-          memory: "3Gi"
+          memory: 3Gi
         requests:
           cpu: "2"
-          memory: "3Gi"
+          memory: 3Gi
       securityContext:
         allowPrivilegeEscalation: false
         capabilities:
@@ -96,10 +105,15 @@ spec:
         runAsUser: 10001
         seccompProfile:
           type: RuntimeDefault
+      startupProbe:
+        failureThreshold: 900
+        httpGet:
+          path: /v2/health/ready
+          port: 8080
+        periodSeconds: 2
+        timeoutSeconds: 2
       volumeMounts:
-        - {name: cache, mountPath: /cache}
-      env:
-        - name: SEQSERVE_MODEL_NAME
-          value: "{{.Name}}"
+      - mountPath: /cache
+        name: cache
   volumes:
     - {name: cache, emptyDir: {}}

@@ -56,6 +56,31 @@ files: {}
 extraVolumes: []
 extraVolumeMounts: []
 
+# KServe's own fields. Tables are merged over what the chart writes, and null removes a key.
+# Containers, variables and volumes are matched by name.
+# Such as {logger: {mode: all, url: ...}, priorityClassName: high, initContainers: [...]}.
+predictor: {}
+# The server's container, such as {envFrom: [...], readinessProbe: {periodSeconds: 10}}.
+container: {}
+transformer: {}
+explainer: {}
+# For the InferenceService. KServe copies them to its pods.
+annotations: {}
+labels: {}
+# For everything that the chart makes.
+commonLabels: {}
+
+# A kubernetes.io/tls Secret, such as cert-manager's, for TLS on REST and gRPC. Standard mode only.
+tls:
+  secretName: ""
+# Lets only this release's pods, and those in `from`, reach the server.
+networkPolicy:
+  enabled: false
+  # Peers, in a NetworkPolicy's own form. Name your callers, your gateway and your Prometheus.
+  from: []
+  # Rules for what the pod may reach. null leaves that open, and [] closes it.
+  egress: null
+
 # What the service's port 80 carries: rest or grpc.
 protocol: rest
 # Standard or Knative. KServe does not let it change after the first install.
@@ -90,6 +115,10 @@ autoscaling:
   target: 16
   # A Prometheus that scrapes these pods, for KEDA.
   prometheusAddress: http://prometheus-operated.monitoring.svc:9090
+  # A KEDA TriggerAuthentication for that Prometheus, and its modes, such as bearer or basic,tls.
+  authentication:
+    name: ""
+    modes: bearer
 disruptionBudget:
   enabled: false
   maxUnavailable: 1
@@ -112,6 +141,8 @@ cluster:
   checkKServe: true
   # uidModelcar in KServe's configuration, as which an oci:// model's containers run.
   modelcarUid: 1010
+  # Where Knative's feature flags are checked, if these values need any. "" checks nothing.
+  knativeNamespace: knative-serving
   # max-revision-timeout-seconds in Knative's.
   knativeMaxTimeoutSeconds: 600
 
@@ -133,6 +164,7 @@ alerts:
   enabled: false
   errorRatio: 0.05  # of requests that fail, or of instances that are refused or truncated
   latencySeconds: 10  # at the 99th percentile
+  restarts: 4  # of a stage's workers, in 15 minutes
   labels: {}
 
 # A Grafana dashboard, in a ConfigMap that Grafana's sidecar finds by these labels.

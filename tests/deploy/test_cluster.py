@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from support.chart import CHART, ROOT, by_kind, check_as_the_webhook, pod, render
+from support.cluster import api_server
 
 EXTRAS = {
     name: {"enabled": True} for name in ("podMonitor", "alerts", "dashboard", "disruptionBudget")
@@ -19,6 +20,13 @@ MODES = {
     "knative-grpc": {"mode": "Knative", "protocol": "grpc", "model": {"storageUri": "s3://a/b"}},
     "fractions": {"resources": {"requests": {"cpu": 0.5}}, "nodeSelector": {"pool": "1"}},
 } | {f"example-{file.stem}": yaml.safe_load(file.read_text()) for file in CHART.glob("examples/*")}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster("kubectl", "label", "ns", "voice", "pod-security.kubernetes.io/enforce=restricted")
+        yield cluster
 
 
 def dry_run(cluster, resource):
@@ -82,6 +90,28 @@ def test_an_older_kserve_is_refused(cluster):
             cluster("helm", "install", "parser", CHART)
     finally:
         rename("hidden", "storageUris")
+
+
+def test_knatives_feature_flags_are_checked(cluster):
+    def install(*options):
+        volumes = ["--set=mode=Knative", "--set=cache.claimName=downloads", "--dry-run=server"]
+        return cluster("helm", "install", "parser", CHART, *volumes, *options)
+
+    assert "podspec-persistent-volume-write, kubernetes.podspec-securitycontext." in install()
+    cluster("kubectl", "create", "namespace", "knative-serving")
+    flags = [
+        f"--from-literal=kubernetes.podspec-persistent-volume-{kind}=Enabled"
+        for kind in ("claim", "write")
+    ]
+    cluster("kubectl", "create", "configmap", "config-features", "-n", "knative-serving", *flags)
+    try:
+        with pytest.raises(
+            RuntimeError, match=r"set kubernetes\.podspec-securitycontext to enabled"
+        ):
+            install()
+        assert "fsGroup" not in install("--set=predictor.securityContext=null")
+    finally:
+        cluster("kubectl", "delete", "configmap", "config-features", "-n", "knative-serving")
 
 
 def test_these_checks_can_fail(cluster):

@@ -2,6 +2,8 @@
 {{- define "seqserve.container" -}}
 {{- $http := include "seqserve.httpPort" . -}}
 {{- $standard := eq .Values.mode "Standard" -}}
+{{- $tls := not (empty .Values.tls.secretName) -}}
+{{- $scheme := ternary ", scheme: HTTPS" "" $tls -}}
 name: kserve-container
 image: {{ .Values.image | quote }}
 imagePullPolicy: {{ .Values.imagePullPolicy }}
@@ -15,22 +17,23 @@ ports:
   {{- if eq (toString .Values.settings.enable_grpc) "false" }}
   {{- fail "protocol grpc cannot go with settings.enable_grpc=false." }}
   {{- end }}
-  - name: h2c
+  {{- /* KServe tells gateways that a port with h2c or grpc in its name has no TLS. */}}
+  - name: {{ ternary "tls-h2" "h2c" $tls }}
     containerPort: {{ .Values.settings.grpc_port | default 8081 }}
     protocol: TCP
   {{- end }}
   {{- if or $standard (eq .Values.protocol "rest") }}
-  - name: {{ ternary "http" "http1" $standard }}
+  - name: {{ ternary (ternary "https" "http" $tls) "http1" $standard }}
     containerPort: {{ $http }}
     protocol: TCP
   {{- end }}
 startupProbe:
-  httpGet: {path: /v2/health/ready, port: {{ $http }}}
+  httpGet: {path: /v2/health/ready, port: {{ $http }}{{ $scheme }}}
   periodSeconds: 2
   timeoutSeconds: 2
   failureThreshold: {{ div .Values.startupSeconds 2 }}
 readinessProbe:
-  httpGet: {path: /v2/health/ready, port: {{ $http }}}
+  httpGet: {path: /v2/health/ready, port: {{ $http }}{{ $scheme }}}
   periodSeconds: 5
   timeoutSeconds: 3
   failureThreshold: 2
@@ -39,7 +42,7 @@ livenessProbe:
   {{- /* Knative sends this probe to the serving port, whatever it names. */}}
   tcpSocket: {port: {{ .Values.settings.grpc_port | default 8081 }}}
   {{- else }}
-  httpGet: {path: /v2/health/live, port: {{ $http }}}
+  httpGet: {path: /v2/health/live, port: {{ $http }}{{ $scheme }}}
   {{- end }}
   periodSeconds: 10
   timeoutSeconds: 5
@@ -70,11 +73,7 @@ resources:
     {{- end }}
   {{- end }}
 securityContext:
-  {{- $security := deepCopy .Values.securityContext }}
-  {{- if include "seqserve.isModelcar" . }}
-  {{- $_ := set $security "runAsUser" .Values.cluster.modelcarUid }}
-  {{- end }}
-  {{- toYaml $security | nindent 2 }}
+  {{- include "seqserve.securityContext" . | nindent 2 }}
 volumeMounts:
   - {name: cache, mountPath: /cache}
   {{- if .Values.cache.claimName }}
@@ -89,9 +88,25 @@ volumeMounts:
   {{- if .Values.files }}
   - {name: files, mountPath: /etc/seqserve, readOnly: true}
   {{- end }}
+  {{- if $tls }}
+  - {name: tls, mountPath: /etc/tls, readOnly: true}
+  {{- end }}
   {{- with .Values.extraVolumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- end }}
+
+{{- define "seqserve.securityContext" -}}
+{{- $security := dict }}
+{{- include "seqserve.merge" (list $security .Values.securityContext) }}
+{{- if include "seqserve.isModelcar" . }}
+{{- $_ := set $security "runAsUser" .Values.cluster.modelcarUid }}
+{{- /* In Knative mode the pod names no group, so the sidecar's is 0, and the server's must match. */}}
+{{- if ne .Values.mode "Standard" }}{{ $_ := set $security "runAsGroup" 0 }}{{ end }}
+{{- end }}
+{{- /* A user or a group that is given for the whole pod is the server's too. */}}
+{{- include "seqserve.merge" (list $security (pick (.Values.predictor.securityContext | default dict) "runAsUser" "runAsGroup")) }}
+{{- toYaml $security }}
 {{- end }}
 
 {{- define "seqserve.volumes" -}}
@@ -109,6 +124,9 @@ volumes:
   {{- end }}
   {{- if .Values.files }}
   - {name: files, configMap: {name: {{ include "seqserve.filesName" . }}}}
+  {{- end }}
+  {{- with .Values.tls.secretName }}
+  - {name: tls, secret: {secretName: {{ quote . }}}}
   {{- end }}
   {{- with .Values.extraVolumes }}
   {{- toYaml . | nindent 2 }}
@@ -128,6 +146,9 @@ volumes:
 {{- $_ := set $settings "model" (ternary "/mnt/models" .Values.model.id (ne $storageUri "")) }}
 {{- end }}
 {{- $_ := set $settings "state_dir" (ternary "/state" "none" (ne (include "seqserve.stateClaim" .) "")) }}
+{{- if .Values.tls.secretName }}
+{{- $settings = merge $settings (dict "tls_certificate" "/etc/tls/tls.crt" "tls_key" "/etc/tls/tls.key") }}
+{{- end }}
 {{- if .Values.gpus }}
 {{- $_ := set $settings "devices" (include "seqserve.devices" .) }}
 {{- end }}

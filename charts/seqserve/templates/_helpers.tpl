@@ -9,12 +9,16 @@
 {{- define "seqserve.labels" -}}
 app.kubernetes.io/name: seqserve
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- with omit .Values.commonLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
-{{/* KServe puts this label on the predictor's pods. */}}
+{{/* KServe puts these labels on the predictor's pods. */}}
 {{- define "seqserve.selector" -}}
 matchLabels:
   serving.kserve.io/inferenceservice: {{ include "seqserve.name" . | quote }}
+  component: predictor
 {{- end }}
 
 {{- define "seqserve.series" -}}
@@ -83,44 +87,5 @@ namespace="{{ .Release.Namespace }}",pod=~"{{ include "seqserve.name" . }}-predi
 {{- with .Values.state -}}
 {{- if and .claimName .size }}{{ fail "Set only one of state.claimName and state.size." }}{{ end -}}
 {{- if .size }}{{ include "seqserve.name" $ }}-state{{ else }}{{ .claimName }}{{ end -}}
-{{- end -}}
-{{- end }}
-
-{{/* Takes the root and state_dir. A glossary that one replica took must be there for the others. */}}
-{{- define "seqserve.checkState" -}}
-{{- $values := (first .).Values -}}
-{{- $folder := printf "%s/" (clean (last .)) -}}
-{{- $most := ternary $values.autoscaling.maxReplicas $values.replicas $values.autoscaling.enabled -}}
-{{- $shared := and (hasPrefix "/state/" $folder) (include "seqserve.stateClaim" (first .)) (eq $values.state.accessMode "ReadWriteMany") -}}
-{{- range $mount := $values.extraVolumeMounts -}}
-{{- range $values.extraVolumes -}}
-{{- if and (eq .name $mount.name) (hasPrefix (printf "%s/" (clean $mount.mountPath)) $folder) -}}
-{{- $shared = not (or (hasKey . "emptyDir") (hasKey . "ephemeral") (hasKey . "hostPath")) -}}
-{{- end -}}
-{{- end -}}
-{{- end -}}
-{{- if and (gt (int $most) 1) (ne $folder "none/") (not $shared) -}}
-{{- fail "Several replicas must share state_dir. Give state a volume whose accessMode is ReadWriteMany." -}}
-{{- end -}}
-{{- end }}
-
-{{/* Defaults that the server would refuse together. */}}
-{{- define "seqserve.checkSettings" -}}
-{{- $constraints := keys (pick . "choices" "regex" "json_schema" "grammar") | sortAlpha -}}
-{{- $others := rest $constraints | default list -}}
-{{- if has .split (list "sentences" "chunks") }}{{ $others = append $others "split" }}{{ end -}}
-{{- if .stop }}{{ $others = append $others "stop" }}{{ end -}}
-{{- if and $constraints $others -}}
-{{- fail (printf "settings.%s cannot go with settings.%s." (first $constraints) (first $others)) -}}
-{{- end -}}
-{{- end }}
-
-{{/* 0.16 brought the mode names Standard and Knative, and with them storageUris. */}}
-{{- define "seqserve.checkKServe" -}}
-{{- $crd := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "inferenceservices.serving.kserve.io" -}}
-{{- range dig "spec" "versions" list $crd -}}
-{{- if and (eq .name "v1beta1") (not (dig "schema" "openAPIV3Schema" "properties" "spec" "properties" "predictor" "properties" "storageUris" "" .)) -}}
-{{- fail "This chart needs KServe 0.16 or later, and the cluster's is older." -}}
-{{- end -}}
 {{- end -}}
 {{- end }}

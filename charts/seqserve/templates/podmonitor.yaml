@@ -11,14 +11,20 @@ spec:
   podMetricsEndpoints:
     - path: /metrics
       interval: {{ .Values.podMonitor.interval }}
-      {{- if eq .Values.mode "Standard" }}
+      {{- if .Values.tls.secretName }}
+      port: https
+      scheme: https
+      {{- /* A pod is scraped at its own address, which no certificate names. */}}
+      tlsConfig: {insecureSkipVerify: true}
+      {{- else if eq .Values.mode "Standard" }}
       port: http
       {{- else }}
       {{- /* Knative renames the one port that it allows, and that may be the gRPC one. */}}
       port: user-port
       relabelings:
         - action: replace
-          sourceLabels: [__meta_kubernetes_pod_ip]
+          sourceLabels: [__address__]
+          regex: "(.+):[0-9]+"
           targetLabel: __address__
           replacement: "${1}:{{ include "seqserve.httpPort" . }}"
       {{- end }}

@@ -12,7 +12,7 @@ spec:
     - name: seqserve-{{ $name }}
       rules:
         - alert: SeqserveWorkersRestarting
-          expr: sum by (model, stage) (increase(seqserve_worker_restarts_total{ {{- $ours }},reason!="retired"}[15m])) > 4
+          expr: sum by (model, stage) (increase(seqserve_worker_restarts_total{ {{- $ours }},reason!="retired"}[15m])) > {{ .Values.alerts.restarts }}
           labels: {severity: warning}
           annotations:
             summary: Workers of {{ $name }} keep dying. The pod's log and /status say why.
@@ -55,6 +55,11 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: A model of {{ $name }} cannot be loaded. The pod's log and /status say why.
+        - alert: SeqserveReloadFailed
+          expr: max by (model) (seqserve_reload_failed{ {{- $ours -}} }) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A reload of {{ $name }} failed, so the old model serves, and a new pod may not start. /status says why.
         - alert: SeqserveNoReadyWorker
           expr: >-
             sum by (model, stage) (seqserve_workers_ready{ {{- $ours -}} }) == 0

@@ -10,9 +10,9 @@ spec:
     - {name: seqserve, autoSelect: true}
   protocolVersions: [v1, v2, grpc-v2]
   containers:
-    - {{ include "seqserve.container" . | indent 6 | trim }}
-      env:
-        - name: SEQSERVE_MODEL_NAME
-          value: "{{ "{{.Name}}" }}"
+    {{- $container := include "seqserve.container" . | fromYaml }}
+    {{- $_ := set $container "env" (list (dict "name" "SEQSERVE_MODEL_NAME" "value" "{{.Name}}")) }}
+    {{- include "seqserve.merge" (list $container .Values.container) }}
+    {{- list $container | toYaml | nindent 4 }}
   {{- include "seqserve.volumes" . | nindent 2 }}
 {{- end }}

@@ -24,6 +24,7 @@ from seqserve.api.kserve.dataplane import RepositoryExtension, SeqserveDataPlane
 from seqserve.api.kserve.grpc_server import create_grpc_server
 from seqserve.api.kserve.predictor import create_hooks
 from seqserve.api.telemetry.setup import start_telemetry
+from seqserve.api.tls import Certificate
 from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import Decoding
 from seqserve.front.models.loaded_model import LoadedModel
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 LISTEN_BACKLOG = 2048
 MAX_DECODING_CHARS = 300  # of the line about decoding in the "Ready" message
 _ALWAYS_SHOWN_DEFAULTS = ("max_new_tokens", "num_beams", "do_sample")
-_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "127.0.0.1"}
 
 
 class Server(ModelServer):  # type: ignore[misc]
@@ -53,6 +54,9 @@ class Server(ModelServer):  # type: ignore[misc]
             enable_latency_logging=False,
         )
         self.service = service
+        self._certificate = None
+        if settings.tls_certificate and settings.tls_key:
+            self._certificate = Certificate(settings.tls_certificate, settings.tls_key)
         self.hooks = create_hooks(service)
         self.dataplane = SeqserveDataPlane(self.registered_models, self.hooks)
         self.model_repository_extension = RepositoryExtension(service)
@@ -74,13 +78,19 @@ class Server(ModelServer):  # type: ignore[misc]
         self.http_port = listener.getsockname()[1]  # the system picks one if the setting is 0
         budget = BufferBudget(settings.buffered_bytes)  # REST and gRPC share it
         grpc_server = await self._start_grpc(budget) if self.enable_grpc else None
-        rest_server = RestServer(self.hooks, budget)
+        certificate = self._certificate
+        rest_server = RestServer(
+            self.hooks, budget, certificate.rest_context() if certificate else None
+        )
         serving_rest = asyncio.create_task(rest_server.serve(listener))
-        announcing = asyncio.create_task(self._announce())
+        background = [asyncio.create_task(self._announce())]
+        if certificate:
+            background.append(asyncio.create_task(certificate.follow_renewals()))
         try:
             await self.service.run()
         finally:
-            announcing.cancel()
+            for task in background:
+                task.cancel()
             rest_server.stop()
             if grpc_server:
                 await grpc_server.stop(SHUTDOWN_GRACE_SECONDS)
@@ -93,7 +103,11 @@ class Server(ModelServer):  # type: ignore[misc]
         listen(host, self.grpc_port, "grpc_port").close()
         repository = self.model_repository_extension
         server = create_grpc_server(self.dataplane, repository, self.service, budget)
-        self.grpc_port = server.add_insecure_port(format_address(host, self.grpc_port))
+        address = format_address(host, self.grpc_port)
+        if self._certificate:
+            self.grpc_port = server.add_secure_port(address, self._certificate.grpc_credentials())
+        else:
+            self.grpc_port = server.add_insecure_port(address)
         await server.start()
         return server
 
@@ -107,7 +121,7 @@ class Server(ModelServer):  # type: ignore[misc]
         listeners = f"REST on {format_address(settings.host, self.http_port)}"
         if self.enable_grpc:
             listeners += f" and gRPC on {format_address(settings.host, self.grpc_port)}"
-        log.info("Listening for %s.", listeners)
+        log.info("Listening %sfor %s.", "with TLS " if self._certificate else "", listeners)
         log.info("Loading %s.", "the models" if settings.models else settings.source)
         await self.service.loaded.wait()
         log.info("Ready.\n%s\n%s", self._summary_table(), self._how_to_call())
@@ -129,7 +143,8 @@ class Server(ModelServer):  # type: ignore[misc]
         entries = list(self.service.models.entries.values())
         name = next((entry for entry in entries if entry.is_ready), entries[0]).name
         host = _LOOPBACK_FOR_WILDCARD.get(settings.host, settings.host)
-        base_url = f"http://{format_address(host, self.http_port)}"
+        scheme = "https" if self._certificate else "http"
+        base_url = f"{scheme}://{format_address(host, self.http_port)}"
         example = json.dumps({"instances": [EXAMPLE_TEXT]})
         text = f"curl {base_url}/v1/models/{name}:predict -d '{example}'\n"
         if settings.playground:
@@ -156,6 +171,7 @@ def _describe_model(model: LoadedModel, status: Status) -> dict[str, str]:
 
     return {
         "model": source,
+        "revision": model.revision,
         "decoding": _describe_decoding(status),
         "kernels": status["kernels"] or "torch",
         "annotator": " ".join(part for part in (annotators, tagger, catalogs) if part),
@@ -183,6 +199,8 @@ def listen(host: str, port: int, port_setting: str) -> socket.socket:
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    if host == "::" and not socket.has_dualstack_ipv6():  # the kernel has no IPv6
+        host = "0.0.0.0"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server(

@@ -2,7 +2,13 @@
 
 import os
 import sys
+import warnings
 from typing import Any
+
+_GPU_TASK_WARNING = (
+    "Ray ends a GPU task's process after each block, so the model loads each time. Give "
+    "map_batches the class, BatchPredictor, with fn_constructor_args: it then loads once an actor."
+)
 
 
 def task_resource_settings() -> dict[str, Any]:
@@ -25,6 +31,8 @@ def task_resource_settings() -> dict[str, Any]:
         memory_bytes = int(assigned.get("memory", 0))
         if not assigned.get("GPU"):
             settings["devices"] = "cpu"
+        elif not ray.get_runtime_context().get_actor_id():
+            warnings.warn(_GPU_TASK_WARNING, stacklevel=1)
     elif pyspark and (task := pyspark.TaskContext.get()):
         gpus = task.resources()["gpu"].addresses if "gpu" in task.resources() else []
         settings["threads"] = task.cpus()

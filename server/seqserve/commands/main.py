@@ -101,6 +101,11 @@ def _add_predict(seqserve: Parser) -> None:
     rows.add_argument(
         "--target_column", metavar="NAME", help="Score this column's text, and generate nothing."
     )
+    rows.add_argument(
+        "--allow_failed_rows",
+        action="store_true",
+        help="Exit with 0 though some rows have an error, unless they all have.",
+    )
     rows.add_argument("--entity_rows", action="store_true", help="Write a row for each mention.")
 
     long_runs = parser.add_argument_group("long runs")

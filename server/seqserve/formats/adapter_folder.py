@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from seqserve.contract.errors import StartError
+from seqserve.formats.model_kind import added_tokens
 
+MERGE_FIRST = "Merge it with PEFT's merge_and_unload, and serve the saved model with its tokenizer"
 _CONFIG = "adapter_config.json"
 # Each of these either does not change what a trained adapter computes, or is read below.
 _SUPPORTED_KEYS = """alpha_pattern auto_mapping base_model_name_or_path ensure_weight_tying
@@ -38,7 +40,7 @@ class AdapterFolder:
             raise self.refusal(f"is of the type {peft_type}, and only LORA is supported")
         for key, value in self._config.items():
             if not _is_supported(key, value):
-                raise self.refusal(f"sets {key}, which is not supported. Merge it with PEFT first")
+                raise self.refusal(f"sets {key}, which is not supported. {MERGE_FIRST}")
 
     @staticmethod
     def is_adapter(path: str | Path) -> bool:
@@ -70,6 +72,11 @@ class AdapterFolder:
                 break
         divisor = math.sqrt(rank) if self._config.get("use_rslora") else rank
         return float(alpha / divisor)
+
+    def refuse_added_tokens(self, base_folder: Path) -> None:
+        """Raise StartError if the adapter was trained with tokens that its base does not have."""
+        if tokens := added_tokens(self.path, base_folder):
+            raise self.refusal(f"adds tokens to its base, such as {tokens[0]!r}. {MERGE_FIRST}")
 
     def refusal(self, problem: str) -> StartError:
         """Return an error whose message is the adapter's name and then `problem`."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from seqserve.contract.errors import StartError
 from seqserve.formats.json_file import read_json
+from seqserve.formats.paths import real_path
 
 # Our annotator for each of genienlp's values of ned_retrieve_method. The others are oracles.
 _ANNOTATORS = {"bootleg": "bootleg", "naive": "catalog"}
@@ -50,7 +51,7 @@ class GenieFolder:
 
         genienlp looks only in the working directory. This also looks in and beside the folder.
         """
-        for candidate in (Path(name), self.path / name, self.path.resolve().parent / name):
+        for candidate in (Path(name), self.path / name, real_path(self.path).parent / name):
             if candidate.exists():
                 return candidate
         return None

@@ -1,6 +1,6 @@
 """Checks a model's folder before anything is loaded, and notices when its files change."""
 
-import json
+import os
 from pathlib import Path
 
 from seqserve.contract.errors import StartError
@@ -8,20 +8,24 @@ from seqserve.contract.errors import StartError
 CONFIGS = ("config.json", "adapter_config.json")
 # The suffixes of a model's files other than its weights, which are its configs and its tokenizer.
 SMALL_FILES = (".json", ".txt", ".model", ".spm", ".codes", ".tokenizer", ".jinja")
+_LOADED_FILES = ("config.json", "tokenizer.json", ".model", ".spm", ".safetensors", "model.bin")
 _MAX_LISTED_CHECKPOINTS = 20
 
 
-def refuse_decoder_only(config_file: Path, name: str) -> None:
-    """Raise StartError if this is the config of a decoder-only model, such as GPT-2."""
-    try:
-        config = json.loads(config_file.read_bytes())
-    except (OSError, ValueError):
-        return  # transformers will say what is wrong
-    if not isinstance(config, dict) or config.get("is_encoder_decoder"):
-        return
-    for architecture in config.get("architectures") or []:
-        if str(architecture).endswith(("ForCausalLM", "LMHeadModel")):
-            raise StartError(f"{name} is not seq2seq: decoder-only models are not served")
+def require_readable(folder: Path) -> None:
+    """Raise StartError if this process may not read the folder, or a model's file in it."""
+    unreadable = [folder]
+    if os.access(folder, os.R_OK | os.X_OK):
+        files = (file for file in folder.iterdir() if file.name.endswith(_LOADED_FILES))
+        unreadable = [file for file in files if file.exists() and not os.access(file, os.R_OK)]
+    if unreadable:
+        path = min(unreadable)
+        stat = path.stat()
+        raise StartError(
+            f"Cannot read {path}: its mode is {stat.st_mode & 0o777:04o} and its owner "
+            f"{stat.st_uid}:{stat.st_gid}, and the server runs as {os.getuid()}:{os.getgid()}. "
+            f"Run `chmod -R a+rX` on the folder, or give the pod an fsGroup that the volume honours"
+        )
 
 
 def require_model_config(folder: Path) -> None:

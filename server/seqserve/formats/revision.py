@@ -12,11 +12,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from seqserve.formats.paths import real_path
 from seqserve.formats.user_cache import read_cached, write_cached
 
 # A file that changed less than this long ago could change again and keep the same timestamps.
 SETTLED_SECONDS = 1
-_REVISION_CHARS = 12
+REVISION_CHARS = 12
 _SHA256_CHARS = 64
 _BLOCK_BYTES = 4096
 _SAMPLED_BLOCKS = 512
@@ -40,8 +41,8 @@ class WeightFiles:
     @cached_property
     def revision(self) -> str:
         """A short hash of every byte of the files."""
-        digests = "".join(map(_file_digest, self.paths))
-        return hashlib.sha256(digests.encode()).hexdigest()[:_REVISION_CHARS]
+        digests = "".join(map(file_digest, self.paths))
+        return hashlib.sha256(digests.encode()).hexdigest()[:REVISION_CHARS]
 
     @cached_property
     def sampled_revision(self) -> str:
@@ -54,7 +55,7 @@ class WeightFiles:
                 for start in range(0, size, stride):
                     file.seek(start)
                     digest.update(file.read(_BLOCK_BYTES))
-        return digest.hexdigest()[:_REVISION_CHARS]
+        return digest.hexdigest()[:REVISION_CHARS]
 
     @cached_property
     def fit_in_16_bits(self) -> bool:
@@ -74,11 +75,11 @@ class WeightFiles:
         return True
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     """Return the file's SHA-256, from the user's cache if the file has not changed since."""
     stat = path.stat()
     state = f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-    key = os.fsencode(path.resolve())
+    key = os.fsencode(real_path(path))
     cached_state, _, cached_digest = (read_cached("revisions", key) or "").rpartition(" ")
     if cached_state == state and len(cached_digest) == _SHA256_CHARS:
         return cached_digest

@@ -4,6 +4,7 @@ An instance's outcome is `ok`, `truncated`, the code of its own error, or `unans
 request failed for another reason, such as another instance's error or a deadline.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +25,8 @@ def record_answered(instances: Sequence[InstanceState]) -> None:
             truncated += 1
         else:
             answered += 1
+        if not instance.error:
+            _record_confidence(stats.model, instance)
     stats.truncated += truncated
     metrics.INSTANCES.labels(stats.model, "ok").inc(answered)
     if truncated:
@@ -40,6 +43,21 @@ def record_unanswered(instance_count: int, error: BaseException) -> None:
                 _record_failure(detail.get("code", error.code), detail)
     unanswered = max(0, instance_count - len(blamed))
     metrics.INSTANCES.labels(current_stats().model, "unanswered").inc(unanswered)
+
+
+def _record_confidence(model: str, instance: InstanceState) -> None:
+    """Observe how sure the model was of its first answer.
+
+    No calibration is applied, so that two revisions can be compared when only one has any.
+    """
+    segments = instance.handler.segments
+    outputs = [segment.answers[0].output for segment in segments if segment.answers]
+    logprobs = [logprob for output in outputs for logprob in output.logprobs]
+    if logprobs and instance.target is None:
+        confidence = outputs[0].probability
+        if confidence is None:
+            confidence = math.exp(sum(logprobs) / len(logprobs))
+        metrics.CONFIDENCE.labels(model).observe(confidence)
 
 
 def _record_failure(code: str, detail: dict[str, Any]) -> None:

@@ -36,14 +36,16 @@ def finish(state: RequestState) -> Predictions:
     replies = []
     for instance in state.instances:
         error = instance.error
-        reply = state.plan.dialect.refusal(error) if error else _prediction(instance)
+        # After a pivot, the answers are those of the model that now has the ticket.
+        model = state.ticket.model
+        reply = state.plan.dialect.refusal(error) if error else _prediction(instance, model)
         if instance.id is not None:
             reply["id"] = instance.id
         replies.append(reply)
     return Predictions(predictions=replies)
 
 
-def _prediction(instance: InstanceState) -> Prediction:
+def _prediction(instance: InstanceState, model: str) -> Prediction:
     handler = instance.handler
     # A candidate is made of one answer of every segment. With no segments there is still one.
     by_candidate = list(zip(*(segment.answers for segment in handler.segments), strict=True)) or [
@@ -56,7 +58,7 @@ def _prediction(instance: InstanceState) -> Prediction:
     counted = [answer for _, answers in joined for answer in answers]
     counted += [segment.answers[0] for segment in handler.inner_segments]
     output_tokens = sum(len(answer.output.tokens) for answer in counted)
-    record_output_tokens(output_tokens)
+    record_output_tokens(model, output_tokens)
     usage = Usage(input_tokens=handler.input_tokens, output_tokens=output_tokens)
 
     prediction = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
@@ -124,11 +126,10 @@ def record_warnings(warnings: list[Warning_]) -> None:
         stats.warnings[warning["code"]] = None
 
 
-def record_output_tokens(tokens: int) -> None:
-    """Count the tokens that a caller gets in the metrics and in the request's log line."""
-    stats = current_stats()
-    metrics.OUTPUT_TOKENS.labels(stats.model).inc(tokens)
-    stats.output_tokens += tokens
+def record_output_tokens(model: str, tokens: int) -> None:
+    """Count tokens that a model wrote in the metrics and in the request's log line."""
+    metrics.OUTPUT_TOKENS.labels(model).inc(tokens)
+    current_stats().output_tokens[model] += tokens
 
 
 def top_tokens(instance: InstanceState, top: TopLogprobs) -> list[TopToken]:

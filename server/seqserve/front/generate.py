@@ -31,7 +31,7 @@ Watcher = Callable[[Segment, list[NewToken]], object]
 async def generate(state: RequestState, watcher: Watcher | None = None) -> None:
     """Give every segment its answers, or its instance an error. Raises RequestError."""
     generation = _Generation(state)
-    state.stats.input_tokens += sum(
+    state.stats.input_tokens[state.model.name] += sum(
         instance.handler.input_tokens for instance in state.live_instances
     )
     began = time.perf_counter()

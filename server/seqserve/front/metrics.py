@@ -9,13 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from seqserve.contract.messages import GeneratorStats
+from seqserve.contract.version import __version__
 from seqserve.front.admission.forecast import Speed
 from seqserve.request.errors import RequestError
 from seqserve.request.replies import ModelState
@@ -26,6 +27,7 @@ _SECONDS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30,
 _TOKEN_BUCKETS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 _REFUSED_BUCKETS = (128, 256, 512, 1024, 2048, 4096, 8192, 16384, 65536)
 _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+_CONFIDENCE_BUCKETS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 _OUTCOMES = """ok truncated unanswered input_too_long input_crashes_model invalid_request
 unavailable""".split()
 _RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken", "stuck")
@@ -55,6 +57,11 @@ REFUSED_TOKENS = _histogram(
 )
 OUTPUT_TOKENS = _counter("output_tokens", "Tokens generated.")
 WARNINGS = _counter("warnings", "Warnings in predictions.", "code")
+CONFIDENCE = _histogram(
+    "confidence",
+    "A choice's probability, or the mean one of an answer's tokens.",
+    _CONFIDENCE_BUCKETS,
+)
 UNLOADS = _counter("model_unloads", "Times that the model was unloaded.")
 
 # These are a pool's. A pool that several names share counts under the name that loaded it.
@@ -86,6 +93,7 @@ def expect_requests(model: str) -> None:
         QUEUE_DEPTH,
         INPUT_TOKENS,
         OUTPUT_TOKENS,
+        CONFIDENCE,
         UNLOADS,
     ):
         metric.labels(model)
@@ -140,9 +148,21 @@ _GAUGES = {
     "ownerless_jobs": ("Their requests have ended.", []),
     "quarantined_inputs": ("Inputs refused at once.", []),
     "model_state": ("1 for the model's state, and 0 for the others.", ["state"]),
+    "model_info": ("1 for the revision that serves.", ["revision", "version"]),
+    "reload_failed": ("1 while the old model serves because a reload failed.", []),
 }
 
-ModelStates = Callable[[], list[tuple[str, str]]]  # returns each model's name and state
+
+class ModelGauges(NamedTuple):
+    """What the gauges say of one model."""
+
+    name: str
+    state: ModelState
+    revision: str | None  # None unless it is loaded
+    has_failed_reload: bool
+
+
+ModelStates = Callable[[], list[ModelGauges]]
 _GaugeValues = dict[str, dict[tuple[str, ...], float]]  # by a gauge's name, and then its labels
 
 
@@ -157,9 +177,12 @@ class _GaugeCollector(Collector):
         for model_states, pools in self.services:
             for pool in pools:
                 _add_pool_gauges(values, pool)
-            for model, current_state in model_states():
+            for model in model_states():
                 for state in get_args(ModelState):
-                    values["model_state"][model, state] = state == current_state
+                    values["model_state"][model.name, state] = state == model.state
+                values["reload_failed"][(model.name,)] = model.has_failed_reload
+                if model.revision:
+                    values["model_info"][model.name, model.revision, __version__] = 1
         for name, (description, labels) in _GAUGES.items():
             family = GaugeMetricFamily(f"seqserve_{name}", description, labels=["model", *labels])
             for label_values, value in values[name].items():

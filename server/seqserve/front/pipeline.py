@@ -38,6 +38,14 @@ class Pipeline:
         record_answered(self._state.instances)
         return finish.finish(self._state)
 
+    def record_intermediate_answers(self) -> None:
+        """Count the tokens of answers that go on to another model, and that no reply will have."""
+        segments = (segment for handler in self.handlers for segment in handler.segments)
+        tokens = sum(
+            len(answer.output.tokens) for segment in segments for answer in segment.answers
+        )
+        finish.record_output_tokens(self._state.model.name, tokens)
+
     @property
     def wrapper(self) -> Wrapper | None:
         return self._state.wrapper
@@ -62,7 +70,7 @@ class Pipeline:
         try:
             await self.run(stream.watch)
         finally:
-            finish.record_output_tokens(stream.output_tokens)
+            finish.record_output_tokens(self._state.model.name, stream.output_tokens)
         record_answered(self._state.instances)
         return stream.close()
 

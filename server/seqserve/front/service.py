@@ -148,7 +148,12 @@ class Service:
     async def pipeline(self, request: Request, ticket: Ticket) -> AsyncIterator[Pipeline]:
         """Wait for an admitted request's model, plan the request, and keep the model loaded."""
         async with self.models.use(self.models.find(request.model or ticket.model)) as model:
-            current_stats().revision = model.revision if model.engine else None
+            stats = current_stats()
+            if model.name == ticket.model:
+                stats.revision = model.revision
+            else:  # the second model of a translation through English
+                stats.revision = f"{stats.revision},{model.revision}"
+                self._admission.hand_over(ticket, model.name)
             plan, wrapper = model.plan(request)
             yield Pipeline(RequestState(model, request, ticket, plan, wrapper))
 
@@ -288,7 +293,7 @@ class Service:
         )
         tasks = [asyncio.create_task(loop()) for loop in loops]
         try:
-            with metrics.watching(self._model_states, supervisor.pools):
+            with metrics.watching(self.models.gauges, supervisor.pools):
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
                 task.result()
@@ -336,9 +341,6 @@ class Service:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    def _model_states(self) -> list[tuple[str, str]]:
-        return [(entry.name, entry.state) for entry in self.models.entries.values()]
 
     async def _load_and_reload(self) -> None:
         await self.models.start()

@@ -28,8 +28,9 @@ class RequestStats:
     revision: str | None = None
     instances: int = 0
     beams: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+    # By model, since a translation through English has two.
+    input_tokens: Counter[str] = field(default_factory=Counter)
+    output_tokens: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, None] = field(default_factory=dict)  # an ordered set of their codes
     failures: Counter[str] = field(default_factory=Counter)  # instances, by their error's code
     truncated: int = 0  # instances

@@ -240,7 +240,8 @@ class ModelStatus(Reply):
         dict[str, Any], Field(description="The decoding of a request that sets none.")
     ]
     reload_error: NotRequired[Annotated[str, Field(description="Why the last reload failed.")]]
-    revision: Annotated[str | None, Field(description="A short hash of the weights.")]
+    revision: Annotated[str | None, Field(description="A hash of all that decides its answers.")]
+    weights: Annotated[str | None, Field(description="A hash of the generator's weights alone.")]
     engine: Literal["native", "transformers"] | None
     kernels: str | None
     inputs: Annotated[list[str], Field(description="The keys of an instance that suit it.")]

@@ -1,9 +1,9 @@
 """The settings of the whole server: its list of models, its listeners and its queue."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ByteSize, SecretStr, field_validator
+from pydantic import BaseModel, ByteSize, SecretStr, field_validator, model_validator
 from pydantic_settings import NoDecode
 
 from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
@@ -59,7 +59,7 @@ class ServerSettings(BaseModel):
 
     host: str = setting(
         "127.0.0.1",
-        "The address of every listener.",
+        "The address of every listener. :: is every address, in IPv4 and any IPv6.",
         HelpGroup.LISTENERS,
         commands=Command.SERVERS,
         usual_in=Command.SERVERS,
@@ -87,6 +87,20 @@ class ServerSettings(BaseModel):
     enable_grpc: bool = setting(
         True,
         "Whether to serve gRPC.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
+    )
+    tls_certificate: str | None = setting(
+        None,
+        "A PEM certificate, with its chain, for TLS on REST and gRPC. A renewal is taken up.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.LISTENER | Trait.SAME_ANSWERS,
+    )
+    tls_key: str | None = setting(
+        None,
+        "The certificate's private key, in PEM, with no password.",
         HelpGroup.LISTENERS,
         commands=Command.HTTP_SERVERS,
         traits=Trait.LISTENER | Trait.SAME_ANSWERS,
@@ -210,6 +224,12 @@ class ServerSettings(BaseModel):
         text = value if isinstance(value, str) else json.dumps(value)
         parse_keys(text)  # raises ValueError
         return text
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if bool(self.tls_certificate) != bool(self.tls_key):
+            raise ValueError("tls_certificate and tls_key go together")
+        return self
 
     @property
     def buffered_bytes(self) -> int:

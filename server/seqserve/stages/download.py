@@ -16,7 +16,9 @@ from huggingface_hub import constants
 from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
 from seqserve.contract.errors import StartError, one_line
-from seqserve.formats.model_folder import CONFIGS, SMALL_FILES, refuse_decoder_only
+from seqserve.formats.adapter_folder import AdapterFolder
+from seqserve.formats.model_folder import CONFIGS, SMALL_FILES
+from seqserve.formats.model_kind import Role, require_kind
 
 
 class Download:
@@ -31,15 +33,13 @@ class Download:
         self.info = str(fetch(**config))
 
 
-def fetch(
-    name: str, weights: bool = True, patience: float = 600, is_generator: bool = False
-) -> Path:
+def fetch(name: str, weights: bool = True, patience: float = 600, role: Role | None = None) -> Path:
     """Download a model into the hub's cache, and return its folder there.
 
     Without `weights`, only the configs and the tokenizer are fetched. `patience` is the longest to
     wait for the hub to answer, in seconds, if that is less than its own timeout. If it does not
-    answer, an earlier download is used. Raises StartError if there is none, or if `is_generator`
-    and the model is decoder-only.
+    answer, an earlier download is used. Raises StartError if there is none, or if the model is
+    of a kind that cannot take the `role`.
     """
     model = _HubModel(name)
     try:
@@ -52,8 +52,17 @@ def fetch(
             raise StartError(f"the cached {name} has no weights, and {_reason(error)}") from error
         return folder
 
-    if is_generator and "config.json" in files:
-        refuse_decoder_only(model.download("config.json"), name)
+    folder = Path("/dev/null")  # until one of its files is here
+    for config in CONFIGS:
+        if config in files:
+            folder = model.download(config).parent
+    if role:
+        require_kind(role, name, folder, files)
+    if weights and not any(config in files for config in CONFIGS):
+        raise StartError(f"{name} has no usable model: there is no config.json")
+    files = [file for file in files if "/" not in file]
+    if _weight_files(files) and all(file.startswith("adapter") for file in _weight_files(files)):
+        AdapterFolder(folder, name)  # raises for a kind of adapter that is not supported
     needed = [file for file in files if file.endswith(SMALL_FILES)]
     if weights:
         needed += _weight_files(files)
@@ -73,11 +82,11 @@ class _HubModel:
         self._revision = revision or None
 
     def list_files(self, timeout: float) -> list[str]:
-        """Ask the hub for the names of the files that are not in a subfolder."""
+        """Ask the hub for the paths of the files."""
         info = huggingface_hub.model_info(
             self._repository, revision=self._revision, timeout=timeout
         )
-        return [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
+        return [file.rfilename for file in info.siblings or ()]
 
     def download(self, file: str) -> Path:
         path = huggingface_hub.hf_hub_download(self._repository, file, revision=self._revision)

@@ -40,6 +40,7 @@ async def translate_through_english(
             source, target = parameters["source_language"], parameters["target_language"]
             await wrapper.mask_terms(parse_language(source), parse_language(target))
             await first.run()
+            first.record_intermediate_answers()
 
         translations = [handler for handler in first.handlers if isinstance(handler, Translation)]
         onward = _segments_to_pass_on(translations)

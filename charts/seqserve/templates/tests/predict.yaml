@@ -27,9 +27,14 @@ spec:
         - {name: MODELS, value: {{ quote .Values.models }}}
         {{- end }}
         - {name: PATIENCE, value: {{ quote .Values.startupSeconds }}}
+        {{- with .Values.tls.secretName }}
+        - name: CERTIFICATE
+          valueFrom:
+            secretKeyRef: {name: {{ quote . }}, key: tls.crt}
+        {{- end }}
         {{- include "seqserve.apiKey" . | nindent 8 }}
       resources:
         requests: {cpu: 100m, memory: 256Mi}
         limits: {cpu: "1", memory: 256Mi}
       securityContext:
-        {{- toYaml .Values.securityContext | nindent 8 }}
+        {{- include "seqserve.securityContext" . | nindent 8 }}

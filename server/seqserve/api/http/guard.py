@@ -64,7 +64,8 @@ class _RestCall:
         self.has_key = "authorization" in self.headers  # whether or not it is a valid one
         self.key_name = keys.authenticate(self.headers.get("authorization"))
         self.is_authorized_by_headers = is_public or self.key_name is not None
-        self.client_address = scope["client"][0] if scope["client"] else None
+        # A socket that takes both families gives an IPv4 address in the form of an IPv6 one.
+        self.client_address = scope["client"] and scope["client"][0].removeprefix("::ffff:")
         self.sent_status: int | None = None  # set when the reply begins
 
     def trace_attributes(self, codes: StatusCodes) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import Generator
 from functools import partial
 from typing import Any
@@ -37,7 +38,7 @@ class _UvicornServer(uvicorn.Server):
 class RestServer:
     """The REST listener, with the background tasks that its routes need."""
 
-    def __init__(self, hooks: Hooks, budget: BufferBudget) -> None:
+    def __init__(self, hooks: Hooks, budget: BufferBudget, tls: ssl.SSLContext | None) -> None:
         service = hooks.service
         self._uploads = Uploads(service)
         app: ASGIApp = Guard(create_app(hooks, self._uploads), service, budget)
@@ -60,6 +61,8 @@ class RestServer:
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_GRACE_SECONDS,
         )
+        config.load()
+        config.ssl = tls
         self._server = _UvicornServer(config)
 
     async def serve(self, listener: socket.socket) -> None:

@@ -151,7 +151,7 @@ class Hooks:
         entry = self.service.check_ready(name)
         stats, timeout = current_stats(), entry.settings.request_timeout
         stats.model = name
-        if entry.model and entry.model.engine:  # for a request that a hook answers by itself
+        if entry.model:  # for a request that a hook answers by itself
             stats.revision = entry.model.revision
         try:
             with self.service.delaying_drain():

@@ -120,6 +120,8 @@ def _check_settings(hooks: Hooks, server: Any) -> None:
         "http_port": (server.http_port,),
         "grpc_port": (server.grpc_port,),
         "enable_grpc": (server.enable_grpc,),
+        "tls_certificate": (None,),
+        "tls_key": (None,),
         "cors_origins": ((),),
         "root_path": ("",),
         "playground": (False,),

@@ -145,8 +145,12 @@ class Exchange:
         metrics.REQUESTS.labels(stats.model, self.code).inc()
         if key_name := self._key_name:
             metrics.CALLER_REQUESTS.labels(stats.model, key_name, self.code).inc()
-            metrics.CALLER_TOKENS.labels(stats.model, key_name, "input").inc(stats.input_tokens)
-            metrics.CALLER_TOKENS.labels(stats.model, key_name, "output").inc(stats.output_tokens)
+            for model in {stats.model, *stats.input_tokens}:
+                for kind, tokens in (
+                    ("input", stats.input_tokens),
+                    ("output", stats.output_tokens),
+                ):
+                    metrics.CALLER_TOKENS.labels(model, key_name, kind).inc(tokens[model])
         if self._is_timed:
             metrics.REQUEST_SECONDS.labels(stats.model).observe(seconds)
 
@@ -162,8 +166,8 @@ class Exchange:
         if stats.instances:
             facts["instances"] = stats.instances
             facts["beams"] = stats.beams
-            facts["input_tokens"] = stats.input_tokens + stats.refused_tokens
-            facts["output_tokens"] = stats.output_tokens
+            facts["input_tokens"] = stats.input_tokens.total() + stats.refused_tokens
+            facts["output_tokens"] = stats.output_tokens.total()
         if stats.failures:
             facts["failed"] = stats.failures.total()
             facts["failed_codes"] = ",".join(stats.failures)
@@ -173,6 +177,8 @@ class Exchange:
             facts[f"{step}_ms"] = round(milliseconds, 1)
         if stats.model:
             facts["model"] = stats.model
+        if stats.revision:
+            facts["revision"] = stats.revision
         detail = stats.first_failure
         if isinstance(error, RequestError) and error.items:
             detail = error.items[0]

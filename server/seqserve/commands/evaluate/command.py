@@ -100,7 +100,7 @@ async def _load_and_answer(config: RunConfig, examples: list[Example]) -> dict[s
         plan = model.planner.plan(Request([], config.parameters))
         return {
             "model": config.settings.generator or config.settings.model,
-            "revision": model.revision,
+            "revision": model.weights.revision,
             "settings": model.calibrated_settings(),
             "parameters": relevant_parameters(plan.answers.passes, plan.parameters),
         }

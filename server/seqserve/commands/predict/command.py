@@ -17,7 +17,7 @@ import uvloop
 
 from seqserve.batch.columns import InputColumns
 from seqserve.batch.reader import RowReader
-from seqserve.commands.predict.config import RunConfig
+from seqserve.commands.predict.config import RunConfig, exit_code
 from seqserve.commands.predict.display import print_result
 from seqserve.commands.predict.identity import run_identity
 from seqserve.commands.predict.inputs import InputRows
@@ -113,7 +113,7 @@ async def _load_and_answer(
             is_complete = output.resume(inputs.rows, identity)
             if is_complete:
                 print(f"{args.output} has all its {output.progress.rows} rows.", file=sys.stderr)
-                return _exit_code(output)
+                return exit_code(args, output.progress.rows, output.progress.failed)
         output.begin(identity)
         try:
             await answer_and_write(answerer, inputs, writer, output)
@@ -122,9 +122,4 @@ async def _load_and_answer(
             print(f"Stopped, with {output.progress.rows} rows written.{hint}", file=sys.stderr)
             raise
     output.finish(writer.convert_spool)
-    return _exit_code(output)
-
-
-def _exit_code(output: OutputFile) -> int:
-    """Return 1 if any row failed, in this run or in one that it resumed."""
-    return 1 if output.progress.failed else 0
+    return exit_code(args, output.progress.rows, output.progress.failed)

@@ -77,3 +77,9 @@ def _check_parameters(json_text: str, flagged_parameters: dict[str, Any]) -> dic
         return parameters | non_null_fields(validate(Parameters, flagged_parameters))
     except RequestError as error:  # Its message starts with the parameter's name.
         raise StartError(f"--{error.message}") from None
+
+
+def exit_code(args: argparse.Namespace, rows: int, failed: int) -> int:
+    """Return the exit code of a finished run, whose counts include those of any run it resumed."""
+    is_allowed = args.allow_failed_rows and failed < rows
+    return 1 if failed and not is_allowed else 0

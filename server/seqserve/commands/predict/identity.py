@@ -81,7 +81,7 @@ def run_identity(
         return {aspect: _digest(text) for aspect, text in texts.items()}
     return digest_each(
         {
-            "model": model.revision,
+            "model": model.weights.revision,
             **flag_aspects(config, output_format),
             "adapter": model.adapter_weights.revision,
             "annotator": model.stages.annotator_facts.checksum,

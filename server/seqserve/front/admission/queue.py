@@ -84,9 +84,7 @@ class Admission:
         loop = asyncio.get_running_loop()
         ticket = Ticket(share, next(self._request_numbers), instances, timeout)
         ticket.add_segments = partial(self._add_segments, ticket, max_places)
-        if ticket.model not in self._overloads:
-            self._overloads[ticket.model] = Overload(window_seconds=max_timeout)
-        overload = self._overloads[ticket.model]
+        overload = self._overload_of(ticket.model, max_timeout)
 
         displaced = self._tickets_to_displace(share, instances)
         if not overload.admits(ticket, loop.time()):
@@ -105,10 +103,22 @@ class Admission:
                 raise ticket.error from None
             has_other_requests = self._places_by_model[ticket.model] > ticket.places
             if has_other_requests:
-                overload.note_missed_deadline(ticket, loop.time())
+                self._overloads[ticket.model].note_missed_deadline(ticket, loop.time())
             raise deadline_exceeded(ticket.timeout) from None
         finally:
             self._release(ticket)
+
+    def hand_over(self, ticket: Ticket, model: str) -> None:
+        """Count a request's places, and its work from now on, against another model."""
+        if ticket not in self._tickets:
+            return
+        self._overload_of(model, ticket.timeout)
+        self._ended_by_model[ticket.model] += ticket.ended
+        self._ended_by_model[model] -= ticket.ended
+        old_share = ticket.share
+        ticket.model, ticket.share = model, (model, ticket.caller)
+        self._add_places(ticket.share, ticket.places)
+        self._add_places(old_share, -ticket.places)
 
     def review(self, is_disturbed: Callable[[str], bool]) -> None:
         """Refuse the admitted requests that will be late. Call this several times a second.
@@ -146,6 +156,11 @@ class Admission:
             age = now + ticket.timeout - ticket.deadline
             status["seconds"] = max(status["seconds"], round(age, 3))
         return sorted(statuses.values(), key=lambda status: -status["instances"])
+
+    def _overload_of(self, model: str, max_timeout: float) -> Overload:
+        if model not in self._overloads:
+            self._overloads[model] = Overload(window_seconds=max_timeout)
+        return self._overloads[model]
 
     def _add_segments(self, ticket: Ticket, max_places: int, segments: int) -> None:
         if not segments or ticket not in self._tickets:

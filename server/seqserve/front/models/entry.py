@@ -55,6 +55,12 @@ class Entry:
             return all(pool.is_healthy for pool in self.model.stages.pools)
         return not (self.error or self.listed.error or self.is_closed)
 
+    @property
+    def has_failed_reload(self) -> bool:
+        """True while an old model or catalog serves, because its replacement could not load."""
+        catalog = self.model.catalog if self.model else None
+        return bool(self.reload_error or (catalog and catalog.get("error")))
+
     def fail(self, error: str, is_too_large: bool = False) -> None:
         """Note a failed load. Requests are refused for a while, so they cannot keep it loading."""
         self.error, self.is_too_large, self.stages = error, is_too_large, None

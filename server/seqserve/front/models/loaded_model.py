@@ -18,6 +18,7 @@ from seqserve.formats.revision import WeightFiles
 from seqserve.front import metrics
 from seqserve.front.model_port import ModelPort
 from seqserve.front.models.pools import Pools, PoolSpec
+from seqserve.front.models.revision import served_revision
 from seqserve.front.models.stages import Stages
 from seqserve.front.planning.answer_rules import ForcedAnswers
 from seqserve.front.planning.calibration import Calibration
@@ -53,7 +54,7 @@ class LoadedModel:
 
     # `load` sets these.
     facts: ModelFacts
-    revision: str
+    revision: str  # of all that decides its answers; `weights` has that of the weights alone
     planner: Planner
     translator: Translator
 
@@ -71,6 +72,7 @@ class LoadedModel:
         self.requests = 0  # that are using it
         self.loaded_at = self.last_used = time.monotonic()
         self.load_seconds = 0.0
+        self._own_specs = own_specs
         self._files = _file_states(settings, own_specs)
 
     async def load(self, probes_pairs: bool) -> None:
@@ -79,7 +81,7 @@ class LoadedModel:
         If `probes_pairs`, it also probes its language pairs. That is left out if a caller waits.
         """
         settings = self.settings
-        hashing = asyncio.ensure_future(asyncio.to_thread(lambda: self.weights.revision))
+        hashing = asyncio.create_task(asyncio.to_thread(served_revision, settings, self._own_specs))
         try:
             generator_facts = await self.stages.load()
             self.revision = await hashing
@@ -183,7 +185,7 @@ class LoadedModel:
         # It is not given a method of this model, which would then be freed only by a collection.
         open_port = partial(_open_probe_port, self.planner, self.stages)
         self.translator = Translator(
-            settings, self.facts, self.revision, self.planner.languages, open_port
+            settings, self.facts, self.weights.revision, self.planner.languages, open_port
         )
 
 

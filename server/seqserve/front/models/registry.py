@@ -140,6 +140,18 @@ class Registry:
         if self.settings.models is not None:
             log.info("Reloaded the list: %d model(s).", len(self.entries))
 
+    def gauges(self) -> list[metrics.ModelGauges]:
+        """Return what the metrics say of each model."""
+        return [
+            metrics.ModelGauges(
+                name=entry.name,
+                state=entry.state,
+                revision=entry.model.revision if entry.model else None,
+                has_failed_reload=bool(self.list_error) or entry.has_failed_reload,
+            )
+            for entry in self.entries.values()
+        ]
+
     def trim(self) -> None:
         """Unload idle models if the workers have grown past the budget, as their KV caches fill."""
         loaded = [entry for entry in self.entries.values() if entry.model]
@@ -225,15 +237,15 @@ class Registry:
             return
         if entry.model:  # a reload has given it one meanwhile
             self._retire([entry.model])
-        entry.model = model
+        entry.model, entry.reload_error = model, ""
         entry.is_closed = False
         entry.reset_backoff()
         if not entry.is_essential:
-            log.info("Loaded the model %s in %.1f s.", entry.name, model.load_seconds)
+            loaded = f"{entry.name} in {model.load_seconds:.1f} s"
+            log.info("Loaded the model %s. Its revision is %s.", loaded, model.revision)
 
     async def _replace(self, entry: Entry, old: LoadedModel) -> None:
         """Reload a model or its catalog. `old` serves until the new one has passed an inference."""
-        entry.reload_error = ""
         entry.pairs = old.translator.supported_pairs()
         name_suffix = "" if entry.is_essential else f" ({entry.name})"
         is_unchanged = False  # whether the model's own files and settings are as they were
@@ -242,13 +254,14 @@ class Registry:
             is_unchanged = old.is_unchanged(entry.listed.settings, specs)
             if is_unchanged and not old.catalog:
                 log.info("The model%s has not changed, and has no catalog.", name_suffix)
+                entry.reload_error = ""
                 return
             new = await self._loader.build(entry, specs, probes_pairs=True)
         except NobodyWaitsError:  # it was unloaded meanwhile
             return
         except Exception as error:
             if is_unchanged and old.catalog:
-                old.catalog["error"] = str(error)
+                old.catalog["error"], entry.reload_error = str(error), ""
             else:
                 entry.reload_error = str(error)
             subject = ("catalog" if is_unchanged else "model") + name_suffix
@@ -262,11 +275,14 @@ class Registry:
             new.stages.shared[stage].pool.crashes = old.stages.shared[stage].pool.crashes
         del old  # a reference from here would keep its memory from being freed when it retires
         retiring = self._retire([entry.model]) if entry.model else None
-        entry.model = new
+        entry.model, entry.reload_error = new, ""
         if retiring:
             await asyncio.shield(retiring)
         if is_unchanged and new.catalog:
-            log.info("Reloaded the catalog%s: %s entities.", name_suffix, new.catalog["entities"])
+            size = f"{new.catalog['entities']} entities"
+            log.info(
+                "Reloaded the catalog%s: %s. The revision is %s.", name_suffix, size, new.revision
+            )
         else:
             log.info("Reloaded the model%s: revision %s.", name_suffix, new.revision)
 

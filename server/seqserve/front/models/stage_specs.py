@@ -22,6 +22,8 @@ from seqserve.formats.adapter_folder import AdapterFolder
 from seqserve.formats.bootleg_folder import BootlegFolder
 from seqserve.formats.entity_db_folder import find_entity_db
 from seqserve.formats.genie_folder import GenieFolder
+from seqserve.formats.model_kind import Role, require_kind
+from seqserve.formats.paths import real_path
 from seqserve.settings import GENERATOR_SETTINGS, Settings
 from seqserve.workers.launcher import StageSpec, spawn_and_load
 
@@ -32,6 +34,9 @@ _BOOTLEG_1_0_STAGE = "seqserve.stages.annotate.bootleg.package_1_0:Package10Stag
 _DOWNLOAD_STAGE = "seqserve.stages.download:Download"
 _CHECKOUT = Path(__file__).parents[4]
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")  # as in owner/name@revision
+_HUB_URL = re.compile(
+    r"(?:hf://|https://(?:huggingface|hf)\.co/)([\w.-]+(?:/[\w.-]+)?)(?:(?::|@|/tree/)([\w.-]+))?/?"
+)
 
 
 async def stage_specs(settings: Settings) -> list[StageSpec]:
@@ -48,7 +53,7 @@ async def generator_spec(settings: Settings) -> StageSpec:
     """Return the generator's spec, after checking that its folders and adapters suit each other."""
     base_name = settings.generator or settings.model
     config = GeneratorConfig(
-        folder=await _local_folder(base_name, settings, is_generator=True),
+        folder=await _local_folder(base_name, settings, role="generator"),
         devices=settings.devices,
         dtype=settings.dtype,
         engine=settings.engine,
@@ -60,7 +65,6 @@ async def generator_spec(settings: Settings) -> StageSpec:
         sizes_cache="max_batch_tokens" not in settings.model_fields_set,
     )
     model_folder.require_model_config(Path(config["folder"]))
-    model_folder.refuse_decoder_only(Path(config["folder"], "config.json"), base_name)
     if settings.tokenizer:
         config["tokenizer"] = await _local_folder(settings.tokenizer, settings, weights=False)
 
@@ -71,11 +75,12 @@ async def generator_spec(settings: Settings) -> StageSpec:
         base_name = merged.base
         try:
             # If the adapter names no base, the error names the key that it lacks.
-            config["folder"] = await _local_folder(
-                base_name or "its base_model_name_or_path", settings
-            )
+            base_name = base_name or "its base_model_name_or_path"
+            small_files = await _local_folder(base_name, settings, weights=False, role="generator")
         except StartError as error:
             raise merged.refusal(f"needs its base. {error}") from None
+        merged.refuse_added_tokens(Path(small_files))
+        config["folder"] = await _local_folder(base_name, settings)
 
     config["adapters"] = {
         name: await _local_folder(source, settings) for name, source in settings.adapters.items()
@@ -117,6 +122,7 @@ def _check_adapter_base(adapter: AdapterFolder, served_name: str, served_folder:
     Folders are compared by their weights, and hub ids by their names. Where neither can be done,
     the adapter is accepted with a warning. The worker checks every shape in any case.
     """
+    adapter.refuse_added_tokens(served_folder)
     base_folder = Path(adapter.base or served_folder).expanduser()
     if base_folder.is_dir():
         is_same = _have_same_weights(base_folder, served_folder)
@@ -176,7 +182,9 @@ async def _built_in_annotator_spec(kind: AnnotatorKind, settings: Settings) -> S
     if kind.is_bootleg:
         config = await _bootleg_config(settings, catalog_paths)
     elif "annotator_model" in kind.needs:
-        config["folder"] = await _local_folder(settings.annotator_model or "", settings)
+        config["folder"] = await _local_folder(
+            settings.annotator_model or "", settings, role="tagger"
+        )
     config |= settings.model_dump(include={"devices", "engine", "kernels"})
 
     needs_other_python = "bootleg_python" in kind.needs
@@ -279,31 +287,50 @@ def _python_for_bootleg_1_0(settings: Settings) -> str:
 
 
 def _existing_path(description: str, name: str) -> str:
-    path = Path(name).expanduser().resolve()
+    path = real_path(Path(name).expanduser())
     if not path.exists():
         raise StartError(f"Bad setting: {description} {name} does not exist")
     return str(path)
 
 
 async def _local_folder(
-    name: str, settings: Settings, weights: bool = True, is_generator: bool = False
+    name: str, settings: Settings, weights: bool = True, role: Role | None = None
 ) -> str:
     """Return the folder that `name` is or, for a hub id, the one that it is downloaded to.
 
-    A download runs as a stage in a process of its own, which ends when the stage has loaded.
+    A download runs as a stage in a process of its own, which ends when the stage has loaded. With
+    a `role`, a model of another kind is refused.
     """
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        if folder.exists() or not _HUB_ID.fullmatch(name):
+            raise StartError(_why_not_a_model(name))
+        config = {"name": name, "weights": weights, "role": role}
+        config["patience"] = settings.start_timeout
+        spec = StageSpec("download", _DOWNLOAD_STAGE, config)
+        process, loaded = await spawn_and_load(spec, timeout=None)
+        await process.end()
+        folder = Path(str(loaded.info))
+    model_folder.require_readable(folder)
+    if role:
+        files = [file.name for file in (*folder.iterdir(), *folder.glob("onnx/*"))]
+        require_kind(role, name, folder, files)
+    return str(real_path(folder))
+
+
+def _why_not_a_model(name: str) -> str:
+    """Say what a name is that is neither a folder nor a hub id, and what to give in its place."""
     path = Path(name).expanduser()
-    if path.is_dir():
-        return str(path.resolve())
-    if path.exists() or not _HUB_ID.fullmatch(name):
-        raise StartError(f"{name} is not a folder")
-    config = {
-        "name": name,
-        "weights": weights,
-        "is_generator": is_generator,
-        "patience": settings.start_timeout,
-    }
-    spec = StageSpec("download", _DOWNLOAD_STAGE, config)
-    process, loaded = await spawn_and_load(spec, timeout=None)
-    await process.end()
-    return str(loaded.info)
+    if hub_url := _HUB_URL.fullmatch(name):
+        hub_id = "@".join(part for part in hub_url.groups() if part)
+        return f"{name} is a URL. Give the hub id alone: {hub_id}"
+    if "://" in name:
+        return (
+            f"{name} is a storage URI, which KServe downloads and the server does not. Give it as "
+            "storageUri (the chart's model.storageUri), or copy the model to a folder and name that"
+        )
+    if path.is_file():
+        return f"{name} is not a folder. Name the folder that has the model's config.json"
+    if path.is_symlink():
+        return f"{name} is not a folder: it links to {path.readlink()}, which has gone"
+    return f"{name} is not a folder: nothing is there. Check the path, and that it is mounted"

@@ -25,7 +25,8 @@ def status_of(entry: Entry, registry: Registry) -> ModelStatus:
         source=None,
         dtype=None,
         defaults={},
-        revision=None,
+        revision=entry.model.revision if entry.model else None,
+        weights=None,
         engine=None,
         kernels=None,
         inputs=["context", "question"] if settings.genie else ["text"],
@@ -43,7 +44,7 @@ def status_of(entry: Entry, registry: Registry) -> ModelStatus:
         # On a GPU, only a worker knows which kernels it could prove.
         reported = (worker.report.kernels for pool in pools for worker in pool.workers)
         status["kernels"] = next(filter(None, reported), model.facts.kernels)
-        status["source"], status["revision"] = settings.source, model.revision
+        status["source"], status["weights"] = settings.source, model.weights.revision
         status["engine"], status["dtype"] = model.engine, model.facts.dtype
         status["defaults"] = model.decoding_defaults()
         status["inputs"] += model.planner.languages.sides

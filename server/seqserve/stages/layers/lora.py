@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqserve.formats.adapter_folder import AdapterFolder
+from seqserve.formats.adapter_folder import MERGE_FIRST, AdapterFolder
 from seqserve.stages.layers import checkpoint
 from seqserve.stages.layers.checkpoint import Checkpoint
 from seqserve.stages.ops.base import LINEAR, Array, Floats, Linear, Ops
@@ -79,7 +79,8 @@ def read_adapter(folder: AdapterFolder, base: Checkpoint) -> Adapter:
         match = _PEFT_KEY.fullmatch(key)
         if not match or match["module"].endswith("lm_head"):
             part = key.removeprefix("base_model.model.")
-            raise folder.refusal(f"changes {part}. Only the layers' projections are supported")
+            problem = f"changes {part}. Only the layers' projections are supported"
+            raise folder.refusal(f"{problem}. {MERGE_FIRST}")
         halves_by_module.setdefault(match["module"], {})[match["half"]] = read_tensor()
 
     adapter = {}

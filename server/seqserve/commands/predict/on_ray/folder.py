@@ -73,8 +73,8 @@ def write_part(part: Location, table: Any, *, rows: int, failed: int, revision: 
     part.write_atomically(sink.getvalue())
 
 
-def finish(output: Location) -> int:
-    """Mark the folder as complete, print a summary, and return the number of rows that failed."""
+def finish(output: Location) -> tuple[int, int]:
+    """Mark the folder as complete, and print a summary. Return its rows, and how many failed."""
     with ThreadPoolExecutor(IO_THREADS) as pool:
         parts = list(pool.map(_read_part_metadata, list_parts(output)))
     for file in output.list_files():
@@ -84,7 +84,7 @@ def finish(output: Location) -> int:
     rows: int = sum(part["rows"] for part in parts)
     failed: int = sum(part["failed"] for part in parts)
     print(f"{rows - failed} answered, {failed} failed, in {len(parts)} files.", file=sys.stderr)
-    return failed
+    return rows, failed
 
 
 def _check_manifest(manifest: dict[str, Any], identity: dict[str, str], folder_name: str) -> None:

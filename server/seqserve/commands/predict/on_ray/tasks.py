@@ -102,7 +102,7 @@ class PartActor:
         except SeqserveError as error:
             self._fatal = str(error)
             return
-        self._revision = status["revision"] or ""
+        self._revision = status["weights"] or ""
         if job.revision not in (None, self._revision):
             self._fatal = (
                 "The parts so far came from other weights. To replace them, give --overwrite"

@@ -35,6 +35,7 @@ def by_revision(name, *labels, by=""):
 
 
 REVISION = "{{model}} {{revision}}"
+SECONDS_BY_REVISION = by_revision("request_seconds_bucket", by="le")
 
 # A title, a unit, what to make of it, and the queries by their legends.
 ROWS = {
@@ -94,9 +95,7 @@ ROWS = {
             "Time to answer by revision, p95",
             "s",
             "Of a whole request.",
-            {
-                REVISION: f"histogram_quantile(0.95, {by_revision('request_seconds_bucket', by='le')})"
-            },
+            {REVISION: f"histogram_quantile(0.95, {SECONDS_BY_REVISION})"},
         ),
         (
             "Warnings by revision",

@@ -79,6 +79,8 @@ def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_
     done = run(*command, "--resume")
     assert f"{ROWS - 1} answered, 1 failed" in done.stderr
     assert done.returncode == 1
+    allowed = run(*command, "--resume", "--allow_failed_rows")
+    assert (allowed.returncode, "1 failed" in allowed.stderr) == (0, True)
 
     table = pq.read_table(output).sort_by("n")
     assert table["n"].to_pylist() == list(range(ROWS))
@@ -104,6 +106,23 @@ def test_in_ray_datas_map_batches(cluster, bart):
             num_cpus=1, memory=800 << 20, max_calls=1, runtime_env={"env_vars": {"A": "1"}}
         )
         assert ray.get(as_task(read_limits).remote(0)) == (1, 800 << 20)
+
+
+def test_with_a_gpu_the_class_loads_once_an_actor(cluster, bart):
+    class WithProcess(seqserve.BatchPredictor):
+        def __call__(self, batch):
+            return super().__call__(batch) | {"pid": [self.runner().status()["workers"][0]["pid"]]}
+
+    node = cluster.add_node(**NODE, num_gpus=1)  # Ray only counts them
+    try:
+        with ray.init(cluster.address, log_to_driver=False):
+            rows = ray.data.from_items([{"text": "hello"}] * 4, override_num_blocks=4)
+            options = {"fn_constructor_args": [bart], "fn_constructor_kwargs": {"devices": "cpu"}}
+            results = rows.map_batches(WithProcess, num_gpus=1, batch_size=1, **options).take_all()
+    finally:
+        cluster.remove_node(node)
+    assert [row["error_code"] for row in results] == [None] * 4
+    assert len({row["pid"] for row in results}) == 1
 
 
 def test_on_this_machine_from_a_sheet(tmp_path):

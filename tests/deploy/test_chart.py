@@ -38,6 +38,10 @@ def test_generated_files_are_current():
         ({"state": {"size": "1Gi", "claimName": "a"}}, "only one"),
         ({"name": "1.toy"}, "starts with a letter"),
         ({"model": {"id": "a", "storageUri": "s3://b"}}, "only one"),
+        ({"model": {"id": "s3://bucket/parser"}}, "Give a URI as model.storageUri"),
+        ({"tls": {"secretName": "a"}, "mode": "Knative"}, "tls cannot go with"),
+        ({"tls": {"secretName": "a"}, "predictor": {"logger": {}}}, "tls cannot go with"),
+        ({"predictor": {"maxReplicas": 2}, "state": {"size": "1Gi"}}, "must share state_dir"),
         ({"model": {"id": "a"}, "models": {"a": "b"}}, "only one"),
         ({"models": {"a": {"model": "b", "http_port": 1}}}, "http_port"),
         ({"runtime": {"enabled": True}}, "needs model.storageUri"),
@@ -168,3 +172,43 @@ def test_secrets_modelcars_and_no_cpu_limit():
     (container,) = spec["containers"]
     assert spec["securityContext"]["runAsUser"] == container["securityContext"]["runAsUser"] == 1010
     assert container["resources"]["limits"] == {"cpu": "1024", "memory": "3Gi"}
+
+
+def test_kserves_own_fields_are_merged_by_name():
+    overrides = {
+        "containers": [
+            {"name": "kserve-container", "env": [{"name": "SEQSERVE_STATE_DIR", "value": "/a"}]},
+            {"name": "sidecar", "image": "sidecar:1"},
+        ],
+        "volumes": [{"name": "cache", "hostPath": {"path": "/a"}}],
+        "deploymentStrategy": {"type": "Recreate"},
+        "enableServiceLinks": None,
+        "timeout": 3_000_000,
+    }
+    spec = predictor(predictor=overrides, container={"livenessProbe": {"tcpSocket": {"port": 1}}})
+    server, sidecar = spec["containers"]
+    assert [variable["value"] for variable in server["env"]] == ["parser", "/a"]
+    assert (server["image"], sidecar) == ("seqserve:cpu", overrides["containers"][1])
+    assert "httpGet" not in server["livenessProbe"]
+    for key in ("volumes", "deploymentStrategy", "enableServiceLinks", "timeout"):
+        assert spec.get(key) == overrides[key]
+
+
+def test_common_labels_are_on_everything():
+    on = {
+        name: {"enabled": True} for name in ("podMonitor", "alerts", "dashboard", "networkPolicy")
+    }
+    resources = render(commonLabels={"team": "voice"}, state={"size": "1Gi"}, **on)
+    assert len(resources) == 7
+    assert {resource["metadata"]["labels"]["team"] for resource in resources.values()} == {"voice"}
+
+
+def test_a_cluster_may_choose_the_user_itself():
+    spec = predictor(securityContext={"runAsUser": None, "runAsGroup": None}, state={"size": "1Gi"})
+    assert spec["securityContext"].keys() == {"runAsNonRoot", "seccompProfile"}
+
+
+def test_in_knative_mode_a_modelcar_and_the_server_share_a_group():
+    spec = predictor(mode="Knative", model={"storageUri": "oci://a/b"})
+    assert "securityContext" not in spec
+    assert spec["containers"][0]["securityContext"]["runAsGroup"] == 0

@@ -1,6 +1,8 @@
 """Each of the dashboard's queries, on a real Prometheus that scrapes a real server."""
 
 import json
+import shutil
+import signal
 from contextlib import ExitStack
 
 from seqserve.contract.fault_triggers import trigger
@@ -21,11 +23,14 @@ def test_every_query_shows_what_happened(bart, tmp_path):
         for panel in dashboard["panels"]
         for target in panel.get("targets", ())
     }
-    assert len(set(queries.values())) == 12
+    assert len(set(queries.values())) == 18
 
+    (group,) = render(alerts={"enabled": True})["PrometheusRule"]["spec"]["groups"]
+    (reload_alert,) = [rule["expr"] for rule in group["rules"] if "Reload" in rule["alert"]]
+    folder = shutil.copytree(bart, tmp_path / "model")
     labels = {"namespace": "voice", "pod": "parser-predictor-5d9c-x7k2p"}
     with (
-        Server(model=bart, faulty=True) as server,
+        Server(model=folder, faulty=True) as server,
         scraping(server, tmp_path, **labels) as query,
         ExitStack() as held,
     ):
@@ -37,13 +42,21 @@ def test_every_query_shows_what_happened(bart, tmp_path):
         server.post("hello", seed=trigger("generate", "segfault")[1])
         for _ in range(5):
             server.predict("find me a movie with chris pratt")
+        (folder / "model.safetensors").write_bytes(b"half a copy")
+        server.process.send_signal(signal.SIGHUP)
+        eventually(lambda: query(reload_alert), "the alert for a failed reload")
         for expression, title in queries.items():
 
             def is_shown(expression=expression):
+                if "warnings" in expression:
+                    server.predict("hello 😀")
                 if not server.status()["callers"]:
                     held.enter_context(server.unread(LONG))
                 return any(value > 0 for value in values(expression))
 
             eventually(is_shown, title)
+            if "by revision" in title and "reload_failed" not in expression:
+                revisions = {series["metric"]["revision"] for series in query(expression)}
+                assert revisions == {server.status()["revision"]}
             if title in ("Cache use", "Draft acceptance"):
                 assert max(values(expression)) <= 1

@@ -83,10 +83,13 @@ def test_a_load_that_fails_leaves_the_old_model_serving(bart, t5, tmp_path, engi
         reload(server, "not reloaded, so the old one serves")
         assert server.answer(TEXT) == expected
         assert server.status()["reload_error"]
+        assert server.metric("reload_failed") == 1
         put(t5, folder)
         reload(server)
         assert server.answer(TEXT) != expected
         assert "reload_error" not in server.status()
+        assert server.metric("reload_failed") == 0
+        assert server.metric("model_info") == 1
         assert server.status()["limits"]["max_input_tokens"] == 512
 
 

@@ -8,6 +8,7 @@ import seqserve
 from seqserve import Settings
 from seqserve.front.service import Service
 from seqserve.port.language_pairs import ANY_SOURCE, SupportedPairs
+from seqserve.request.context import begin_stats
 from seqserve.request.errors import InvalidRequestError
 from seqserve.translation.router import find_route
 from support import translators
@@ -49,6 +50,24 @@ def test_the_runner_translates_by_pair(folder):
         assert through[0]["answer"] == runner.translate(english, "en", "es")["answer"]
         with pytest.raises(seqserve.PredictionError, match="No model here"):
             runner.translate("Hola.", "es", "de")
+
+
+@in_a_loop
+async def test_each_pass_of_a_pivot_is_charged_to_its_own_model(folder):
+    async def usage(name, text):
+        (prediction,) = (await service.predict({"instances": [text]}, name))["predictions"]
+        return prediction["answer"], prediction["usage"]
+
+    async with Service(Settings(models=str(folder), preload="", threads=1)) as service:
+        english, first = await usage("de-en", "Das Haus ist klein.")
+        _, second = await usage("en-fr", english)
+        stats = begin_stats()
+        await service.router.translate(["Das Haus ist klein."], "de", "fr")
+        for kind in ("input_tokens", "output_tokens"):
+            assert getattr(stats, kind) == {"de-en": first[kind], "en-fr": second[kind]}
+        assert stats.revision.split(",") == [
+            service.status(name)["revision"] for name in ("de-en", "en-fr")
+        ]
 
 
 @in_a_loop

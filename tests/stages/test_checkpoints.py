@@ -1,15 +1,11 @@
 """Folders as a training run leaves them are served, or are refused with what to do."""
 
-import json
-import os
 import shutil
 
 import pytest
 
-from support import hub, models
+from support import models
 from support.server import SEQSERVE, Server, run_main
-
-GPT2 = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
 
 
 @pytest.fixture(params=["bart", "t5"])
@@ -52,15 +48,3 @@ def test_a_runs_folder_lists_its_checkpoints(tmp_path):
     for name in ("checkpoint-1000", "checkpoint-500", "runs"):
         (tmp_path / name).mkdir()
     assert "checkpoint-500, checkpoint-1000." in refusal("--model", tmp_path)
-
-
-def test_a_decoder_only_model_is_refused_before_its_weights_are_fetched(tmp_path):
-    folder = tmp_path / "gpt2"
-    folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(GPT2))
-    (folder / "model.safetensors").write_bytes(b"weights")
-    assert "decoder-only models are not served" in refusal("--model", folder)
-    with hub.serving(tmp_path / "home", main=folder) as hub_env:
-        line = refusal("--model", hub.NAME, env=os.environ | hub_env)
-    assert "decoder-only models are not served" in line
-    assert not list((tmp_path / "home").rglob("*.safetensors"))

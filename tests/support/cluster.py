@@ -158,6 +158,7 @@ def configure_kserve(cluster, secret_annotation="serving.kserve.io/storageSecret
             "ingressGateway": "knative-serving/knative-ingress-gateway",
             "ingressClassName": "istio",
             "ingressDomain": "example.com",
+            "disableIstioVirtualHost": True,  # this cluster has no Istio
         },
         "logger": agent,
         "batcher": agent,

@@ -30,7 +30,7 @@ def pinned_context():
 
 
 def grpc_options():
-    """Return the client's options. gRPC always checks a name, so it gets the certificate's first."""
+    """Return the client's options. gRPC always checks a name, so give it the certificate's."""
     if not CERTIFICATE:
         return {}
     host, _, port = ADDRESS.rpartition(":")

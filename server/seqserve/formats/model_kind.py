@@ -79,7 +79,7 @@ def require_kind(role: Role, name: str, folder: Path, files: Collection[str]) ->
             remedy = (
                 "To pick labels, name a text-to-text model, such as Flan-T5, and give `choices`"
             )
-        raise StartError(f"{name} is not seq2seq: it is {kind}, which is not served. {remedy}")
+        raise StartError(f"{name} is {kind}, and only seq2seq models are served. {remedy}")
 
 
 def added_tokens(adapter: Path, base: Path) -> list[str]:

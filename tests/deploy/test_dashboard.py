@@ -39,12 +39,12 @@ def test_every_query_shows_what_happened(bart, tmp_path):
             return [float(one["value"][1]) for one in query(expression) or ()]
 
         eventually(lambda: query("seqserve_queue_depth"))
-        server.post("hello", seed=trigger("generate", "segfault")[1])
         for _ in range(5):
             server.predict("find me a movie with chris pratt")
         (folder / "model.safetensors").write_bytes(b"half a copy")
         server.process.send_signal(signal.SIGHUP)
         eventually(lambda: query(reload_alert), "the alert for a failed reload")
+        server.post("hello", seed=trigger("generate", "segfault")[1])
         for expression, title in queries.items():
 
             def is_shown(expression=expression):

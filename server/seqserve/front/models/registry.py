@@ -241,8 +241,10 @@ class Registry:
         entry.is_closed = False
         entry.reset_backoff()
         if not entry.is_essential:
-            loaded = f"{entry.name} in {model.load_seconds:.1f} s"
-            log.info("Loaded the model %s. Its revision is %s.", loaded, model.revision)
+            seconds, revision = model.load_seconds, model.revision
+            log.info(
+                "Loaded the model %s in %.1f s. Its revision is %s.", entry.name, seconds, revision
+            )
 
     async def _replace(self, entry: Entry, old: LoadedModel) -> None:
         """Reload a model or its catalog. `old` serves until the new one has passed an inference."""

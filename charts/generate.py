@@ -44,7 +44,7 @@ def settings_schema():
         schemas[name].pop("default", None)
         if ByteSize in (field.annotation, *get_args(field.annotation)):
             schemas[name] = {"description": field.description} | SIZE
-    del schemas["api_key"]  # it would be in the open: see apiKeySecret
+    del schemas["api_key"], schemas["former_api_key"]  # they would be in the open
     for name in ("tls_certificate", "tls_key"):  # the probes must follow: see tls
         del schemas[name]
     for name in ("choices", "json_schema", "preload"):  # as @file, or as text with commas

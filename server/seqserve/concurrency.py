@@ -2,18 +2,42 @@
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+CPU_THREADS, DISK_THREADS = 6, 4
 MAX_UNDELIVERED = 1024  # results that `map_in_order` holds behind a slow call
 READ_AHEAD = 64  # values that `read_on_a_thread` reads before they are asked for
 
 _END_OF_SOURCE = object()
+
+
+# Disks and file locks can stall, so they have threads apart from those that tokenize.
+_disk_threads = ThreadPoolExecutor(DISK_THREADS, "disk")
+
+
+async def on_disk_thread(function: Callable[..., R], *arguments: Any) -> R:
+    """Do as `asyncio.to_thread` does, for a call that waits for a file or its lock."""
+    call = partial(contextvars.copy_context().run, function, *arguments)
+    return await asyncio.get_running_loop().run_in_executor(_disk_threads, call)
+
+
+def start_all_threads() -> None:
+    """Start every thread that the loop's executors can have, since later there may be no room."""
+    cpu_threads = ThreadPoolExecutor(CPU_THREADS, "cpu")
+    asyncio.get_running_loop().set_default_executor(cpu_threads)
+    for executor, count in ((cpu_threads, CPU_THREADS), (_disk_threads, DISK_THREADS)):
+        all_started = threading.Barrier(count + 1)
+        for _ in range(count):
+            executor.submit(all_started.wait)  # a thread that is busy makes it start another
+        all_started.wait()
 
 
 async def gather_or_cancel(awaitables: Iterable[Awaitable[T]]) -> list[T]:

@@ -8,6 +8,7 @@ import threading
 import httpx
 import pytest
 
+from seqserve import Settings
 from seqserve.api.uploads import document_files, glossaries
 from seqserve.api.uploads.folder import StateFolder
 from seqserve.request.errors import OverloadedError, QuotaExceededError
@@ -149,7 +150,7 @@ def test_with_no_state_dir_uploads_are_refused_and_not_offered(start):
 def test_counts_and_bytes_have_limits(tmp_path, monkeypatch):
     monkeypatch.setattr(glossaries, "MAX_GLOSSARIES", 1)
     monkeypatch.setattr(document_files, "MAX_OWNER_BYTES", 1000)
-    store = glossaries.GlossaryStore(folder := StateFolder(str(tmp_path)))
+    store = glossaries.GlossaryStore(folder := StateFolder(Settings(state_dir=str(tmp_path))))
     made = store.create("a", {"en-de": {"a": "b"}})
     with pytest.raises(QuotaExceededError, match="may keep 1 glossaries"):
         store.create("b", {"en-de": {"a": "b"}})
@@ -157,6 +158,6 @@ def test_counts_and_bytes_have_limits(tmp_path, monkeypatch):
         store.change(made.id, lambda _, own: own["en-de"].update(c="d" * (10 << 20)))
     assert store.read(made.id) == (made, {"en-de": {"a": "b"}})
     job = document_files.DocumentJob("a.txt", "en", "de", "a", "")
-    document_files.DocumentFiles.create(folder, job, bytes(500), {})[2].close()
+    document_files.DocumentFiles.create(folder, job, bytes(500), {})
     with pytest.raises(OverloadedError, match="documents"):
         document_files.DocumentFiles.create(folder, job, bytes(500), {})

@@ -105,7 +105,7 @@ def test_prometheus_finds_every_metric_that_is_queried(mounted, tmp_path):
     on = {"enabled": True}
     resources = render(alerts=on, autoscaling=on, settings=ports())
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(resources["PrometheusRule"]["spec"]))
-    assert "9 rules found" in call("promtool", "check", "rules", tmp_path / "rules.yaml")
+    assert "10 rules found" in call("promtool", "check", "rules", tmp_path / "rules.yaml")
     alerts = [rule["expr"] for rule in resources["PrometheusRule"]["spec"]["groups"][0]["rules"]]
     (metric,) = resources["InferenceService"]["spec"]["predictor"]["autoScaling"]["metrics"]
     scaling = metric["external"]["metric"]["query"]
@@ -115,8 +115,8 @@ def test_prometheus_finds_every_metric_that_is_queried(mounted, tmp_path):
     with running, scraping(running, tmp_path, **labels) as query:
         assert eventually(lambda: query(scaling))[0]["value"][1] == "0"
         selectors = set(re.findall(r"seqserve_\w+\{.*?\}", " ".join(alerts)))
-        assert len(selectors) == 12
+        assert len(selectors) == 13
         assert all(query(selector) for selector in selectors)
-        assert [query(alert) for alert in alerts] == [[]] * 9
+        assert [query(alert) for alert in alerts] == [[]] * 10
         running.process.kill()
         eventually(lambda: query(alerts[-1]), "the alert for no ready worker")

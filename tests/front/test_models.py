@@ -233,7 +233,10 @@ def test_each_card_has_its_own_budget():
         one.spec = spec(devices)
         return one
 
-    pools, loaded = Pools(print), [pool("cuda:0", 5), pool("cuda:1", 3), pool("auto", 1)]
+    pools, loaded = (
+        Pools(Settings(), print),
+        [pool("cuda:0", 5), pool("cuda:1", 3), pool("auto", 1)],
+    )
     assert pools.footprint(loaded) == 9
     pools.card_bytes = 10
     beside = ([], [spec("cuda:1")], [spec("cuda:2")], [spec("auto")])

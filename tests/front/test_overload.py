@@ -29,7 +29,7 @@ class Simulation:
         self.tick()
 
     def send(self, caller, instances=1):
-        demand = Demand(caller, instances, TIMEOUT, self.now + TIMEOUT)
+        demand = Demand(caller, instances, instances, TIMEOUT, self.now + TIMEOUT)
         if self.policy.admits(demand, self.now):
             self.demands.append(demand)
             for index in range(instances):
@@ -44,23 +44,26 @@ class Simulation:
             self.running[job] = 1
             job[0].start()
         share = RATE * TICK / max(len(self.running), 1)
+        for (demand, _), left in self.running.items():
+            demand.work_done += min(share, left)
+            self.work += min(share, left)
         self.running = {job: left - share for job, left in self.running.items()}
         for job in [job for job, left in self.running.items() if left <= 0]:
             del self.running[job]
             job[0].advance()
-            self.work += 1
         for demand in list(self.demands):
             if not demand.remaining:
                 self.end(demand, "answered")
             elif demand.deadline < self.now:
                 self.policy.note_missed_deadline(demand, self.now)
                 self.end(demand, "missed")
-        for demand in self.policy.review(self.demands, self.work, len(self.running), self.now):
+        for demand in self.policy.review(self.demands, self.work, self.now):
             self.end(demand, "refused")
 
     def end(self, demand, outcome):
         self.outcomes[demand.caller, outcome] += 1
         self.demands.remove(demand)
+        self.policy.forget(demand)
         self.running = {job: left for job, left in self.running.items() if job[0] is not demand}
         for job in [job for job in self.queue if job[0] is demand]:
             self.queue.discard(job)
@@ -113,19 +116,22 @@ def test_refusals_end_with_the_overload():
 def test_light_traffic_is_not_taken_for_all_that_the_server_can_do():
     """Someone's deadlines keep passing, but only because they are far too short."""
     policy = Overload(60)
-    steady = Demand("steady", 1, 60, 1000, has_started=True)
+    steady = Demand("steady", 1, 1, 60, 1000, has_started=True)
     for now in range(100):
-        policy.note_missed_deadline(Demand("hasty", 1, 0.01, now), now)
-        policy.review([steady], now, 1, now)
-    assert policy.admits(Demand("bulk", 100, 60, now + 60), now)
+        policy.note_missed_deadline(Demand("hasty", 1, 1, 0.01, now), now)
+        policy.review([steady], now, now)
+    assert policy.admits(Demand("bulk", 100, 100, 60, now + 60), now)
 
 
 def test_one_line_is_let_in_beside_a_caller_whose_instances_never_seem_to_end():
     policy = Overload(60)
-    running, waiting = Demand("bulk", 256, 60, 60, has_started=True), Demand("bulk", 256, 60, 60)
-    refused = [policy.review([running, waiting], 0, 2, now) for now in range(40)]
+    running, waiting = (
+        Demand("bulk", 256, 256, 60, 60, has_started=True),
+        Demand("bulk", 256, 256, 60, 60),
+    )
+    refused = [policy.review([running, waiting], 0, now) for now in range(40)]
     assert refused[-1] == [waiting]
-    assert policy.admits(Demand("other", 1, 15, 55), 40)
+    assert policy.admits(Demand("other", 1, 1, 15, 55), 40)
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,6 @@ import re
 import textwrap
 
 import pytest
-import regex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +14,7 @@ from seqserve.translation import checks, letters
 from seqserve.translation.segment.lines import mask
 from seqserve.translation.segment.masked_text import MaskedText
 from seqserve.translation.segment.normalize import normalize
+from seqserve.translation.segment.patterns import PatternMatcher
 from seqserve.translation.segment.placeholders import PLACEHOLDER_FORMATS
 from seqserve.translation.segment.protect import find_protected
 from seqserve.translation.segment.splitter import Splitter
@@ -177,10 +177,13 @@ def test_offsets_lead_from_the_text_as_sent():
 
 
 def test_a_callers_pattern_is_protected_and_cannot_run_for_ever():
-    (span,) = find_protected("Buy SKU-12 now", is_lost, [regex.compile(r"SKU-\d+")])
+    (matches,) = PatternMatcher().match([r"SKU-\d+"], ["Buy SKU-12 now"])["matches"]
+    (span,) = find_protected("Buy SKU-12 now", is_lost, matches)
     assert span[:2] == (4, 10)
-    with pytest.raises(TimeoutError):
-        find_protected("a" * 50_000 + "!", is_lost, [regex.compile(r"(a|aa)+\1b?$")])
+    assert (
+        "takes over 1 s"
+        in PatternMatcher().match([r"(a|aa)+\1b?$"], ["a" * 50_000 + "!"])["problem"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ class SimulatedPool:
             self.alive.add(worker)
             return
         self.enforce(self.dispatcher.cannot_start(worker))
-        delay = policy.failed(stage_has_worker=bool(self.alive))
+        delay = policy.failed(may_give_up=not self.alive)
         if delay is None:
             assert not self.alive
             assert policy.failures >= restart.ATTEMPTS

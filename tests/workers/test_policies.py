@@ -78,7 +78,7 @@ def test_one_request_leaves_places_free_for_others():
 
 def test_restarts_back_off_then_give_up():
     policy = restart.RestartPolicy()
-    assert [policy.failed(stage_has_worker=False) for _ in range(6)] == [0.5, 1, 2, 4, 8, None]
+    assert [policy.failed(may_give_up=True) for _ in range(6)] == [0.5, 1, 2, 4, 8, None]
 
 
 def test_one_caller_with_many_requests_leaves_places_free_for_others():

@@ -12,7 +12,7 @@ spec:
     - name: seqserve-{{ $name }}
       rules:
         - alert: SeqserveWorkersRestarting
-          expr: sum by (model, stage) (increase(seqserve_worker_restarts_total{ {{- $ours }},reason!="retired"}[15m])) > {{ .Values.alerts.restarts }}
+          expr: sum by (model, stage) (increase(seqserve_worker_restarts_total{ {{- $ours }},reason!~"retired|over_limit"}[15m])) > {{ .Values.alerts.restarts }}
           labels: {severity: warning}
           annotations:
             summary: Workers of {{ $name }} keep dying. The pod's log and /status say why.
@@ -60,6 +60,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: A reload of {{ $name }} failed, so the old model serves, and a new pod may not start. /status says why.
+        - alert: SeqserveNoStandby
+          expr: sum by (model, stage) (seqserve_standbys_missing{ {{- $ours -}} }) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: A standby of {{ $name }} cannot start, so a crash will take longer to mend. The pod's log says why.
         - alert: SeqserveNoReadyWorker
           expr: >-
             sum by (model, stage) (seqserve_workers_ready{ {{- $ours -}} }) == 0

@@ -21,16 +21,17 @@ import uvloop
 from tornado.iostream import IOStream, StreamClosedError
 from tornado.tcpserver import TCPServer
 
+from seqserve.api.connection_limits import fit_connections
 from seqserve.api.http.buffers import SMALL_REQUEST_BYTES, BufferBudget, BufferReservation
 from seqserve.api.server import format_address, listen
 from seqserve.api.telemetry.exchange import Exchange
-from seqserve.concurrency import map_in_order, read_on_a_thread
+from seqserve.api.telemetry.setup import telemetry
+from seqserve.concurrency import map_in_order, read_on_a_thread, start_all_threads
 from seqserve.contract.errors import StartError
 from seqserve.front.service import Service
 from seqserve.request.errors import (
     RequestError,
     too_many_bytes,
-    too_many_connections,
     too_slow_to_arrive,
 )
 from seqserve.request.schema import parse_json
@@ -50,7 +51,8 @@ def serve(service: Service, port: int | None) -> None:
     """
     if port is not None and service.settings.api_key:
         raise StartError("The line protocol cannot carry api_key. Use kfserver, or --stdin")
-    uvloop.run(_serve(service, port))
+    with telemetry(service.settings):
+        uvloop.run(_serve(service, port))
 
 
 async def _serve(service: Service, port: int | None) -> None:
@@ -58,6 +60,7 @@ async def _serve(service: Service, port: int | None) -> None:
     loop.add_signal_handler(signal.SIGTERM, service.stop)
     loop.add_signal_handler(signal.SIGINT, service.stop)
     loop.add_signal_handler(signal.SIGHUP, service.reload)
+    start_all_threads()
     sessions = _start_stdin(service) if port is None else _start_tcp(service, port)
     await service.run()
     if sessions:
@@ -147,6 +150,7 @@ class _LineServer(TCPServer):
         super().__init__()
         self.sessions: Sessions = set()
         self._service = service
+        self._limit = fit_connections(service.settings, ports=1)
         self._budget = BufferBudget(service.settings.buffered_bytes)
 
     async def handle_stream(self, stream: IOStream, address: Any) -> None:
@@ -160,9 +164,8 @@ class _LineServer(TCPServer):
                 await connection.write_line(_encode_reply(None, error.body()))
 
     async def _run_session(self, connection: _HalfClosableStream, caller: str) -> None:
-        max_connections = self._service.settings.max_connections
-        if len(self.sessions) >= max_connections:
-            raise too_many_connections(max_connections)
+        if len(self.sessions) >= self._limit.count:
+            raise self._limit.error()
         session = asyncio.current_task()
         assert session is not None
         self.sessions.add(session)

@@ -5,11 +5,9 @@ and late callers get a 503. SIGTERM and SIGINT begin the drain, and SIGHUP reloa
 """
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
-import resource
 import signal
 import socket
 
@@ -17,14 +15,16 @@ import grpc
 import uvloop
 from kserve import ModelServer
 
+from seqserve.api.connection_limits import ConnectionLimit, fit_connections, free_idle_connections
 from seqserve.api.http.buffers import BufferBudget
 from seqserve.api.http.listener import SHUTDOWN_GRACE_SECONDS, RestServer
 from seqserve.api.http.route import EXAMPLE_TEXT
 from seqserve.api.kserve.dataplane import RepositoryExtension, SeqserveDataPlane
-from seqserve.api.kserve.grpc_server import create_grpc_server
+from seqserve.api.kserve.grpc_server import GrpcGuard, create_grpc_server
 from seqserve.api.kserve.predictor import create_hooks
-from seqserve.api.telemetry.setup import start_telemetry
+from seqserve.api.telemetry.setup import telemetry
 from seqserve.api.tls import Certificate
+from seqserve.concurrency import start_all_threads
 from seqserve.contract.errors import StartError
 from seqserve.contract.parameters import Decoding
 from seqserve.front.models.loaded_model import LoadedModel
@@ -63,9 +63,9 @@ class Server(ModelServer):  # type: ignore[misc]
 
     def run(self) -> None:
         """Serve until a signal, and then drain. Raises StartError if it cannot serve."""
-        start_telemetry(self.service.settings)
-        self.hooks.predictor.start()
-        uvloop.run(self._serve())
+        with telemetry(self.service.settings):
+            self.hooks.predictor.start()
+            uvloop.run(self._serve())
 
     async def _serve(self) -> None:
         settings = self.service.settings
@@ -74,16 +74,20 @@ class Server(ModelServer):  # type: ignore[misc]
         loop.add_signal_handler(signal.SIGINT, self._begin_drain)
         loop.add_signal_handler(signal.SIGHUP, self.service.reload)
 
+        start_all_threads()
+        limit = fit_connections(settings, ports=2 if self.enable_grpc else 1)
         listener = listen(settings.host, self.http_port, "http_port")
         self.http_port = listener.getsockname()[1]  # the system picks one if the setting is 0
         budget = BufferBudget(settings.buffered_bytes)  # REST and gRPC share it
-        grpc_server = await self._start_grpc(budget) if self.enable_grpc else None
+        guard = GrpcGuard(self.service, budget)
+        grpc_server = await self._start_grpc(guard, limit) if self.enable_grpc else None
         certificate = self._certificate
-        rest_server = RestServer(
-            self.hooks, budget, certificate.rest_context() if certificate else None
-        )
+        rest_server = RestServer(self.hooks, budget, limit, certificate)
         serving_rest = asyncio.create_task(rest_server.serve(listener))
         background = [asyncio.create_task(self._announce())]
+        if grpc_server:
+            freeing = free_idle_connections(self.grpc_port, limit.count, guard.busy_peers)
+            background.append(asyncio.create_task(freeing))
         if certificate:
             background.append(asyncio.create_task(certificate.follow_renewals()))
         try:
@@ -97,12 +101,14 @@ class Server(ModelServer):  # type: ignore[misc]
             await serving_rest
             self.hooks.predictor.stop()  # where a subclass closes what it has opened
 
-    async def _start_grpc(self, budget: BufferBudget) -> grpc.aio.Server:
+    async def _start_grpc(self, guard: GrpcGuard, limit: ConnectionLimit) -> grpc.aio.Server:
         host = self.service.settings.host
         # Try the port first, because gRPC's own error for a port in use is unreadable.
         listen(host, self.grpc_port, "grpc_port").close()
         repository = self.model_repository_extension
-        server = create_grpc_server(self.dataplane, repository, self.service, budget)
+        server = create_grpc_server(
+            self.dataplane, repository, self.service.settings, guard, limit.count
+        )
         address = format_address(host, self.grpc_port)
         if self._certificate:
             self.grpc_port = server.add_secure_port(address, self._certificate.grpc_credentials())
@@ -195,10 +201,6 @@ def _describe_decoding(status: Status) -> str:
 
 def listen(host: str, port: int, port_setting: str) -> socket.socket:
     """Return a listening socket. Raises StartError, which names `port_setting` as the remedy."""
-    # Allow as many open files as the system does, so that max_connections is the real limit.
-    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     if host == "::" and not socket.has_dualstack_ipv6():  # the kernel has no IPv6
         host = "0.0.0.0"
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

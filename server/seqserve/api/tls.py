@@ -10,7 +10,6 @@ import os
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import grpc
 
@@ -34,17 +33,7 @@ class Certificate:
         """Raises StartError if the files cannot be used."""
         self._files = {"tls_certificate": certificate_file, "tls_key": key_file}
         self._pair = self._read()
-        self._context = _server_context(self._pair)
-
-    def rest_context(self) -> ssl.SSLContext:
-        """Return the context for a listener. Each handshake moves from it to the latest one."""
-
-        def use_latest(connection: Any, _server_name: object, _context: object) -> None:
-            connection.context = self._context
-
-        context = _server_context(self._pair)
-        context.sni_callback = use_latest  # it is called whether or not the client sent a name
-        return context
+        self.context = _server_context(self._pair)  # for the next REST connection
 
     def grpc_credentials(self) -> grpc.ServerCredentials:
         """Return credentials that ask for the latest pair at each connection."""
@@ -71,7 +60,7 @@ class Certificate:
     def _renew(self) -> None:
         pair = self._read()
         if pair != self._pair:
-            self._context, self._pair = _server_context(pair), pair
+            self.context, self._pair = _server_context(pair), pair
             log.info("Renewed the certificate.")
 
     def _read(self) -> _KeyPair:

@@ -109,6 +109,8 @@ def run_command_line(parser: Parser, argv: Sequence[str] | None) -> int:
     for good. With `argv`, another program is calling, and gets its process back as it was.
     """
     owns_process = argv is None
+    if owns_process:
+        process_state.open_closed_streams()
     try:
         args = parser.parse_args(argv, argparse.Namespace(owns_process=owns_process))
     except SystemExit as stop:  # argparse has printed the help, the version or an error
@@ -141,6 +143,7 @@ def _exit_code(command: Callable[[], int | None]) -> int:
 
 def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
+    handler.name = "seqserve"  # by which a server knows that it may put its queue in its place
     handler.setFormatter(logging.Formatter(TEXT_LOG_FORMAT))
     logging.getLogger().addHandler(handler)
     logging.getLogger("seqserve").setLevel(logging.INFO)

@@ -111,7 +111,9 @@ def _add_predict(seqserve: Parser) -> None:
     long_runs = parser.add_argument_group("long runs")
     long_runs.add_argument("--resume", action="store_true", help="Go on with an unfinished output.")
     long_runs.add_argument(
-        "--overwrite", action="store_true", help="Replace the output of a run that did not finish."
+        "--overwrite",
+        action="store_true",
+        help="Replace an output that is unfinished, edited or not ours.",
     )
     long_runs.add_argument(
         "--ray", metavar="ADDRESS", help="Run on Ray: a cluster's address, auto, or local."

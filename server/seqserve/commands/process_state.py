@@ -1,8 +1,7 @@
 """Puts back what a command changes in its process, for a program that calls `main(argv)`.
 
 A command sets signal handlers, logging, variables and limits as though the process were its own.
-Two changes cannot be undone, since both last until the process exits: `--log_format json` takes
-over standard error, and tracing starts its exporters.
+Only tracing cannot be undone, since its exporters last until the process exits.
 """
 
 import contextlib
@@ -11,6 +10,7 @@ import logging
 import os
 import resource
 import signal
+import sys
 from collections.abc import Iterator
 
 _HANDLED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
@@ -31,6 +31,16 @@ def preserved() -> Iterator[None]:
         if gc.isenabled():
             on_exit.callback(gc.enable)
         yield
+
+
+def open_closed_streams() -> None:
+    """Put /dev/null in the place of a closed standard stream, or a socket would get its number."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)  # it takes the lowest number
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
 
 
 def _restore_variables(variables: dict[str, str]) -> None:

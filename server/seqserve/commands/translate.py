@@ -25,7 +25,8 @@ from seqserve.request.shape import non_null_fields, validate
 from seqserve.settings import Settings, load_batch_settings
 from seqserve.text.languages import parse_tag
 from seqserve.translation.files.base import DocumentError, is_same_language
-from seqserve.translation.files.job import FileJob, read_file, suffix_of
+from seqserve.translation.files.job import FileJob
+from seqserve.translation.files.worker import suffix_of
 from seqserve.translation.glossary.loading import load_glossary
 from seqserve.translation.glossary.terms import Glossary
 
@@ -53,15 +54,16 @@ def translate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
         for target in targets:
             try:
                 job = FileJob(
+                    path=source,
                     suffix=suffix_of(source.name),
-                    data=read_file(source),
                     source=args.source or settings.source_language,
                     target=target,
                     terms=glossary,
                     parameters=parameters,
                     encoding=settings.encoding,
                 )
-                job.read()  # to find a broken file now
+                file = job.source_file()
+                file.parse(file.read_bytes())  # to find a broken file now
             except DocumentError as error:
                 raise StartError(f"{source}: {error}") from None
             except RequestError as error:
@@ -154,8 +156,8 @@ async def _translate_file(service: Service, translation: _FileTranslation, overw
             bar.total = total
             bar.update(done - bar.n)
 
-        result = await job.run(service.router, service.capacity, show_progress)
-    write_atomically(output, result.data, overwrite)
-    for line, code, message in result.warnings:
+        data, warnings = await job.run_in_memory(service.router, service.capacity, show_progress)
+    write_atomically(output, data, overwrite)
+    for line, code, message in warnings:
         print(f"{source}:{line}: {code}: {message}", file=sys.stderr)
     print(output)

@@ -8,7 +8,7 @@ import math
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -34,6 +34,11 @@ class LruCache(Generic[K, V]):
         with self._lock:
             now = time.monotonic()
             return sum(expires_at > now for _, _, expires_at in self._entries.values())
+
+    def __iter__(self) -> Iterator[K]:
+        """Iterate over the keys that it has now."""
+        with self._lock:
+            return iter(list(self._entries))
 
     def get(self, key: K) -> V | None:
         """Return a key's value, and mark it as the most recently used."""

@@ -13,6 +13,7 @@ A field named `job` holds the job's id, and one named `jobs` a list of ids.
 
 from __future__ import annotations
 
+import json
 import signal
 from dataclasses import dataclass, field
 from typing import Any, Tuple
@@ -94,7 +95,7 @@ class StartFailed(WorkerMessage):
     """The stage could not load or start, and the child is about to exit."""
 
     cause: str
-    exception: ExceptionReport | None = None  # that the step raised as the device broke
+    error_number: int | None = None  # the errno, if a system call failed
 
 
 # Serving
@@ -110,6 +111,32 @@ class RunJob(WorkerMessage):
     parts: list[Any] = field(default_factory=list)  # what earlier attempts have already streamed
     lane: tuple[str, int] = NO_LANE
     submitted: float | None = None  # by time.monotonic, which processes share. None for a replay.
+
+
+@wire
+@dataclass(frozen=True)
+class HelperCall:
+    """The payload of a helper's job. What it carries may be a caller's, so that stays a string."""
+
+    method: str
+    arguments_json: str
+
+    @classmethod
+    def of(cls, method: str, arguments: dict[str, Any]) -> HelperCall:
+        return cls(method, json.dumps(arguments))
+
+
+@wire
+@dataclass(frozen=True)
+class HelperResult:
+    """The result of a helper's job."""
+
+    value_json: str
+    is_out_of_memory: bool = False
+
+    @property
+    def value(self) -> Any:
+        return json.loads(self.value_json)
 
 
 @wire

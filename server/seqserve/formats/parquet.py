@@ -81,6 +81,15 @@ def cast_to_schema(batch: Any, schema: Any) -> Any:
     return pa.table(columns, schema=schema)
 
 
+def take_rows(table: Any, indexes: list[int]) -> Any:
+    """Return these rows of a batch or a table, as a table."""
+    table = pa.table(table)
+    try:
+        return table.take(indexes)
+    except pa.ArrowNotImplementedError:  # as for a column of type string_view
+        return pa.concat_tables([table.slice(0, 0), *(table.slice(index, 1) for index in indexes)])
+
+
 def _json_cells(column: Any) -> list[Any]:
     # Times become text in Arrow, because Python's have no nanoseconds.
     if pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type):

@@ -13,7 +13,7 @@ import itertools
 import json
 import re
 import tempfile
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -25,10 +25,11 @@ from seqserve.contract.errors import StartError, one_line
 STDIN = Path("-")
 DELIMITERS = ",\t;"
 HEADER_SEARCH_LINES = 20  # The header must be among this many first lines.
-_MAX_HEADER_CHARS = 10_000
+_MAX_HEADER_CHARS = 10_000  # that an error message looks at
 # `surrogateescape` turns a byte that it cannot decode into one of these surrogates. A NUL is the
 # sign of UTF-16 read as UTF-8.
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
+_ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-Fa-f])_")  # as a workbook stores a carriage return
 _NOT_UTF8 = "it is not UTF-8. Save the file as UTF-8, or name its --encoding, such as cp1252"
 
 _NumberedLine = tuple[int, str]
@@ -102,7 +103,7 @@ def _workbook_as_csv(path: Path) -> IO[str]:
         with contextlib.closing(workbook):
             sheet = workbook.active
             sheet.reset_dimensions()  # Some programs write wrong ones.
-            writer = csv.writer(file, lineterminator="\n")
+            writer = csv.writer(file, lineterminator="\r\n")  # It quotes a cell with either.
             for cells in sheet.iter_rows(values_only=True):
                 writer.writerow(map(_as_displayed, cells))
     except Exception as error:
@@ -114,6 +115,8 @@ def _workbook_as_csv(path: Path) -> IO[str]:
 
 def _as_displayed(cell: Any) -> Any:
     """Return a cell as a spreadsheet shows it: a date with no 00:00:00, and 7 for 7.0."""
+    if isinstance(cell, str):
+        return _ESCAPED_CONTROL.sub(lambda escape: chr(int(escape[1], 16)), cell)
     if isinstance(cell, datetime) and cell.time() == datetime.min.time():
         return cell.date()
     if isinstance(cell, float) and cell.is_integer():
@@ -162,7 +165,7 @@ def table_rows(
     """
     numbered_lines = enumerate(lines, 1)
     names, delimiter = _read_header(numbered_lines, is_header, wanted, default_delimiter)
-    for number, cells in _read_records(numbered_lines, delimiter):
+    for number, cells in _read_records(numbered_lines, delimiter, len(names)):
         if cells is None:
             yield Row(number, problem="a quotation mark is out of place, or a cell is too long")
         elif _UNDECODED.search("".join(cells)):
@@ -201,13 +204,15 @@ def _read_header(
     for number, line in itertools.islice(numbered_lines, HEADER_SEARCH_LINES):
         if _UNDECODED.search(line):
             has_undecoded_bytes = True
-        start = line[:_MAX_HEADER_CHARS]
         for delimiter in default_delimiter + DELIMITERS:
-            cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
+            try:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            except csv.Error:  # No header has a cell that is so long.
+                continue
             keys = [column_key(cell) for cell in cells if cell.strip()]
             if not is_header(set(keys)):
                 continue
-            if repeated := [key for key in keys if keys.count(key) > 1]:
+            if repeated := [key for key, count in Counter(keys).items() if count > 1]:
                 raise StartError(f"line {number} has two columns named {repeated[0]}")
             names = [cell.strip() for cell in cells]
             while not names[-1]:
@@ -219,12 +224,13 @@ def _read_header(
 
 
 def _read_records(
-    numbered_lines: Iterator[_NumberedLine], delimiter: str
+    numbered_lines: Iterator[_NumberedLine], delimiter: str, columns: int
 ) -> Iterator[tuple[int, list[str] | None]]:
     """Yield the first line number and the cells of each record, or None for a malformed one.
 
     A stray quotation mark makes the CSV reader swallow the lines after it before it fails. Those
-    lines are then read again, so that only the line with the mark is lost.
+    lines are then read again, so that only the line with the mark is lost. In a TSV, a second
+    stray mark can seem to close the first. That is known by every line having all the `columns`.
     """
     is_tsv = delimiter == "\t"
     record_lines: list[_NumberedLine] = []  # what the reader has taken for the current record
@@ -245,6 +251,13 @@ def _read_records(
         try:
             for cells in reader:
                 first_number, _ = record_lines[0]
+                tabs = (line.count("\t") for _, line in record_lines)
+                if (
+                    is_tsv
+                    and len(record_lines) > 1
+                    and all(count >= columns - 1 > 0 for count in tabs)
+                ):
+                    raise csv.Error
                 yield first_number, cells
                 record_lines.clear()
             return

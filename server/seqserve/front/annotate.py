@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from dataclasses import replace
+from typing import Any
 
 from seqserve.contract.annotation import AnnotateJob, AnnotatorUnavailable
 from seqserve.contract.mention import Mention
@@ -30,11 +31,16 @@ async def find_mentions(state: RequestState) -> None:
     if pool is None:
         return
     instances, jobs = [], []
+    jobs_by_text: dict[str, asyncio.Future[Any]] = {}  # equal texts run once
     for instance in state.live_instances:
         if field := state.plan.gate.rules.utterance(instance.handler.fields):
-            job = AnnotateJob(instance.handler.text_to_annotate(field))
+            text = instance.handler.text_to_annotate(field)
+            if text not in jobs_by_text:
+                jobs_by_text[text] = pool.jobs.submit(
+                    AnnotateJob(text), state.ticket.lane, request_id=state.request_id
+                )
             instances.append(instance)
-            jobs.append(pool.jobs.submit(job, state.ticket.lane, request_id=state.request_id))
+            jobs.append(jobs_by_text[text])
     timer = metrics.STAGE_SECONDS.labels(state.model.name, pool.stage).time()
     with timer, state.stats.timing(pool.stage):
         await asyncio.gather(*jobs, return_exceptions=True)

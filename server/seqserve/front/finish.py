@@ -113,6 +113,9 @@ def collect_warnings(instance: InstanceState, segment_count: int) -> list[Warnin
             start, end = stretch["start"], stretch["end"]
             warnings.append(Warning_(code="unreadable", message=_UNREADABLE, start=start, end=end))
     handler = instance.handler
+    if instance.plan.dialect.improves_answers and (dropped := sum(handler.truncated().values())):
+        message = f"{dropped} tokens of the input were dropped, as it was over the limit."
+        warnings.append(Warning_(code="truncated", message=message))
     for segment in (*handler.segments[:segment_count], *handler.inner_segments):
         warnings += segment.warnings
     return warnings

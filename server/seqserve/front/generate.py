@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from seqserve.contract.generation import GenerateJob, NewToken
+from seqserve.contract.wire import fingerprint
 from seqserve.front import metrics
 from seqserve.front.admission.forecast import Workload
 from seqserve.front.job_errors import result_of
@@ -15,6 +16,7 @@ from seqserve.front.model_port import ModelPort
 from seqserve.front.review import review_answers
 from seqserve.front.state import InstanceState, RequestState
 from seqserve.front.stopping import OnTokens, answer_until_stop, submit_until_stop
+from seqserve.front.work import ROWS_PER_SENTENCE, ROWS_PER_TOKEN, least_workload, segment_work
 from seqserve.port.segment import Answer, Segment
 from seqserve.request.errors import RequestError
 from seqserve.text.detokenizer import Detokenizer
@@ -41,6 +43,7 @@ async def generate(state: RequestState, watcher: Watcher | None = None) -> None:
                 await generation.answer_all(are_inner=True, watcher=None)
             await generation.answer_all(are_inner=False, watcher=watcher)
     finally:
+        generation.cancel_jobs()
         if generation.workload.jobs:
             _record_times(state, began, generation.started, time.perf_counter())
     state.raise_instance_errors()
@@ -53,6 +56,15 @@ class _Generation:
         self.state = state
         self.workload = _forecast_workload(state)
         self.started: float | None = None  # when its first job reached a generator
+        handlers = [instance.handler for instance in state.live_instances]
+        segments = sum(len(handler.segments) + len(handler.inner_segments) for handler in handlers)
+        self._has_repeats = segments * len(state.plan.answers.passes) > self.workload.jobs
+        self._shared_jobs: dict[str, asyncio.Future[Any]] = {}  # by their fingerprints
+
+    def cancel_jobs(self) -> None:
+        """Give up the jobs that several segments may have waited for."""
+        for future in self._shared_jobs.values():
+            future.cancel()
 
     async def answer_all(self, are_inner: bool, watcher: Watcher | None) -> None:
         """Run the segments in order, as many at once as the request has places in the queue."""
@@ -81,7 +93,7 @@ class _Generation:
             instance.fail_or_raise(error)
         else:
             segment.answers = review_answers(instance, segment, answers)
-        self.state.ticket.advance()
+        port.finish()
         if on_tokens and segment.answers:
             on_tokens([])
 
@@ -90,12 +102,29 @@ class _Generation:
         job: GenerateJob,
         on_tokens: OnTokens | None = None,
         stop_at: Detokenizer | None = None,
-        marks_start: bool = False,
+        port: "_SegmentPort | None" = None,
     ) -> asyncio.Future[Any]:
         """Submit a job, which ends at any stop string of `stop_at`, and return its future.
 
-        If `marks_start`, the queue counts a segment as running once this job has begun.
+        The queue takes this job's progress for that of the segment of `port`. A job that is equal
+        to an earlier one of the request gets that one's result, unless it is sampled or streamed.
         """
+        if not self._has_repeats or on_tokens or job.decoding.do_sample:
+            return self._submit(job, on_tokens, stop_at, port)
+        key = fingerprint([job, stop_at is None])
+        if key not in self._shared_jobs:
+            self._shared_jobs[key] = self._submit(job, on_tokens, stop_at, port)
+        elif port:
+            port.start(is_repeat=True)
+        return asyncio.shield(self._shared_jobs[key])
+
+    def _submit(
+        self,
+        job: GenerateJob,
+        on_tokens: OnTokens | None,
+        stop_at: Detokenizer | None,
+        port: "_SegmentPort | None",
+    ) -> asyncio.Future[Any]:
         state, workload = self.state, self.workload
         metrics.INPUT_TOKENS.labels(state.model.name).observe(len(job.ids))
         has_begun = False
@@ -103,6 +132,8 @@ class _Generation:
         def count_rows(rows: int) -> None:
             nonlocal has_begun
             workload.rows += rows
+            if port:
+                port.progress(rows if has_begun else rows + ROWS_PER_TOKEN * len(job.ids))
             if not has_begun:
                 has_begun = True
                 workload.begun_jobs += 1
@@ -118,15 +149,11 @@ class _Generation:
             state.model.stages.generator.jobs.submit,
             job,
             state.ticket.lane,
-            on_start=self._mark_start if marks_start else None,
+            on_start=port.start if port else None,
             on_rows=count_rows,
             request_id=state.request_id,
         )
         return submit_until_stop(submit, stop_at, on_tokens) if stop_at else submit(on_tokens)
-
-    def _mark_start(self) -> None:
-        self.started = self.started or time.perf_counter()
-        self.state.ticket.start()
 
 
 class _SegmentPort(ModelPort):
@@ -146,6 +173,28 @@ class _SegmentPort(ModelPort):
         super().__init__(instance.plan, instance.index, generation.submit)
         self._generation, self._instance_state = generation, instance
         self._segment, self._on_tokens = segment, on_tokens
+        self._ticket = generation.state.ticket
+        self._work_left = segment_work(instance, segment)
+        # An answer may be longer than its input, so some of its work counts only at its end.
+        self._work_at_end = self._work_left / 10
+
+    def start(self, is_repeat: bool = False) -> None:
+        """Note that the segment's job has reached a worker, or that it needs none of its own."""
+        self._generation.started = self._generation.started or time.perf_counter()
+        self._ticket.start()
+        if is_repeat:
+            self._work_left = 0
+
+    def progress(self, rows: float) -> None:
+        """Count work that has been done for the segment."""
+        work = max(0.0, min(rows / ROWS_PER_SENTENCE, self._work_left - self._work_at_end))
+        self._work_left -= work
+        self._ticket.work_done += work
+
+    def finish(self) -> None:
+        """Note that the segment has its answers, or its error."""
+        self._ticket.work_done += self._work_left
+        self._ticket.advance()
 
     async def generate(self, segment: Segment) -> list[Answer]:
         if segment is not self._segment:
@@ -155,7 +204,9 @@ class _SegmentPort(ModelPort):
             instance.plan.jobs(segment.input, instance.forced_answers, segment.heads)
         )
         futures = [
-            self._generation.submit(job, self._on_tokens, self._stop_at(job), job is jobs[-1])
+            self._generation.submit(
+                job, self._on_tokens, self._stop_at(job), self if job is jobs[-1] else None
+            )
             for job in jobs
         ]
         try:
@@ -192,30 +243,12 @@ def _forecast_workload(state: RequestState) -> Workload:
 
     The ticket repeats the check as the first jobs show how long the answers really are.
     """
-    workload, stages, ticket = Workload(), state.model.stages, state.ticket
-    for instance in state.live_instances:
-        for segment in (*instance.handler.inner_segments, *instance.handler.segments):
-            for rows in _fewest_rows(instance, segment):
-                workload.jobs += 1
-                workload.tokens += len(segment.input.ids)
-                workload.fewest_rows += rows
+    workload, stages, ticket = least_workload(state), state.model.stages, state.ticket
     if workload.jobs:
         speed, workers = stages.shared["generate"].observer.speed, len(stages.devices)
         ticket.check = lambda: workload.check(speed, workers, ticket.timeout, time.monotonic())
         ticket.check()
     return workload
-
-
-def _fewest_rows(instance: InstanceState, segment: Segment) -> list[int]:
-    """Return, for each job of a segment, the fewest rows of logits that it must compute."""
-    if instance.forced_answers:
-        return [instance.forced_answers.shortest]
-    plan = instance.plan
-    passes = (plan.corrected(decoding, segment.input) for decoding in plan.answers.passes)
-    return [
-        max(decoding.num_beams, decoding.num_return_sequences) * decoding.min_new_tokens
-        for decoding in passes
-    ]
 
 
 def _job_bytes(state: RequestState) -> int:

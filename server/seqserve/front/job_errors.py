@@ -4,8 +4,9 @@ from collections.abc import Awaitable
 from typing import Any
 
 from seqserve.contract.generation import DeadEnd
-from seqserve.request.errors import InputCrashesModelError, InvalidRequestError, NotReadyError
-from seqserve.workers.jobs import AbandonedError, GuiltyInputError, PoolClosedError
+from seqserve.request.errors import InputCrashesModelError, InvalidRequestError
+from seqserve.request.helper_calls import not_run
+from seqserve.workers.jobs import GuiltyInputError, JobError
 
 
 async def result_of(job: Awaitable[Any], instance: int) -> Any:
@@ -15,12 +16,6 @@ async def result_of(job: Awaitable[Any], instance: int) -> Any:
     """
     try:
         result = await job
-    except PoolClosedError:
-        raise NotReadyError("The model's workers have stopped. Try again.") from None
-    except AbandonedError:
-        raise NotReadyError(
-            "The server's workers keep being killed or stopped. Try again."
-        ) from None
     except GuiltyInputError as verdict:
         raise InputCrashesModelError.about(
             instance,
@@ -28,6 +23,8 @@ async def result_of(job: Awaitable[Any], instance: int) -> Any:
             "Change it before you send it again.",
             [{"stage": verdict.stage, "reason": verdict.reason}],
         ) from None
+    except JobError as error:
+        raise not_run(error) from None
     if not isinstance(result, DeadEnd):
         return result
     if result.obstacle:

@@ -30,7 +30,7 @@ _BATCH_BUCKETS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _CONFIDENCE_BUCKETS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 1)
 _OUTCOMES = """ok truncated unanswered input_too_long input_crashes_model invalid_request
 unavailable""".split()
-_RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken", "stuck")
+_RESTART_REASONS = ("crash", "hang", "out_of_memory", "retired", "broken", "stuck", "over_limit")
 
 
 def _counter(name: str, description: str, *labels: str) -> Counter:
@@ -63,6 +63,8 @@ CONFIDENCE = _histogram(
     _CONFIDENCE_BUCKETS,
 )
 UNLOADS = _counter("model_unloads", "Times that the model was unloaded.")
+
+LOG_LINES_DROPPED = Counter("seqserve_log_lines_dropped", "Lines that the log could not take.")
 
 # These are a pool's. A pool that several names share counts under the name that loaded it.
 FIRST_TOKEN_SECONDS = _histogram(
@@ -142,6 +144,7 @@ class PoolMetrics(PoolObserver):
 # The gauges that are read at each scrape: each one's description, and its labels after `model`.
 _GAUGES = {
     "workers_ready": ("Workers serving.", ["stage"]),
+    "standbys_missing": ("Standbys that failed to start, and are being tried again.", ["stage"]),
     "workers_in_fallback": ("Workers that lack their GPU kernels or graphs.", ["lacks"]),
     "worker_memory_bytes": ("Summed over a stage's workers.", ["stage", "kind"]),
     "cache_use": ("Of the fullest generator's KV cache, 0 to 1.", []),
@@ -195,6 +198,8 @@ def _add_pool_gauges(values: _GaugeValues, pool: Pool) -> None:
     assert isinstance(pool.observer, PoolMetrics)
     model, stage, workers = pool.observer.model, pool.stage, pool.workers
     values["workers_ready"][model, stage] += sum(worker.state == "ready" for worker in workers)
+
+    values["standbys_missing"][model, stage] += pool.missing_standbys
 
     # A worker in fallback that has its kernels lacks only its graphs.
     fallbacks = [worker.report for worker in workers if worker.report.fallback]

@@ -7,6 +7,7 @@ from typing import Any
 
 from seqserve.contract.parameters import CONSTRAINTS
 from seqserve.front.state import InstanceState, RequestState
+from seqserve.front.work import plan_work
 from seqserve.port.handler import Handler
 from seqserve.port.port import Port
 from seqserve.request.errors import InvalidRequestError, RequestError, RequestTooLargeError, invalid
@@ -30,13 +31,20 @@ async def prepare(state: RequestState) -> None:
         plan.calibration.warn_if_parameters_differ(plan.answers.passes, plan.parameters)
     with state.stats.timing("tokenize"):
         if state.wrapper:
-            await _for_each(state, state.live_instances, _parse)
+            await state.wrapper.check()
+            if state.chars > MAX_SEGMENTS:  # then it may have too many, which is cheap to see
+                await _for_each(state, state.live_instances, _count_evident)
+            await _for_each(
+                state,
+                state.live_instances,
+                _parse if state.chars <= MAX_SEGMENTS else _parse_and_count,
+            )
             await _probe(state)
         # This comes before annotation, so that a text which is already too long costs no worker.
         await split_and_gate(state, state.live_instances)
     # Each instance was admitted as one segment.
     counts = (_count_segments(instance.handler) for instance in state.live_instances)
-    state.ticket.add_segments(sum(max(0, count - 1) for count in counts))
+    state.ticket.add_segments(sum(max(0, count - 1) for count in counts), plan_work(state))
 
 
 def read_instances(state: RequestState) -> None:
@@ -58,10 +66,6 @@ def read_instances(state: RequestState) -> None:
 
 async def split_and_gate(state: RequestState, instances: list[InstanceState]) -> None:
     """Make the segments of these instances. Raises RequestError if the request fails."""
-    if state.chars > MAX_SEGMENTS:  # then it may have too many, and counting is far cheaper
-        await _for_each(
-            state, instances, lambda instance, port: instance.handler.min_segments(port)
-        )
     await _for_each(state, instances, _split)
     state.raise_instance_errors()
 
@@ -102,10 +106,20 @@ def _parse(instance: InstanceState, port: Port) -> int:
     return 0
 
 
+def _count_evident(instance: InstanceState, _: Port) -> int:
+    return instance.handler.evident_segments()
+
+
+def _parse_and_count(instance: InstanceState, port: Port) -> int:
+    """Counting is far cheaper than splitting, so a request with too many is refused sooner."""
+    instance.handler.parse(port)
+    return instance.handler.min_segments(port)
+
+
 async def _probe(state: RequestState) -> None:
     for instance in state.live_instances:
         try:
-            await instance.handler.probe()
+            await instance.handler.probe(state.model.port(instance.plan, instance.index))
         except InvalidRequestError as error:  # any other is no fault of this instance's
             _fail(instance, error)
 

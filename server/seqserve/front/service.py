@@ -19,12 +19,12 @@ from seqserve.front.admission.queue import Admission, Ticket
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.models.registry import Registry
-from seqserve.front.models.status import status_of
+from seqserve.front.models.status import helper_statuses, status_of
 from seqserve.front.pipeline import Pipeline
 from seqserve.front.state import RequestState
 from seqserve.front.streaming import StreamedAnswer
 from seqserve.port.language_pairs import SupportedPairs
-from seqserve.request.context import current_caller, current_stats
+from seqserve.request.context import current_caller, current_stats, is_background
 from seqserve.request.errors import (
     ForbiddenError,
     ModelUnavailableError,
@@ -38,11 +38,13 @@ from seqserve.request.schema import Request, parse_json, parse_request
 from seqserve.settings import Settings
 from seqserve.translation.languages.traits import pairs_without_loading
 from seqserve.translation.router import Router
+from seqserve.workers.helpers import Helper, HelperSpec
 
 T = TypeVar("T")
 
 REVIEW_SECONDS = 0.25  # between two looks at the queue and at the models' memory
 RETRY_SECONDS = 0.05
+MIN_BACKGROUND_SECONDS = 60  # the deadline of a few sentences of a file, however short the setting
 _HOW_TO_USE = "In Python, use `async with Predictor(settings)`, or seqserve.load for plain calls."
 
 _is_in_hand: ContextVar[bool] = ContextVar("is_in_hand", default=False)  # see `delaying_drain`
@@ -122,10 +124,14 @@ class Service:
         entry = self.check_ready(request.model)
         stats.model = entry.name
         max_timeout = entry.settings.request_timeout
+        if is_background():
+            max_timeout = max(max_timeout, MIN_BACKGROUND_SECONDS)
         timeout = min(request.parameters.get("request_timeout") or max_timeout, max_timeout)
         share = (entry.name, current_caller())
         places, max_places = max(1, len(request.instances)), self.max_instances(entry.name)
-        admission = self._admission.admit(share, places, max_places, timeout, max_timeout)
+        admission = self._admission.admit(
+            share, places, max_places, timeout, max_timeout, _count_chars(request)
+        )
         try:
             async with admission as ticket:
                 yield ticket
@@ -225,6 +231,10 @@ class Service:
                         entry.pairs = model.translator.supported_pairs()
         return self.known_pairs()
 
+    def helper(self, spec: HelperSpec) -> Helper:
+        """Return the server's helper of this name, for work whose cost a caller decides."""
+        return self.models.pools.helper(spec)
+
     def max_instances(self, name: str | None = None) -> int:
         """Return the most instances that one request to this model may have."""
         return min(self.models.find(name).settings.max_instances, self.settings.max_queue)
@@ -253,7 +263,8 @@ class Service:
         if not self.loaded.is_set():
             raise NotReadyError("The model is still loading. Try again shortly.")
         if entry.model and not entry.is_ready and (name or entry.is_essential):
-            raise NotReadyError("A worker cannot start; the server's log says why. Try again.")
+            failure = max(pool.start_failure for pool in entry.model.stages.pools)
+            raise NotReadyError(f"The request was not run, since {failure}. Try again.")
         return entry
 
     def check_model(self, name: str) -> None:
@@ -275,7 +286,12 @@ class Service:
             entry.name: status_of(entry, self.models) for entry in self.models.entries.values()
         }
         named = statuses[self.models.find(name).name]
-        return Status(**named, callers=self._admission.callers(), models=list(statuses.values()))
+        return Status(
+            **named,
+            callers=self._admission.callers(),
+            helpers=helper_statuses(self.models),
+            models=list(statuses.values()),
+        )
 
     # Starting and stopping
 
@@ -311,6 +327,10 @@ class Service:
     def stop(self) -> None:
         """Refuse new requests. `run` returns once those in hand are answered."""
         self._stopping.set()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def reload(self) -> None:
         """Look for changed models. Any number of calls during a reload cause one more."""
@@ -375,6 +395,15 @@ class Service:
         while self._open_blocks:
             await asyncio.sleep(RETRY_SECONDS)
         await self._admission.idle.wait()
+
+
+def _count_chars(request: Request) -> int:
+    """Return the length of the request's distinct texts. Its instances are not checked yet."""
+    texts: set[str] = set()
+    for sent in request.instances:
+        values = sent.values() if isinstance(sent, dict) else [sent]
+        texts.update(value for value in values if isinstance(value, str))
+    return sum(map(len, texts))
 
 
 def _with_partial_errors(request: Request) -> Request:

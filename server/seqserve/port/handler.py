@@ -30,8 +30,8 @@ class Handler:
     def parse(self, port: Port) -> None:
         """Find the structure of the instance's text. Raises RequestError."""
 
-    async def probe(self) -> None:
-        """Learn whatever only running the model can tell. Raises RequestError."""
+    async def probe(self, port: Port) -> None:
+        """Learn whatever only a worker can tell. Raises RequestError."""
 
     def split(self, port: Port, mentions: list[Mention]) -> None:
         """Make the segments, and again if mentions must be written in. Raises RequestError."""
@@ -70,6 +70,10 @@ class Handler:
         """True if replies list the segments."""
         return False
 
+    def evident_segments(self) -> int:
+        """Return how many segments the text shows at a glance, before it is parsed."""
+        return 1
+
     def min_segments(self, port: Port) -> int:
         """Return the fewest segments that `split` can make, at a fraction of its cost."""
         return 1
@@ -102,6 +106,9 @@ def find_unreadable(port: Port, field: str, text: str, segments: list[Segment]) 
 
 class Wrapper(Protocol):
     """Supplies the handlers of a request whose instances do not simply run as they are."""
+
+    async def check(self) -> None:
+        """Raise RequestError for a parameter that only a worker can find fault with."""
 
     def handler_for(self, fields: Fields, parameters: dict[str, Any], has_target: bool) -> Handler:
         """Return the handler of an instance, given its own parameters. Raises RequestError."""

@@ -67,7 +67,23 @@ class RequestStats:
 _caller: ContextVar[str] = ContextVar("caller", default="local")
 _key_name: ContextVar[str] = ContextVar("key_name", default="")
 _request_id: ContextVar[str] = ContextVar("request_id", default="")
+_is_background: ContextVar[bool] = ContextVar("is_background", default=False)
 _stats: ContextVar[RequestStats | None] = ContextVar("stats", default=None)
+
+
+@contextmanager
+def in_background() -> Iterator[None]:
+    """Mark the block's requests as parts of a long job, such as a file, that nobody waits for."""
+    token = _is_background.set(True)
+    try:
+        yield
+    finally:
+        _is_background.reset(token)
+
+
+def is_background() -> bool:
+    """Return whether the request is made in an `in_background` block."""
+    return _is_background.get()
 
 
 def begin_call(name: str, is_key_name: bool = False) -> str:

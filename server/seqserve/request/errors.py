@@ -252,11 +252,6 @@ def see_the_log() -> InternalError:
     return InternalError("The server failed. Its log has the cause, under this request_id.")
 
 
-def too_many_connections(limit: int) -> OverloadedError:
-    """Return the error for a connection that comes while `limit` are open."""
-    return OverloadedError(f"The server has max_connections, {limit}, open. Try again shortly.")
-
-
 def combine_errors(errors: Sequence[RequestError]) -> RequestError:
     """Return one error for a request that has several bad instances.
 

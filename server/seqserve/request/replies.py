@@ -242,6 +242,7 @@ class ModelStatus(Reply):
     reload_error: NotRequired[Annotated[str, Field(description="Why the last reload failed.")]]
     revision: Annotated[str | None, Field(description="A hash of all that decides its answers.")]
     weights: Annotated[str | None, Field(description="A hash of the generator's weights alone.")]
+    digests: Annotated[dict[str, str], Field(description="What else a resumed run must share.")]
     engine: Literal["native", "transformers"] | None
     kernels: str | None
     inputs: Annotated[list[str], Field(description="The keys of an instance that suit it.")]
@@ -260,4 +261,7 @@ class Status(ModelStatus):
     """The first model's, or the one under /models/NAME/."""
 
     models: list[ModelStatus]
+    helpers: Annotated[
+        list[WorkerStatus], Field(description="For files, patterns and constraints.")
+    ]
     callers: Annotated[list[CallerStatus], Field(description="Who is in the queue, largest first.")]

@@ -31,7 +31,8 @@ from seqserve.settings.listing import first_model
 from seqserve.text.languages import LANGUAGE_FIELDS
 from seqserve.text.prompt import placeholders
 from seqserve.translation.files.base import DocumentError
-from seqserve.translation.files.job import FileJob, read_file, suffix_of
+from seqserve.translation.files.job import FileJob
+from seqserve.translation.files.worker import suffix_of
 from seqserve.translation.glossary.loading import load_glossary
 
 InstanceLike = str | Mapping[str, Any]
@@ -168,13 +169,13 @@ class Runner:
             )
             if not target:
                 raise invalid("target_language", "is missing")
-            suffix, data = suffix_of(path.name), read_file(path)
-            job = FileJob(suffix, data, source, target, terms, checked, settings.encoding)
-            translated = self._thread.call(
-                job.run(service.router, service.capacity, lambda *_: None)
+            suffix = suffix_of(path.name)
+            job = FileJob(path, suffix, source, target, terms, checked, settings.encoding)
+            data, warnings = self._thread.call(
+                job.run_in_memory(service.router, service.capacity, lambda *_: None)
             )
-        write_atomically(output, translated.data, overwrite)
-        return [warning._asdict() for warning in translated.warnings]
+        write_atomically(output, data, overwrite)
+        return [warning._asdict() for warning in warnings]
 
     def status(self) -> dict[str, Any]:
         """Return what a server's /status has: the defaults and limits, the workers and crashes."""

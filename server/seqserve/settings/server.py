@@ -155,6 +155,13 @@ class ServerSettings(BaseModel):
         commands=Command.HTTP_SERVERS,
         traits=Trait.SAME_ANSWERS,
     )
+    former_api_key: SecretStr | None = setting(
+        None,
+        "The api_key before it was changed, whose uploads the key of the same name takes over.",
+        HelpGroup.LISTENERS,
+        commands=Command.HTTP_SERVERS,
+        traits=Trait.SAME_ANSWERS,
+    )
     state_dir: str | None = setting(
         None,
         "Where uploaded glossaries and documents are kept, or none to refuse them.",
@@ -179,6 +186,14 @@ class ServerSettings(BaseModel):
         scope=Scope.OPERATOR | Scope.FOLDER,
         commands=Command.SERVERS | Command.DRILL,
         gt=0,
+    )
+    max_document_memory: ByteSize = setting(
+        2 << 30,
+        "The memory that parsing or writing one translated file may take.",
+        HelpGroup.LIMITS,
+        commands=Command.HTTP_SERVERS | Command.TRANSLATE | Command.DRILL,
+        traits=Trait.SAME_ANSWERS,
+        ge=16 << 20,
     )
     max_connections: int = setting(
         2048,
@@ -216,7 +231,7 @@ class ServerSettings(BaseModel):
     def _parse_origins(cls, value: Any) -> tuple[str, ...]:
         return tuple(origin.rstrip("/") for origin in parse_list(value))
 
-    @field_validator("api_key", mode="before")
+    @field_validator("api_key", "former_api_key", mode="before")
     @classmethod
     def _check_keys(cls, value: Any) -> Any:
         if value is None or isinstance(value, SecretStr):

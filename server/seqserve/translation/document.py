@@ -1,5 +1,6 @@
 """The state of one instance's translation, and what the pipeline and the reply learn from it."""
 
+import re
 from bisect import bisect_left, bisect_right, insort
 from typing import cast
 
@@ -21,8 +22,14 @@ from seqserve.translation.segment.masked_text import JOINER, Mask
 from seqserve.translation.segment.sentence import Sentence, gaps_between
 from seqserve.translation.split import Segmenter, SentenceSegment
 from seqserve.translation.translator import Translator
+from seqserve.workers.helpers import Helper
 
 _LINE = regex.compile(r"[^\n]+")
+_PARAGRAPH = re.compile(r"\n\r?\n[^\W\d_]")
+_ELEMENT_WITH_TEXT = re.compile(
+    r"(?i)<(?:p|li|td|th|h\d|div|dd|dt)(?:\s[^<>]{0,500})?>\s{0,80}[^\W\d_]"
+)
+_BLOCK_WITH_TEXT = {"html": _ELEMENT_WITH_TEXT, "markdown": _PARAGRAPH, "plain": _PARAGRAPH}
 
 
 class DocumentHandler(Handler):
@@ -30,12 +37,15 @@ class DocumentHandler(Handler):
 
     parsed: ParsedText  # once `parse` has run
 
-    def __init__(self, fields: Fields, plan: TranslationPlan, translator: Translator) -> None:
+    def __init__(
+        self, fields: Fields, plan: TranslationPlan, translator: Translator, pattern_helper: Helper
+    ) -> None:
         super().__init__(fields)
         self.plan, self.translator = plan, translator
+        self.pattern_helper = pattern_helper
         self.profile: Profile | None = None
         self.style = plan.style
-        self.is_slow = bool(plan.patterns or plan.glossary)
+        self.is_slow = bool(plan.glossary)
         self.detected_language = plan.task.detected_language
 
     def segmenter(self, port: Port, parsed: ParsedText, mentions: list[Mention]) -> Segmenter:
@@ -48,6 +58,12 @@ class DocumentHandler(Handler):
             mentions=mentions,
             parsed=parsed,
         )
+
+    def evident_segments(self) -> int:
+        pattern = _BLOCK_WITH_TEXT.get(self.plan.options.text_format)
+        if not pattern or self.plan.options.split != "sentences":
+            return 1
+        return sum(len(pattern.findall(text)) for text in self.fields.values())
 
     def min_segments(self, port: Port) -> int:
         if self.plan.options.split != "sentences":

@@ -10,6 +10,7 @@ from seqserve.request.errors import RequestError
 from seqserve.request.replies import Predictions
 from seqserve.request.schema import Request
 from seqserve.settings import Settings
+from seqserve.workers.helpers import Helper, HelperSpec
 
 T = TypeVar("T")
 
@@ -42,6 +43,8 @@ class ModelHost(Protocol):
     def settings(self) -> Settings: ...
 
     def check_ready(self) -> object: ...
+
+    def helper(self, spec: HelperSpec) -> Helper: ...
 
     def max_instances(self, name: str | None = None) -> int: ...
 

@@ -5,21 +5,14 @@ whole output of the model's, as under a constraint. An option that cannot apply 
 only a default, and refused if the request itself has it.
 """
 
-import math
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-
-import regex
 
 from seqserve.contract.parameters import TAG_LISTS, TranslationOptions
 from seqserve.port.port import TextStyle
 from seqserve.request.errors import invalid
 from seqserve.translation.glossary.terms import Glossary, Terms
 from seqserve.translation.languages.task import Task
-
-MAX_PATTERN_CHARS = 500
-MAX_PATTERN_REPEATS = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +25,7 @@ class TranslationPlan:
     adapter: str | None
     glossary: Glossary | Terms | None
     is_glossary_required: bool  # the request names it, so it must have the instance's languages
-    patterns: Sequence["regex.Pattern[str]"]  # the compiled `protect_patterns`
+    patterns: Sequence[str]  # `protect_patterns`
     scores_a_target: bool
 
     @property
@@ -114,24 +107,3 @@ def _check_markup_and_glossary(
     for name in TAG_LISTS:
         if name in requested and getattr(options, name) and not has_markup:
             raise invalid(name, "cannot apply to plain text. Set text_format")
-
-
-def compile_patterns(patterns: Iterable[str]) -> list["regex.Pattern[str]"]:
-    """Return a caller's `protect_patterns`, compiled. Raises RequestError for one that is bad."""
-    compiled = []
-    for number, pattern in enumerate(patterns):
-        field = f"parameters.protect_patterns.{number}"
-        # The library unrolls a counted repeat, so nested ones could take gigabytes.
-        counts = re.findall(r"\{\s*(\d+)", pattern[:MAX_PATTERN_CHARS])
-        repeats = math.prod(max(1, int(count)) for count in counts)
-        if len(pattern) > MAX_PATTERN_CHARS or repeats > MAX_PATTERN_REPEATS:
-            raise invalid(
-                field,
-                f"is over {MAX_PATTERN_CHARS} characters, "
-                f"or repeats over {MAX_PATTERN_REPEATS} times",
-            )
-        try:
-            compiled.append(regex.compile(pattern, cache_pattern=False))
-        except (regex.error, RecursionError, OverflowError) as error:
-            raise invalid(field, f"is not a regular expression: {error}") from None
-    return compiled

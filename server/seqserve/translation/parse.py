@@ -6,8 +6,9 @@ import regex
 
 from seqserve.contract.parameters import TranslationOptions
 from seqserve.port.port import Port
-from seqserve.request.errors import InvalidRequestError, invalid
+from seqserve.request.errors import InvalidRequestError
 from seqserve.request.schema import FIELD_NAMES
+from seqserve.text.offsets import Span
 from seqserve.text.prompt import Fields
 from seqserve.text.unreadable import Alphabet
 from seqserve.translation.glossary.loading import missing_column_error
@@ -25,13 +26,14 @@ from seqserve.translation.segment.masked_text import (
     ProtectedSpan,
 )
 from seqserve.translation.segment.protect import (
-    PATTERN_SECONDS,
     find_protected,
     merge_with_markup,
     overlapping,
 )
 
 _INLINE_MASK = regex.compile(f"[{INLINE_MASKS}]")
+
+Matches = dict[str, list[Span]]  # of the caller's patterns, by each of a text's `readable`
 
 
 @dataclass(kw_only=True)
@@ -47,13 +49,23 @@ class ParsedText:
     attributes: "ParsedText | None" = None  # the same field, with only their values to translate
 
     @property
+    def readable(self) -> list[str]:
+        """The text and any attributes' values as a person reads them, for patterns to match."""
+        return [
+            self.plain.replace(JOINER, ""),
+            *(self.attributes.readable if self.attributes else ()),
+        ]
+
+    @property
     def needs_profile(self) -> bool:
         """True if the model will read a placeholder, or if a tag or a term must be aligned."""
         return bool(self.attributes or self.terms or _INLINE_MASK.search(self.text.masked))
 
 
-def parse_instance_text(port: Port, plan: TranslationPlan, fields: Fields) -> ParsedText:
-    """Parse the field that is to be translated. Raises RequestError."""
+def parse_instance_text(
+    port: Port, plan: TranslationPlan, fields: Fields, matches: Matches | None = None
+) -> ParsedText:
+    """Parse the field that is to be translated, and protect any `matches`. Raises RequestError."""
     start = len(plan.task.typed_instruction)
     if plan.is_verbatim:
         name = port.gate.rules.utterance(fields) or "text"
@@ -66,9 +78,11 @@ def parse_instance_text(port: Port, plan: TranslationPlan, fields: Fields) -> Pa
     else:
         plain = " " * start + source[start:]
         markup = ParsedMarkup(plain, [], Overlay(), ignores_line_breaks=False)
-    parsed = _mask_markup(port.alphabet, plan, name, source, markup)
+    parsed = _mask_markup(port.alphabet, plan, name, source, markup, matches or {})
     if markup.attributes:
-        parsed.attributes = _mask_markup(port.alphabet, plan, name, source, markup.attributes)
+        parsed.attributes = _mask_markup(
+            port.alphabet, plan, name, source, markup.attributes, matches or {}
+        )
     return parsed
 
 
@@ -89,12 +103,17 @@ def _parse_markup(port: Port, options: TranslationOptions, text: str, start: int
 
 
 def _mask_markup(
-    alphabet: Alphabet, plan: TranslationPlan, name: str, source: str, markup: ParsedMarkup
+    alphabet: Alphabet,
+    plan: TranslationPlan,
+    name: str,
+    source: str,
+    markup: ParsedMarkup,
+    matches: Matches,
 ) -> ParsedText:
     """Find what is protected and what is a term among the words of `markup`, and mask it all."""
     options, start = plan.options, len(plan.task.typed_instruction)
     plain = markup.plain if options.line_breaks == "keep" else markup.without_line_breaks()
-    protected = _find_protected(alphabet, plan, plain) if options.protect else []
+    protected = _find_protected(alphabet, plain, matches) if options.protect else []
     terms = _find_terms(plan, plain, protected, markup.markup_spans)
     if terms:
         protected = _apply_terms(alphabet, plan, plain, terms, protected, markup.overlay)
@@ -112,15 +131,12 @@ def _mask_markup(
     )
 
 
-def _find_protected(alphabet: Alphabet, plan: TranslationPlan, plain: str) -> list[ProtectedSpan]:
-    try:
-        if not plan.has_markup or JOINER not in plain:
-            return find_protected(plain, alphabet.is_lost, plan.patterns)
-        # `&lt;b&gt;` is a tag and `a&#64;b.org` an address, once the references' padding is gone.
-        spans = find_protected(plain.replace(JOINER, ""), alphabet.is_lost, plan.patterns)
-    except TimeoutError:
-        problem = f"has one that takes over {PATTERN_SECONDS:g} s on this text. Simplify it"
-        raise invalid("parameters.protect_patterns", problem) from None
+def _find_protected(alphabet: Alphabet, plain: str, matches: Matches) -> list[ProtectedSpan]:
+    # `&lt;b&gt;` is a tag and `a&#64;b.org` an address, once the references' padding is gone.
+    readable = plain.replace(JOINER, "")
+    spans = find_protected(readable, alphabet.is_lost, matches.get(readable, ()))
+    if len(readable) == len(plain):
+        return spans
     offsets = [offset for offset, character in enumerate(plain) if character != JOINER]
     offsets.append(len(plain))
     return [span._replace(start=offsets[span.start], end=offsets[span.end]) for span in spans]

@@ -44,7 +44,7 @@ async def translate_through_english(
 
         translations = [handler for handler in first.handlers if isinstance(handler, Translation)]
         onward = _segments_to_pass_on(translations)
-        ticket.add_segments(len(onward))
+        ticket.add_segments(len(onward), 0)
         from_english = parameters | {"source_language": PIVOT, "on_error": "partial"}
         if wrapper.has_glossary:
             from_english["glossary"] = _terms_to_leave_alone(translations)

@@ -103,14 +103,17 @@ class Router:
                 require_language("source_language", source or PIVOT).language, target_code
             )
 
-    async def pairs(self) -> dict[str, list[str]]:
-        """Return the targets of each source language. Raises RequestError if there are none."""
+    async def pairs(self, may_load: bool = True) -> dict[str, list[str]]:
+        """Return the targets of each source language. Raises RequestError if there are none.
+
+        Unless `may_load`, a model is left out until its pairs are known.
+        """
         self.host.check_ready()
-        pairs_by_model = await self.host.probe_pairs()
+        pairs_by_model = await self.host.probe_pairs() if may_load else self.host.known_pairs()
         if pairs_by_model != self._listed_from:
             self._targets_by_source = await asyncio.to_thread(_targets_by_source, pairs_by_model)
             self._listed_from = pairs_by_model
-        if not self._targets_by_source:
+        if may_load and not self._targets_by_source:
             raise InvalidRequestError(
                 "This server has no translator. Its operator can serve one, or set language_pairs."
             )

@@ -1,11 +1,14 @@
 """The whole flow of one instance's translation. The pipeline calls these steps in their order."""
 
+import asyncio
+
 from seqserve.contract.mention import Mention
 from seqserve.port.port import Port
 from seqserve.port.segment import Answer, Segment
 from seqserve.translation.document import DocumentHandler
 from seqserve.translation.parse import parse_instance_text
 from seqserve.translation.restore import translate_sentence
+from seqserve.translation.segment.patterns import find_matches
 from seqserve.translation.sentence_warnings import warnings_for
 from seqserve.translation.split import SentenceSegment
 
@@ -17,8 +20,17 @@ class Translation(DocumentHandler):
         """Mask the text's markup, what must stay as it is, and the glossary's terms."""
         self.parsed = parse_instance_text(port, self.plan, self.fields)
 
-    async def probe(self) -> None:
-        """Refuse a pair that the model lacks, and get its profile if this text needs it."""
+    async def probe(self, port: Port) -> None:
+        """Protect what the caller's patterns match, refuse a pair that the model lacks, and get
+        the model's profile if this text needs it."""
+        if self.plan.patterns and self.plan.options.protect:
+            matches = await find_matches(
+                self.pattern_helper, self.plan.patterns, self.parsed.readable
+            )
+            if any(matches.values()):
+                self.parsed = await asyncio.to_thread(
+                    parse_instance_text, port, self.plan, self.fields, matches
+                )
         await self.translator.check_pair(self.plan.task, self.plan.adapter)
         if self.parsed.needs_profile or self.plan.options.alignment:
             self.profile = await self.translator.profile()

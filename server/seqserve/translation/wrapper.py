@@ -13,9 +13,11 @@ from seqserve.text.prompt import Fields
 from seqserve.translation.glossary.loading import missing_column_error
 from seqserve.translation.glossary.terms import Terms
 from seqserve.translation.languages.task import Task, resolve_task
-from seqserve.translation.options import TranslationPlan, compile_patterns, resolve_options
+from seqserve.translation.options import TranslationPlan, resolve_options
+from seqserve.translation.segment.patterns import find_matches
 from seqserve.translation.translate import Translation
 from seqserve.translation.translator import Translator
+from seqserve.workers.helpers import Helper
 
 
 class TranslationWrapper:
@@ -27,6 +29,7 @@ class TranslationWrapper:
         request: Request,
         options: TranslationOptions,
         request_options: RequestOptions,
+        pattern_helper: Helper,
         *,
         needs_whole_answers: bool,
         can_align: bool,
@@ -41,12 +44,18 @@ class TranslationWrapper:
         self._needs_whole_answers, self._can_align = needs_whole_answers, can_align
         self._glossary = translator.glossaries.resolve(options.glossary)
         self._is_glossary_required = "glossary" in request.parameters
-        self._patterns = compile_patterns(options.protect_patterns or ())
+        self._patterns = options.protect_patterns or ()
+        self._pattern_helper = pattern_helper
         self._check_languages(options)
 
     @property
     def has_glossary(self) -> bool:
         return self._glossary is not None
+
+    async def check(self) -> None:
+        """Raise RequestError if one of the caller's patterns does not compile."""
+        if self._patterns:
+            await find_matches(self._pattern_helper, self._patterns, [])
 
     def handler_for(self, fields: Fields, parameters: dict[str, Any], has_target: bool) -> Handler:
         """Return the handler of an instance, given its own parameters. Raises RequestError."""
@@ -88,7 +97,7 @@ class TranslationWrapper:
             patterns=self._patterns,
             scores_a_target=has_target,
         )
-        return Translation(fields, plan, self._translator)
+        return Translation(fields, plan, self._translator, self._pattern_helper)
 
     async def mask_terms(self, source: LanguageTag | None, target: LanguageTag | None) -> None:
         """Use the glossary's terms for this pair, and hide them from the model by placeholders.

@@ -17,7 +17,9 @@ Start with `pool`. The modules are:
     launcher        loads the template and forks workers. Each is a `process`, known as a `worker`.
     jobs            follows each job from its `submission` to its result, and holds the `quarantine`
     dispatch        chooses the worker for each job, by `turns` and by the rules of `blame`
+    helpers         pools for work whose cost a caller decides, such as parsing its file
     observer        is told of a pool's events, for metrics
     cgroup, linux   read the container's limits, and control processes
+    shortage        names the limit that the process has met, and keeps a reserve below it
     child/          runs inside the template and the workers
 """

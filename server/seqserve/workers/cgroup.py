@@ -62,6 +62,15 @@ class Cgroup:
             used -= stat.get("slab_reclaimable", 0)
         return used
 
+    def process_rooms(self) -> list[int]:
+        """Return how many more processes or threads each of its groups with a limit allows."""
+        rooms = []
+        for folder in self._folders("pids"):
+            limit, current = _read(folder / "pids.max"), _read(folder / "pids.current")
+            if limit.isdigit() and current.isdigit():
+                rooms.append(int(limit) - int(current))
+        return rooms
+
     def oom_kills(self) -> int:
         """Return how many of the group's processes the OOM killer has ended."""
         events = self._counters("memory.events") or self._counters("memory.oom_control")

@@ -29,7 +29,7 @@ from seqserve.workers.dispatch import Dispatcher
 from seqserve.workers.observer import PoolObserver
 from seqserve.workers.quarantine import Quarantine
 from seqserve.workers.submission import Submission
-from seqserve.workers.worker import Slot, Worker
+from seqserve.workers.worker import Death, Slot, Worker
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,11 @@ TRIALS_IN_A_ROW_SECONDS = 1.0  # how long trials may keep other jobs waiting
 ORPHAN_SPARE_SECONDS = 5  # an orphan is kept for two tries that end in a hang, and this much more
 
 
-class GuiltyInputError(Exception):
+class JobError(Exception):
+    """A job has no result. Unless its input is at fault, the message is a clause that says why."""
+
+
+class GuiltyInputError(JobError):
     """This input fails alone on a healthy worker."""
 
     def __init__(self, stage: str, reason: str) -> None:
@@ -47,12 +51,23 @@ class GuiltyInputError(Exception):
         self.reason = reason
 
 
-class AbandonedError(Exception):
-    """Every worker that took this job was killed from outside."""
+class OverLimitError(JobError):
+    """A helper's job has passed its limit on CPU time or memory."""
 
 
-class PoolClosedError(Exception):
+class AbandonedError(JobError):
+    """Every worker that took this job was killed, through no fault of its input's."""
+
+
+class NoWorkerError(JobError):
+    """No worker can start for now."""
+
+
+class PoolClosedError(JobError):
     """No worker will ever run this job."""
+
+    def __init__(self) -> None:
+        super().__init__("the model's workers have stopped")
 
 
 def describe_requests(request_ids: list[str]) -> str:
@@ -87,6 +102,7 @@ class Jobs:
         self._ids = itertools.count()
         self._is_dispatch_scheduled = False
         self._is_closed = False
+        self._start_failure = ""  # why no worker can start, while that lasts
 
     def submit(
         self,
@@ -101,12 +117,14 @@ class Jobs:
 
         `on_start` is called when the job first goes to a worker, `on_part` with each part that it
         streams, and `on_rows` with the number of rows decoded for it since the last call. The
-        future can fail with GuiltyInputError, AbandonedError or PoolClosedError.
+        future can fail with a JobError.
         """
         result = asyncio.get_running_loop().create_future()
         key = fingerprint(payload)
         if self._is_closed:
             result.set_exception(PoolClosedError())
+        elif self._start_failure:
+            result.set_exception(NoWorkerError(self._start_failure))
         elif reason := self._quarantine.reason_for(key):
             result.set_exception(GuiltyInputError(self._stage, reason))
         else:
@@ -125,6 +143,13 @@ class Jobs:
         self._is_closed = True
         for submission in self._submissions.values():
             submission.fail(PoolClosedError())
+
+    def refuse_for_now(self, start_failure: str) -> None:
+        """Fail every job with NoWorkerError, and any that comes until this is called with ""."""
+        self._start_failure = start_failure
+        if start_failure:
+            for submission in self._submissions.values():
+                submission.fail(NoWorkerError(start_failure))
 
     def clear_quarantine(self) -> None:
         """Let every input that was found guilty be tried again."""
@@ -210,10 +235,22 @@ class Jobs:
             if submission := self._submissions.get(job_id):
                 submission.notify(submission.on_rows, rows)
 
-    def lose(self, worker: Worker, reason: str, outside: bool) -> None:
-        """Replay the jobs of a worker that has gone. `outside`: its inputs are not the cause."""
+    def lose(self, worker: Worker, death: Death) -> None:
+        """Replay the jobs of a worker that has gone, unless they have passed their own limit."""
         held = self.held_by(worker)
-        self._enforce(self._dispatcher.lose(worker, reason, outside), failed_ids=held)
+        if death.reason == "over_limit":
+            for submission in self._submissions_of(held):
+                submission.fail(OverLimitError())
+        # The caller of a guilty input is told "hang" for a stuck worker too.
+        reason = "hang" if death.reason == "stuck" else death.reason
+        ruling = self._dispatcher.lose(worker, reason, outside=death.is_blameless)
+        for job in ruling.abandoned:
+            self._forget(job).fail(AbandonedError(f"its workers keep being killed ({death.cause})"))
+        self._enforce(ruling, failed_ids=held)
+        if death.reason == "over_limit":
+            for submission in self._submissions_of(held):
+                self._dispatcher.withdraw(submission.job)
+                self._forget(submission.job)
 
     def cannot_start(self, slot: Slot) -> None:
         """Clear any suspect whose control was to run on a worker that did not start."""
@@ -257,8 +294,6 @@ class Jobs:
         """Carry out a ruling. Those of `failed_ids` that it does not refuse are to be replayed."""
         if ruling.guilty:
             self._refuse_guilty(ruling.guilty)
-        for job in ruling.abandoned:
-            self._forget(job).fail(AbandonedError())
         for job in ruling.cleared:
             self._quarantine.forget_search(job.key)
         requeued = self._submissions_of(failed_ids)

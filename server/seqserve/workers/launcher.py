@@ -15,6 +15,7 @@ from typing import Any
 from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Load, Loaded, Ready, Start
 from seqserve.workers.process import Process
+from seqserve.workers.shortage import ShortageError
 
 log = logging.getLogger(__name__)
 
@@ -124,6 +125,8 @@ class Launcher:
         try:
             async with asyncio.timeout(self._stall_timeout):
                 return await template.fork(start)
+        except ShortageError:  # the template is sound, and another could not be loaded either
+            raise
         except (OSError, StartError) as error:  # TimeoutError is an OSError
             await self.close()
             raise StartError("the template did not fork") from error

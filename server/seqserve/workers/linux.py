@@ -94,15 +94,29 @@ def memory(pid: int) -> MemoryUse:
     return MemoryUse(resident_pages * page_bytes, (resident_pages - file_pages) * page_bytes)
 
 
+def machine_memory() -> int:
+    """Return the machine's memory, in bytes."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def is_stopped(pid: int) -> bool:
     """Return whether a signal or a debugger has stopped a process."""
+    return _stat_fields(pid)[:1] in ([b"T"], [b"t"])
+
+
+def cpu_ticks(pid: int) -> int:
+    """Return the CPU time that a process has used, in the kernel's ticks, or 0 if it has gone."""
+    return sum(map(int, _stat_fields(pid)[11:13]))  # in user mode, and in the kernel
+
+
+def _stat_fields(pid: int) -> "list[bytes]":
+    """Return the fields of /proc/PID/stat from the state on, or none if the process has gone."""
     try:
         stat = Path(f"/proc/{pid}/stat").read_bytes()
     except OSError:
-        return False
+        return []
     # The line is "pid (name) state ...", and the name may itself have brackets.
-    _, _, after_name = stat.rpartition(b") ")
-    return after_name.startswith((b"T", b"t"))
+    return stat.rpartition(b") ")[2].split()
 
 
 def oom_kills() -> int:

@@ -23,13 +23,13 @@ from seqserve.workers.jobs import Jobs, describe_requests
 from seqserve.workers.launcher import Launcher, StageSpec
 from seqserve.workers.observer import PoolObserver
 from seqserve.workers.process import Process
-from seqserve.workers.restart import FIRST_DELAY, RestartPolicy
+from seqserve.workers.restart import RestartPolicy
+from seqserve.workers.shortage import ShortageError
 from seqserve.workers.worker import Death, Slot, Worker
 
 log = logging.getLogger(__name__)
 
 CRASHES_KEPT = 20
-STANDBY_ATTEMPTS = 3
 # So many failed starts take 3.5 s, for which callers had better wait than be refused.
 FAILED_STARTS_UNTIL_UNHEALTHY = 4
 OUTSIDE_SIGNALS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
@@ -45,6 +45,7 @@ class PoolLimits:
     start_timeout: float = 600.0
     max_worker_memory: int | None = None  # bytes of growth. None derives it from the cgroup.
     logs_exception_messages: bool = False
+    is_helper: bool = False  # its workers limit each job's CPU time themselves
 
 
 class Pool:
@@ -73,6 +74,7 @@ class Pool:
         self.launcher = Launcher(spec, limits.start_timeout, limits.stall_timeout)
         self.crashes: deque[dict[str, str]] = deque(maxlen=CRASHES_KEPT)  # as /status shows them
         self.has_started = False
+        self.start_failure = ""  # a clause for callers, while it is not healthy
         self._has_gpu_kernels = spec.has_gpu_kernels
         self._cgroup = cgroup
         self._on_fatal = on_fatal
@@ -90,6 +92,11 @@ class Pool:
     @property
     def has_ready_worker(self) -> bool:
         return any(worker.state == "ready" for worker in self.workers)
+
+    @property
+    def missing_standbys(self) -> int:
+        """How many of its slots have a standby that failed to start."""
+        return sum(slot.lacks_standby for slot in self._slots)
 
     def is_disturbed(self, silence: float) -> bool:
         """Return whether no worker is ready, or one has been silent or stuck for `silence` s."""
@@ -157,11 +164,9 @@ class Pool:
 
     async def _keep_worker(self, slot: Slot, worker: Worker | None) -> None:
         """Serve one worker after another in a slot, beginning with `worker` if it is given."""
-        if worker is None:
-            worker = await self._launch_with_retries(slot)
-        while worker is not None:
-            await self._serve(worker)
-            worker = await self._launch_with_retries(slot)
+        while True:
+            await self._serve(worker or await self._launch_with_retries(slot))
+            worker = None
 
     async def _keep_template(self) -> None:
         """Replace a template that dies, so that one is ready by the time a worker is needed."""
@@ -173,7 +178,7 @@ class Pool:
                 await asyncio.sleep(TEMPLATE_CHECK_SECONDS)
             except StartError as error:
                 log.warning("Cannot replace the %s template: %s", self.stage, error)
-                delay = policy.failed(stage_has_worker=True)
+                delay = policy.failed(may_give_up=False)
                 assert delay is not None
                 await asyncio.sleep(delay)
 
@@ -192,38 +197,42 @@ class Pool:
             slot.fallback = f"It runs on torch's operators, as the first worker failed: {error}"
             return await self._launch(slot)
 
-    async def _launch_with_retries(self, slot: Slot) -> Worker | None:
+    async def _launch_with_retries(self, slot: Slot) -> Worker:
         """Launch a worker, with a longer pause after each failure.
 
-        Returns None if the worker would only be a standby, and cannot start. Raises StartError if
-        the restart policy gives up.
+        Raises StartError if the restart policy gives up, which it never does for a standby.
         """
-        policy = RestartPolicy()
-        standby_failures = 0
+        policy, standby_policy = RestartPolicy(), RestartPolicy()
         while True:
             try:
                 return await self._launch(slot)
             except (StartError, OSError) as error:
                 if any(worker.state == "ready" for worker in self._workers_in(slot)):
-                    standby_failures += 1
-                    if standby_failures == STANDBY_ATTEMPTS:
-                        log.warning(
-                            "The %s worker on %s goes on without a standby: %s.",
-                            self.stage,
-                            slot.device,
-                            error,
-                        )
-                        return None
-                    delay = FIRST_DELAY * standby_failures
+                    delay = self._note_failed_standby(slot, standby_policy, error)
                 else:
                     delay = self._note_failed_start(slot, policy, error)
             await asyncio.sleep(delay)
+
+    def _note_failed_standby(self, slot: Slot, policy: RestartPolicy, error: Exception) -> float:
+        """Return the seconds until the next attempt at a standby."""
+        slot.lacks_standby = True
+        delay = policy.failed(may_give_up=False)
+        assert delay is not None
+        place = f"{self.stage} worker on {slot.device}"
+        log.warning("The %s goes on without a standby: %s. Next try in %g s.", place, error, delay)
+        return delay
 
     def _note_failed_start(self, slot: Slot, policy: RestartPolicy, error: Exception) -> float:
         """Return the seconds until a vacant slot's next attempt, or raise StartError to give up."""
         slot.failed_starts += 1
         self.jobs.cannot_start(slot)
-        delay = policy.failed(stage_has_worker=self.has_ready_worker)
+        is_shortage = isinstance(error, ShortageError)
+        if not self.is_healthy:  # other causes may quote a path, and are only for the log
+            reason = str(error) if is_shortage else "the server's log says why"
+            self.start_failure = f"no {self.stage} worker can start: {reason}"
+            self.jobs.refuse_for_now(self.start_failure)
+        # A shortage may pass, and a new server would meet it too.
+        delay = policy.failed(may_give_up=not self.has_ready_worker and not is_shortage)
         if delay is None:
             raise StartError(
                 f"No {self.stage} worker could start in {policy.failures} attempts: {error}"
@@ -257,11 +266,13 @@ class Pool:
         worker.state = "standby"
         worker.report = ready
         worker.device_bytes = ready.device_bytes
-        worker.initial_bytes = worker.memory().anonymous
+        worker.initial_resident_bytes, worker.initial_bytes = worker.memory()
         if ready.fallback:
             log.warning("The %s worker on %s is slow. %s", self.stage, slot.device, ready.fallback)
         slot.cache_blocks = slot.cache_blocks or ready.cache_blocks
-        slot.failed_starts = 0
+        slot.failed_starts, self.start_failure = 0, ""
+        self.jobs.refuse_for_now("")
+        slot.lacks_standby &= len(self._workers_in(slot)) < wanted
         self._promote_standby(slot)
         return worker
 
@@ -311,7 +322,10 @@ class Pool:
             return
         cause = await process.end()
         if cause == "SIGKILL" and self._oom_kills() > oom_kills_before:
-            self._on_death(worker, Death("out_of_memory", cause))
+            is_blameless = not worker.has_passed_its_share()
+            self._on_death(worker, Death("out_of_memory", cause, is_blameless))
+        elif cause == "SIGPROF" and self.limits.is_helper:
+            self._on_death(worker, Death("over_limit", "its job used up its CPU time", True))
         else:
             self._on_death(worker, Death("crash", cause, is_blameless=cause in OUTSIDE_SIGNALS))
 
@@ -343,9 +357,7 @@ class Pool:
         )
         self.crashes.append({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **facts})
         self.observer.on_restart(self.stage, death.reason)
-        # The caller of a guilty input is told "hang" for a stuck worker too.
-        reason_for_callers = "hang" if death.reason == "stuck" else death.reason
-        self.jobs.lose(worker, reason_for_callers, outside=death.is_blameless)
+        self.jobs.lose(worker, death)
         self._promote_standby(worker.slot)
 
     def _oom_kills(self) -> int:

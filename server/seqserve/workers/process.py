@@ -23,7 +23,7 @@ from seqserve.contract.messages import (
     WorkerMessage,
 )
 from seqserve.contract.wire import decode, encode
-from seqserve.workers import linux
+from seqserve.workers import linux, shortage
 
 M = TypeVar("M", bound=WorkerMessage)
 
@@ -53,6 +53,7 @@ class Process:
     ) -> None:
         self.pid = 0  # until it is known
         self.helpers: tuple[int, ...] = ()  # the other ranks' pids, if the model is split
+        self.peak_resident_bytes = 0  # known once it has been reaped
         self._socket = our_end  # for passing a descriptor, which the writer cannot do
         self._reader = reader
         self._writer = writer
@@ -61,10 +62,13 @@ class Process:
     @classmethod
     async def _connect(cls) -> tuple[Self, socket.socket]:
         """Return a handle that has no process yet, and the child's end of its socket."""
-        our_end, child_end = socket.socketpair()
-        reader, writer = await asyncio.open_unix_connection(
-            sock=our_end.dup(), limit=MAX_MESSAGE_BYTES
-        )
+        try:
+            our_end, child_end = socket.socketpair()
+            reader, writer = await asyncio.open_unix_connection(
+                sock=our_end.dup(), limit=MAX_MESSAGE_BYTES
+            )
+        except OSError as error:
+            raise shortage.start_error(error, "cannot make a socket") from error
         return cls(our_end, reader, writer), child_end
 
     @classmethod
@@ -89,7 +93,7 @@ class Process:
                 )
             except OSError as error:
                 await process.end()
-                raise StartError(f"cannot run {python}: {error.strerror}") from error
+                raise shortage.start_error(error, f"cannot run {python}") from error
         return process
 
     async def fork(self, start: Start) -> Self:
@@ -124,6 +128,8 @@ class Process:
         if isinstance(message, kind):
             return message
         if isinstance(message, StartFailed):
+            if limit := shortage.describe_shortage(message.error_number):
+                raise shortage.ShortageError(limit)
             raise StartError(message.cause)
         raise StartError(f"it ended while starting ({await self.end()})")
 
@@ -131,7 +137,8 @@ class Process:
         """Return whether it has exited. If it just has, reap it and kill what it has started."""
         if self.pid and self._exit_code is None:
             try:
-                pid, status = os.waitpid(self.pid, os.WNOHANG)
+                pid, status, usage = os.wait4(self.pid, os.WNOHANG)
+                self.peak_resident_bytes = 1024 * usage.ru_maxrss
             except ChildProcessError:  # the program that embeds us reaped it
                 pid, status = self.pid, signal.SIGKILL
             if pid:

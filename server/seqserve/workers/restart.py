@@ -21,13 +21,10 @@ class RestartPolicy:
         """Reset the back-off."""
         self.failures = 0
 
-    def failed(self, stage_has_worker: bool) -> float | None:
-        """Return the seconds until the next attempt, or None to give up.
-
-        A stage that still has a worker serving never gives up.
-        """
+    def failed(self, may_give_up: bool) -> float | None:
+        """Return the seconds until the next attempt, or None to give up."""
         self.failures += 1
-        if self.failures >= ATTEMPTS and not stage_has_worker:
+        if self.failures >= ATTEMPTS and may_give_up:
             return None
         doublings = min(self.failures - 1, _MAX_DOUBLINGS)
         return min(FIRST_DELAY * 2.0**doublings, LONGEST_DELAY)

@@ -5,9 +5,11 @@ that is silent or stuck, one that has grown too much, and the largest when memor
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 
 from seqserve.contract.errors import StartError
+from seqserve.workers import linux
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.launcher import StageSpec
 from seqserve.workers.observer import PoolObserver
@@ -20,6 +22,8 @@ TICK_SECONDS = 0.05
 KILL_AT_FRACTION = 0.9
 # Of the cgroup's limit. A worker that has gained less is not what fills the memory.
 WORTH_KILLING_FRACTION = 0.02
+# Of the room that the server's own processes leave. The rest allows for the kernel's own use.
+OWN_SHARE_FRACTION = 0.8
 MIN_WORKER_GROWTH = 64 * MIB  # that is allowed by default, however little room there is
 
 
@@ -31,6 +35,7 @@ class Supervisor:
         self.cgroup = cgroup or Cgroup()
         # The bytes by which a worker may grow, if its pool has no max_worker_memory. None for any.
         self.default_max_worker_memory: int | None = None
+        self._own_share = 0
 
     @property
     def workers(self) -> list[Worker]:
@@ -55,7 +60,8 @@ class Supervisor:
     async def remove(self, pool: Pool) -> None:
         """Close a pool, and stop watching it."""
         await pool.close()
-        self.pools.remove(pool)
+        if pool in self.pools:
+            self.pools.remove(pool)
 
     async def close(self) -> None:
         """Close every pool."""
@@ -68,10 +74,12 @@ class Supervisor:
             self.cgroup.refresh()
             limit = self.cgroup.memory_limit
             started_pools = [pool for pool in self.pools if pool.has_started]
-            layout = (limit, [id(pool) for pool in started_pools])  # ids keep no closed pool alive
+            # Ids keep no closed pool alive.
+            layout = (limit, [id(pool) for pool in started_pools if not pool.limits.is_helper])
             if layout != previous_layout:
                 previous_layout = layout
                 self.default_max_worker_memory = self._growth_per_worker(limit) if limit else None
+                self._own_share = self._room_with_no_neighbours(limit or linux.machine_memory())
             for pool in started_pools:
                 for worker in pool.workers:
                     self._check(worker, pool.limits, is_busy=bool(pool.jobs.held_by(worker)))
@@ -84,8 +92,21 @@ class Supervisor:
         """Share out half of the room left, so that workers retire well short of the limit."""
         room = int(limit * KILL_AT_FRACTION) - self.cgroup.memory_used()
         room += sum(worker.grown_bytes() for worker in self.workers)
-        ready_workers = sum(worker.state == "ready" for worker in self.workers)
+        model_pools = (pool for pool in self.pools if not pool.limits.is_helper)
+        ready_workers = sum(
+            worker.state == "ready" for pool in model_pools for worker in pool.workers
+        )
         return max(room // 2 // max(ready_workers, 1), MIN_WORKER_GROWTH)
+
+    def _room_with_no_neighbours(self, limit: int) -> int:
+        """Return how much one worker could grow, if nothing but this server took any memory."""
+        templates = (pool.launcher.template for pool in self.pools)
+        pids = [os.getpid(), *(template.pid for template in templates if template)]
+        own_bytes = sum(linux.memory(pid).anonymous for pid in pids)
+        if self.cgroup.memory_limit:
+            grown_bytes = sum(worker.grown_bytes() for worker in self.workers)
+            own_bytes = min(own_bytes, max(0, self.cgroup.memory_used() - grown_bytes))
+        return int(OWN_SHARE_FRACTION * (limit * KILL_AT_FRACTION - own_bytes))
 
     def _check(self, worker: Worker, limits: PoolLimits, is_busy: bool) -> None:
         """Kill a serving worker that is hung or stuck, or that has grown too much and is idle."""
@@ -93,6 +114,11 @@ class Supervisor:
             return
         # It counts ticks and not clock time, so that a pause of the whole container is no hang.
         worker.silent_seconds = worker.silent_seconds + TICK_SECONDS if is_busy else 0
+        if is_busy and limits.is_helper:  # its CPU time has a limit, so using any is progress
+            ticks_before, worker.cpu_ticks = worker.cpu_ticks, linux.cpu_ticks(worker.process.pid)
+            if worker.cpu_ticks > ticks_before:
+                worker.silent_seconds = 0
+        worker.memory_share = limits.max_worker_memory or self._own_share
         if worker.silent_seconds > limits.stall_timeout:
             worker.kill("hang", f"no progress for {limits.stall_timeout:g} s")
         if is_busy and worker.stuck_seconds > limits.stall_timeout:
@@ -108,4 +134,5 @@ class Supervisor:
             return  # a dying worker's memory is about to come back
         largest = max(self.workers, key=Worker.grown_bytes, default=None)
         if largest and largest.grown_bytes() > limit * WORTH_KILLING_FRACTION:
-            largest.kill("out_of_memory", f"the container neared its limit of {limit // MIB} MiB")
+            cause = f"the container neared its memory limit of {limit // MIB} MiB"
+            largest.kill("out_of_memory", cause, blames=largest.has_passed_its_share())

@@ -1,5 +1,6 @@
 """What the supervisor knows about each worker, and about the slot that the worker fills."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,7 @@ class Slot:
     restarts: int = 0
     vacant_since: float | None = None  # when its last serving worker ended, by time.monotonic
     failed_starts: int = 0  # in a row
+    lacks_standby: bool = False  # its standby has failed to start, and is being tried again
     cache_blocks: int = 0  # of the KV cache that its first worker planned, which later ones copy
     fallback: str = ""  # why its workers are not to try the GPU kernels
 
@@ -26,7 +28,9 @@ class Slot:
 class Death:
     """Why a worker ended."""
 
-    reason: str  # the metric's label: crash, hang, stuck, broken, retired or out_of_memory
+    reason: (
+        str  # a metric's label: crash, hang, stuck, broken, retired, out_of_memory or over_limit
+    )
     cause: str  # the detail, for the log and /status
     is_blameless: bool = False  # its inputs are not the cause, as when a signal stopped it
     exception: ExceptionReport | None = None  # the last that it raised, for the log
@@ -41,6 +45,11 @@ class Worker:
     state: Literal["starting", "standby", "ready"] = "starting"
     report: Ready = field(default_factory=Ready)  # what it said when it had started
     initial_bytes: int = 0  # its anonymous memory at that time
+    initial_resident_bytes: int = 0
+    memory_share: float = (
+        math.inf
+    )  # the growth past which a kill for memory is its inputs' own doing
+    cpu_ticks: int = 0  # as the supervisor last saw them, for a helper
     is_retiring: bool = False  # it has grown too much, and is replaced once it is idle
     death: Death | None = None  # set if the cause is known before the process has exited
     silent_seconds: float = 0.0  # for which it has held jobs since its last message
@@ -71,6 +80,11 @@ class Worker:
         if self.state == "starting":
             return 0
         return max(0, self.memory().anonymous - self.initial_bytes)
+
+    def has_passed_its_share(self) -> bool:
+        """Return whether it has grown so much that memory would be short even with no neighbour."""
+        peak_bytes = self.process.peak_resident_bytes if self.process else 0
+        return max(self.grown_bytes(), peak_bytes - self.initial_resident_bytes) > self.memory_share
 
     def kill(self, reason: str, cause: str, blames: bool = True) -> None:
         """Kill it, unless it is already dying. `blames`: its inputs may be the cause.

@@ -26,6 +26,7 @@ from seqserve.api.http.responses import json_response
 from seqserve.api.http.route import JSON_OBJECT, MODEL_ERRORS, Routes
 from seqserve.api.uploads import uploads_of
 from seqserve.api.uploads.glossaries import Dictionaries, GlossaryInfo
+from seqserve.concurrency import on_disk_thread
 from seqserve.front.service import Service
 from seqserve.request.errors import InvalidRequestError, NotFoundError
 
@@ -66,7 +67,7 @@ async def create_v2(service: Service, request: Request) -> Response:
     """Store a glossary that has one dictionary, and describe it."""
     body = await read_form(request, GlossaryV2)
     dictionaries = await _parse_dictionaries(service, [body])
-    info = await asyncio.to_thread(uploads_of(request).glossaries.create, body.name, dictionaries)
+    info = await on_disk_thread(uploads_of(request).glossaries.create, body.name, dictionaries)
     return json_response(_describe_v2(info), 201)
 
 
@@ -83,14 +84,14 @@ async def create_v3(service: Service, request: Request) -> Response:
     """Store a glossary that has one dictionary or several, and describe it."""
     body = await read_form(request, GlossaryV3)
     dictionaries = await _parse_dictionaries(service, body.dictionaries)
-    info = await asyncio.to_thread(uploads_of(request).glossaries.create, body.name, dictionaries)
+    info = await on_disk_thread(uploads_of(request).glossaries.create, body.name, dictionaries)
     return json_response(_describe_v3(info), 201)
 
 
 @routes.add("GET /v2/glossaries", "The caller's glossaries of one pair", reply=JSON_OBJECT)
 async def list_v2(service: Service, request: Request) -> Response:
     """List the caller's glossaries that have one dictionary, oldest first."""
-    glossaries = await asyncio.to_thread(uploads_of(request).glossaries.list_all)
+    glossaries = await on_disk_thread(uploads_of(request).glossaries.list_all)
     described = [_describe_v2(info) for info in glossaries if len(info.counts) == 1]
     return json_response({"glossaries": described})
 
@@ -98,21 +99,21 @@ async def list_v2(service: Service, request: Request) -> Response:
 @routes.add("GET /v3/glossaries", "The caller's glossaries", reply=JSON_OBJECT)
 async def list_v3(service: Service, request: Request) -> Response:
     """List all the caller's glossaries, oldest first."""
-    glossaries = await asyncio.to_thread(uploads_of(request).glossaries.list_all)
+    glossaries = await on_disk_thread(uploads_of(request).glossaries.list_all)
     return json_response({"glossaries": [_describe_v3(info) for info in glossaries]})
 
 
 @routes.add(f"GET {V3_PATH}", "A glossary", reply=JSON_OBJECT)
 async def get_v3(service: Service, request: Request) -> Response:
     """Describe a glossary and each of its dictionaries."""
-    info = await asyncio.to_thread(uploads_of(request).glossaries.info, _glossary_id(request))
+    info = await on_disk_thread(uploads_of(request).glossaries.info, _glossary_id(request))
     return json_response(_describe_v3(info))
 
 
 @routes.add(f"GET {V2_PATH}", "A glossary", reply=JSON_OBJECT, errors=(422,))
 async def get_v2(service: Service, request: Request) -> Response:
     """Describe a glossary that has one dictionary."""
-    info = await asyncio.to_thread(uploads_of(request).glossaries.info, _glossary_id(request))
+    info = await on_disk_thread(uploads_of(request).glossaries.info, _glossary_id(request))
     return json_response(_describe_v2(info))
 
 
@@ -140,7 +141,7 @@ async def entries_v3(service: Service, request: Request) -> Response:
 @routes.add(f"DELETE {V3_PATH}", "Delete it", reply={}, status=204, errors=MODEL_ERRORS)
 async def delete_glossary(service: Service, request: Request) -> Response:
     """Delete a glossary, however many dictionaries it has."""
-    await asyncio.to_thread(uploads_of(request).glossaries.delete, _glossary_id(request))
+    await on_disk_thread(uploads_of(request).glossaries.delete, _glossary_id(request))
     return Response(status_code=204)
 
 
@@ -201,14 +202,14 @@ def _glossary_id(request: Request) -> str:
 
 
 async def _read_glossary(request: Request) -> tuple[GlossaryInfo, Dictionaries]:
-    return await asyncio.to_thread(uploads_of(request).glossaries.read, _glossary_id(request))
+    return await on_disk_thread(uploads_of(request).glossaries.read, _glossary_id(request))
 
 
 async def _change_glossary(
     request: Request, edit: Callable[[GlossaryInfo, Dictionaries], object]
 ) -> GlossaryInfo:
     store = uploads_of(request).glossaries
-    return await asyncio.to_thread(store.change, _glossary_id(request), edit)
+    return await on_disk_thread(store.change, _glossary_id(request), edit)
 
 
 async def _parse_dictionaries(service: Service, uploaded: list[Dictionary]) -> Dictionaries:

@@ -3,7 +3,6 @@
 A request names two languages and no model, so these routes go through the Service's router.
 """
 
-import asyncio
 import math
 from pathlib import PurePath
 from typing import Any
@@ -27,6 +26,7 @@ from seqserve.api.http.route import FILE, JSON_OBJECT, JSON_OBJECTS, MODEL_ERROR
 from seqserve.api.uploads import uploads_of
 from seqserve.api.uploads.document_files import DocumentFiles, DocumentJob, no_such_document
 from seqserve.api.uploads.documents import download_response
+from seqserve.concurrency import on_disk_thread
 from seqserve.front.service import Service
 from seqserve.request.context import current_key_name
 from seqserve.request.errors import InvalidRequestError, NotReadyError, invalid
@@ -97,7 +97,7 @@ async def _stored_terms(request: Request, body: TranslationForm) -> Terms | None
     if not body.source_lang:
         raise invalid("source_lang", "is missing, and a glossary needs it")
     pair = language_pair(body.source_lang, body.target_lang)
-    terms = await asyncio.to_thread(uploads_of(request).glossaries.terms, body.glossary_id, pair)
+    terms = await on_disk_thread(uploads_of(request).glossaries.terms, body.glossary_id, pair)
     if not terms:
         raise invalid("glossary_id", f"has no dictionary for {pair}")
     return terms

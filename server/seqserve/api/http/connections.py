@@ -11,10 +11,10 @@ from typing import Any
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from seqserve.api.connection_limits import ConnectionLimit
 from seqserve.request.errors import (
     RequestError,
     RequestTooLargeError,
-    too_many_connections,
     too_slow_to_arrive,
 )
 from seqserve.settings import Settings
@@ -30,9 +30,11 @@ CHECK_INTERVAL_SECONDS = 0.5
 class HttpConnection(HttpToolsProtocol):
     """One connection. It overrides uvicorn's callbacks to track how long its peer has stalled."""
 
-    def __init__(self, settings: Settings, **uvicorn_arguments: Any) -> None:
+    def __init__(
+        self, settings: Settings, limit: ConnectionLimit, **uvicorn_arguments: Any
+    ) -> None:
         super().__init__(**uvicorn_arguments)
-        self._settings = settings
+        self._settings, self._limit = settings, limit
         self._head_bytes: int | None = None  # None unless a request's head is arriving
         self._is_reading = False  # whether a request's head or body is arriving
         self._waiting_since = time.monotonic()  # when it last began to wait for its peer
@@ -63,7 +65,7 @@ class HttpConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        if len(self.connections) > self._settings.max_connections:
+        if len(self.connections) > self._limit.count:
             self._evict_longest_waiting()
 
     def data_received(self, data: bytes) -> None:
@@ -121,7 +123,7 @@ class HttpConnection(HttpToolsProtocol):
         )
         evicted = min(waiting, key=lambda connection: connection._waiting_since)
         if evicted is self or evicted._is_reading:
-            evicted._refuse(too_many_connections(self._settings.max_connections))
+            evicted._refuse(self._limit.error())
         else:
             evicted._close()
 

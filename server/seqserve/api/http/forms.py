@@ -3,6 +3,7 @@
 DeepL's and LibreTranslate's APIs accept all four, and their clients use them all.
 """
 
+import re
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
@@ -18,6 +19,7 @@ from seqserve.request.shape import validate
 MULTIPART = "multipart/form-data"
 MAX_FIELDS = 10_000
 JSON_SNIFF_BYTES = 100  # how far into a body to look for the brace that opens a JSON object
+_MEMBER = re.compile(r"(?P<list>\w+)\[(?P<index>[0-9]{1,6})\][.\[](?P<key>\w+)\]?")
 
 
 class Upload(NamedTuple):
@@ -124,8 +126,19 @@ async def _parse_multipart(request: Request, body: bytes) -> list[tuple[str, Any
 
 
 def _group_by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Give each name its value, or a list if it has several. `text[]` counts as `text`."""
+    """Give each name its value, or a list if it has several.
+
+    `text[]` counts as `text`, and names such as `dictionaries[0].entries` make a list of objects.
+    """
     grouped: dict[str, list[Any]] = {}
     for name, value in pairs:
         grouped.setdefault(name.removesuffix("[]"), []).append(value)
-    return {name: values if len(values) > 1 else values[0] for name, values in grouped.items()}
+    fields = {name: values if len(values) > 1 else values[0] for name, values in grouped.items()}
+    objects: dict[str, dict[int, dict[str, Any]]] = {}  # by the list's name, and then the index
+    for name, value in fields.items():
+        if member := _MEMBER.fullmatch(name):
+            by_index = objects.setdefault(member["list"], {})
+            by_index.setdefault(int(member["index"]), {})[member["key"]] = value
+    return fields | {
+        name: [by_index[index] for index in sorted(by_index)] for name, by_index in objects.items()
+    }

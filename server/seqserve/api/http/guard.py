@@ -130,7 +130,12 @@ class Guard:
                 call.sent_status = message["status"]
                 added = [(name.encode(), value.encode()) for name, value in exchange.headers()]
                 message["headers"] = [*message["headers"], *added]
-            await send(message)
+            try:
+                await send(message)
+            except RuntimeError as error:
+                if "closed" not in str(error):  # as uvloop calls a connection that has just ended
+                    raise
+                raise _ClientDisconnectedError from None
 
         try:
             with exchange:
@@ -142,7 +147,8 @@ class Guard:
                     # Log the route's pattern, because the path itself is the caller's text.
                     exchange.route = scope.get("pattern", "-")
         except RequestError as error:
-            await _send_error(call, error, receive, send_with_headers)
+            with contextlib.suppress(_ClientDisconnectedError):
+                await _send_error(call, error, receive, send_with_headers)
 
     async def _handle(
         self, call: _RestCall, exchange: Exchange, receive: Receive, send: Send

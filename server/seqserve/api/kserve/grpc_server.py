@@ -6,7 +6,10 @@ and time of the upload, logs the call, and turns errors into statuses.
 """
 
 import asyncio
+import contextlib
 import json
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -16,6 +19,7 @@ from kserve.errors import InvalidInput
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from kserve.protocol.grpc.servicer import InferenceServicer
 
+from seqserve.api.connection_limits import Peer
 from seqserve.api.http.buffers import BufferBudget, BufferReservation
 from seqserve.api.telemetry.exchange import Exchange, StatusCodes
 from seqserve.front.service import Service
@@ -28,6 +32,7 @@ from seqserve.request.errors import (
     too_many_bytes,
     too_slow_to_arrive,
 )
+from seqserve.settings import Settings
 
 MAX_STATUS_CHARS = 4000  # clients refuse metadata of over 8 KiB, and escaping lengthens it
 IDLE_SECONDS = 300  # an idle connection is then closed, and its client connects again when needed
@@ -40,19 +45,18 @@ _PUBLIC_METHODS = ("/ServerLive", "/ServerReady", "/ModelReady")  # these need n
 
 
 def create_grpc_server(
-    dataplane: Any, repository: Any, service: Service, budget: BufferBudget
+    dataplane: Any, repository: Any, settings: Settings, guard: "GrpcGuard", max_connections: int
 ) -> grpc.aio.Server:
     """Return a server that has KServe's inference service. It has no port yet, and is stopped."""
-    settings = service.settings
     # A message somewhat over the limit gets seqserve's error. gRPC itself refuses a huge one.
     max_message_bytes = min(2 * settings.max_request_bytes, MAX_OPTION_VALUE)
     handshake_ms = min(int(settings.request_timeout * 1000), MAX_HANDSHAKE_MS)
     server = grpc.aio.server(
-        interceptors=[GrpcGuard(service, budget)],
+        interceptors=[guard],
         options=[
             ("grpc.max_receive_message_length", max_message_bytes),
             ("grpc.max_send_message_length", -1),  # no limit
-            ("grpc.max_allowed_incoming_connections", settings.max_connections),
+            ("grpc.max_allowed_incoming_connections", max_connections),
             ("grpc.max_connection_idle_ms", IDLE_SECONDS * 1000),
             ("grpc.server_handshake_timeout_ms", handshake_ms),
             ("grpc.so_reuseport", 0),  # otherwise a second server would silently share the port
@@ -71,6 +75,7 @@ class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         self._max_bytes = settings.max_request_bytes
         self._timeout = settings.request_timeout
         self._budget = budget
+        self.busy_peers = Counter[Peer]()  # the calls in progress on each connection
 
     async def intercept_service(self, continuation: Any, details: Any) -> Any:
         """Return the method's handler, wrapped in `_handle`, or None if there is no such method.
@@ -95,7 +100,7 @@ class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         """
         metadata = dict(context.invocation_metadata())
         metadata["x-request-id"] = metadata.get("x-request-id") or getattr(request, "id", "")
-        client_address = _client_address(context.peer())
+        client_address, _ = _peer(context.peer())
         exchange = Exchange(
             self._settings,
             route=method_name,
@@ -124,7 +129,7 @@ class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
 
     async def _handle(self, method: Any, method_name: str, _stream: object, context: Any) -> Any:
         """Read a call's message and return its response, or abort the call with its error."""
-        with BufferReservation(self._budget) as reservation:
+        with self._counting(_peer(context.peer())), BufferReservation(self._budget) as reservation:
             # The message may hold the request's id, so it is read before the exchange begins. An
             # error waits until then, so that it is logged and has that id.
             request = None
@@ -134,6 +139,16 @@ class GrpcGuard(grpc.aio.ServerInterceptor):  # type: ignore[misc]
                 return await self.answer(method, method_name, request, context)
             except RequestError as error:
                 await context.abort(error.status_code, error.details)
+
+    @contextlib.contextmanager
+    def _counting(self, peer: Peer) -> Iterator[None]:
+        self.busy_peers[peer] += 1
+        try:
+            yield
+        finally:
+            self.busy_peers[peer] -= 1
+            if not self.busy_peers[peer]:
+                del self.busy_peers[peer]
 
     def _is_authorized(self, method_name: str, context: Any) -> bool:
         authorization = dict(context.invocation_metadata()).get("authorization")
@@ -169,11 +184,11 @@ async def _call_servicer(method: Any, request: Any, context: Any) -> Any:
         raise invalid("inputs", "should be BYTES, each with contents or raw contents") from None
 
 
-def _client_address(peer: str) -> str:
-    """Return the host of a gRPC peer, such as "ipv4:10.0.0.1:5000" or "ipv6:%5B::1%5D:5000"."""
+def _peer(peer: str) -> Peer:
+    """Return a gRPC peer's host and port, from "ipv4:10.0.0.1:5000" or "ipv6:%5B::1%5D:5000"."""
     _scheme, _, host_and_port = unquote(peer).partition(":")
-    host, _, _port = host_and_port.rpartition(":")
-    return host.strip("[]")
+    host, _, port = host_and_port.rpartition(":")
+    return host.strip("[]"), int(port) if port.isdigit() else 0
 
 
 def _trace_attributes(method_name: str, client_address: str, codes: StatusCodes) -> dict[str, Any]:

@@ -6,6 +6,8 @@ KServe's listeners. Calls to the server's other models are left alone.
 """
 
 import asyncio
+import atexit
+import contextlib
 import gc
 import re
 import signal
@@ -23,7 +25,7 @@ from seqserve.api.kserve.dataplane import RepositoryExtension, SeqserveDataPlane
 from seqserve.api.kserve.grpc_server import GrpcGuard
 from seqserve.api.kserve.hooks import Hooks
 from seqserve.api.kserve.sdk import kserve
-from seqserve.api.telemetry.setup import start_telemetry
+from seqserve.api.telemetry.setup import telemetry
 from seqserve.contract.errors import StartError
 from seqserve.settings import LISTENER_SETTINGS
 
@@ -77,7 +79,9 @@ def attach(hooks: Hooks) -> None:
         return
     _check_settings(hooks, server)
     if not _attachments:
-        start_telemetry(hooks.service.settings)
+        until_exit = contextlib.ExitStack()
+        until_exit.enter_context(telemetry(hooks.service.settings))
+        atexit.register(until_exit.close)
         # The end of the list is innermost, so the program's own middleware still sees every call.
         kserve.model_server.app.user_middleware.append(Middleware(_RestDispatcher))
         kserve_grpc.InferenceServicer = _GrpcDispatcher  # KServe has no other way to give it one

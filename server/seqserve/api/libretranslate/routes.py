@@ -25,12 +25,13 @@ from seqserve.api.uploads import uploads_of
 from seqserve.api.uploads.document_files import ID_CHARS
 from seqserve.api.uploads.documents import download_response
 from seqserve.front.service import Service
+from seqserve.request.api_keys import ApiKeys
 from seqserve.request.context import current_key_name
 from seqserve.request.errors import NotFoundError, RequestError
 from seqserve.request.replies import Error, Prediction
 from seqserve.request.schema import check_count
 from seqserve.text.languages import LanguageTag, parse_tag
-from seqserve.translation.files.job import SUFFIXES
+from seqserve.translation.files.worker import SUFFIXES
 from seqserve.translation.languages.detection import AUTO, guess_without_markup
 
 # LibreTranslate's short codes, and the standard tags that they stand for.
@@ -173,7 +174,7 @@ def _detection(text: str, translated_from: str | None = None) -> dict[str, Any]:
 )
 async def languages(service: Service, request: Request) -> Response:
     """List every source and target language. One that is only a target has no `targets`."""
-    targets_by_source = await service.router.pairs()
+    targets_by_source = await _public_pairs(service, request)
     all_targets = {target for targets in targets_by_source.values() for target in targets}
     listed = []
     for code in sorted({*targets_by_source, *all_targets}):
@@ -187,7 +188,7 @@ async def languages(service: Service, request: Request) -> Response:
 )
 async def frontend_settings(service: Service, request: Request) -> Response:
     """Describe the server to a user interface, and offer its first pair as the default."""
-    targets_by_source = await service.router.pairs()
+    targets_by_source = await _public_pairs(service, request) or {"en": ["en"]}
     source = next(iter(targets_by_source))
     target = targets_by_source[source][0]
     needs_key = service.settings.api_key is not None
@@ -207,6 +208,17 @@ async def frontend_settings(service: Service, request: Request) -> Response:
             },
         }
     )
+
+
+async def _public_pairs(service: Service, request: Request) -> dict[str, list[str]]:
+    """Return the pairs for a route that needs no key. Only a caller who has one loads a model."""
+    keys = ApiKeys(service.settings.api_key)
+    offered = (
+        request.headers.get("authorization"),
+        f"Bearer {request.query_params.get('api_key')}",
+    )
+    has_key = any(keys.authenticate(authorization) is not None for authorization in offered)
+    return await service.router.pairs(may_load=has_key)
 
 
 def _describe_language(code: str) -> dict[str, Any]:

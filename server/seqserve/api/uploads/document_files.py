@@ -3,6 +3,7 @@
     job.json     the job's state. The document exists once this file does.
     input        the upload, until the job ends
     terms.json   its glossary's entries, until the job ends
+    work/        its texts and their translations so far, while it runs
     output       the translation
     fetched      an empty file, made at the first download
     lock         locked by the replica that is translating the document
@@ -14,6 +15,7 @@ import contextlib
 import hashlib
 import hmac
 import json
+import os
 import re
 import secrets
 import shutil
@@ -26,7 +28,6 @@ from typing import IO, Any, Literal, Self
 from seqserve.api.uploads.folder import (
     OWNER_ID_CHARS,
     StateFolder,
-    current_owner_id,
     parse_versioned,
     try_lock,
 )
@@ -81,14 +82,14 @@ class DocumentFiles:
     @classmethod
     def create(
         cls, folder: StateFolder, job: DocumentJob, data: bytes, terms: Mapping[str, str]
-    ) -> tuple[Self, str, IO[bytes]]:
-        """Store a new document, and return its folder, its secret key and its lock, which is held.
+    ) -> tuple[Self, str]:
+        """Store a new document, and return its folder and its secret key.
 
         Raises OverloadedError if the owner has no room for it. A failure leaves nothing behind.
         """
         key = secrets.token_hex(KEY_BYTES)
         job.key_digest = _digest(key)
-        owner_id = current_owner_id()
+        owner_id = folder.owner_ids()[0]
         terms_json = json.dumps(terms).encode()
         with folder.locked("documents") as root:
             _check_quota(root, owner_id, len(data) + len(terms_json))
@@ -97,14 +98,11 @@ class DocumentFiles:
             files.path.mkdir()
             with contextlib.ExitStack() as undo:
                 undo.callback(files.delete)
-                lock = files.try_lock()
-                assert lock is not None
-                undo.callback(lock.close)
                 write_atomically(files.path / "input", data)
                 write_atomically(files.path / "terms.json", terms_json)
                 files.save_job(job)
                 undo.pop_all()
-        return files, key, lock
+        return files, key
 
     @classmethod
     def find(cls, folder: StateFolder, document_id: str, key: str) -> tuple[Self, DocumentJob]:
@@ -116,7 +114,7 @@ class DocumentFiles:
         job = files.load_job()
         if job is None or not hmac.compare_digest(job.key_digest, _digest(key.lower())):
             raise no_such_document()
-        if files.has_expired():
+        if files.has_expired() or not files.is_owned(folder, job):
             raise no_such_document()
         return files, job
 
@@ -133,13 +131,21 @@ class DocumentFiles:
         """The document's id, in lower case."""
         return self.path.name
 
+    @property
+    def input_path(self) -> Path:
+        return self.path / "input"
+
+    def is_owned(self, folder: StateFolder, job: DocumentJob) -> bool:
+        """Return whether it belongs to one of this server's keys, and not to another server's."""
+        return self.id[:OWNER_ID_CHARS] in folder.owner_ids(job.key_name)
+
     def load_job(self) -> DocumentJob | None:
         """Return the stored job, or None if the document does not exist, or not yet."""
         try:
             data = (self.path / "job.json").read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return DocumentJob(**parse_versioned(data, FORMAT_VERSION))
+        return parse_versioned(data, FORMAT_VERSION, DocumentJob)
 
     def save_job(self, job: DocumentJob) -> None:
         """Replace the stored job atomically. Raises OSError."""
@@ -150,30 +156,39 @@ class DocumentFiles:
         """Return the lock on translating this document, or None if it is already held."""
         return try_lock(self.path / "lock")
 
-    def read_input(self) -> tuple[bytes, dict[str, str]]:
-        """Return the uploaded file and its glossary's entries."""
-        data = (self.path / "input").read_bytes()
-        terms = json.loads((self.path / "terms.json").read_text())
-        return data, terms
+    def read_terms(self) -> dict[str, str]:
+        """Return the entries of its glossary."""
+        terms: dict[str, str] = json.loads((self.path / "terms.json").read_text())
+        return terms
 
-    def finish(self, job: DocumentJob, output: bytes | None) -> None:
-        """Store the ended job and its output, if any, and delete the input. Raises OSError."""
-        if output is not None:
-            write_atomically(self.path / "output", output)
+    def work_folder(self) -> Path:
+        """Return the folder for its translation's own files, and make it if need be."""
+        (self.path / "work").mkdir(exist_ok=True)
+        return self.path / "work"
+
+    def finish(self, job: DocumentJob, output: Path | None) -> None:
+        """Store the ended job and its output, if any, and only then delete the input.
+
+        Raises OSError, after which it can be called again.
+        """
+        if output and output.exists():
+            with output.open("rb") as file:
+                os.fsync(file.fileno())
+            output.replace(self.path / "output")
+        shutil.rmtree(self.path / "work", ignore_errors=True)
         self.save_job(job)
         for name in ("input", "terms.json"):
             (self.path / name).unlink(missing_ok=True)
 
-    def fetch_output(self) -> bytes:
-        """Return the translation. The first call starts the countdown to its deletion."""
-        data = (self.path / "output").read_bytes()
+    def fetch_output(self) -> Path:
+        """Return the translation's path. The first call starts the countdown to its deletion."""
         with contextlib.suppress(OSError):
             (self.path / "fetched").touch(exist_ok=False)
-        return data
+        return self.path / "output"
 
     def is_unfinished(self) -> bool:
         """Return whether the document still has its input, without reading its job."""
-        return (self.path / "input").exists()
+        return self.input_path.exists()
 
     def has_expired(self) -> bool:
         """Return whether the document is due to be deleted, or has been."""

@@ -6,6 +6,7 @@ each further line has the entries of one dictionary. Every call here blocks.
 
 import contextlib
 import json
+import logging
 import re
 import uuid
 from collections.abc import Callable
@@ -14,11 +15,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-from seqserve.api.uploads.folder import StateFolder, current_owner_id, parse_versioned
+from seqserve.api.uploads.folder import StateFolder, parse_versioned
 from seqserve.contract.lru import LruCache
 from seqserve.formats.atomic import write_atomically
-from seqserve.request.errors import NotFoundError, QuotaExceededError
+from seqserve.request.errors import InternalError, NotFoundError, QuotaExceededError
 from seqserve.translation.glossary.terms import Terms
+from seqserve.workers import linux
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MAX_GLOSSARIES = 1000  # of one owner
@@ -52,16 +56,22 @@ class GlossaryStore:
 
     def __init__(self, folder: StateFolder) -> None:
         self._folder = folder
-        self._terms_cache = LruCache[tuple[str, str], Terms](CACHE_BYTES)  # by revision and pair
+        # By the file, its revision and the pair.
+        self._terms_cache = LruCache[tuple[str, str, str], Terms](CACHE_BYTES)
 
     def list_all(self) -> list[GlossaryInfo]:
         """Describe all the owner's glossaries, oldest first."""
         if not self._folder.is_enabled:
             return []
         glossaries = []
-        for path in self._owner_folder().glob("*.jsonl"):
-            with contextlib.suppress(NotFoundError):  # it has just been deleted
-                glossaries.append(self.info(path.stem))
+        paths = (path for folder in self._owner_folders() for path in folder.glob("*.jsonl"))
+        for glossary_id in {path.stem for path in paths}:
+            try:
+                glossaries.append(self.info(glossary_id))
+            except NotFoundError:  # it has just been deleted
+                continue
+            except InternalError as error:
+                log.error("The glossary %s is skipped. %s", glossary_id, error.message)
         return sorted(glossaries, key=lambda info: info.created)
 
     def info(self, glossary_id: str) -> GlossaryInfo:
@@ -84,7 +94,7 @@ class GlossaryStore:
             info = _read_info(file)
             if pair not in info.counts:
                 return None
-            cache_key = (info.revision, pair)
+            cache_key = (file.name, info.revision, pair)
             if cached := self._terms_cache.get(cache_key):
                 return cached
             line = file.readlines()[list(info.counts).index(pair)]
@@ -105,28 +115,59 @@ class GlossaryStore:
         with self._locked_owner_folder() as folder:
             info, dictionaries = self.read(glossary_id)
             edit(info, dictionaries)
-            return _write(folder, info, dictionaries)
+            _write(folder, info, dictionaries)
+            self._unlink(glossary_id, self._owner_folders()[1:])  # it is now this key's alone
+        self._drop_stale_terms()
+        return info
 
     def delete(self, glossary_id: str) -> None:
         """Delete a glossary, with all its dictionaries."""
-        with self._locked_owner_folder(), self._open(glossary_id) as file:
-            Path(file.name).unlink()
+        with self._locked_owner_folder(), self._open(glossary_id):
+            self._unlink(glossary_id, self._owner_folders())
+        self._drop_stale_terms()
 
-    def _owner_folder(self) -> Path:
-        return self._folder.root / "glossaries" / current_owner_id()
+    def sweep(self) -> None:
+        """Free the terms that other replicas have changed, and move a former key's glossaries."""
+        self._drop_stale_terms()
+        for current, former in self._folder.changed_owners():
+            for path in self._folder.root.glob(f"glossaries/{former}/*.jsonl"):
+                with self._folder.locked("glossaries", current) as folder:
+                    if path.exists() and not (folder / path.name).exists():
+                        path.rename(folder / path.name)
+
+    def _drop_stale_terms(self) -> None:
+        stale = [key for key in self._terms_cache if _revision_of(key[0]) != key[1]]
+        for key in stale:
+            self._terms_cache.pop(key)
+        if stale:
+            linux.return_free_memory()
+
+    def _unlink(self, glossary_id: str, folders: list[Path]) -> None:
+        for folder in folders:
+            (folder / f"{glossary_id}.jsonl").unlink(missing_ok=True)
+
+    def _owner_folders(self) -> list[Path]:
+        return [self._folder.root / "glossaries" / owner for owner in self._folder.owner_ids()]
 
     def _locked_owner_folder(self) -> contextlib.AbstractContextManager[Path]:
-        return self._folder.locked("glossaries", current_owner_id())
+        return self._folder.locked("glossaries", self._folder.owner_ids()[0])
 
     def _open(self, glossary_id: str) -> IO[bytes]:
         if self._folder.is_enabled and _GLOSSARY_ID.fullmatch(glossary_id):
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                return (self._owner_folder() / f"{glossary_id}.jsonl").open("rb")
+            for folder in self._owner_folders():
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    return (folder / f"{glossary_id}.jsonl").open("rb")
         raise NotFoundError("There is no such glossary.")
 
 
 def _read_info(file: IO[bytes]) -> GlossaryInfo:
-    return GlossaryInfo(**parse_versioned(file.readline(), FORMAT_VERSION))
+    return parse_versioned(file.readline(), FORMAT_VERSION, GlossaryInfo)
+
+
+def _revision_of(path: str) -> str | None:
+    with contextlib.suppress(OSError, InternalError), open(path, "rb") as file:
+        return _read_info(file).revision
+    return None
 
 
 def _write(folder: Path, info: GlossaryInfo, dictionaries: Dictionaries) -> GlossaryInfo:

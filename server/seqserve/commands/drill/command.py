@@ -22,7 +22,7 @@ def drill(flags: dict[str, Any]) -> int:
         traffic = Traffic(target)
         print(f"{CALLERS} callers are sending requests.", file=sys.stderr)
         print(_ROW.format("stage", "fault", "sent", "lost", "changed", "recovery"), flush=True)
-        for scenario in scenarios(target.status()):
+        for scenario in scenarios(target):
             if not _run_and_report(scenario, target, traffic):
                 failures += 1
     if failures:

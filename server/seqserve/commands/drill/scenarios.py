@@ -4,16 +4,18 @@ A fault is caused by a signal, by a file that arms the stage's next step, or by 
 Each function that causes one returns whether the server then did what it should.
 """
 
+import contextlib
 import itertools
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
+from seqserve.commands.drill import surroundings
 from seqserve.commands.drill.target import PrivateServer
 from seqserve.contract import fault_triggers
 from seqserve.contract.devices import is_cpu, ranks
@@ -51,8 +53,9 @@ class Scenario:
         return handled and recovered, time.monotonic() - began
 
 
-def scenarios(status: Any) -> list[Scenario]:
-    """Return the scenarios for a server that has this /status, stage by stage."""
+def scenarios(target: PrivateServer) -> list[Scenario]:
+    """Return the scenarios for a server, stage by stage."""
+    status = target.status()
     device_of_stage = {worker["stage"]: worker["device"] for worker in status["workers"]}
     causes = {stage: _causes_in_stage(device) for stage, device in device_of_stage.items()}
     if len(causes) > 1:
@@ -61,7 +64,16 @@ def scenarios(status: Any) -> list[Scenario]:
         causes["generate"] |= {
             "a huge legal request, then abandoned": _abandon_huge_request,
             "the same, with a kill": partial(_abandon_huge_request, with_kill=True),
+            "memory taken by something else": surroundings.blames_nothing_for_pressure,
         }
+        if target.predict("hi", regex="[a-z]").is_success:  # its tokenizer allows constraints
+            causes["helper"] = {
+                "kill -9": partial(_signal_helpers, signal.SIGKILL),
+                "SIGSTOP": partial(_signal_helpers, signal.SIGSTOP),
+            }
+    causes["front"] = {"nobody reads the log": surroundings.answers_with_stuck_log}
+    if target.language_pair():
+        causes["front"]["a full disk, under a document"] = surroundings.document_outlasts_full_disk
     return [
         Scenario(stage, name, cause)
         for stage in sorted(causes)
@@ -99,6 +111,27 @@ def _signal_worker(signal_number: int, target: PrivateServer, stage: str) -> boo
     pid = min(_ready_pids(target, stage))
     os.kill(pid, signal_number)
     return _wait_for_loss(target, stage, {pid})
+
+
+def _signal_helpers(signal_number: int, target: PrivateServer, _stage: str) -> bool:
+    """Signal every worker that checks constraints. A request with a new one must still pass."""
+    helpers = [helper for helper in target.status()["helpers"] if helper["stage"] == "constraints"]
+    pids = [helper["pid"] for helper in helpers if helper["state"] == "ready"]
+    for pid in pids:
+        os.kill(pid, signal_number)
+    # Only the first stays stopped, or the job would wait for each of them in turn.
+    resuming = threading.Timer(target.status()["limits"]["stall_timeout"] / 2, _resume, [pids[1:]])
+    resuming.start()
+    reply = target.predict("hi", regex=f"[a-z]|a{{{next(_input_variants) + 1}}}", max_new_tokens=4)
+    resuming.cancel()
+    _resume(pids)
+    return reply.is_success
+
+
+def _resume(pids: list[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def _signal_second_rank(signal_number: int, target: PrivateServer, stage: str) -> bool:

@@ -17,6 +17,7 @@ import uvloop
 
 from seqserve.batch.columns import InputColumns
 from seqserve.batch.reader import RowReader
+from seqserve.commands.predict.answering import RowAnswerer
 from seqserve.commands.predict.config import RunConfig, exit_code
 from seqserve.commands.predict.display import print_result
 from seqserve.commands.predict.identity import run_identity
@@ -75,7 +76,7 @@ def _predict_locally(args: argparse.Namespace, config: RunConfig, output_path: P
     try:
         with OutputFile(output_path, inputs.paths, writer.is_spooled) as output:
             if not args.resume and not args.overwrite:
-                output.refuse_if_unfinished(inputs.total)
+                output.refuse_to_replace(inputs.total)
             return uvloop.run(_load_and_answer(args, config, inputs, writer, output))
     except BrokenPipeError:  # as after `| head`
         return BROKEN_PIPE_EXIT_CODE
@@ -96,6 +97,20 @@ def _open_input_files(
     return InputRows.open(args.input or [str(STDIN)], reader)
 
 
+def _with_inherited(
+    answerer: RowAnswerer, config: RunConfig, inherited: dict[str, Any]
+) -> RowAnswerer:
+    """Add the parameters that make a resumed run go on as it began, where it does not set them."""
+    settings = config.settings
+    only_annotates = (settings.parameter_defaults | config.parameters).get("entities_only")
+    if only_annotates or not settings.generates:
+        return answerer
+    unset = {
+        name: value for name, value in inherited.items() if name not in settings.model_fields_set
+    }
+    return replace(answerer, parameters=unset | config.parameters)
+
+
 async def _load_and_answer(
     args: argparse.Namespace,
     config: RunConfig,
@@ -114,6 +129,8 @@ async def _load_and_answer(
             if is_complete:
                 print(f"{args.output} has all its {output.progress.rows} rows.", file=sys.stderr)
                 return exit_code(args, output.progress.rows, output.progress.failed)
+            output.refuse_if_files_are_newer(answerer.service.model.data_files)
+            answerer = _with_inherited(answerer, config, output.inherited_parameters)
         output.begin(identity)
         try:
             await answer_and_write(answerer, inputs, writer, output)

@@ -47,7 +47,9 @@ def _describe_entity(entity: dict[str, Any]) -> str:
 def _warning_messages(result: RowResult) -> list[str]:
     # The warnings of unreadable text give way to one message that quotes all of that text.
     warnings = [
-        warning for warning in result.get("warnings", ()) if warning["code"] != "unreadable"
+        warning
+        for warning in result.get("warnings", ())
+        if warning["code"] not in ("unreadable", "truncated")
     ]
     messages = list(dict.fromkeys(warning["message"] for warning in warnings))
     if dropped_tokens := sum(result.get("truncated", {}).values()):

@@ -81,6 +81,7 @@ def run_identity(
         return {aspect: _digest(text) for aspect, text in texts.items()}
     return digest_each(
         {
+            **(model.digests if journal_version >= 3 else {}),
             "model": model.weights.revision,
             **flag_aspects(config, output_format),
             "adapter": model.adapter_weights.revision,

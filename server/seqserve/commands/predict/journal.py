@@ -2,6 +2,7 @@
 
 It is one short JSON record, which a single write replaces after each chunk of the output. It holds
 the run's identity, its progress, and digests of the rows read and of the bytes written so far.
+Version 2 lacks the digests of catalogs and the like, and version 1 does not say if it finished.
 """
 
 import contextlib
@@ -15,8 +16,8 @@ from typing import Any
 
 from seqserve.formats.tables import Row
 
-JOURNAL_VERSION = 2
-_RECORD_BYTES = 1024  # A record is padded to this, so that it wholly covers the one before it.
+JOURNAL_VERSION = 3
+_RECORD_BYTES = 2048  # A record is padded to this, so that it wholly covers the one before it.
 
 
 @dataclass
@@ -35,6 +36,9 @@ class Journal:
         self.progress = RunProgress()
         self.input_digest = hashlib.sha256()
         self.output_digest = hashlib.sha256()
+        # Parameters that the run has only so that it goes on as an older release began it.
+        self.inherited: dict[str, Any] = {}
+        self.converted_digest: str | None = None  # of the output that was made from a spool
         self._identity: dict[str, str] = {}
         self._descriptor: int | None = None
 
@@ -74,6 +78,8 @@ class Journal:
             "read": self.input_digest.hexdigest(),
             "written": self.output_digest.hexdigest(),
             "finished": is_finished,
+            "converted": self.converted_digest,
+            "inherited": self.inherited,
         }
         os.pwrite(self._descriptor, json.dumps(record).encode().ljust(_RECORD_BYTES), 0)
 

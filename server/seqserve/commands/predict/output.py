@@ -6,6 +6,7 @@ file `.NAME.rows`, and the real file is made from that after the last row.
 
 import contextlib
 import fcntl
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -24,6 +25,9 @@ from seqserve.formats.atomic import open_atomically
 from seqserve.formats.tables import STDIN, Row
 
 _READ_BYTES = 1 << 20
+
+# The release that wrote version 1 of the journal had these as its defaults.
+VERSION_1_PARAMETERS = {"split": "off", "protect": False}
 
 # Gives the run's identity in the form that a version of the journal records.
 IdentityByVersion = Callable[[int], dict[str, str]]
@@ -69,18 +73,36 @@ class OutputFile:
         """What has been written so far, by this run and by any that it resumed."""
         return self._journal.progress
 
-    def refuse_if_unfinished(self, input_rows: int | None) -> None:
-        """Raise StartError if the file holds rows of a run that did not finish."""
-        record = read_journal(self._path) if self._path and self._has_content else None
-        if not record:
+    @property
+    def inherited_parameters(self) -> dict[str, Any]:
+        """What a resumed run must add to its parameters, so that its rows run as the first did."""
+        return self._journal.inherited
+
+    def refuse_to_replace(self, input_rows: int | None) -> None:
+        """Raise StartError unless the file is empty, or is a finished output that is untouched."""
+        if not self._path:
             return
-        rows = record["progress"]["rows"]
-        is_finished = record.get("finished", rows == input_rows)  # Version 1 lacks the key.
-        if rows and not is_finished:
-            raise StartError(
-                f"{self._path} has {rows} rows of a run that did not finish. "
-                "Add --resume to go on with it, or --overwrite to replace it"
-            )
+        record = read_journal(self._path)
+        if record and self._has_content:
+            rows = record["progress"]["rows"]
+            is_finished = record.get("finished", rows == input_rows)  # Version 1 lacks the key.
+            if rows and not is_finished:
+                raise StartError(
+                    f"{self._path} has {rows} rows of a run that did not finish. "
+                    "Add --resume to go on with it, or --overwrite to replace it"
+                )
+        if self._path.is_file() and self._path.stat().st_size and not self._is_as_written(record):
+            reason = "has been changed since it was written" if record else "exists"
+            raise StartError(f"{self._path} {reason}. Add --overwrite, or name another file")
+
+    def refuse_if_files_are_newer(self, files_by_kind: dict[str, list[str]]) -> None:
+        """Raise StartError if a file has changed since a journal that has no digest of it."""
+        record = read_journal(self._path) if self._path and self.progress.rows else None
+        if self._path and record and record["version"] < 3:
+            saved_at = journal_path(self._path).stat().st_mtime
+            for kind, paths in files_by_kind.items():
+                if any(Path(path).expanduser().stat().st_mtime > saved_at for path in paths):
+                    raise self._cannot_resume(f"its {kind} has changed since")
 
     def resume(self, rows: Iterator[Row], identity: IdentityByVersion) -> bool:
         """Take over an earlier run's progress, and consume the `rows` that it answered.
@@ -107,6 +129,8 @@ class OutputFile:
         """Cut the file back to what was resumed, which may be nothing, and start the journal."""
         if self._path and self._is_regular_file:
             self.file.truncate(self.progress.size)
+            if self._spool_path:  # The last run's output stays until this one has finished.
+                self._journal.converted_digest = (read_journal(self._path) or {}).get("converted")
             self._journal.open(journal_path(self._path), identity(JOURNAL_VERSION))
 
     def write(self, data: bytes, rows: Sequence[Row] = (), failed: int = 0) -> None:
@@ -133,6 +157,7 @@ class OutputFile:
                 open_atomically(self._path.resolve()) as file,
             ):
                 convert_spool(spool, file)
+            self._journal.converted_digest = _file_digest(self._path)
         self._journal.save(is_finished=True)
         if self._spool_path:
             self.file.truncate(0)
@@ -150,6 +175,9 @@ class OutputFile:
             if record["run"].get(aspect) != digest:
                 raise self._cannot_resume(f"it came from a run with another {aspect}")
         self._journal.progress = RunProgress(**record["progress"])
+        self._journal.inherited = record.get("inherited", {})
+        if record["version"] == 1:
+            self._journal.inherited = dict(VERSION_1_PARAMETERS)
         self._journal.digest_rows(islice(rows, self.progress.rows))
         if self._journal.input_digest.hexdigest() != record["read"]:
             raise self._cannot_resume("it came from another input")
@@ -161,8 +189,21 @@ class OutputFile:
         with open(self.file.name, "rb") as file:
             while block := file.read(min(_READ_BYTES, self.progress.size - file.tell())):
                 digest.update(block)
-        if digest.hexdigest() != record["written"]:
+            has_more = bool(file.read(1))
+        if digest.hexdigest() != record["written"] or (has_more and record.get("finished")):
             raise self._cannot_resume("it has been changed since")
+
+    def _is_as_written(self, record: dict[str, Any] | None) -> bool:
+        """Return whether the output is exactly what the run of this journal left."""
+        assert self._path is not None
+        if record is None:
+            return False
+        if not self._spool_path:
+            return bool(_file_digest(self._path) == record["written"])
+        if record["version"] >= 3:
+            return bool(_file_digest(self._path) == record.get("converted"))
+        is_older = self._path.stat().st_mtime <= journal_path(self._path).stat().st_mtime
+        return bool(record.get("finished") and is_older)
 
     def _cannot_resume(self, reason: str) -> StartError:
         return StartError(
@@ -200,3 +241,11 @@ class OutputFile:
     def _remove_empty_spool(self) -> None:
         if self._spool_path and not self._has_content:
             self._spool_path.unlink(missing_ok=True)
+
+
+def _file_digest(path: Path) -> str | None:
+    """Return the SHA-256 of a regular file, or None for a pipe or a device."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,12 +1,13 @@
 """The admission queue, which bounds the work in hand and enforces each request's deadline.
 
-The queue has `max_queue` places, and an admitted request holds one for each of its instances. It
-only counts: the order in which jobs run is decided by their pool.
+The queue has `max_queue` places, and an admitted request holds one for each of its segments. Its
+work is first guessed from its characters, and is known once it has been split and tokenized. The
+queue only counts: the order in which jobs run is decided by their pool.
 """
 
 import asyncio
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -21,20 +22,30 @@ Holder = TypeVar("Holder", bound=Hashable)  # of places in the queue: a model, o
 
 Share = tuple[str, str]  # a model's name and a caller
 
+RESERVED_ONE_IN = 16  # of the queue's places, for light callers
+LIGHT_PLACES = 4  # the most that a light caller holds
+FIRST_WORK_PER_CHAR = 1 / 120  # until a model's requests have shown better
+LEARNING_RATE = 0.05
+
 _TOO_LATE = "The server has more work than it can finish before this request's deadline."
 _DISPLACED = "The queue is full, and this caller or model had the most in it."
 
 
 class Ticket(Demand):
-    """An admitted request's hold on the queue. A document's segments count as instances."""
+    """An admitted request's hold on the queue."""
 
-    # Counts this many more instances, once a text has been split. Raises OverloadedError.
-    add_segments: Callable[[int], None]
+    # Counts this many more segments and this work, once the texts have been split. The first call
+    # replaces the guess of its work. Raises OverloadedError.
+    add_segments: Callable[[int, float], None]
 
-    def __init__(self, share: Share, number: int, instances: int, timeout: float) -> None:
+    def __init__(
+        self, share: Share, number: int, instances: int, chars: int, timeout: float
+    ) -> None:
         model, caller = share
         deadline = asyncio.get_running_loop().time() + timeout
-        super().__init__(caller, instances, timeout, deadline)
+        super().__init__(caller, instances, 0.0, timeout, deadline)
+        self.chars = chars
+        self.is_work_known = False
         self.share = share
         self.model = model
         self.lane = (caller, number)
@@ -67,11 +78,20 @@ class Admission:
         self._tickets: dict[Ticket, None] = {}  # a set, in order of arrival
         self._places_by_share = Counter[Share]()
         self._places_by_model = Counter[str]()
-        self._ended_by_model = Counter[str]()  # instances of the requests that have left
+        self._work_by_model: dict[str, float] = defaultdict(
+            float
+        )  # done, by requests that have left
+        self._work_per_char: dict[str, float] = defaultdict(lambda: FIRST_WORK_PER_CHAR)
 
     @asynccontextmanager
     async def admit(
-        self, share: Share, instances: int, max_places: int, timeout: float, max_timeout: float
+        self,
+        share: Share,
+        instances: int,
+        max_places: int,
+        timeout: float,
+        max_timeout: float,
+        chars: int = 0,
     ) -> AsyncIterator[Ticket]:
         """Hold a request's places while the block runs, and cancel the block after `timeout`.
 
@@ -82,7 +102,8 @@ class Admission:
         DeadlineExceededError at the deadline, and any error that is passed to `Ticket.fail`.
         """
         loop = asyncio.get_running_loop()
-        ticket = Ticket(share, next(self._request_numbers), instances, timeout)
+        ticket = Ticket(share, next(self._request_numbers), instances, chars, timeout)
+        ticket.work = chars * self._work_per_char[ticket.model]
         ticket.add_segments = partial(self._add_segments, ticket, max_places)
         overload = self._overload_of(ticket.model, max_timeout)
 
@@ -95,7 +116,7 @@ class Admission:
         try:
             async with ticket.timer:
                 yield ticket
-            ticket.remaining = 0
+            ticket.work_done = max(ticket.work_done, ticket.work)
         except TimeoutError:
             if isinstance(ticket.error, RequestError):
                 raise ticket.error.copy() from None  # a copy has this request's id
@@ -113,8 +134,9 @@ class Admission:
         if ticket not in self._tickets:
             return
         self._overload_of(model, ticket.timeout)
-        self._ended_by_model[ticket.model] += ticket.ended
-        self._ended_by_model[model] -= ticket.ended
+        self._overloads[ticket.model].forget(ticket)
+        self._work_by_model[ticket.model] += ticket.work_done
+        ticket.work = ticket.work_done = 0.0
         old_share = ticket.share
         ticket.model, ticket.share = model, (model, ticket.caller)
         self._add_places(ticket.share, ticket.places)
@@ -131,9 +153,8 @@ class Admission:
             if is_disturbed(model):
                 overload.reset()
             tickets = [ticket for ticket in self._tickets if ticket.model == model]
-            ended = self._ended_by_model[model] + sum(ticket.ended for ticket in tickets)
-            running = sum(max(0, ticket.running) for ticket in tickets)
-            self._refuse(overload.review(tickets, ended, running, now), _TOO_LATE)
+            work_done = self._work_by_model[model] + sum(ticket.work_done for ticket in tickets)
+            self._refuse(overload.review(tickets, work_done, now), _TOO_LATE)
         for ticket in list(self._tickets):
             try:
                 ticket.check()
@@ -159,27 +180,52 @@ class Admission:
 
     def _overload_of(self, model: str, max_timeout: float) -> Overload:
         if model not in self._overloads:
-            self._overloads[model] = Overload(window_seconds=max_timeout)
+            self._overloads[model] = Overload(max_timeout)
         return self._overloads[model]
 
-    def _add_segments(self, ticket: Ticket, max_places: int, segments: int) -> None:
-        if not segments or ticket not in self._tickets:
+    def _add_segments(self, ticket: Ticket, max_places: int, segments: int, work: float) -> None:
+        if ticket not in self._tickets:
             return
         new_places = min(segments, max_places - ticket.places)
-        self._refuse(self._tickets_to_displace(ticket.share, new_places), _DISPLACED)
-        ticket.instances += segments
+        displaced = []
+        if ticket.is_work_known:  # its first model has run, so it is left to finish
+            ticket.work += work
+        else:
+            self._learn_work(ticket, work)
+            if new_places:
+                displaced = self._tickets_to_displace(ticket.share, new_places, is_growing=True)
+            if not self._overloads[ticket.model].admits(ticket, asyncio.get_running_loop().time()):
+                raise _overloaded(_TOO_LATE)
+        self._refuse(displaced, _DISPLACED)
         ticket.remaining += segments
         ticket.places += new_places
         self._add_places(ticket.share, new_places)
 
-    def _tickets_to_displace(self, share: Share, places: int) -> list[Ticket]:
+    def _learn_work(self, ticket: Ticket, work: float) -> None:
+        """Replace the guess of a request's work, and improve the next guess."""
+        ticket.work, ticket.is_work_known = work, True
+        if ticket.chars:
+            guess = self._work_per_char[ticket.model]
+            # One odd request, such as a letter with 16 beams, moves the guess only a little.
+            seen = min(work / ticket.chars, 2 * guess)
+            self._work_per_char[ticket.model] += LEARNING_RATE * (seen - guess)
+
+    def _tickets_to_displace(
+        self, share: Share, places: int, is_growing: bool = False
+    ) -> list[Ticket]:
         """Return the requests to refuse so that `share` gets `places`. Raises OverloadedError.
 
         In a full queue, a model with little in it takes places from the model with most. Failing
-        that, a caller takes them from the caller with most for the same model.
+        that, a caller takes them from the caller with most for the same model. The last places
+        are kept for light callers.
         """
         depth = self._places_by_model.total()
-        shortfall = depth + places - self._max_queue
+        held = self._places_by_share[share]
+        # A caller who has the queue to itself may fill it with the instances that it sends.
+        leaves_reserve = depth > held or (is_growing and len(self._tickets) > 1)
+        is_light = held + places <= LIGHT_PLACES
+        reserve = self._max_queue // RESERVED_ONE_IN if leaves_reserve and not is_light else 0
+        shortfall = depth + places - (self._max_queue - reserve)
         if shortfall <= 0:
             return []
         model, _ = share
@@ -191,17 +237,17 @@ class Admission:
         )
         if not displaced:
             model_shares = {
-                rival: held for rival, held in self._places_by_share.items() if rival[0] == model
+                rival: count for rival, count in self._places_by_share.items() if rival[0] == model
             }
             displaced = self._spare_tickets_of_largest(
                 Counter(model_shares),
                 holder_of=lambda ticket: ticket.share,
-                must_keep=self._places_by_share[share] + places,
+                must_keep=held + places,
                 shortfall=shortfall,
             )
         if not displaced:
             raise _overloaded(
-                f"The queue holds {depth} of {self._max_queue} instances, and has no room "
+                f"The queue holds {depth} of {self._max_queue} segments, and has no room "
                 f"for {places} more."
             )
         return displaced
@@ -242,7 +288,8 @@ class Admission:
     def _release(self, ticket: Ticket) -> None:
         if ticket in self._tickets:
             del self._tickets[ticket]
-            self._ended_by_model[ticket.model] += ticket.ended
+            self._overloads[ticket.model].forget(ticket)
+            self._work_by_model[ticket.model] += ticket.work_done
             self._add_places(ticket.share, -ticket.places)
 
     def _add_places(self, share: Share, places: int) -> None:

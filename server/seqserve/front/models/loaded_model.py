@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import tokenizers
 
+from seqserve.contract.devices import is_cpu
 from seqserve.contract.errors import StartError
 from seqserve.contract.generation import EngineName, ModelFacts
 from seqserve.contract.parameters import TranslationOptions
@@ -18,7 +19,7 @@ from seqserve.formats.revision import WeightFiles
 from seqserve.front import metrics
 from seqserve.front.model_port import ModelPort
 from seqserve.front.models.pools import Pools, PoolSpec
-from seqserve.front.models.revision import served_revision
+from seqserve.front.models.revision import data_digests, data_files, served_revision
 from seqserve.front.models.stages import Stages
 from seqserve.front.planning.answer_rules import ForcedAnswers
 from seqserve.front.planning.calibration import Calibration
@@ -33,6 +34,7 @@ from seqserve.request.schema import FIELD_NAMES, Request
 from seqserve.settings import Settings
 from seqserve.text.instructions import find_instruction
 from seqserve.text.languages import LANGUAGE_FIELDS
+from seqserve.translation.segment.patterns import PATTERN_HELPER
 from seqserve.translation.translator import Translator
 from seqserve.translation.wrapper import TranslationWrapper
 from seqserve.workers import linux
@@ -55,6 +57,7 @@ class LoadedModel:
     # `load` sets these.
     facts: ModelFacts
     revision: str  # of all that decides its answers; `weights` has that of the weights alone
+    digests: dict[str, str]  # of its `data_files`, and its dtype and its kind of device
     planner: Planner
     translator: Translator
 
@@ -72,7 +75,8 @@ class LoadedModel:
         self.requests = 0  # that are using it
         self.loaded_at = self.last_used = time.monotonic()
         self.load_seconds = 0.0
-        self._own_specs = own_specs
+        self._pools, self._own_specs = pools, own_specs
+        self.data_files = data_files(settings, own_specs)
         self._files = _file_states(settings, own_specs)
 
     async def load(self, probes_pairs: bool) -> None:
@@ -81,10 +85,10 @@ class LoadedModel:
         If `probes_pairs`, it also probes its language pairs. That is left out if a caller waits.
         """
         settings = self.settings
-        hashing = asyncio.create_task(asyncio.to_thread(served_revision, settings, self._own_specs))
+        hashing = asyncio.create_task(asyncio.to_thread(self._hash_files))
         try:
             generator_facts = await self.stages.load()
-            self.revision = await hashing
+            await hashing
         finally:
             hashing.cancel()
         self.facts = generator_facts or facts_without_generator()
@@ -97,6 +101,8 @@ class LoadedModel:
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message.removeprefix('parameters.')}") from None
         await self.stages.start(generator_facts)
+        self.digests["dtype"] = self.facts.dtype
+        self.digests["kind of device"] = "cpu" if all(map(is_cpu, self.stages.devices)) else "gpu"
         if generator_facts and probes_pairs:
             try:
                 await self.probe_pairs()
@@ -131,6 +137,7 @@ class LoadedModel:
             request,
             plan.translation_options,
             plan.options,
+            self._pools.helper(PATTERN_HELPER),
             needs_whole_answers=plan.needs_whole_answers,
             can_align=plan.dialect.improves_answers,
         )
@@ -138,7 +145,10 @@ class LoadedModel:
 
     async def check_parameters(self, parameters: dict[str, Any], owner: str) -> None:
         """Raise RequestError if these parameters would be refused, whatever the instances."""
-        await self.compile_constraint(self.plan(Request([], parameters)).plan, owner)
+        plan, wrapper = self.plan(Request([], parameters))
+        if wrapper:
+            await wrapper.check()
+        await self.compile_constraint(plan, owner)
 
     async def compile_constraint(self, plan: Plan, owner: str) -> tuple[ForcedAnswers | None, int]:
         """Do the slow part of planning, once for each owner's constraint. Raises RequestError.
@@ -146,7 +156,9 @@ class LoadedModel:
         Returns any choices as tokens, and the bytes that any other constraint takes once compiled.
         """
         if plan.answers.constraint and (generator := self.stages.shared.get("generate")):
-            generator.trials = generator.trials or ConstraintTrials(self.facts)
+            generator.trials = generator.trials or ConstraintTrials(
+                self.facts, self._pools.new_helper
+            )
             return None, await generator.trials.check(plan.answers.constraint, owner)
         if plan.answer_options.choices:
             return await asyncio.to_thread(plan.tokenize_choices, owner), 0
@@ -173,6 +185,10 @@ class LoadedModel:
     def calibrated_settings(self) -> dict[str, Any]:
         """Return the settings that a calibration depends on."""
         return self.settings.model_dump(include={"dtype", "entity_markup", "prompt"})
+
+    def _hash_files(self) -> None:
+        self.revision = served_revision(self.settings, self._own_specs)
+        self.digests = data_digests(self.data_files)
 
     def _prepare_to_plan(self) -> None:
         """Load the calibration, the tokenizer and the glossaries. Raises StartError."""

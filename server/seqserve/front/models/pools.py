@@ -17,6 +17,7 @@ from seqserve.front import metrics
 from seqserve.front.planning.constraint_trials import ConstraintTrials
 from seqserve.settings import Settings
 from seqserve.workers import linux
+from seqserve.workers.helpers import Helper, HelperSpec
 from seqserve.workers.launcher import StageSpec
 from seqserve.workers.pool import Pool, PoolLimits
 from seqserve.workers.supervisor import MIB, Supervisor
@@ -107,13 +108,13 @@ class SharedPool:
         await self._wait_for(self._starting)
 
     async def stop(self) -> None:
-        """Cancel any load or start that is under way, and end the constraints' trial process."""
+        """Cancel any load or start that is under way, and end the helper for constraints."""
         tasks = [task for task in (self._loading, self._starting) if task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         if self.trials:
-            await self.trials.close()
+            await self.trials.helper.close()
 
     def footprint(self, has_card: bool) -> int:
         """Return its bytes on each card if the server uses any, and otherwise on the host."""
@@ -148,8 +149,10 @@ class SharedPool:
 class Pools:
     """All the server's pools, under one supervisor."""
 
-    def __init__(self, on_fatal: Callable[[SharedPool], None]) -> None:
+    def __init__(self, settings: Settings, on_fatal: Callable[[SharedPool], None]) -> None:
         """`on_fatal` is called with a pool that has started, and can no longer get a worker."""
+        self._settings = settings
+        self._helpers: dict[str, Helper] = {}
         self.supervisor = Supervisor()
         self.all: list[SharedPool] = []
         # Applied to the stage of each new pool. Only the drill's private server replaces it, to
@@ -185,6 +188,28 @@ class Pools:
             await shared.stop()
             await self.supervisor.remove(shared.pool)
             self.all.remove(shared)
+
+    def helper(self, spec: HelperSpec) -> Helper:
+        """Return the server's one helper of this name."""
+        if spec.name not in self._helpers:
+            self._helpers[spec.name] = self.new_helper(spec)
+        return self._helpers[spec.name]
+
+    async def close(self) -> None:
+        """End every worker."""
+        await asyncio.gather(*(helper.close() for helper in self._helpers.values()))
+        await self.supervisor.close()
+
+    def new_helper(self, spec: HelperSpec) -> Helper:
+        """Return a helper under the same supervisor. It starts when it is first used."""
+        limits = PoolLimits(
+            jobs_per_worker=1,
+            stall_timeout=self._settings.stall_timeout,
+            start_timeout=self._settings.start_timeout,
+            logs_exception_messages=self._settings.log_exception_messages,
+            is_helper=True,
+        )
+        return Helper(self.supervisor, spec, limits, metrics.PoolMetrics("", spec.name))
 
     def measure(self, shared: SharedPool) -> None:
         """Record the size of a pool that has just started, for its next load, and of its cards."""

@@ -36,7 +36,7 @@ class Registry:
     def __init__(self, settings: Settings) -> None:
         """List the models, and load none. Raises StartError."""
         self.settings = settings
-        self.pools = Pools(self._on_pool_failure)
+        self.pools = Pools(settings, self._on_pool_failure)
         self.budget = Budget(self.pools, settings.max_model_memory)
         self.entries = {
             name: self._new_entry(name, listed) for name, listed in list_models(settings).items()
@@ -165,7 +165,7 @@ class Registry:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         models = {entry.model for entry in self.entries.values() if entry.model} | self._retiring
         await asyncio.gather(*(model.stages.release() for model in models))
-        await self.pools.supervisor.close()
+        await self.pools.close()
 
     # The list of names
 

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Iterable
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,8 @@ from seqserve.settings import DECLARATIONS, Settings
 
 _MODEL_FILES = """config.json generation_config.json adapter_config.json tokenizer* *vocab*
 special_tokens_map.json added_tokens.json merges.txt *.model *.spm *.codes *.jinja""".split()
-# The keys of a stage's config that name a model's folder, and those that name any other files.
+# The keys of a stage's config that name a model's folder.
 _MODEL_KEYS = ("folder", "merged", "tokenizer", "base", "bert", "link_model")
-_DATA_KEYS = ("catalog", "link_rules")
-_DATA_SETTINGS = ("calibration", "type_mapping", "banned_phrases")
 
 _NOT_BY_VALUE = Trait.SAME_ANSWERS | Trait.PATH | Trait.PATH_TABLE
 _SETTINGS_BY_VALUE = {
@@ -35,6 +34,32 @@ _SETTINGS_BY_VALUE = {
 } - {"bootleg_python"} | {"max_input_tokens", "max_output_tokens"}  # these two cut texts
 
 
+def data_files(settings: Settings, specs: list[PoolSpec]) -> dict[str, list[str]]:
+    """Return the files and folders that a model reads besides its weights, by what they are."""
+    config = specs[0].stage.config  # the annotator's, if there is one
+    paths: dict[str, Iterable[str | None]] = {
+        "catalog": [config.get("catalog"), *(path for _, path, _ in config.get("catalogs", ()))],
+        "set of link rules": [config.get("link_rules")],
+        "glossary": [path for _, path in sorted(settings.glossaries.items())],
+        "calibration": [settings.calibration],
+        "table of genienlp's": [settings.type_mapping, settings.banned_phrases],
+    }
+    return {kind: [path for path in some if path] for kind, some in paths.items()}
+
+
+def data_digests(files_by_kind: dict[str, list[str]]) -> dict[str, str]:
+    """Return a short digest of each kind's contents. Journals and Ray's parts store them."""
+    return {
+        kind: _short_hash([_data_digests(path) for path in paths])
+        for kind, paths in files_by_kind.items()
+    }
+
+
+def _short_hash(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:REVISION_CHARS]
+
+
 def served_revision(settings: Settings, specs: list[PoolSpec]) -> str:
     """Return the revision of the model that these settings and stages make. It reads the files."""
     parts: dict[str, Any] = {
@@ -42,18 +67,15 @@ def served_revision(settings: Settings, specs: list[PoolSpec]) -> str:
             mode="json", include=_SETTINGS_BY_VALUE, exclude_defaults=True
         ),
         "stages": [_stage_digests(spec) for spec in specs],
-        "glossaries": {name: _data_digests(path) for name, path in settings.glossaries.items()},
+        "data": data_digests(data_files(settings, specs)),
+        "glossaries": sorted(settings.glossaries),
         "code": [
             _source_digests(name)
             for name in (*settings.annotators, settings.predictor_class or "")
             if is_custom(name)
         ],
     }
-    for name in _DATA_SETTINGS:
-        if path := getattr(settings, name):
-            parts[name] = _data_digests(path)
-    text = json.dumps(parts, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:REVISION_CHARS]
+    return _short_hash(parts)
 
 
 def _stage_digests(spec: PoolSpec) -> dict[str, Any]:
@@ -62,12 +84,8 @@ def _stage_digests(spec: PoolSpec) -> dict[str, Any]:
     for key in _MODEL_KEYS:
         if config.get(key):
             digests[key] = _small_file_digests(config[key])
-    for key in _DATA_KEYS:
-        if config.get(key):
-            digests[key] = _data_digests(config[key])
     if link_model := config.get("link_model"):
         digests["link_weights"] = WeightFiles.of([link_model]).revision
-    digests["catalogs"] = [_data_digests(path) for _, path, _ in config.get("catalogs", ())]
     digests["adapters"] = {
         name: [WeightFiles.of([folder]).revision, _small_file_digests(folder)]
         for name, folder in config.get("adapters", {}).items()

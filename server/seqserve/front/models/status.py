@@ -27,6 +27,7 @@ def status_of(entry: Entry, registry: Registry) -> ModelStatus:
         defaults={},
         revision=entry.model.revision if entry.model else None,
         weights=None,
+        digests=entry.model.digests if entry.model else {},
         engine=None,
         kernels=None,
         inputs=["context", "question"] if settings.genie else ["text"],
@@ -76,6 +77,12 @@ def limits_of(entry: Entry, registry: Registry) -> dict[str, Any]:
         or registry.pools.supervisor.default_max_worker_memory,
         "threads": model.stages.threads if model else None,
     }
+
+
+def helper_statuses(registry: Registry) -> list[WorkerStatus]:
+    """Return the workers of the helpers, which belong to no model."""
+    pools = (pool for pool in registry.pools.supervisor.pools if pool.limits.is_helper)
+    return [_worker_status(pool, worker) for pool in pools for worker in pool.workers]
 
 
 def _worker_status(pool: Pool, worker: Worker) -> WorkerStatus:

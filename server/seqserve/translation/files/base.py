@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from lxml import etree
 
+_NO_MEMORY = 2  # libxml2's code for it
 MAX_FILE_BYTES = 64 << 20  # of a file
 
 
@@ -26,6 +27,7 @@ class TranslationUnit(NamedTuple):
     splitting_tags: tuple[str, ...] = ()
     # It is a string of a user interface, so its line breaks are meant, and it may have plurals.
     is_message: bool = False
+    link_labels: tuple[str, ...] = ()  # of Markdown's references in it, which its file defines
 
 
 class FileLanguages(NamedTuple):
@@ -81,6 +83,8 @@ def parse_xml(data: bytes | str) -> "etree._Element":
     try:
         return etree.fromstring(data, etree.XMLParser(resolve_entities=False, strip_cdata=False))
     except etree.XMLSyntaxError as error:
+        if getattr(error, "code", 0) == _NO_MEMORY:
+            raise MemoryError from None
         raise DocumentError(error.msg.partition(", line ")[0], error.lineno) from None
 
 

@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import regex
 
-from seqserve.translation.markup import ElementRules, markdown, parse_markup
+from seqserve.text.offsets import Span
+from seqserve.translation.markup import ElementRules, ParsedMarkup, markdown, parse_markup
 from seqserve.translation.segment.masked_text import Mask
 from seqserve.translation.segment.protect import find_protected
 
-# A paragraph of plain text is cut where a line ends a sentence once it is this long, and between
-# any two sentences once it is the second length.
-CUT_AT_LINE_CHARS, CUT_AT_SENTENCE_CHARS = 2000, 10_000
+CUT_AT_LINE_CHARS = 2000  # a longer paragraph of plain text is cut where a line ends a sentence
 _START_TAG = regex.compile(r"""<[A-Za-z](?:[^<>"']++|"[^"]*+"|'[^']*+')*+>""")
 _BREAK = regex.compile(
-    r"(?P<blank_line>\n[^\S\n]*\n)|\p{Sentence_Terminal}[\"”')]*(?:(?P<line_end>\r?\n)| )"
+    r"(?P<blank_line>\n[^\S\n]*\n)|\p{Sentence_Terminal}[\"”')]*\r?\n(?![^\S\n]*\n)"
 )
 
 
@@ -24,7 +23,7 @@ class TextBlock(NamedTuple):
 
     start: int
     end: int
-    context: str = ""  # is appended so that the block parses as in its file, and comes back as is
+    link_labels: tuple[str, ...] = ()  # of Markdown's references in it
 
 
 def split_into_blocks(text: str, text_format: str, rules: ElementRules) -> Iterator[TextBlock]:
@@ -47,8 +46,7 @@ def _paragraphs(text: str, start: int) -> Iterator[TextBlock]:
             code_block = next(code_blocks, None)
         if code_block and code_block.start < match.start():
             continue
-        min_chars = CUT_AT_LINE_CHARS if match["line_end"] else CUT_AT_SENTENCE_CHARS
-        if match["blank_line"] or match.end() - start > min_chars:
+        if match["blank_line"] or match.end() - start > CUT_AT_LINE_CHARS:
             yield TextBlock(start, match.end())
             start = match.end()
     yield TextBlock(start, len(text))
@@ -62,19 +60,20 @@ def _html_blocks(text: str, start: int, rules: ElementRules) -> Iterator[TextBlo
             continue
         yield TextBlock(start, span.start)
         start = span.end
-        if parsed.attributes:
-            for tag in _START_TAG.finditer(text, span.start, span.end):
-                if parsed.attributes.plain[tag.start() : tag.end()].strip():
-                    yield TextBlock(tag.start(), tag.end())
+        yield from (TextBlock(*tag) for tag in tags_with_text(text, parsed, (span.start, span.end)))
     yield TextBlock(start, len(text))
 
 
-def _markdown_blocks(text: str, start: int) -> Iterator[TextBlock]:
-    """Yield the outermost blocks, and each item of an outermost list.
+def tags_with_text(text: str, parsed: ParsedMarkup, span: Span) -> Iterator[Span]:
+    """Yield each start tag in a span of block markup that has an attribute to translate."""
+    if parsed.attributes:
+        for tag in _START_TAG.finditer(text, *span):
+            if parsed.attributes.plain[tag.start() : tag.end()].strip():
+                yield tag.span()
 
-    A reference such as [text][label] is only a link if its label is defined, so a block's context
-    defines every label that the block uses.
-    """
+
+def _markdown_blocks(text: str, start: int) -> Iterator[TextBlock]:
+    """Yield the outermost blocks, and each item of an outermost list."""
     starts = [start]
     labels: list[list[str]] = [[]]  # of each block
     depth = 0
@@ -92,5 +91,4 @@ def _markdown_blocks(text: str, start: int) -> Iterator[TextBlock]:
         elif event.kind == "Start" and event.tag in ("Image", "Link") and event.value["id"]:
             labels[-1].append(event.value["id"])
     for (block_start, block_end), used in zip(pairwise([*starts, len(text)]), labels, strict=True):
-        definitions = "".join(f"\n\n[{label}]: 0" for label in dict.fromkeys(used))
-        yield TextBlock(block_start, block_end, definitions)
+        yield TextBlock(block_start, block_end, tuple(dict.fromkeys(used)))

@@ -1,59 +1,40 @@
 """Translates one file. Its texts go to the router as small requests, so other callers get turns.
 
-A format's module reads the file into units of text, and later writes it again with their
-translations. A text that occurs several times is translated once.
+A helper's worker parses the file into units of text, and later writes it again with their
+translations: see `worker.py`. A text that occurs several times is translated once.
 """
 
-import asyncio
-import importlib
+import json
+import os
+import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqserve.concurrency import map_in_order
+from seqserve.concurrency import map_in_order, on_disk_thread
 from seqserve.contract.parameters import TAG_LISTS
+from seqserve.request.context import in_background
 from seqserve.request.errors import DeadlineExceededError, RequestError, invalid
+from seqserve.request.helper_calls import HelperLimitError, call_helper
 from seqserve.request.replies import Prediction
 from seqserve.text.languages import parse_language, require_language
-from seqserve.translation.files.base import (
-    MAX_FILE_BYTES,
-    DocumentError,
-    FileLanguages,
-    ParsedFile,
-    TranslationUnit,
-)
-from seqserve.translation.files.plurals import assemble_message, texts_of_message
-from seqserve.translation.files.text_file import read_text_file
+from seqserve.translation.files.base import DocumentError, TranslationUnit
+from seqserve.translation.files.worker import OUTPUT, TRANSLATIONS, UNITS, SourceFile, read_unit
 from seqserve.translation.glossary.terms import Glossary, Terms
+from seqserve.translation.host import ModelHost
 from seqserve.translation.languages.detection import detect_source, is_auto
-from seqserve.translation.markup import ElementRules
 from seqserve.translation.router import Router
+from seqserve.workers.helpers import Helper, HelperSpec
 
-_TEXT_FORMATS = {
-    ".txt": "plain",
-    ".md": "markdown",
-    ".markdown": "markdown",
-    ".html": "html",
-    ".htm": "html",
-}
-# The module of this package that reads each other kind. It is imported when it is first needed.
-_FORMAT_MODULES = {
-    ".po": "po",
-    ".pot": "po",
-    ".xlf": "xliff",
-    ".xliff": "xliff",
-    ".docx": "docx",
-    ".json": "json_strings",
-    ".arb": "json_strings",
-    ".srt": "subtitles",
-    ".vtt": "subtitles",
-}
-SUFFIXES = (*_TEXT_FORMATS, *_FORMAT_MODULES)
 CHARS_PER_SENTENCE = 150  # for estimating a text's sentences before it is split
 MAX_ATTEMPTS = 3  # at a text that misses its deadline
-_SAMPLE_UNITS, _SAMPLE_CHARS = 200, 1000  # that a file's language is detected from, and of each
+PARSERS = 2  # files that are parsed or written at a time
+PARSE_SECONDS = 300  # of CPU time
+READ_BYTES = 64 << 10  # of units at a time
+
+OnProgress = Callable[[int, int], None]  # gets the characters that are done, and their total
 
 
 class FileWarning(NamedTuple):
@@ -67,96 +48,145 @@ class FileWarning(NamedTuple):
 class TranslatedFile(NamedTuple):
     """The result of a job."""
 
-    data: bytes
+    path: Path  # in the job's folder
     warnings: list[FileWarning]
     source: str  # the language that it was translated from
     characters: int  # that were translated
 
 
-def suffix_of(name: str) -> str:
-    """Return a file name's suffix in lower case. Raises DocumentError if it is not supported."""
-    if (suffix := PurePath(name).suffix.lower()) not in SUFFIXES:
-        raise DocumentError(f"its name should end in one of {', '.join(SUFFIXES)}")
-    return suffix
+@dataclass
+class _Progress:
+    """How far a job has come, so that it can go on after a failure that has passed."""
+
+    extracted: dict[str, Any] | None = None  # what the worker's `extract` returned
+    characters: int = 0
+    # The bytes of units.jsonl whose translations are written, and the bytes of those translations.
+    units_bytes: int = 0
+    translations_bytes: int = 0
 
 
-def read_file(path: Path) -> bytes:
-    """Return a file's bytes, but no more than show that it is too large. Raises DocumentError."""
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise DocumentError(f"it cannot be read: {error.strerror}") from None
+def file_helper(host: ModelHost) -> Helper:
+    """Return the helper that parses and writes this host's files."""
+    return host.helper(
+        HelperSpec(
+            name="documents",
+            factory="seqserve.translation.files.worker:FileWorker",
+            workers=PARSERS,
+            cpu_seconds=PARSE_SECONDS,
+            memory_bytes=host.settings.max_document_memory,
+        )
+    )
 
 
 @dataclass
 class FileJob:
     """One file, to be translated into one language."""
 
+    path: Path
     suffix: str
-    data: bytes
     source: str | None  # None or auto: the language that the file names, or else the one detected
     target: str
     terms: Glossary | Terms | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     encoding: str | None = None
+    max_warnings: int | None = None
+    _progress: _Progress = field(default_factory=_Progress, init=False)
 
-    def read(self) -> ParsedFile:
-        """Parse the file. Raises DocumentError, or RequestError for a bad language or parameter."""
-        if len(self.data) > MAX_FILE_BYTES:
-            raise DocumentError(f"it is over {MAX_FILE_BYTES >> 20} MiB")
+    def source_file(self) -> SourceFile:
+        """Return how to read the file. Raises RequestError for a bad language or parameter."""
         if self.parameters.get("text_format"):
             raise invalid("text_format", "cannot apply to a file, whose name gives its format")
-        source = None
-        if self.source and not is_auto(self.source):
-            source = _bcp47("source", self.source)
-        languages = FileLanguages(source, _bcp47("target", self.target))
-        if self.suffix in _TEXT_FORMATS:
-            rules = ElementRules(*(self.parameters.get(name) or () for name in TAG_LISTS))
-            return read_text_file(self.data, _TEXT_FORMATS[self.suffix], rules, self.encoding)
-        module = importlib.import_module(f"{__package__}.{_FORMAT_MODULES[self.suffix]}")
-        document: ParsedFile = module.read(self.data, languages, self.encoding or "utf-8")
-        return document
+        has_source = self.source and not is_auto(self.source)
+        return SourceFile(
+            path=str(self.path.absolute()),
+            suffix=self.suffix,
+            source=_bcp47("source", self.source) if self.source and has_source else None,
+            target=_bcp47("target", self.target),
+            tag_lists=[list(self.parameters.get(name) or ()) for name in TAG_LISTS],
+            encoding=self.encoding,
+        )
+
+    async def run_in_memory(
+        self, router: Router, max_sentences: int, on_progress: OnProgress
+    ) -> tuple[bytes, list[FileWarning]]:
+        """Do as `run` does in a temporary folder, and return the file's bytes and warnings."""
+        with tempfile.TemporaryDirectory(prefix="seqserve-") as folder:
+            translated = await self.run(router, Path(folder), max_sentences, on_progress)
+            return translated.path.read_bytes(), translated.warnings
 
     async def run(
-        self, router: Router, max_sentences: int, on_progress: Callable[[int, int], None]
+        self, router: Router, folder: Path, max_sentences: int, on_progress: OnProgress
     ) -> TranslatedFile:
-        """Translate the file, with about `max_sentences` running at once.
+        """Translate the file in `folder`, with about `max_sentences` running at once.
 
-        `on_progress` gets the characters that are done, and their total. Raises DocumentError for a
-        text that cannot be translated, and otherwise RequestError.
+        Raises DocumentError for a fault of the file's, OSError if the folder cannot be written to,
+        and otherwise RequestError. After either of those two, another call goes on from there.
         """
-        document = await asyncio.to_thread(self.read)
-        units = await asyncio.to_thread(_distinct_units, document.units)
-        source = await self._source_language(router, document, units)
-        total, done = sum(len(unit.text) for unit in units), 0
-        predictions: dict[TranslationUnit, Prediction] = {}
+        progress = self._progress
+        if progress.extracted is None:
+            progress.extracted = await self._call_worker(router, "extract", folder)
+        extracted = progress.extracted
+        source = await self._source_language(router, extracted)
 
-        async def weighed_units() -> AsyncIterator[tuple[TranslationUnit, int]]:
-            for unit in units:
-                yield unit, min(max_sentences, 1 + len(unit.text) // CHARS_PER_SENTENCE)
+        async def weighed_lines() -> AsyncIterator[tuple[bytes, int]]:
+            offset = progress.units_bytes
+            while lines := await on_disk_thread(_read_lines, folder / UNITS, offset):
+                for line in lines:
+                    offset += len(line)
+                    yield line, min(max_sentences, 1 + len(line) // CHARS_PER_SENTENCE)
 
-        async def translate(unit: TranslationUnit) -> None:
-            nonlocal done
-            predictions[_key(unit, unit.text)] = await self._translate(router, unit, source)
-            done += len(unit.text)
-            on_progress(done, total)
+        async def translate(line: bytes) -> tuple[int, int, bytes]:
+            unit = read_unit(line.decode())
+            prediction = await self._translate(router, unit, source)
+            record = {"answer": prediction["answer"], "warnings": prediction.get("warnings", [])}
+            return len(line), len(unit.text), f"{json.dumps(record)}\n".encode()
 
-        on_progress(0, total)
-        await map_in_order(weighed_units(), translate, lambda _: asyncio.sleep(0), max_sentences)
-        data, warnings = await asyncio.to_thread(_render, document, predictions)
-        return TranslatedFile(data, warnings, source, total)
+        async def store(translated: tuple[int, int, bytes]) -> None:
+            line_bytes, characters, record = translated
+            await on_disk_thread(
+                _write_at, folder / TRANSLATIONS, progress.translations_bytes, record
+            )
+            progress.units_bytes += line_bytes
+            progress.translations_bytes += len(record)
+            progress.characters += characters
+            on_progress(progress.characters, extracted["characters"])
 
-    async def _source_language(
-        self, router: Router, document: ParsedFile, units: list[TranslationUnit]
-    ) -> str:
+        on_progress(progress.characters, extracted["characters"])
+        await on_disk_thread(_write_at, folder / TRANSLATIONS, progress.translations_bytes, b"")
+        with in_background():
+            await map_in_order(weighed_lines(), translate, store, max_sentences)
+        rendered = await self._call_worker(
+            router, "render", folder, digest=extracted["digest"], max_warnings=self.max_warnings
+        )
+        warnings = [FileWarning(*warning) for warning in rendered["warnings"]]
+        return TranslatedFile(folder / OUTPUT, warnings, source, extracted["characters"])
+
+    async def _call_worker(
+        self, router: Router, method: str, folder: Path, **arguments: Any
+    ) -> dict[str, Any]:
+        helper = file_helper(router.host)
+        try:
+            reply: dict[str, Any] = await call_helper(
+                helper, method, file=vars(self.source_file()), folder=str(folder), **arguments
+            )
+        except HelperLimitError:
+            raise DocumentError(
+                f"it cannot be parsed within max_document_memory, {helper.spec.memory_bytes >> 20} "
+                f"MiB, and {PARSE_SECONDS} s. Split it, or save it again"
+            ) from None
+        if "problem" in reply:
+            raise DocumentError(reply["problem"])
+        if "errno" in reply:
+            raise OSError(reply["errno"], os.strerror(reply["errno"]))
+        return reply
+
+    async def _source_language(self, router: Router, extracted: dict[str, Any]) -> str:
         if self.source and not is_auto(self.source):
             return self.source
-        if isinstance(document.language, str) and parse_language(document.language):
-            return document.language
+        if extracted["language"] and parse_language(extracted["language"]):
+            return str(extracted["language"])
         likely = await router.likely_sources(require_language("target", self.target).language)
-        sample = " ".join(unit.text[:_SAMPLE_CHARS] for unit in units[:_SAMPLE_UNITS])
-        return detect_source(sample, likely)
+        return detect_source(extracted["sample"], likely)
 
     async def _translate(self, router: Router, unit: TranslationUnit, source: str) -> Prediction:
         parameters = self._parameters_for(unit)
@@ -173,7 +203,7 @@ class FileJob:
                 if not attempts_left:
                     raise
             except RequestError as error:
-                if error.instance is None:
+                if error.instance is None or error.retry_after:
                     raise
                 raise DocumentError(
                     error.message_about("its text").rstrip("."), unit.line
@@ -195,43 +225,14 @@ def _bcp47(field: str, language: str) -> str:
     return "-".join(filter(None, (tag.language, tag.script, tag.territory)))
 
 
-def _key(unit: TranslationUnit, text: str) -> TranslationUnit:
-    """Return a value that is equal for all texts that get the same translation."""
-    return unit._replace(line=0, text=text)
+def _read_lines(path: Path, offset: int) -> list[bytes]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.readlines(READ_BYTES)
 
 
-def _distinct_units(units: list[TranslationUnit]) -> list[TranslationUnit]:
-    """Return a unit for each distinct text that has letters, at the line where it first occurs."""
-    distinct: dict[TranslationUnit, TranslationUnit] = {}
-    for unit in units:
-        for text in texts_of_message(unit.text) if unit.is_message else [unit.text]:
-            if any(map(str.isalpha, text)):
-                distinct.setdefault(_key(unit, text), unit._replace(text=text))
-    return list(distinct.values())
-
-
-def _render(
-    document: ParsedFile, predictions: dict[TranslationUnit, Prediction]
-) -> tuple[bytes, list[FileWarning]]:
-    """Return the translated file, and the warnings of its texts in their order."""
-    warnings: list[FileWarning] = []
-
-    def translation_of(unit: TranslationUnit, text: str) -> str:
-        prediction = predictions.get(_key(unit, text))
-        if prediction is None:  # it has no letters
-            return text
-        for warning in prediction.get("warnings", ()):
-            # A message's line breaks are escaped in its file, so they are no lines there.
-            lines_down = 0 if unit.is_message else text.count("\n", 0, warning.get("start", 0))
-            warnings.append(
-                FileWarning(unit.line + lines_down, warning["code"], warning["message"])
-            )
-        return prediction["answer"]
-
-    translations = [
-        assemble_message(unit.text, partial(translation_of, unit))
-        if unit.is_message
-        else translation_of(unit, unit.text)
-        for unit in document.units
-    ]
-    return document.render(translations), warnings
+def _write_at(path: Path, offset: int, data: bytes) -> None:
+    """Write at an offset, in place of whatever a failed write has left from there on."""
+    with path.open("ab") as file:
+        file.truncate(offset)
+        file.write(data)

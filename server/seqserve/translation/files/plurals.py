@@ -4,7 +4,7 @@ In the message itself, such a choice is protected as any placeholder is. Each of
 translated as a text of its own, and is then put back into the choice.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import regex
 
@@ -16,14 +16,6 @@ _CHOICE = regex.compile(
 )
 _BRANCH = regex.compile(_BRACES)
 _COUNT = "{__count}"  # stands for #, in a form that is protected as a number
-
-
-def texts_of_message(message: str) -> Iterator[str]:
-    """Yield every text that must be translated for a message: itself, and its branches."""
-    yield message
-    for choice in _choices(message):
-        for branch in _BRANCH.findall(choice[0], 1):  # from after the choice's own brace
-            yield from texts_of_message(_branch_text(branch, choice["kind"]))
 
 
 def assemble_message(message: str, translate: Callable[[str], str]) -> str:

@@ -25,7 +25,7 @@ def read_text_file(
     def render(translations: list[str]) -> bytes:
         parts, position = [], 0
         for block, translation in zip(blocks, translations, strict=True):
-            parts += [text[position : block.start], translation.removesuffix(block.context)]
+            parts += [text[position : block.start], translation]
             position = block.end
         # A page declares its encoding, and can write what that lacks as references. Other text has
         # no such means, so it becomes UTF-8.
@@ -34,7 +34,9 @@ def read_text_file(
 
     lines = line_numbers(text, (block.start for block in blocks))
     units = [
-        TranslationUnit(text[block.start : block.end] + block.context, line, text_format)
+        TranslationUnit(
+            text[block.start : block.end], line, text_format, link_labels=block.link_labels
+        )
         for block, line in zip(blocks, lines, strict=True)
     ]
     return ParsedFile(units, render)

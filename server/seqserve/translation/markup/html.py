@@ -39,7 +39,7 @@ class _HtmlToken(NamedTuple):
     """A token, which ends where the next one starts."""
 
     start: int
-    kind: str  # text, start, end, empty or comment
+    kind: str  # text, start, end, empty, comment or unfinished
     name: str = ""
     attributes: dict[str, str | None] = {}  # noqa: RUF012, as it is never changed
 
@@ -111,8 +111,9 @@ class HtmlReader:
             raise builder.error("a <![ section is malformed", tokenizer.position) from None
         unread = tokenizer.position
         if _UNFINISHED_TAG.match(builder.source, unread, end) and not tokenizer.cdata_elem:
-            raise builder.error("a tag or a comment is not closed", unread)
-        if unread < end:
+            # A browser shows nothing of a tag or a comment that the text ends in.
+            tokenizer.tokens.append(_HtmlToken(unread, "unfinished"))
+        elif unread < end:
             tokenizer.tokens.append(_HtmlToken(unread, "text"))
         return tokenizer.tokens
 

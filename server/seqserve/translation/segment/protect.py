@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import regex
 
+from seqserve.text.offsets import Span
 from seqserve.translation.segment.masked_text import (
     INLINE_MASKS,
     INVISIBLE,
@@ -18,8 +19,6 @@ from seqserve.translation.segment.masked_text import (
     Mask,
     ProtectedSpan,
 )
-
-PATTERN_SECONDS = 1.0  # that one of a caller's patterns may take on one text
 
 BLOCK_TAGS = frozenset(
     """address article aside blockquote body br button caption dd details div dl dt fieldset
@@ -92,19 +91,14 @@ _WORD = regex.compile(
 
 
 def find_protected(
-    text: str, is_lost: Callable[[str], bool], patterns: Sequence["regex.Pattern[str]"] = ()
+    text: str, is_lost: Callable[[str], bool], matches: Sequence[Span] = ()
 ) -> list[ProtectedSpan]:
     """Return the spans to protect, sorted and not overlapping.
 
-    `is_lost` tells whether the model cannot read a character. Raises TimeoutError if one of the
-    caller's `patterns` takes too long.
+    `is_lost` tells whether the model cannot read a character. `matches` are those of the caller's
+    own patterns.
     """
-    spans = [
-        ProtectedSpan(*match.span())
-        for pattern in patterns
-        for match in pattern.finditer(text, timeout=PATTERN_SECONDS, concurrent=True)
-        if match[0].strip()
-    ]
+    spans = [ProtectedSpan(start, end) for start, end in matches]
     if _MAY_BE_PROTECTED.search(text):
         for match in _PROTECTED.finditer(text):
             spans.append(ProtectedSpan(match.start(), match.end(), _mask_for(match)))

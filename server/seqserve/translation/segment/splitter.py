@@ -84,9 +84,9 @@ class Splitter:
         for span in self.whole_sentences():
             yield from self._fit(span, [self._clauses, self._words, self._characters])
 
-    def whole_sentences(self) -> list[Span]:
+    def whole_sentences(self, within: Span | None = None) -> list[Span]:
         """Return the sentences that have letters, however long. A line break always ends one."""
-        lines = (line.span() for line in _LINE.finditer(self.masked))
+        lines = (line.span() for line in _LINE.finditer(self.masked, *within or (0,)))
         spans = (trim(self.masked, *span) for line in lines for span in self._sentences(line))
         return [span for span in spans if span]
 
@@ -194,6 +194,11 @@ class Splitter:
             for start, end in pairwise(cuts)
             if self.masked[start:end].strip()
         ]
+
+
+def sentence_spans(masked: str, language: str, within: Span | None = None) -> list[Span]:
+    """Return the sentences of a masked text, or of a span of it, for no model in particular."""
+    return Splitter(masked, language, len, 0, lambda _: 0).whole_sentences(within)
 
 
 def _pack_evenly(parts: list[CountedSpan], room: int) -> list[Span]:

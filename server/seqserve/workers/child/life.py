@@ -102,14 +102,19 @@ def _fork_on_request(channel: Channel, supervisor_pid: int) -> tuple[Channel, Wo
     """
     while True:
         line, worker_descriptor = _receive_with_descriptor(channel.socket)
-        intermediate_pid = os.fork()
-        if intermediate_pid == 0:
-            break
-        os.close(worker_descriptor)
-        os.waitpid(intermediate_pid, 0)
-    _become_child_of(supervisor_pid)
+        worker_channel = Channel(worker_descriptor)
+        try:
+            intermediate_pid = os.fork()
+        except OSError as error:  # the template stays, for when there is room again
+            worker_channel.send(StartFailed(one_line(error), error.errno))
+        else:
+            if intermediate_pid == 0:
+                break
+            os.waitpid(intermediate_pid, 0)
+        worker_channel.socket.close()
+    with _reporting_start_failure(worker_channel):
+        _become_child_of(supervisor_pid)
     channel.socket.close()
-    worker_channel = Channel(worker_descriptor)
     worker_channel.send(Forked(os.getpid()))
     return worker_channel, decode(line)
 
@@ -155,7 +160,7 @@ def _reporting_start_failure(channel: Channel) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        channel.send(StartFailed(one_line(error)))
+        channel.send(StartFailed(one_line(error), getattr(error, "errno", None)))
         _exit(1)
 
 

@@ -73,7 +73,7 @@ watch(
 /** @param {Prediction} prediction */
 function* more({ finish_reason, warnings = [], candidates = [], entities, tokens = [] }) {
   if (finish_reason === "length") yield make("p", { class: "notice" }, CUT);
-  const others = warnings.filter(({ code }) => code !== "cut" && code !== "unreadable");
+  const others = warnings.filter(({ code }) => !["cut", "truncated", "unreadable"].includes(code));
   for (const [message, own] of Map.groupBy(others, (one) => one.message)) {
     const places = own[0].end ? ` Marked in the input: ${counted(own.length, "place")}.` : "";
     yield make("p", { class: "notice" }, reworded(message) + places);

@@ -42,8 +42,13 @@ def claim(job: RayJob, config: RunConfig, args: argparse.Namespace) -> RayJob:
     if existing and args.resume:
         manifest = json.loads(existing[MANIFEST_NAME].read())
         _check_manifest(manifest, identity, args.output)
-        revision = _read_part_metadata(parts[0])["revision"] if parts else None
-        return replace(job, part_rows=manifest["part_rows"], revision=revision)
+        metadata = _read_part_metadata(parts[0]) if parts else {}
+        return replace(
+            job,
+            part_rows=manifest["part_rows"],
+            revision=metadata.get("revision"),
+            digests=metadata.get("digests", {}),
+        )
 
     if parts and not args.overwrite:
         raise StartError(
@@ -64,9 +69,13 @@ def list_parts(output: Location) -> list[Location]:
     return [file for file in output.list_files() if file.name.startswith(PART_PREFIX)]
 
 
-def write_part(part: Location, table: Any, *, rows: int, failed: int, revision: str) -> None:
+def write_part(
+    part: Location, table: Any, *, rows: int, failed: int, revision: str, digests: dict[str, str]
+) -> None:
     """Write a part's file whole. `rows` and `failed` count rows of the input."""
-    metadata = json.dumps({"rows": rows, "failed": failed, "revision": revision})
+    metadata = json.dumps(
+        {"rows": rows, "failed": failed, "revision": revision, "digests": digests}
+    )
     table = table.replace_schema_metadata({_METADATA_KEY: metadata})
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")

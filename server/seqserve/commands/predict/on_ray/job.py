@@ -6,7 +6,7 @@ A part's file is named by its first row, so it is harmless to run a part twice.
 
 import argparse
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -56,6 +56,7 @@ class RayJob:
     part_rows: int
     entity_rows: bool
     revision: str | None = None  # of the weights that wrote its earlier parts, if it is resumed
+    digests: dict[str, str] = field(default_factory=dict)  # of that run's other files and its dtype
 
 
 def plan_job(args: argparse.Namespace, config: RunConfig) -> tuple[RayJob, list[InputSplit]]:

@@ -107,6 +107,10 @@ class PartActor:
             self._fatal = (
                 "The parts so far came from other weights. To replace them, give --overwrite"
             )
+        self._digests = status["digests"]
+        for aspect, digest in job.digests.items():
+            if self._digests.get(aspect) != digest:
+                self._fatal = f"The parts so far came from another {aspect}. Give --overwrite"
 
     def __call__(self, part: dict[str, Any]) -> dict[str, Any]:
         """Return the report on a part from `read_parts`: its `rows`, `seconds` and any `fatal`."""
@@ -130,7 +134,12 @@ class PartActor:
             table, results = _row_for_each_mention(table, results)
         table = arrow.append_results(table, results, arrow.output_file_columns(job.entity_rows))
         write_part(
-            job.output / part["name"], table, rows=rows, failed=failed, revision=self._revision
+            job.output / part["name"],
+            table,
+            rows=rows,
+            failed=failed,
+            revision=self._revision,
+            digests=self._digests,
         )
         return rows
 
@@ -156,4 +165,4 @@ def _row_for_each_mention(table: Any, results: list[RowResult]) -> _PartRows:
         for mention_result in split_by_mention(result):
             row_indexes.append(row_index)
             mention_results.append(mention_result)
-    return table.take(row_indexes), mention_results
+    return parquet.take_rows(table, row_indexes), mention_results

@@ -11,7 +11,7 @@ from seqserve.batch import arrow
 from seqserve.batch.results import AnsweredRow
 from seqserve.commands.predict.inputs import InputRows
 from seqserve.commands.predict.writers.base import LARGE_CHUNK_ROWS, Writer
-from seqserve.formats.parquet import cast_to_schema
+from seqserve.formats.parquet import cast_to_schema, take_rows
 from seqserve.formats.tables import Row
 
 # A row group ends once it reaches either size.
@@ -59,7 +59,7 @@ class ParquetWriter(Writer):
         tables = []
         for _, same_batch in groupby(rows, key=lambda row: id(row.arrow_batch)):
             batch_rows = list(same_batch)
-            selected = batch_rows[0].arrow_batch.take([row.arrow_index for row in batch_rows])
+            selected = take_rows(batch_rows[0].arrow_batch, [row.arrow_index for row in batch_rows])
             tables.append(cast_to_schema(selected, self._input_schema))
         return pa.concat_tables(tables)
 

@@ -22,10 +22,13 @@ from seqserve.batch.results import (
     unique_names,
     warning_codes,
 )
+from seqserve.commands.predict.inputs import InputRows
 from seqserve.commands.predict.writers.base import LARGE_CHUNK_ROWS
 from seqserve.commands.predict.writers.text import JsonLinesWriter, looks_like_formula
+from seqserve.contract.errors import StartError
 
 MAX_SHEET_ROWS = 1_048_576
+MAX_SHEET_COLUMNS = 16_384
 MAX_CELL_UNITS = 32_767  # of UTF-16
 MIN_WIDTH, MAX_WIDTH = 8, 60  # of a column, in characters
 MAX_WRAPPED_LINES = 10  # A longer text is not wrapped, since its row would fill the screen.
@@ -78,8 +81,18 @@ class WorkbookWriter(JsonLinesWriter):
     chunk_rows = LARGE_CHUNK_ROWS
     is_spooled = True
 
+    def __init__(self, inputs: InputRows, entity_rows: bool) -> None:
+        super().__init__(inputs, entity_rows)
+        if (
+            len(inputs.cell_types) + len(_FIRST_RESULT_COLUMNS + _LAST_RESULT_COLUMNS)
+            > MAX_SHEET_COLUMNS
+        ):
+            raise _too_many_columns()
+
     def convert_spool(self, spool: IO[bytes], file: IO[bytes]) -> None:
         columns = self._choose_columns(spool)
+        if len(columns) > MAX_SHEET_COLUMNS:
+            raise _too_many_columns()
         with xlsxwriter.Workbook(file, {"constant_memory": True, "use_zip64": True}) as workbook:
             sheets = _Sheets(workbook, _titles(list(columns)), list(columns.values()))
             for cells in _read_spool(spool):
@@ -101,6 +114,13 @@ class WorkbookWriter(JsonLinesWriter):
         order += [key for key in seen if key[0] == "field"]
         order += [("result", name) for name in _LAST_RESULT_COLUMNS]
         return {key: seen[key] for key in order if key in seen}
+
+
+def _too_many_columns() -> StartError:
+    return StartError(
+        f"A sheet has {MAX_SHEET_COLUMNS:,} columns, which is too few for the input's and the "
+        "results'. Name a .csv, .parquet or .jsonl as --output"
+    )
 
 
 def _titles(keys: list[_ColumnKey]) -> list[str]:

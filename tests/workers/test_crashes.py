@@ -65,8 +65,8 @@ def test_the_drills_server_takes_two_catalogs_and_keeps_to_itself(bart, tmp_path
 def test_the_drill_fails_when_requests_are_lost(t5, monkeypatch):
     all_scenarios = drill_command.scenarios
 
-    def only_sigstop(status):
-        return [scenario for scenario in all_scenarios(status) if scenario.name == "SIGSTOP"]
+    def only_sigstop(target):
+        return [scenario for scenario in all_scenarios(target) if scenario.name == "SIGSTOP"]
 
     monkeypatch.setattr(drill_command, "scenarios", only_sigstop)
     done = run_main("drill", *flags(model=t5, threads=1, stall_timeout=3, request_timeout=2))

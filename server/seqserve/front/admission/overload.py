@@ -27,7 +27,7 @@ MEASURED_TO_REFUSE = (0.5, 0.05)
 MEASURED_TO_SHED = (1.0, 0.2)
 # The part of its remaining time that a request's forecast may fill. It is least while the queue
 # stands, since the requests that follow will take turns with this one.
-FILL_TO_ENTER_BURST, FILL_TO_ENTER, FILL_TO_STAY = 0.8, 0.6, 1.0
+FILL_TO_ENTER_BURST, FILL_TO_ENTER, FILL_TO_STAY = 0.72, 0.5, 1.2
 # Another request counts as at most so many times a new one's size. They take turns, so exactly once
 # would be true, but small requests would then crowd out the larger ones that were admitted.
 PEER_RATIO = 4
@@ -35,6 +35,7 @@ PEER_RATIO = 4
 # little work ends says nothing of what the server can do.
 DOMINANT_RATIO = 8
 LITTLE_WORK = 4  # gets a place at once, however slowly other callers' work ends
+LIGHT_CALLERS_WORK = 10  # at most. Such a caller is let in while the others are much heavier.
 
 
 @dataclass(eq=False)
@@ -87,6 +88,15 @@ class _Backlog:
         self._total_by_caller[demand.caller] += growth
         self.total += growth
 
+    def is_light(self, caller: str, size: float) -> bool:
+        """Return whether a caller, with `size` more, has little, and under half of the mean.
+
+        A crowd of light callers brings the mean down, so they cannot overfill the server.
+        """
+        in_hand = self._total_by_caller.get(caller, 0.0) + size
+        callers = sum(total > 0 for total in self._total_by_caller.values())
+        return in_hand <= LIGHT_CALLERS_WORK and 2 * in_hand * callers < self.total
+
     def ahead_of(self, demand: Demand, size: float, peer_ratio: float) -> float:
         """Return the work of others that ends before a request of this size has ended.
 
@@ -131,12 +141,10 @@ class Overload:
         if self._standing_seconds >= needed:
             is_full = self._waiting_seconds >= needed
             rate, fill = self._rate if is_full else max(self._rate, rate), FILL_TO_ENTER
-        # Under overload, a new request takes the place of one that ends. So each counts in full.
-        if rate and self._is_late(
-            demand, demand.work, PEER_RATIO, fill * rate * (demand.deadline - now)
-        ):
+        self._backlog.set(demand, 0)
+        room = fill * rate * (demand.deadline - now)
+        if rate and self._is_late(demand, demand.work, PEER_RATIO, room):
             self._prolong(now + demand.at_least(MEASURED_TO_SHED))
-            self._backlog.set(demand, 0)
             return False
         self._backlog.set(demand, demand.work)
         return True
@@ -158,8 +166,10 @@ class Overload:
         for demand in demands:
             demand.was_reviewed = True
             if demand not in refused:
-                # A large request that is nearly done keeps nobody out.
-                self._backlog.set(demand, min(demand.work, PEER_RATIO * _work_left(demand) + 1))
+                # Under overload, a new request takes the place of one that ends, so each counts in
+                # full. But a very large request that is nearly done keeps nobody out.
+                left = _work_left(demand) + self._rate  # with a second's work
+                self._backlog.set(demand, min(demand.work, PEER_RATIO * left))
         return late
 
     def note_missed_deadline(self, demand: Demand, now: float) -> None:
@@ -223,6 +233,8 @@ class Overload:
         """Return whether `size` of a request's work, with what is ahead of it, is over `room`."""
         backlog = self._backlog
         if backlog.total + size <= room:  # as nearly always, and this is cheap to tell
+            return False
+        if backlog.is_light(demand.caller, size):
             return False
         ahead = backlog.ahead_of(demand, size, peer_ratio)
         if size + ahead <= room or size > DOMINANT_RATIO * ahead:

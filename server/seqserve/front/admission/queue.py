@@ -78,9 +78,7 @@ class Admission:
         self._tickets: dict[Ticket, None] = {}  # a set, in order of arrival
         self._places_by_share = Counter[Share]()
         self._places_by_model = Counter[str]()
-        self._work_by_model: dict[str, float] = defaultdict(
-            float
-        )  # done, by requests that have left
+        self._work_by_model = defaultdict[str, float](float)  # done, by requests that have left
         self._work_per_char: dict[str, float] = defaultdict(lambda: FIRST_WORK_PER_CHAR)
 
     @asynccontextmanager

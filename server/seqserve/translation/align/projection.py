@@ -7,11 +7,10 @@ links between words follow all of those edits.
 from typing import NamedTuple
 
 from seqserve.port.segment import WordLink
-from seqserve.text.offsets import Span
 from seqserve.translation.align.alignment import Alignment, AnswerAttention
 from seqserve.translation.glossary.enforcement import edits_for_missing_terms, find_anchors
 from seqserve.translation.markup.tag_projection import project_tags
-from seqserve.translation.segment.edits import Edit, apply_edits, shift_offset
+from seqserve.translation.segment.edits import OffsetMap, apply_edits
 from seqserve.translation.segment.sentence import Sentence
 
 
@@ -35,7 +34,8 @@ def project(
         anchors = find_anchors(sentence, answer)
         if anchors is None:
             return None
-        token_spans = [span and _shift_span(term_edits, span) for span in attention.target]
+        with_terms = OffsetMap(term_edits)
+        token_spans = [span and with_terms.span(*span) for span in attention.target]
         attention = attention._replace(target=token_spans)
         alignment = Alignment(sentence.model_text, answer, attention, anchors)
 
@@ -50,12 +50,9 @@ def project(
         links = alignment.links()
     if sentence.tags and not sentence.document.overlay.has_same_markup(sentence.source_text, text):
         return None
+    in_text = OffsetMap(edits)
     final_links = (
-        WordLink(*sentence.to_source((start, end)), *_shift_span(edits, (answer_start, answer_end)))
+        WordLink(*sentence.to_source((start, end)), *in_text.span(answer_start, answer_end))
         for start, end, answer_start, answer_end in links
     )
     return AlignedText(text, list(dict.fromkeys(final_links)))
-
-
-def _shift_span(edits: list[Edit], span: Span) -> Span:
-    return shift_offset(edits, span[0]), shift_offset(edits, span[1], is_end=True)

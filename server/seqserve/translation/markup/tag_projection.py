@@ -79,11 +79,13 @@ class _Projector:
 
     def place(self, nodes: list[_TagNode], first: int, end: int) -> list[_TagPosition]:
         """Return the positions of these nodes' tags. None moves past half of a pair."""
+        if not nodes:
+            return []
         positions: list[_TagPosition] = []
         siblings: list[_TagNode] = []
         for node in nodes:
             if node.is_half_of_a_pair:
-                cut = self._cut_for(node.tag, first, end)
+                cut = self._cut_for(self._unit_after(node.tag), first, end)
                 positions += self._place_siblings(siblings, first, cut)
                 positions.append(_TagPosition(cut, node.tag))
                 first, siblings = cut, []
@@ -95,10 +97,13 @@ class _Projector:
         runs = self._claim_runs(nodes, first, end)
         claimed = list(runs.values())
         # A node with no run of its own gets an empty one, which must not be inside another's.
+        cuts_by_unit: dict[int, int] = {}  # many tags may stand between the same two words
         for index, node in enumerate(nodes):
             if index not in runs:
-                cut = _outside_runs(self._cut_for(node.tag, first, end), claimed)
-                runs[index] = (cut, cut)
+                unit = self._unit_after(node.tag)
+                if unit not in cuts_by_unit:
+                    cuts_by_unit[unit] = _outside_runs(self._cut_for(unit, first, end), claimed)
+                runs[index] = (cuts_by_unit[unit], cuts_by_unit[unit])
         positions = []
         for index in sorted(runs, key=lambda index: (runs[index], index)):
             node, (start, stop) = nodes[index], runs[index]
@@ -109,8 +114,12 @@ class _Projector:
 
     def _claim_runs(self, nodes: list[_TagNode], first: int, end: int) -> dict[int, Span]:
         """Return the run of units for each node that gets one, by index. The surest goes first."""
-        gains = [self._gains(node)[first:end] for node in nodes]
-        surest_first = sorted(range(len(nodes)), key=lambda i: -gains[i].max(initial=-np.inf))
+        gains = {
+            index: self._gains(node)[first:end]
+            for index, node in enumerate(nodes)
+            if range(*self._enclosed_units(node))
+        }
+        surest_first = sorted(gains, key=lambda index: -gains[index].max(initial=-np.inf))
         is_free = np.ones(end - first, bool)
         covered_source_units: set[int] = set()
         runs = {}
@@ -119,7 +128,7 @@ class _Projector:
             gain, start, stop = best_run(np.where(is_free, gains[index], -np.inf))
             # If another pair covers the same words, this one needs evidence to get more of them.
             min_gain = 0 if enclosed <= covered_source_units else -np.inf
-            if enclosed and gain > min_gain:
+            if gain > min_gain:
                 is_free[start:stop] = False
                 runs[index] = (first + start, first + stop)
                 covered_source_units |= enclosed
@@ -144,9 +153,11 @@ class _Projector:
             return np.where(self.alignment.is_target_word, gains, np.minimum(gains, 0) / 4 - 0.01)
         return gains
 
-    def _cut_for(self, tag: InlineTag, first: int, end: int) -> int:
-        """Return the unit of the answer before which a tag by itself belongs."""
-        unit = bisect_left(self.source_units, tag.start, key=lambda unit: unit[0])
+    def _unit_after(self, tag: InlineTag) -> int:
+        return bisect_left(self.source_units, tag.start, key=lambda unit: unit[0])
+
+    def _cut_for(self, unit: int, first: int, end: int) -> int:
+        """Return the unit of the answer that a tag comes before, given that unit of the source."""
         if unit == 0:
             return first
         if unit == len(self.source_units):

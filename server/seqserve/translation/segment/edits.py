@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple, Protocol, TypeVar
 
 
@@ -40,16 +41,25 @@ def apply_edits(text: str, edits: Iterable[Edit], start: int = 0, end: int | Non
     return "".join([*parts, text[start:end]])
 
 
-def shift_offset(edits: Iterable[Edit], offset: int, is_end: bool = False) -> int:
-    """Return where an offset lies once the sorted edits are made.
+class OffsetMap:
+    """Tells where the offsets of a text lie once some sorted edits are made."""
 
-    An offset inside an edit goes to the start of the new text, or with `is_end` to its end.
-    """
-    shift = 0
-    for start, end, text in edits:
-        if offset < start or (offset == start and (is_end or start < end)):
-            break
-        if offset < end:
-            return start + shift + (len(text) if is_end else 0)
-        shift += len(text) - (end - start)
-    return offset + shift
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        self._edits = edits
+        growths = (len(text) - (end - start) for start, end, text in edits)
+        self._shifts = list(accumulate(growths, initial=0))  # before each edit, and after the last
+
+    def offset(self, offset: int, is_end: bool = False) -> int:
+        """An offset inside an edit goes to the start of the new text, or with `is_end` its end."""
+
+        def is_not_passed(edit: Edit) -> bool:
+            return offset < edit.end or (is_end and offset == edit.start)
+
+        index = bisect_left(self._edits, True, key=is_not_passed)
+        if index < len(self._edits) and (edit := self._edits[index]).start < offset:
+            return edit.start + self._shifts[index] + (len(edit.text) if is_end else 0)
+        return offset + self._shifts[index]
+
+    def span(self, start: int, end: int) -> tuple[int, int]:
+        """Return the span that this one becomes, which takes in any edit that it touches."""
+        return self.offset(start), self.offset(end, is_end=True)

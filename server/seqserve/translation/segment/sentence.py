@@ -6,12 +6,13 @@ be mapped either way, and the answer can be put into the user's form.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import regex
 
 from seqserve.text.offsets import Span
-from seqserve.translation.segment.edits import Edit, apply_edits, shift_offset, spans_within
+from seqserve.translation.segment.edits import Edit, OffsetMap, apply_edits, spans_within
 from seqserve.translation.segment.masked_text import JOINER, InlineTag, MaskedText
 from seqserve.translation.segment.placeholders import Placeholder, locate_placeholders
 
@@ -19,7 +20,7 @@ from seqserve.translation.segment.placeholders import Placeholder, locate_placeh
 _WORDS = regex.compile(rf"[\p{{L}}\p{{N}}](?s:.*[\p{{L}}\p{{M}}\p{{N}}])?{JOINER}*")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sentence:
     """One span of a document. All offsets are the source's, unless a method says otherwise."""
 
@@ -57,15 +58,21 @@ class Sentence:
             shift += len(text) - (end - start)
         return inverse
 
+    @cached_property
+    def _model_offsets(self) -> OffsetMap:
+        return OffsetMap(self.edits)
+
+    @cached_property
+    def _source_offsets(self) -> OffsetMap:
+        return OffsetMap(self.inverse_edits())
+
     def to_model(self, offset: int, is_end: bool = False) -> int:
         """Return the offset in `model_text` that matches one in the source."""
-        return shift_offset(self.edits, offset, is_end) - self.start
+        return self._model_offsets.offset(offset, is_end) - self.start
 
     def to_source(self, span: Span) -> Span:
         """Return the span of the source that matches one of `model_text`."""
-        inverse = self.inverse_edits()
-        start = self.start + shift_offset(inverse, span[0])
-        end = self.start + shift_offset(inverse, span[1], is_end=True)
+        start, end = (self.start + offset for offset in self._source_offsets.span(*span))
         while self.document.masked.startswith(JOINER, end, self.end):  # the rest of a reference
             end += 1
         return start, end

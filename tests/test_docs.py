@@ -30,7 +30,7 @@ def test_settings_and_their_defaults():
         default = ",".join(field.default) if isinstance(field.default, tuple) else field.default
         if type(default) in (int, float):
             number, _, unit = written[name].replace(",", "").partition(" ")
-            assert float(number) * {"": 1, "MiB": 1 << 20}[unit] == default, name
+            assert float(number) * {"": 1, "MiB": 1 << 20, "GiB": 1 << 30}[unit] == default, name
         elif default not in (None, {}, ""):
             assert written[name] == str(default).lower(), name
 

@@ -43,7 +43,7 @@ def test_api_keys(bart):
                 assert reply.status_code == 200, path
                 continue
             if path.startswith(("/download_file/", "/languages", "/frontend/settings")):
-                assert reply.json().get("code") != "unauthorized"  # open in LibreTranslate too
+                assert "unauthorized" not in reply.text  # open in LibreTranslate too
                 continue
             if route in TRANSLATION_ROUTES:  # DeepL's and LibreTranslate's clients know this status
                 assert (reply.status_code, reply.json()["code"]) == (403, "unauthorized"), path

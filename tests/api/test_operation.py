@@ -48,7 +48,7 @@ def test_metrics_count_requests_and_tokens(server):
     server.predict("hello", min_new_tokens=4, max_new_tokens=4)
     server.post("")
     assert [now - then for now, then in zip(figures(), before, strict=True)] == [1, 1, 3, 4]
-    assert server.metric("workers_ready") == 2
+    assert server.metric("workers_ready", model="model") == 2
     assert server.metric("queue_depth") == 0
     assert server.metric("worker_memory_bytes", stage="generate", kind="resident") > 0
 

@@ -68,7 +68,7 @@ def test_a_stop_sequence_ends_the_answer(server, client):
 
 def test_truncate_keeps_the_end_and_says_so(server, client):
     reply = post(server, "/generate", LONG + TEXT, truncate=9).json()
-    assert [warning["code"] for warning in reply.pop("warnings")] == ["cut"]
+    assert [warning["code"] for warning in reply.pop("warnings")] == ["truncated", "cut"]
     assert reply == {"generated_text": server.answer(TEXT), "truncated": {"text": 1461}}
     found = client.text_generation(LONG, truncate=5000, details=True)
     assert 1020 < found.details.input_length <= 1024

@@ -14,8 +14,8 @@ from seqserve.api.uploads.folder import StateFolder
 from seqserve.request.errors import OverloadedError, QuotaExceededError
 from support.server import ForkedServer, Server, eventually
 from support.translators import COPYING
+from support.uploads import PAIR, ask, has_ended, until, upload
 
-PAIR = {"source_lang": "en", "target_lang": "de"}
 LONG = "".join(f"The dog number {n} is here. " * 3 + "\n\n" for n in range(1200))
 
 
@@ -30,27 +30,6 @@ def start(copier, tmp_path):
     yield start
     for server in servers:
         server.close()
-
-
-def upload(server, text=LONG, **headers):
-    reply = server.http.post(
-        "/v2/document", data=PAIR, files={"file": ("a.txt", text)}, headers=headers
-    )
-    return reply.json()
-
-
-def ask(server, handle, tail="", **headers):
-    return server.http.post(
-        f"/v2/document/{handle['document_id']}{tail}", json=handle, headers=headers
-    )
-
-
-def until(server, handle, condition):
-    return eventually(lambda: condition(found := ask(server, handle).json()) and found)
-
-
-def has_ended(status):
-    return status["status"] in ("done", "error")
 
 
 def test_replicas_share_glossaries_and_a_kill_in_mid_write_loses_none(start):
@@ -84,7 +63,7 @@ def test_replicas_share_glossaries_and_a_kill_in_mid_write_loses_none(start):
 
 def test_a_document_outlasts_the_deadline_a_stop_and_a_kill(start, tmp_path):
     first, second = start(Server, request_timeout=2), start(Server, request_timeout=2)
-    handle = upload(first)
+    handle = upload(first, LONG)
     until(first, handle, lambda status: status.get("progress"))
     assert ask(first, handle, "/result").status_code == 503
     assert first.answer("hello there") == "hello there"
@@ -142,7 +121,7 @@ def test_a_document_needs_its_key_and_its_owner(start):
 
 def test_with_no_state_dir_uploads_are_refused_and_not_offered(start):
     server = start(state_dir="none")
-    assert "set state_dir" in upload(server)["message"]
+    assert "set state_dir" in upload(server, LONG)["message"]
     assert server.http.get("/v3/languages?resource=glossary").json() == []
     assert not server.http.get("/frontend/settings").json()["filesTranslation"]
 

@@ -124,7 +124,7 @@ def test_columns_by_other_names_through_an_index(tmp_path):
     )
     columns = "ID=key,title=First+LAST,description=region+land,fields=size"
     done = run("catalog", "build", table, tmp_path / "index", f"--catalog_columns={columns}")
-    assert (done.returncode, "Indexing" in done.stderr) == (0, True)
+    assert done.returncode == 0, done.stderr
     expected = CatalogEntity(
         "7", "Vila Nova", (), "North, Portugal", {"Vila Nova": 0}, {"Size": "5"}
     )

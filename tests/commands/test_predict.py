@@ -88,9 +88,10 @@ def test_a_pipe_is_answered_as_it_comes_with_no_port_and_survives_a_kill(server,
         (["--input=in.txt", "--output=./in.txt"], "--output is the input"),
         (["--input=none.txt", "--output=in.txt"], "Cannot read none.txt"),
         (["--input=in.txt", "--output=no/out"], "Cannot write no/out"),
-        (["a", "--output=in.txt", "--model=./none"], "none"),
+        (["a", "--output=in.txt", "--overwrite", "--model=./none"], "none"),
         (["a", '--parameters={"beams": 2}'], "beams is not a known name"),
-        (["a", "--output=in.txt", '--parameters={"num_beams": 99}'], "num_beams is 99"),
+        (["a", "--output=in.txt", "--overwrite", "--num_beams=99"], "num_beams is 99"),
+        (["a", "--output=in.txt"], "in.txt exists. Add --overwrite"),
     ],
 )
 def test_a_mistake_gets_one_line_and_loses_nothing(run_warm, settings, tmp_path, arguments, cause):

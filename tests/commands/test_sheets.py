@@ -79,5 +79,5 @@ def test_ctrl_c_says_what_was_written(settings, tmp_path):
         process.send_signal(signal.SIGINT)
         stderr = process.communicate()[1]
     assert process.returncode == 130
-    assert "/20000" in stderr
+    assert "/20000" not in stderr  # The progress bar is only for a terminal.
     assert f"with {len(out.read_text().splitlines())} rows written. Add --resume" in stderr

@@ -26,7 +26,8 @@ def test_the_service_needs_neither_a_server_nor_kserve(bart, server):
 
 
 def test_one_line_does_not_wait_for_another_callers_long_instances(server):
-    bulk = {"instances": ["hello"] * 256, "parameters": {"min_new_tokens": 500}}
+    texts = [f"hello {number}" for number in range(256)]
+    bulk = {"instances": texts, "parameters": {"min_new_tokens": 500}}
     admitted = server.metric("input_tokens_count")
     with server.unread(bulk), server.unread(bulk):
         eventually(lambda: server.metric("input_tokens_count") == admitted + 512)

@@ -112,7 +112,8 @@ def test_a_forecast_needs_recent_samples_and_allows_for_short_inputs():
 
 
 def test_status_shows_what_workers_hold(server):
-    body = {"instances": ["hello"] * 40, "parameters": {"min_new_tokens": 512, "num_beams": 4}}
+    texts = [f"hello {number}" for number in range(40)]
+    body = {"instances": texts, "parameters": {"min_new_tokens": 512, "num_beams": 4}}
 
     def holdings_of_decoding_workers():
         workers = [worker for worker in server.status()["workers"] if worker["cache_use"]]

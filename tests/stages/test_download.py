@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import torch
 import transformers
@@ -72,3 +73,27 @@ def test_with_a_hub_that_hangs_only_a_whole_earlier_download_serves(bart, tmp_pa
         fetch(hub.NAME, working, "weights=False")
         assert f"the cached {hub.NAME} has no weights" in refusal(hub.NAME, hanging)
         assert fetch(hub.NAME, working) == fetch(hub.NAME, hanging, "patience=0.2")
+
+
+def test_a_busy_hub_is_asked_again_and_a_failed_update_leaves_the_old_model(bart, t5, tmp_path):
+    with hub.Hub({hub.NAME: {"main": bart}}) as busy:
+        env, refusals = hub.environment(busy.server_port, tmp_path), [429]
+        busy.intercept = lambda method, path: refusals.pop() if refusals else None
+        first = fetch(hub.NAME, env)
+
+        busy.repositories[hub.NAME]["main"] = t5
+        busy.intercept = lambda method, path: 403 if path.endswith(".safetensors") else None
+        assert fetch(hub.NAME, env) == first
+
+
+def test_a_push_during_a_download_mixes_no_commits(bart, t5, tmp_path):
+    with hub.Hub({hub.NAME: {"main": bart}}) as changing:
+
+        def push(method, path):
+            if "/resolve/" in path:
+                changing.repositories[hub.NAME]["main"] = t5
+
+        changing.intercept = push
+        folder = Path(fetch(hub.NAME, hub.environment(changing.server_port, tmp_path)))
+    for name in ("config.json", "model.safetensors"):
+        assert (folder / name).read_bytes() == (bart / name).read_bytes()

@@ -9,6 +9,7 @@ did, but must leave the workers and the queue alone.
 import contextlib
 import json
 import subprocess
+from functools import partial
 
 import psutil
 import pytest
@@ -59,8 +60,9 @@ class SharedModel(Client):
         return super().metric(name, model=self.name, **labels)
 
     def restarts(self):
-        """Count those of the whole server, since a pool counts under the name that loaded it."""
-        return super().metric("worker_restarts_total")
+        """Count those of every model, since a pool counts under the name that loaded it."""
+        total = partial(Client.metric, self, "worker_restarts_total")
+        return total() - total(reason="over_limit")  # which is a caller's costly pattern
 
 
 def shared_server(folder):

@@ -41,7 +41,7 @@ def test_the_drill(t5, tagger):
     done = run("drill", *flags(model=t5, threads=1, **settings))
     assert done.returncode == 0, done.stdout + done.stderr
     rows = re.findall(r"(\d+) +(\d+) +(\d+) +[\d.]+ s$", done.stdout, re.MULTILINE)
-    assert len(rows) == 33
+    assert len(rows) == 37
     assert all(int(sent) > 0 and lost == changed == "0" for sent, lost, changed in rows)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from seqserve.commands import process_state, setting_help
 from seqserve.commands.parser import Parser
 from seqserve.contract.declaration import Command, HelpGroup
-from seqserve.contract.errors import StartError
+from seqserve.contract.errors import LoggedStartError, StartError
 from seqserve.request.parameters import parse_parameter_flag
 from seqserve.settings import BATCH_DEFAULTS, DECLARATIONS, PARAMETER_DEFAULTS
 from seqserve.settings.server import TEXT_LOG_FORMAT
@@ -134,6 +134,8 @@ def _exit_code(command: Callable[[], int | None]) -> int:
     try:
         with linux.adopting():  # so that it can wait for every process that a worker started
             return command() or 0
+    except LoggedStartError:
+        return 1
     except StartError as error:
         print(f"seqserve: {str(error).rstrip('.')}.", file=sys.stderr)
         return 1

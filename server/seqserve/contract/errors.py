@@ -41,6 +41,10 @@ class StartError(SeqserveError):
     """Something is wrong that the operator has to fix. The message says what, in one line."""
 
 
+class LoggedStartError(StartError):
+    """A StartError that is in the log already, so a command need not print it."""
+
+
 class RetryableError(Exception):
     """Raise this in a hook or an annotator when something that it needs is away for a while.
 

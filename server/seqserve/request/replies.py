@@ -195,8 +195,11 @@ class Holding(Reply):
 
 
 # One worker process of a model's pools.
+_STAGES = ("annotate", "generate", "constraints", "documents", "patterns")  # the last are helpers
+
+
 class WorkerStatus(Reply):
-    stage: Annotated[str, Field(json_schema_extra={"enum": ["annotate", "generate"]})]
+    stage: Annotated[str, Field(json_schema_extra={"enum": [*_STAGES]})]
     pid: int | None
     helpers: Annotated[list[int], Field(description="The processes of its group's other ranks.")]
     device: str

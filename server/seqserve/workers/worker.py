@@ -28,9 +28,8 @@ class Slot:
 class Death:
     """Why a worker ended."""
 
-    reason: (
-        str  # a metric's label: crash, hang, stuck, broken, retired, out_of_memory or over_limit
-    )
+    # A metric's label: crash, hang, stuck, broken, retired, out_of_memory or over_limit.
+    reason: str
     cause: str  # the detail, for the log and /status
     is_blameless: bool = False  # its inputs are not the cause, as when a signal stopped it
     exception: ExceptionReport | None = None  # the last that it raised, for the log
@@ -46,9 +45,8 @@ class Worker:
     report: Ready = field(default_factory=Ready)  # what it said when it had started
     initial_bytes: int = 0  # its anonymous memory at that time
     initial_resident_bytes: int = 0
-    memory_share: float = (
-        math.inf
-    )  # the growth past which a kill for memory is its inputs' own doing
+    # The growth past which a kill for memory is its inputs' own doing.
+    memory_share: float = math.inf
     cpu_ticks: int = 0  # as the supervisor last saw them, for a helper
     is_retiring: bool = False  # it has grown too much, and is replaced once it is idle
     death: Death | None = None  # set if the cause is known before the process has exited

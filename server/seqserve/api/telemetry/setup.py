@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from seqserve.api.telemetry import traces
 from seqserve.api.telemetry.log_stream import queued_log
+from seqserve.contract.errors import LoggedStartError, StartError
 from seqserve.settings import Settings
 
 
@@ -17,4 +18,10 @@ def telemetry(settings: Settings) -> Iterator[None]:
         logger.setLevel(logging.INFO)
     with queued_log(is_json=settings.log_format == "json"):
         traces.start()
-        yield
+        try:
+            yield
+        except StartError as error:
+            if settings.log_format != "json":
+                raise
+            logger.error("seqserve: %s.", str(error).rstrip("."))
+            raise LoggedStartError(str(error)) from error

@@ -7,6 +7,7 @@ import contextlib
 import resource
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from seqserve.commands.drill.target import PRESSURE_FILE, PrivateServer
 
@@ -31,7 +32,17 @@ def full_disk(target: PrivateServer) -> Iterator[None]:
     try:
         yield
     finally:
-        resource.prlimit(target.pid, resource.RLIMIT_FSIZE, limits)
+        _restore_file_limit(target.pid, limits)
+
+
+def _restore_file_limit(pid: int, limits: tuple[int, int]) -> None:
+    """Restore it in the process's descendants too, since any that began meanwhile inherited it."""
+    with contextlib.suppress(OSError):  # the process has ended
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
+        for path in Path("/proc").glob("[0-9]*/status"):
+            with contextlib.suppress(OSError):
+                if f"PPid:\t{pid}\n" in path.read_text():
+                    _restore_file_limit(int(path.parent.name), limits)
 
 
 @contextlib.contextmanager

@@ -44,7 +44,12 @@ def program(server, folder, scratch, threads, command):
     """A `server` is a name of SEQSERVE_FLAGS, or an Arrangement of CTranslate2."""
     if isinstance(server, Arrangement):
         return [PEER, converted(folder, server.dtype, scratch), json.dumps(server)]
-    flags = [f"--model={folder}", f"--threads={threads}", *SEQSERVE_FLAGS[server]]
+    flags = [
+        f"--model={folder}",
+        f"--threads={threads}",
+        "--answer_cache=0",
+        *SEQSERVE_FLAGS[server],
+    ]
     return ["-m", "seqserve", command, *flags, "--split=off", "--protect=false"]  # the peer's input
 
 

@@ -28,6 +28,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 for name in [name for name in os.environ if name.startswith("SEQSERVE_")]:
     del os.environ[name]
+# Many tests compare a text's answers, and mean each to be computed. The docs' examples and the
+# cache's own tests run with the default.
+os.environ["SEQSERVE_ANSWER_CACHE"] = "0"
 # A shell starts a background job with SIGINT ignored, and the commands under test would inherit it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

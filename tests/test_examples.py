@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from seqserve import Settings
 from support.server import BIN, Server, free_port
 
 ROOT = Path(__file__).parents[1]
@@ -25,6 +26,7 @@ PAGES = [
     p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if _BLOCK.search(p.read_text())
 ]
 ENVIRONMENT = {
+    "SEQSERVE_ANSWER_CACHE": str(Settings.model_fields["answer_cache"].default),
     "PATH": f"{BIN}:{os.environ['PATH']}",
     "SEQSERVE_HTTP_PORT": "0",
     "SEQSERVE_GRPC_PORT": "0",

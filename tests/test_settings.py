@@ -15,7 +15,7 @@ from seqserve.settings.listing import list_models
 from seqserve.settings.server import ServerSettings
 
 # As docs/settings.md has them. A change here gives a stranger's folder a say, or takes one away.
-CLOSED_TO_FOLDERS = """api_key bootleg_python cors_origins enable_grpc former_api_key
+CLOSED_TO_FOLDERS = """answer_cache api_key bootleg_python cors_origins enable_grpc former_api_key
 grpc_port host http_port log_exception_messages log_format max_document_memory model
 model_control playground predictor_class root_path state_dir tls_certificate tls_key""".split()
 

@@ -9,8 +9,7 @@ from seqserve.stages.generate.native import on_gpu
 from support import meta
 
 # The KiB of shared memory that a block of threads may have, by the card's compute capability.
-SHARED_KIB = {75: 64, 80: 163, 89: 99, 90: 227}
-FIRST_WITH_BFLOAT16 = 80
+SHARED_KIB = {80: 163, 89: 99, 90: 227}
 WARP_SIZE = 32
 TRITON_TYPES = {
     torch.float32: "fp32",
@@ -54,8 +53,6 @@ def test_it_compiles_within_shared_memory(name, dtype):
     sources = distinct_sources(name, dtype)
     assert {source.name for source, _ in sources} == {"attend", "normalise", "store_kv", "sample"}
     for capability, shared_kib in SHARED_KIB.items():
-        if dtype == "bfloat16" and capability < FIRST_WITH_BFLOAT16:
-            continue
         for source, options in sources:
             compiled = triton.compile(source, GPUTarget("cuda", capability, WARP_SIZE), options)
             assert compiled.asm["cubin"]

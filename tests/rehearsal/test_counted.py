@@ -54,7 +54,7 @@ def test_a_step(name, jobs, beams, input_tokens):
     sampler_input.add_unprocessed(range(len(inputs)), top_count=2 * beams)
 
     with meta.tracing() as trace:
-        runner.network.ops.sample(runner.decode(inputs), sampler_input)
+        runner.network.ops.sample(runner.decode(decoder_layout(inputs)), sampler_input)
 
     layout, bytes_per_block = decoder_layout(inputs), block_bytes(runner.network)
     blocks_read = keys_read(layout.self_spans, True) + keys_read(layout.cross_spans, False)
@@ -78,7 +78,7 @@ def test_a_graph_for_each_number_of_rows_serves_every_length(monkeypatch):
     for jobs in range(1, 129, 3):
         for input_tokens in (3, 70, 512):
             inputs = meta.decoder_inputs(jobs, 4, input_tokens, past_tokens=9, shared_tokens=4)
-            assert runner.graphs.decode(inputs) is not None
+            assert runner.graphs.decode(decoder_layout(inputs)) is not None
     assert replayed
     assert replayed <= {(rows, False) for rows in GRAPH_SIZES}
 
@@ -98,10 +98,11 @@ def test_a_worker_and_its_standby_get_one_size_of_cache_and_room_for_a_step():
             free_bytes, worker_bytes, step_bytes, bytes_per_block, workers=2
         )
 
-    num_blocks = plan(18 * GIB)
+    num_blocks, workers = plan(18 * GIB)
+    assert workers == 2
     assert num_blocks > on_gpu.MIN_BLOCKS
     assert worker_bytes + 2 * (step_bytes + num_blocks * bytes_per_block) <= 18 * GIB
-    assert plan(5 * GIB) == 2 * GIB // bytes_per_block  # no standby fits
+    assert plan(5 * GIB) == (2 * GIB // bytes_per_block, 1)  # no standby fits
 
 
 def test_a_model_is_narrowed_as_transformers_loads_it(tmp_path):

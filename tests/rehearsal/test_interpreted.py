@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from seqserve.stages.generate.native import on_gpu
+from seqserve.stages.generate.native import graphs, on_gpu
 from seqserve.stages.generate.native.graphs import DecodeGraphs
 from seqserve.stages.generate.stage import GenerateStage
 from seqserve.stages.ops import torch_sampler
@@ -49,7 +49,16 @@ class RehearsalStage(GenerateStage):
 
 def start_as_on_a_gpu(folder, **changes):
     stage = RehearsalStage(engines.config(folder, **changes))
-    with mock.patch.object(on_gpu, "plan_cache"):  # it asks CUDA how much memory is free
+    prove_graphs = on_gpu.prove_graphs
+
+    def prove_small_graphs(*arguments):  # the interpreter would take minutes over the others
+        with mock.patch.object(graphs, "GRAPH_SIZES", graphs.GRAPH_SIZES[:2]):
+            prove_graphs(*arguments)
+
+    with (
+        mock.patch.object(on_gpu, "plan_cache"),  # it asks CUDA how much memory is free
+        mock.patch.object(on_gpu, "prove_graphs", prove_small_graphs),
+    ):
         return stage.start("cpu", lambda: None)
 
 

@@ -182,6 +182,7 @@ env:
   {{- if .Values.cache.claimName }}
   - {name: HF_HOME, value: /downloads/huggingface}
   - {name: XDG_CACHE_HOME, value: /downloads}
+  - {name: TRITON_CACHE_DIR, value: /downloads/triton}
   {{- end }}
   {{- if eq .Values.protocol "grpc" }}
   - name: PROTOCOL

@@ -39,7 +39,8 @@ def task_resource_settings() -> dict[str, Any]:
         settings["devices"] = [f"cuda:{address}" for address in gpus] or "cpu"
 
     if memory_bytes > 0:
-        settings["max_model_memory"] = memory_bytes
+        if settings.get("devices") == "cpu":  # on a GPU, this setting is of the card's memory
+            settings["max_model_memory"] = memory_bytes
         settings["max_worker_memory"] = memory_bytes // 2
     return {
         name: value

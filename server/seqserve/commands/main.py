@@ -63,11 +63,16 @@ def _serve(args: argparse.Namespace) -> None:
     settings = load_settings(**flags)
     if args.owns_process:  # KServe imports pandas, which would load pyarrow for nothing
         sys.modules.setdefault("pyarrow", None)  # type: ignore[arg-type]
-    with infrequent_gc():
-        from seqserve.api.server import Server
-        from seqserve.front.service import Service
+    from seqserve.front.log_stream import queued_log
+    from seqserve.front.models.head_start import head_start
 
-    Server(Service(settings)).run()
+    # The log comes first, since the model's processes inherit it.
+    with queued_log(is_json=settings.log_format == "json"), head_start(settings):
+        with infrequent_gc():
+            from seqserve.api.server import Server
+            from seqserve.front.service import Service
+
+        Server(Service(settings)).run()
 
 
 def _add_predict(seqserve: Parser) -> None:

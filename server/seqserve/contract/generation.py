@@ -78,9 +78,7 @@ class Output:
     tokens: list[int]  # without the decoder's start token
     logprobs: list[float]  # 0 for a token that was forced
     finish_reason: FinishReason
-    tops: list[TopLogprobs] = field(
-        default_factory=list
-    )  # one for each token, if `top_n_tokens` was set
+    tops: list[TopLogprobs] = field(default_factory=list)  # by token, if `top_n_tokens` was set
     answer: int | None = None  # its index in the job's `answers`
     probability: float | None = None  # its share of the probability of all those answers
     attention: list[AttentionMap] = field(default_factory=list)  # as the job's `heads` asked
@@ -156,6 +154,7 @@ class GeneratorConfig(TypedDict):
     int8_drafts: bool | None
     max_batch_tokens: int
     sizes_cache: NotRequired[bool]  # if true, a GPU's free memory overrides max_batch_tokens
+    max_card_bytes: NotRequired[int]  # for a worker and its standby together
     tokenizer: NotRequired[str]  # its folder, if that is not the model's
     merged: NotRequired[str]  # the folder of an adapter that becomes part of the weights
     adapters: NotRequired[dict[str, str]]  # the folders of those that jobs choose by name

@@ -84,7 +84,9 @@ class Ready(WorkerMessage):
     helpers: tuple[int, ...] = ()  # the pids of its group's other ranks
     device_bytes: int = 0  # the GPU memory that it holds
     card_bytes: int = 0  # the GPU's whole memory
+    has_bfloat16: bool = False  # its GPU computes in that type
     cache_blocks: int = 0  # the size of its KV cache, if it planned that
+    has_room_for_standby: bool = True  # by that plan
     kernels: str | None = None  # the name of the GPU kernels that it runs
     fallback: str = ""  # why it lacks those, or its CUDA graphs
 
@@ -137,6 +139,14 @@ class HelperResult:
     @property
     def value(self) -> Any:
         return json.loads(self.value_json)
+
+
+@wire
+@dataclass
+class Siblings(WorkerMessage):
+    """Tells a worker how much the server's other workers now hold on its GPU."""
+
+    device_bytes: int
 
 
 @wire

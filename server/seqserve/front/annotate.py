@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from seqserve.contract.annotation import AnnotateJob, AnnotatorUnavailable
+from seqserve.contract.annotation import AnnotateJob, AnnotatorUnavailable, is_custom
 from seqserve.contract.mention import Mention
 from seqserve.front import metrics
 from seqserve.front.job_errors import result_of
@@ -36,9 +36,7 @@ async def find_mentions(state: RequestState) -> None:
         if field := state.plan.gate.rules.utterance(instance.handler.fields):
             text = instance.handler.text_to_annotate(field)
             if text not in jobs_by_text:
-                jobs_by_text[text] = pool.jobs.submit(
-                    AnnotateJob(text), state.ticket.lane, request_id=state.request_id
-                )
+                jobs_by_text[text] = _submit(state, AnnotateJob(text))
             instances.append(instance)
             jobs.append(jobs_by_text[text])
     timer = metrics.STAGE_SECONDS.labels(state.model.name, pool.stage).time()
@@ -63,6 +61,16 @@ async def find_mentions(state: RequestState) -> None:
     if outage:
         _log_outage(state, outage)
     state.raise_instance_errors()
+
+
+def _submit(state: RequestState, job: AnnotateJob) -> asyncio.Future[Any]:
+    cache, shared = state.model.stages.answer_cache, state.model.stages.shared["annotate"]
+    # An operator's own annotator may read a database, whose answers change.
+    may_change = any(map(is_custom, state.model.settings.annotators))
+    key = None if may_change else cache.key(state.ticket.caller, shared.cache_token, job)
+    return cache.recall(key) or cache.remember(
+        key, shared.pool.jobs.submit(job, state.ticket.lane, request_id=state.request_id)
+    )
 
 
 def _log_outage(state: RequestState, outage: AnnotatorUnavailable) -> None:

@@ -145,14 +145,22 @@ class _Generation:
             owner=state.constraint_owner,
             constraint_bytes=state.constraint_bytes,
         )
-        submit = partial(
-            state.model.stages.generator.jobs.submit,
-            job,
-            state.ticket.lane,
-            on_start=port.start if port else None,
-            on_rows=count_rows,
-            request_id=state.request_id,
-        )
+        stages = state.model.stages
+        cache = stages.answer_cache
+        key = cache.key(state.ticket.caller, stages.shared["generate"].cache_token, job)
+
+        def submit(on_part: OnTokens | None) -> asyncio.Future[Any]:
+            if hit := cache.recall(key, on_part if _streams(job) else None):
+                metrics.CACHE_HITS.labels(state.model.name).inc()
+                if port:
+                    port.start(is_repeat=True)
+                return hit
+            on_start = port.start if port else None
+            running = stages.generator.jobs.submit(
+                job, state.ticket.lane, on_part, on_start, count_rows, state.request_id
+            )
+            return cache.remember(key, running)
+
         return submit_until_stop(submit, stop_at, on_tokens) if stop_at else submit(on_tokens)
 
 
@@ -231,11 +239,14 @@ class _SegmentPort(ModelPort):
 
         Only a job of one sequence can end early. The outputs of any other are cut afterwards.
         """
-        decoding = job.decoding
-        if job.answers or decoding.num_beams > 1 or decoding.num_return_sequences > 1:
-            return None
         detokenizer = self._instance_state.detokenizer()
-        return detokenizer if detokenizer.stop else None
+        return detokenizer if detokenizer.stop and _streams(job) else None
+
+
+def _streams(job: GenerateJob) -> bool:
+    """Return whether a worker can send this job's tokens as it makes them."""
+    decoding = job.decoding
+    return not job.answers and decoding.num_beams == decoding.num_return_sequences == 1
 
 
 def _forecast_workload(state: RequestState) -> Workload:

@@ -73,6 +73,7 @@ FIRST_TOKEN_SECONDS = _histogram(
 DRAFTED = _counter("draft_tokens", "Tokens guessed.")
 ACCEPTED = _counter("draft_tokens_accepted", "Guesses that were right.")
 BATCH_SIZE = _histogram("batch_size", "Jobs in a step, sampled.", _BATCH_BUCKETS, "stage")
+CACHE_HITS = _counter("answer_cache_hits", "Jobs of the generator that the cache answered.")
 RESTARTS = _counter("worker_restarts", "Workers replaced.", "stage", "reason")
 RECOVERY_SECONDS = _histogram(
     "worker_recovery_seconds", "From a death to a ready worker.", _SECONDS_BUCKETS, "stage"
@@ -97,6 +98,7 @@ def expect_requests(model: str) -> None:
         OUTPUT_TOKENS,
         CONFIDENCE,
         UNLOADS,
+        CACHE_HITS,
     ):
         metric.labels(model)
 

@@ -7,6 +7,7 @@ only segments. What makes an instance a translation is its handler, which a wrap
 import asyncio
 from collections.abc import Callable
 
+from seqserve.concurrency import gather_or_cancel
 from seqserve.front import finish
 from seqserve.front.accounting import record_answered
 from seqserve.front.annotate import annotate, find_mentions
@@ -29,9 +30,14 @@ class Pipeline:
 
     async def run(self, watcher: Watcher | None = None) -> None:
         """Give every instance its answers or its error. A `watcher` gets tokens as they come."""
-        await prepare(self._state)
-        await annotate(self._state)
-        await generate(self._state, watcher)
+        state = self._state
+        await prepare(state)
+        # A stream waits for its entities too, since an error cannot take back what it has sent.
+        if state.plan.gate.rules.writes_entities or watcher or not state.model.stages.annotator:
+            await annotate(state)
+            await generate(state, watcher)
+        else:
+            await gather_or_cancel([annotate(state), generate(state)])
 
     def predictions(self) -> Predictions:
         """Return the reply, once it has run."""

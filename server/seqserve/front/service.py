@@ -243,8 +243,11 @@ class Service:
     def capacity(self) -> int:
         """How many instances at a time keep the first model's workers full."""
         first = self.models.first
-        workers = len(first.model.stages.devices) if first.model else 1
-        return min(2 * first.settings.max_batch_size * workers, self.settings.max_queue)
+        jobs = first.settings.max_batch_size
+        if first.model:
+            stages = first.model.stages
+            jobs = stages.pools[-1].jobs.jobs_per_worker * len(stages.devices)
+        return min(2 * jobs, self.settings.max_queue)
 
     def check_ready(self, name: str | None = None) -> Entry:
         """Return a model's entry. Raises RequestError if the service cannot take a request for it.

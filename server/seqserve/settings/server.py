@@ -187,6 +187,13 @@ class ServerSettings(BaseModel):
         commands=Command.SERVERS | Command.DRILL,
         gt=0,
     )
+    answer_cache: ByteSize = setting(
+        64 << 20,
+        "The memory for answers that a caller has had before. 0 turns it off.",
+        HelpGroup.LIMITS,
+        traits=Trait.SAME_ANSWERS,
+        ge=0,
+    )
     max_document_memory: ByteSize = setting(
         2 << 30,
         "The memory that parsing or writing one translated file may take.",

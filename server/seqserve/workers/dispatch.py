@@ -30,7 +30,7 @@ class Dispatcher(Generic[W]):
 
     def __init__(self, jobs_per_worker: int, slot_of: Callable[[W], Hashable]) -> None:
         """`slot_of` must give the same value for a worker and for its replacements."""
-        self._jobs_per_worker = jobs_per_worker
+        self.jobs_per_worker = jobs_per_worker
         self._slot_of = slot_of
 
         # The queues. In each list, the last is the next to run.
@@ -219,19 +219,19 @@ class Dispatcher(Generic[W]):
         if not self._waiting_jobs_go_next:
             return []
         self._waiting_jobs_go_next = False
-        jobs = list(self._waiting.heads())[: self._jobs_per_worker]
+        jobs = list(self._waiting.heads())[: self.jobs_per_worker]
         for job in jobs:
             self._waiting.take(job)
         return jobs
 
     def _take_next_job(self, held: dict[int, Job]) -> Job | None:
         """Take the job that a worker which has `held` should get next, if there is one."""
-        free_places = self._jobs_per_worker - len(held)
+        free_places = self.jobs_per_worker - len(held)
         if not free_places:
             return None
         if self._replays:
             return self._replays.pop()
-        reserved_places = self._jobs_per_worker // RESERVED_ONE_IN
+        reserved_places = self.jobs_per_worker // RESERVED_ONE_IN
         barred_lanes = set()
         barred_callers = set()
         if free_places <= reserved_places:
@@ -304,7 +304,7 @@ class Dispatcher(Generic[W]):
             return not job.strikes and job.last_shared_failure == guilty.last_shared_failure
 
         bystanders = sorted(filter(is_bystander, chain(*self._trials)), key=lambda job: job.id)
-        size = self._jobs_per_worker
+        size = self.jobs_per_worker
         batches = [bystanders[start : start + size] for start in range(0, len(bystanders), size)]
         remaining = [[job for job in trial if not is_bystander(job)] for trial in self._trials]
         self._trials = batches + [trial for trial in remaining if trial]

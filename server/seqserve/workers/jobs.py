@@ -104,6 +104,15 @@ class Jobs:
         self._is_closed = False
         self._start_failure = ""  # why no worker can start, while that lasts
 
+    @property
+    def jobs_per_worker(self) -> int:
+        """The most jobs that one worker is given at a time."""
+        return self._dispatcher.jobs_per_worker
+
+    @jobs_per_worker.setter
+    def jobs_per_worker(self, count: int) -> None:
+        self._dispatcher.jobs_per_worker = count
+
     def submit(
         self,
         payload: Any,

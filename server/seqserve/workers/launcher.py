@@ -6,6 +6,7 @@ template becomes the worker itself, and the next worker needs another load.
 
 import asyncio
 import logging
+import socket
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +15,8 @@ from typing import Any
 
 from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Load, Loaded, Ready, Start
-from seqserve.workers.process import Process
+from seqserve.contract.wire import encode
+from seqserve.workers.process import Process, end_unconnected, spawn
 from seqserve.workers.shortage import ShortageError
 
 log = logging.getLogger(__name__)
@@ -40,14 +42,46 @@ def with_faults(spec: StageSpec, folder: Path) -> StageSpec:
     return replace(spec, factory="seqserve.stages.faults:FaultyStage", config=config)
 
 
+# The processes that began to load before there was an event loop, each with its socket and pid.
+_early_loads: list[tuple[StageSpec, tuple[socket.socket, int]]] = []
+
+
+def load_early(spec: StageSpec) -> None:
+    """Begin to load a stage, for a later `spawn_and_load` of the same spec. Raises StartError."""
+    our_end, pid = spawn(spec.python)
+    _early_loads.append((spec, (our_end, pid)))
+    our_end.sendall(encode(Load(spec.factory, spec.config)))
+
+
+def end_early_loads() -> None:
+    """End the processes of `load_early` that nobody has asked for."""
+    while _early_loads:
+        end_unconnected(*_early_loads.pop()[1])
+
+
+def _take_early_load(spec: StageSpec) -> tuple[socket.socket, int] | None:
+    """Return the process that is loading this spec. End one that loads the stage differently."""
+    for entry in list(_early_loads):
+        early_spec, child = entry
+        if early_spec == spec:
+            _early_loads.remove(entry)
+            return child
+        if early_spec.name == spec.name != "download":  # a model may have several downloads
+            _early_loads.remove(entry)
+            end_unconnected(*child)
+    return None
+
+
 async def spawn_and_load(spec: StageSpec, timeout: float | None) -> tuple[Process, Loaded]:
     """Return a new process that has loaded the stage, and its report.
 
     Raises StartError or TimeoutError, and then leaves no process behind.
     """
-    process = await Process.spawn(spec.python)
+    early = _take_early_load(spec)
+    process = await Process.connect(*early or spawn(spec.python))
     try:
-        process.send(Load(spec.factory, spec.config))
+        if not early:
+            process.send(Load(spec.factory, spec.config))
         async with asyncio.timeout(timeout):
             return process, await process.expect(Loaded)
     except BaseException:

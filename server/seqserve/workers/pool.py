@@ -34,6 +34,8 @@ CRASHES_KEPT = 20
 FAILED_STARTS_UNTIL_UNHEALTHY = 4
 OUTSIDE_SIGNALS = ("SIGHUP", "SIGINT", "SIGKILL", "SIGTERM")  # no input causes these
 TEMPLATE_CHECK_SECONDS = 0.5
+CACHE_BLOCKS_PER_JOB = 192  # a typical input and answer
+MAX_JOBS_PER_WORKER = 512  # the rows of the largest CUDA graph
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class PoolLimits:
     """The settings that a pool and its supervisor enforce. The timeouts are in seconds."""
 
     jobs_per_worker: int = 64
+    follows_cache: bool = False  # a worker that plans a large cache takes more jobs than that
     stall_timeout: float = 10.0
     start_timeout: float = 600.0
     max_worker_memory: int | None = None  # bytes of growth. None derives it from the cgroup.
@@ -131,7 +134,14 @@ class Pool:
                 raise StartError(
                     f"Cannot start the {self.stage} worker on {slot.device}: {error}"
                 ) from error
+            if slot.has_standby and not worker.report.has_room_for_standby:
+                slot.has_standby = False
+                log.warning("%s has no room for a standby %s worker.", slot.device, self.stage)
             self._spawn(self._keep_worker(slot, worker))
+        if self.limits.follows_cache:
+            fitting = min(slot.cache_blocks for slot in self._slots) // CACHE_BLOCKS_PER_JOB
+            jobs = max(self.limits.jobs_per_worker, min(fitting, MAX_JOBS_PER_WORKER))
+            self.jobs.jobs_per_worker = jobs
         for slot in self._slots:
             if slot.has_standby:
                 self._spawn(self._keep_worker(slot, None))

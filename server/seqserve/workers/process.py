@@ -45,8 +45,48 @@ TEMPLATE_ENVIRONMENT = {
 }
 
 
+def spawn(python: str) -> tuple[socket.socket, int]:
+    """Start a child, which waits for a Load, and return its socket and pid. Raises StartError."""
+    our_end, child_end = _socket_pair()
+    with child_end:
+        try:
+            return our_end, os.posix_spawnp(
+                python,
+                [python, str(BOOT_SCRIPT), str(os.getpid())],
+                os.environ | TEMPLATE_ENVIRONMENT,
+                file_actions=[
+                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                    (os.POSIX_SPAWN_DUP2, 2, 1),  # the front's stdout may carry answers
+                    (os.POSIX_SPAWN_DUP2, child_end.fileno(), SOCKET_DESCRIPTOR),
+                ],
+                # A group of its own is out of reach of Ctrl-C, which the front turns into a drain.
+                # `setsid` would do too, but conda's builds of Python lack it.
+                setpgroup=0,
+                setsigmask=[signal.SIGTTOU],  # so that it may still log to the terminal
+            )
+        except OSError as error:
+            our_end.close()
+            raise shortage.start_error(error, f"cannot run {python}") from error
+
+
+def end_unconnected(our_end: socket.socket, pid: int) -> None:
+    """End a child from `spawn` that has no handle, and so has never been given a device."""
+    our_end.close()
+    if pid:
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            os.killpg(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    try:
+        return socket.socketpair()
+    except OSError as error:
+        raise shortage.start_error(error, "cannot make a socket") from error
+
+
 class Process:
-    """The supervisor's handle on a child. Get one from `spawn` or `fork`, and always `end` it."""
+    """The supervisor's handle on a child. Get one from `connect` or `fork`, and always `end` it."""
 
     def __init__(
         self, our_end: socket.socket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -60,45 +100,29 @@ class Process:
         self._exit_code: int | None = None  # negative for a signal
 
     @classmethod
-    async def _connect(cls) -> tuple[Self, socket.socket]:
-        """Return a handle that has no process yet, and the child's end of its socket."""
+    async def connect(cls, our_end: socket.socket, pid: int = 0) -> Self:
+        """Return a handle on the child at the other end of a socket. Raises StartError."""
         try:
-            our_end, child_end = socket.socketpair()
             reader, writer = await asyncio.open_unix_connection(
                 sock=our_end.dup(), limit=MAX_MESSAGE_BYTES
             )
-        except OSError as error:
-            raise shortage.start_error(error, "cannot make a socket") from error
-        return cls(our_end, reader, writer), child_end
-
-    @classmethod
-    async def spawn(cls, python: str) -> Self:
-        """Start a child under that interpreter. It waits for a Load. Raises StartError."""
-        process, child_end = await cls._connect()
-        with child_end:
-            try:
-                process.pid = os.posix_spawnp(
-                    python,
-                    [python, str(BOOT_SCRIPT), str(os.getpid())],
-                    os.environ | TEMPLATE_ENVIRONMENT,
-                    file_actions=[
-                        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                        (os.POSIX_SPAWN_DUP2, 2, 1),  # the front's stdout may carry answers
-                        (os.POSIX_SPAWN_DUP2, child_end.fileno(), SOCKET_DESCRIPTOR),
-                    ],
-                    # A group of its own is out of reach of Ctrl-C, which the front turns into a
-                    # drain. `setsid` would do too, but conda's builds of Python lack it.
-                    setpgroup=0,
-                    setsigmask=[signal.SIGTTOU],  # so that it may still log to the terminal
-                )
-            except OSError as error:
-                await process.end()
-                raise shortage.start_error(error, f"cannot run {python}") from error
+        except BaseException as error:
+            end_unconnected(our_end, pid)
+            if isinstance(error, OSError):
+                raise shortage.start_error(error, "cannot make a socket") from error
+            raise
+        process = cls(our_end, reader, writer)
+        process.pid = pid
         return process
 
     async def fork(self, start: Start) -> Self:
         """Have this template fork a worker, and return it. It has yet to report Ready."""
-        worker, child_end = await self._connect()
+        our_end, child_end = _socket_pair()
+        try:
+            worker = await self.connect(our_end)
+        except BaseException:
+            child_end.close()
+            raise
         try:
             with linux.adopting():
                 with child_end:

@@ -8,7 +8,9 @@ import asyncio
 import os
 from collections.abc import Callable
 
+from seqserve.contract.devices import CUDA_CONTEXT_BYTES, is_cpu, ranks
 from seqserve.contract.errors import StartError
+from seqserve.contract.messages import Siblings
 from seqserve.workers import linux
 from seqserve.workers.cgroup import Cgroup
 from seqserve.workers.launcher import StageSpec
@@ -84,9 +86,24 @@ class Supervisor:
                 for worker in pool.workers:
                     self._check(worker, pool.limits, is_busy=bool(pool.jobs.held_by(worker)))
                 pool.jobs.tick(TICK_SECONDS)
+            self._tell_of_siblings()
             if limit and self.cgroup.memory_used() > limit * KILL_AT_FRACTION:
                 self._kill_largest_worker(limit)
             await asyncio.sleep(TICK_SECONDS)
+
+    def _tell_of_siblings(self) -> None:
+        """Tell each worker on a GPU what our others hold there, which is no intruder's memory."""
+        on_cards = [worker for worker in self.workers if not is_cpu(worker.slot.device)]
+        for worker in on_cards:
+            card = ranks(worker.slot.device)[0]
+            held = sum(
+                sibling.device_bytes + CUDA_CONTEXT_BYTES
+                for sibling in on_cards
+                if sibling is not worker and card in ranks(sibling.slot.device)
+            )
+            if worker.process and worker.state != "starting" and held != worker.sibling_bytes:
+                worker.sibling_bytes = held
+                worker.process.send(Siblings(held))
 
     def _growth_per_worker(self, limit: int) -> int:
         """Share out half of the room left, so that workers retire well short of the limit."""

@@ -47,6 +47,7 @@ class Worker:
     initial_resident_bytes: int = 0
     # The growth past which a kill for memory is its inputs' own doing.
     memory_share: float = math.inf
+    sibling_bytes: int | None = None  # as it was last told them, on a GPU
     cpu_ticks: int = 0  # as the supervisor last saw them, for a helper
     is_retiring: bool = False  # it has grown too much, and is replaced once it is idle
     death: Death | None = None  # set if the cause is known before the process has exited

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator
 
 from seqserve.api.telemetry import traces
-from seqserve.api.telemetry.log_stream import queued_log
 from seqserve.contract.errors import LoggedStartError, StartError
+from seqserve.front.log_stream import queued_log
 from seqserve.settings import Settings
 
 

@@ -56,7 +56,8 @@ def _serve() -> None:
     parser.add_argument("folder", type=Path)
     cli.add_settings(parser)
     args = parser.parse_args()
-    settings = load_settings(**cli.settings_flags(args) | {"host": "127.0.0.1"})
+    # An answer from the cache would meet no fault.
+    settings = load_settings(**cli.settings_flags(args) | {"host": "127.0.0.1", "answer_cache": 0})
     service = Service(settings)
     service.models.pools.wrap_stage = lambda spec: with_faults(spec, args.folder)
     supervisor = service.models.pools.supervisor

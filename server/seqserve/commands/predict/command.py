@@ -5,6 +5,7 @@ Everything that can be checked without the model is checked before the model loa
 
 import argparse
 import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -28,6 +29,7 @@ from seqserve.commands.predict.writers.choose import choose_writer
 from seqserve.commands.predict.writing import answer_and_write
 from seqserve.contract.errors import StartError, require_extra
 from seqserve.formats.tables import STDIN, Row
+from seqserve.front.models.head_start import head_start
 
 BROKEN_PIPE_EXIT_CODE = 128 + signal.SIGPIPE
 
@@ -37,6 +39,8 @@ def predict(args: argparse.Namespace, flags: dict[str, Any]) -> int:
 
     `flags` are the settings among the arguments. Raises StartError.
     """
+    if args.text is not None and "SEQSERVE_INT8_DRAFTS" not in os.environ:
+        flags = {"int8_drafts": False} | flags  # The copy takes longer to make than one text saves.
     config = RunConfig.from_flags(args, flags)
     config = replace(config, columns=replace(config.columns, target=args.target_column))
     output_path = None if args.output in (None, "-") else Path(args.output)
@@ -77,7 +81,8 @@ def _predict_locally(args: argparse.Namespace, config: RunConfig, output_path: P
         with OutputFile(output_path, inputs.paths, writer.is_spooled) as output:
             if not args.resume and not args.overwrite:
                 output.refuse_to_replace(inputs.total)
-            return uvloop.run(_load_and_answer(args, config, inputs, writer, output))
+            with head_start(config.settings) if args.owns_process else contextlib.nullcontext():
+                return uvloop.run(_load_and_answer(args, config, inputs, writer, output))
     except BrokenPipeError:  # as after `| head`
         return BROKEN_PIPE_EXIT_CODE
     except OSError as error:

@@ -14,6 +14,8 @@ from seqserve.contract.errors import StartError
 from seqserve.formats.model_folder import fingerprint_files
 from seqserve.formats.revision import WeightFiles
 from seqserve.front import metrics
+from seqserve.front.answer_cache import AnswerCache
+from seqserve.front.models.card_memory import estimate_card_bytes
 from seqserve.front.planning.constraint_trials import ConstraintTrials
 from seqserve.settings import Settings
 from seqserve.workers import linux
@@ -21,6 +23,7 @@ from seqserve.workers.helpers import Helper, HelperSpec
 from seqserve.workers.launcher import StageSpec
 from seqserve.workers.pool import Pool, PoolLimits
 from seqserve.workers.supervisor import MIB, Supervisor
+from seqserve.workers.worker import Slot
 
 WORKER_BYTES = 12 * MIB  # the pages of its template that a fork comes to copy
 PROCESS_BYTES = 40 * MIB  # a template and a worker, before any weights
@@ -40,6 +43,7 @@ class PoolSpec:
         self.settings = settings
         self.limits = PoolLimits(
             jobs_per_worker=settings.max_batch_size,
+            follows_cache="max_batch_size" not in settings.model_fields_set,
             stall_timeout=settings.stall_timeout,
             start_timeout=settings.start_timeout,
             max_worker_memory=settings.max_worker_memory,
@@ -63,11 +67,12 @@ class PoolSpec:
             [stage.factory, stage.python, config, placement, self.files, catalog_version]
         )
 
-    def estimate_bytes(self, has_card: bool) -> int:
+    def estimate_bytes(self, has_card: bool, card_has_bfloat16: bool) -> int:
         """Guess the pool's memory from the size of its files. `has_card`: the server uses a GPU."""
         stored_bytes = sum(path.stat().st_size for path in self.weights.paths)
         if has_card and not all(map(is_cpu, self.settings.devices)):
-            return stored_bytes + 2 * CUDA_CONTEXT_BYTES  # a worker and its standby, in 16 bits
+            folder = self.stage.config.get("folder")
+            return estimate_card_bytes(stored_bytes, folder, self.settings, card_has_bfloat16)
         dtype = self.settings.dtype
         uses_kernels = self.settings.kernels != "off"
         if dtype in ("auto", "float32") and uses_kernels and self.weights.fit_in_16_bits:
@@ -90,6 +95,9 @@ class SharedPool:
         self.is_withdrawn = False  # it takes no new user
         self.failure: StartError | None = None  # why it can no longer get a worker
         self.trials: ConstraintTrials | None = None
+        self.cache_token = (
+            object()
+        )  # stands for it in the answer cache, which must not keep it alive
         self._loading: asyncio.Task[Any] | None = None
         self._starting: asyncio.Task[None] | None = None
 
@@ -122,10 +130,17 @@ class SharedPool:
         return measured if self.pool.has_started else max(measured, self.estimated_bytes)
 
     def _bytes_per_card(self) -> int:
-        gpu_workers = [worker for worker in self.pool.workers if not is_cpu(worker.slot.device)]
-        total = sum(worker.device_bytes + CUDA_CONTEXT_BYTES for worker in gpu_workers)
-        devices = {worker.slot.device for worker in gpu_workers}
-        return total // max(1, len(devices))
+        """A standby counts as large as the worker that it stands by, even before it is warm."""
+        largest_by_slot: dict[Slot, int] = {}
+        for worker in self.pool.workers:
+            if not is_cpu(worker.slot.device):
+                largest = max(largest_by_slot.get(worker.slot, 0), worker.device_bytes)
+                largest_by_slot[worker.slot] = largest
+        total = sum(
+            (2 if slot.has_standby else 1) * (device_bytes + CUDA_CONTEXT_BYTES)
+            for slot, device_bytes in largest_by_slot.items()
+        )
+        return total // max(1, len({slot.device for slot in largest_by_slot}))
 
     def _host_bytes(self) -> int:
         """Count the template's memory once, although every forked process reports it too."""
@@ -154,11 +169,13 @@ class Pools:
         self._settings = settings
         self._helpers: dict[str, Helper] = {}
         self.supervisor = Supervisor()
+        self.answer_cache = AnswerCache(settings.answer_cache)
         self.all: list[SharedPool] = []
         # Applied to the stage of each new pool. Only the drill's private server replaces it, to
         # inject faults. No setting can.
         self.wrap_stage: Callable[[StageSpec], StageSpec] = lambda stage: stage
         self.card_bytes = 0  # the memory of the smallest card that a worker has used
+        self._card_has_bfloat16 = False
         self._on_fatal = on_fatal
         self._measured_bytes: dict[str, int] = {}  # just after a load, by the spec's key
 
@@ -214,6 +231,7 @@ class Pools:
     def measure(self, shared: SharedPool) -> None:
         """Record the size of a pool that has just started, for its next load, and of its cards."""
         card_sizes = [worker.report.card_bytes for worker in shared.pool.workers]
+        self._card_has_bfloat16 |= any(worker.report.has_bfloat16 for worker in shared.pool.workers)
         card_sizes.append(self.card_bytes)
         self.card_bytes = min((size for size in card_sizes if size), default=0)
         self._measured_bytes.setdefault(shared.spec.key, self.footprint([shared]))
@@ -262,4 +280,5 @@ class Pools:
         return shared
 
     def _expected_bytes(self, spec: PoolSpec) -> int:
-        return self._measured_bytes.get(spec.key) or spec.estimate_bytes(bool(self.card_bytes))
+        measured = self._measured_bytes.get(spec.key)
+        return measured or spec.estimate_bytes(bool(self.card_bytes), self._card_has_bfloat16)

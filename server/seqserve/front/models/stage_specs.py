@@ -7,9 +7,12 @@ public function raises StartError for a setting that cannot be used.
 import asyncio
 import contextlib
 import filecmp
+import json
 import logging
+import os
 import re
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +27,9 @@ from seqserve.formats.entity_db_folder import find_entity_db
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.formats.model_kind import Role, require_kind
 from seqserve.formats.paths import real_path
+from seqserve.formats.user_cache import read_cached, write_cached
 from seqserve.settings import GENERATOR_SETTINGS, Settings
-from seqserve.workers.launcher import StageSpec, spawn_and_load
+from seqserve.workers.launcher import StageSpec, load_early, spawn_and_load
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +41,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@\w[\w./-]*)?")  # as in owner/name@
 _HUB_URL = re.compile(
     r"(?:hf://|https://(?:huggingface|hf)\.co/)([\w.-]+(?:/[\w.-]+)?)(?:(?::|@|/tree/)([\w.-]+))?/?"
 )
+_is_guessing = ContextVar("is_guessing", default=False)
 
 
 async def stage_specs(settings: Settings) -> list[StageSpec]:
@@ -44,6 +49,12 @@ async def stage_specs(settings: Settings) -> list[StageSpec]:
     generator = await generator_spec(settings) if settings.generates else None
     annotator = await annotator_spec(settings)
     return [spec for spec in (annotator, generator) if spec]
+
+
+async def likely_specs(settings: Settings) -> list[StageSpec]:
+    """Return the specs as they are if the hub has nothing new, and begin to ask it."""
+    _is_guessing.set(True)  # for this task alone
+    return await stage_specs(settings)
 
 
 # The generator
@@ -64,6 +75,8 @@ async def generator_spec(settings: Settings) -> StageSpec:
         max_batch_tokens=settings.max_batch_tokens,
         sizes_cache="max_batch_tokens" not in settings.model_fields_set,
     )
+    if settings.max_model_memory and config["sizes_cache"]:
+        config["max_card_bytes"] = settings.max_model_memory
     model_folder.require_model_config(Path(config["folder"]))
     if settings.tokenizer:
         config["tokenizer"] = await _local_folder(settings.tokenizer, settings, weights=False)
@@ -185,6 +198,8 @@ async def _built_in_annotator_spec(kind: AnnotatorKind, settings: Settings) -> S
         config["folder"] = await _local_folder(
             settings.annotator_model or "", settings, role="tagger"
         )
+        if settings.dtype == "int8":
+            config["dtype"] = "int8"
     config |= settings.model_dump(include={"devices", "engine", "kernels"})
 
     needs_other_python = "bootleg_python" in kind.needs
@@ -308,14 +323,29 @@ async def _local_folder(
         config = {"name": name, "weights": weights, "role": role}
         config["patience"] = settings.start_timeout
         spec = StageSpec("download", _DOWNLOAD_STAGE, config)
-        process, loaded = await spawn_and_load(spec, timeout=None)
-        await process.end()
-        folder = Path(str(loaded.info))
+        folder = await _download(spec)
     model_folder.require_readable(folder)
     if role:
         files = [file.name for file in (*folder.iterdir(), *folder.glob("onnx/*"))]
         require_kind(role, name, folder, files)
     return str(real_path(folder))
+
+
+async def _download(spec: StageSpec) -> Path:
+    """Return the folder that a download gives, or for `likely_specs` the one that it gave last."""
+    variables = [os.environ.get(name) for name in ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")]
+    key = json.dumps([spec.config["name"], spec.config["weights"], variables]).encode()
+    last_folder = read_cached("downloads", key)
+    if _is_guessing.get():
+        load_early(spec)
+        if not last_folder or not Path(last_folder).is_dir():
+            raise StartError("it has yet to be downloaded")
+        return Path(last_folder)
+    process, loaded = await spawn_and_load(spec, timeout=None)
+    await process.end()
+    if loaded.info != last_folder:
+        write_cached("downloads", key, loaded.info)
+    return Path(loaded.info)
 
 
 def _why_not_a_model(name: str) -> str:

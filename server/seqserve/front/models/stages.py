@@ -22,6 +22,7 @@ class Stages:
     def __init__(self, settings: Settings, pools: Pools, specs: list[PoolSpec]) -> None:
         self._settings = settings
         self._pools = pools
+        self.answer_cache = pools.answer_cache
         self.shared = {spec.stage.name: pools.acquire(spec, user=self) for spec in specs}
         self.devices: list[str] = []  # set by `start`, with `auto` resolved
         self.threads = 0  # of each worker of the last stage, set by `start`

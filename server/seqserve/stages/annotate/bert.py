@@ -50,9 +50,9 @@ def first_position(config: dict[str, Any]) -> int:
     return 0
 
 
-def load_weights(checkpoint: Checkpoint, ops: Ops) -> Weights:
+def load_weights(checkpoint: Checkpoint, ops: Ops, quantise: bool = False) -> Weights:
     """Return the checkpoint's tensors under BERT's names, with no prefix such as `roberta.`."""
-    return Weights({_bert_name(name): tensor for name, tensor in checkpoint.items()}, ops)
+    return Weights({_bert_name(name): tensor for name, tensor in checkpoint.items()}, ops, quantise)
 
 
 def digest(weights: Weights) -> bytes:

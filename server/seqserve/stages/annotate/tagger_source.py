@@ -11,6 +11,7 @@ import json
 import sys
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -52,11 +53,15 @@ class TaggerNetwork(Protocol):
 class _BertClassifier:
     """A BERT encoder and its classification head, built for one set of operators."""
 
-    def __init__(self, tensors: checkpoint.Checkpoint, config: dict[str, Any], ops: Ops) -> None:
-        weights = bert.load_weights(tensors, ops)
+    def __init__(
+        self, tensors: checkpoint.Checkpoint, config: dict[str, Any], wants_int8: bool, ops: Ops
+    ) -> None:
+        # torch's int8 has one scale for a whole batch, so an answer would depend on its neighbours.
+        quantise = wants_int8 and isinstance(ops, kernel_ops.KernelOps)
+        weights = bert.load_weights(tensors, ops, quantise)
         self.encoder = bert.BertEncoder(weights, config)
-        self.head = weights.linear("classifier").base
-        self.digest = bert.digest(weights)
+        self.head = replace(weights, quantise=False).linear("classifier").base
+        self.digest = bert.digest(weights) + (b"int8" if quantise else b"")
 
 
 class NativeTaggerNetwork:
@@ -65,7 +70,7 @@ class NativeTaggerNetwork:
     def __init__(
         self, tensors: checkpoint.Checkpoint, description: TaggerDescription, config: dict[str, Any]
     ) -> None:
-        build = partial(_BertClassifier, tensors, description.config)
+        build = partial(_BertClassifier, tensors, description.config, config.get("dtype") == "int8")
         self._placement = NetworkPlacement(build, config, description.gpus)
         self._model = self._placement.on_cpu
         self._progress: Callable[[], None] = lambda: None

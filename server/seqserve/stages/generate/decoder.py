@@ -7,7 +7,7 @@ from seqserve.stages.generate.scheduler.base import Scheduler
 from seqserve.stages.generate.scheduler.budget import StepBudget
 from seqserve.stages.generate.search.base import Search
 from seqserve.stages.ops.base import Array, Floats
-from seqserve.stages.ops.sampler import Sampler
+from seqserve.stages.ops.sampler import Sampler, SamplerInput, SamplerOutput
 
 
 class Decoder(Protocol):
@@ -34,6 +34,15 @@ class Decoder(Protocol):
     def decode(self, searches: list[Search]) -> Array:
         """Return each search's `rows` of logits, in order: [rows, vocabulary]."""
 
+    def decode_ahead(
+        self, searches: list[Search], steps: int, sampler_input: SamplerInput
+    ) -> Iterator[SamplerOutput]:
+        """Run several steps of one row each, in which each row feeds on its own chosen token.
+
+        A step's choices are yielded once the device has begun the next. It is called only if the
+        budget has `steps_ahead`, and each search has that many `steady_steps`.
+        """
+
     def cross_attention(self, search: Search, tokens: list[int]) -> list[Floats]:
         """Feed `tokens` to the decoder, and return [tokens, input] for each of the job's heads."""
 
@@ -49,8 +58,8 @@ class Decoder(Protocol):
     def enlarge_cache(self, search: Search) -> None:
         """Make the cache large enough for the search until it is next empty. It must be empty."""
 
-    def has_room(self, searches: Collection[Search]) -> bool:
-        """Return whether the cache can take the next step of all these searches."""
+    def has_room(self, searches: Collection[Search], extra_blocks: int = 0) -> bool:
+        """Return whether the cache can take the next step of all these searches, and more."""
 
     def needs_recompute(self, search: Search) -> bool:
         """Return whether the cache lacks some of the search's past, as after a preemption."""

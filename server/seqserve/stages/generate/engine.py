@@ -34,6 +34,7 @@ from seqserve.stages.ops.sampler import SamplerInput, SamplerOutput
 
 # Each step of a chunked prefill is charged as if the whole prefill took this many steps.
 CHUNKED_PREFILL_STEPS = 6
+MIN_ROWS_AHEAD = 16  # a narrower step gains more from drafts than from steps taken back to back
 COMPILE_WAIT_SECONDS = 0.01  # the longest that a step waits for a constraint to compile
 
 
@@ -129,7 +130,15 @@ class GenerateEngine:
             self._run_prefills(due)
         batch = self._select_batch(due)
         self._prepare_cache(batch)
-        messages = self._decode(batch) if batch else []
+        messages: list[WorkerMessage] = []
+        steps = self._steps_ahead(batch)
+        if batch and not steps:  # it may be only the first tokens that are forced
+            messages = self._decode(batch)
+            if not any(isinstance(message, Failed) for message in messages):
+                batch = {job: search for job, search in batch.items() if search.sequences}
+                steps = self._steps_ahead(batch)
+        if steps:
+            messages += self._decode_ahead(batch, steps)
         self._scheduler.charge(self._step_work)
         # A job that is preempted again and again only repeats its work, which is no headway.
         if any(self._preemptions[job] <= 1 for job in self._step_work):
@@ -265,6 +274,44 @@ class GenerateEngine:
                 messages.append(message)
         return messages
 
+    def _steps_ahead(self, batch: dict[int, Search]) -> int:
+        """Return how many steps the batch can take back to back, or 0 if that is not worthwhile."""
+        steps = self._budget.steps_ahead
+        if steps == 1 or len(batch) < MIN_ROWS_AHEAD or self._prefills:
+            return 0
+        steps = min(steps, *(search.steady_steps for search in batch.values()))
+        if steps < 2 or not self.decoder.has_room(batch.values(), (steps - 1) * len(batch)):
+            return 0
+        return steps
+
+    def _decode_ahead(self, batch: dict[int, Search], steps: int) -> list[WorkerMessage]:
+        """Take several greedy steps. A GPU would otherwise wait for the host between each two.
+
+        A job that ends keeps its row until the others stop, which they do once half have ended.
+        """
+        sampler_input = SamplerInput()
+        live = list(enumerate(batch.values()))
+        for row, search in live:
+            search.draft = []
+            search.add_choices(sampler_input, row)
+        began, taken = time.perf_counter(), 0
+        for sampled in self.decoder.decode_ahead(list(batch.values()), steps, sampler_input):
+            if min(sampled.argmax) < 0:
+                break
+            taken += 1
+            for row, search in live:
+                search.advance(sampled, row)
+            live = [entry for entry in live if entry[1].sequences]
+            if 2 * len(live) <= len(batch):
+                break
+        if not taken:  # an ordinary step finds whose logits are not finite
+            return self._decode(batch)
+        self._stats.row_seconds.append((time.perf_counter() - began) / (taken * len(batch)))
+        for job in batch:
+            self._step_work[job] += 1  # a share of the worker is counted by the step
+            self._rows_by_job[job] += taken
+        return [message for job in batch if (message := self._report(job))]
+
     def _advance(
         self, job: int, sampled: SamplerOutput, first: int, end: int
     ) -> WorkerMessage | None:
@@ -277,16 +324,19 @@ class GenerateEngine:
                 return None
             return Failed([job], "not_a_number", "the logits are not finite")
         search.advance(sampled, first)
-
-        self._preemptions.pop(job, None)
-        if job in self._submitted_at:
-            self._stats.first_token_seconds.append(time.monotonic() - self._submitted_at.pop(job))
         self._stats.drafted += len(search.draft)
         for choice, drafted_token in enumerate(search.draft, first):
             if sampled.tokens[choice][0] != drafted_token:
                 break
             self._stats.accepted += 1
+        return self._report(job)
 
+    def _report(self, job: int) -> WorkerMessage | None:
+        """Return the news of a job that has just got tokens, if there is any."""
+        search = self._searches[job]
+        self._preemptions.pop(job, None)
+        if job in self._submitted_at:
+            self._stats.first_token_seconds.append(time.monotonic() - self._submitted_at.pop(job))
         if not search.sequences:
             return Done(job, self._finish(search))
         new_tokens = search.take_new_tokens()

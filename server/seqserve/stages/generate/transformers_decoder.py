@@ -50,7 +50,7 @@ class TransformersDecoder:
     ) -> None:
         """`max_tokens` is the most that all cohorts may have in their caches, padding included."""
         on_gpu = device != "cpu"
-        self.budget = GPU_BUDGET if on_gpu else CPU_BUDGET
+        self.budget = (GPU_BUDGET if on_gpu else CPU_BUDGET)._replace(steps_ahead=1)
         self.is_asynchronous = on_gpu
         self.sample: Sampler = torch_sampler.sample
         self._model = model
@@ -91,6 +91,9 @@ class TransformersDecoder:
                 logits[search] = self._score(search)
         return torch.cat([logits[search] for search in searches])
 
+    def decode_ahead(self, *_: object) -> Iterator[Any]:
+        raise NotImplementedError("its budget has no steps ahead")
+
     def cross_attention(self, search: Search, tokens: list[int]) -> list[Floats]:
         model = self._model
         self._row_adapters = [search.job.adapter]
@@ -124,7 +127,7 @@ class TransformersDecoder:
     def enlarge_cache(self, search: Search) -> None:
         pass
 
-    def has_room(self, searches: Collection[Search]) -> bool:
+    def has_room(self, searches: Collection[Search], extra_blocks: int = 0) -> bool:
         return True
 
     def needs_recompute(self, search: Search) -> bool:

@@ -57,7 +57,8 @@ class Weights:
         weights = [split(self.tensor(f"{name}.weight")) for name in names]  # [outputs, inputs]
         biases = [split(self.tensor(f"{name}.bias")) for name in names if f"{name}.bias" in self]
         bias = np.concatenate(biases) if biases else None
-        base = self.ops.linear(np.concatenate(weights), bias, self.quantise)
+        fused = np.concatenate(weights) if len(weights) > 1 else np.ascontiguousarray(weights[0])
+        base = self.ops.linear(fused, bias, self.quantise)
         projection = Projection(base, self.ops)
         self._add_fused_adapters(projection, names, [len(weight) for weight in weights])
         return projection

@@ -16,7 +16,10 @@ from seqserve.contract.errors import StartError
 from seqserve.contract.messages import THREAD_VARIABLES, Ready, Start
 
 _ADVICE = "Use the cuda126 image or torch's build for CUDA 12.6, or set devices to cpu"
-_OUT_OF_MEMORY = re.compile("DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED")
+# The last is what torch says on a MIG slice, where it fails to describe the shortage.
+_OUT_OF_MEMORY = re.compile(
+    "DefaultCPUAllocator|out of memory|_STATUS_ALLOC_FAILED|NVML_SUCCESS == r INTERNAL ASSERT"
+)
 
 # These are globals because a process is only ever one worker.
 placement = Start("cpu", threads=1)  # what the supervisor asked for, which the stage reads
@@ -117,6 +120,11 @@ def card_bytes() -> int:
         return 0
     _free, total = _cuda().mem_get_info()
     return int(total)
+
+
+def has_bfloat16() -> bool:
+    """Return whether this worker has a GPU that computes in bfloat16."""
+    return has_context() and bool(_cuda().is_bf16_supported(including_emulation=False))
 
 
 def count_gpus() -> int:

@@ -150,6 +150,7 @@ def _run_worker(stage: Stage, channel: Channel, start: Start) -> None:
     ready.helpers = tuple(getattr(engine, "helpers", ()))
     ready.device_bytes = device.reserved_bytes()
     ready.card_bytes = device.card_bytes()
+    ready.has_bfloat16 = device.has_bfloat16()
     channel.send(ready)
     loop.serve(engine)
 

@@ -12,9 +12,17 @@ import sys
 import time
 import traceback
 
-from seqserve.contract.devices import CUDA_CONTEXT_BYTES
 from seqserve.contract.errors import describe_exception, one_line
-from seqserve.contract.messages import Cancel, Done, Dying, Failed, Progress, RunJob, WorkerMessage
+from seqserve.contract.messages import (
+    Cancel,
+    Done,
+    Dying,
+    Failed,
+    Progress,
+    RunJob,
+    Siblings,
+    WorkerMessage,
+)
 from seqserve.contract.stage import Engine
 from seqserve.workers.child import device
 from seqserve.workers.child.channel import Channel
@@ -43,7 +51,8 @@ class WorkerLoop:
         self._jobs: set[int] = set()
         self._last_progress_at = 0.0
         self._stuck_seconds = 0.0
-        self._expected_others_bytes = 0  # that other processes should hold on its GPU
+        self._sibling_bytes = 0  # that the server's other workers hold on its GPU
+        self._usual_strangers_bytes: int | None = None  # that other programs held there at first
 
     def progress(self) -> None:
         """Tell the supervisor that the worker is alive, unless it has been told very lately."""
@@ -53,11 +62,6 @@ class WorkerLoop:
     def serve(self, engine: Engine) -> None:
         """Run jobs until the device is broken. Raises EOFError once the supervisor has left."""
         self._engine = engine
-        # A standby that starts after this worker will take as much memory, and is no intruder.
-        standby_bytes = device.placement.workers_to_come * (
-            device.reserved_bytes() + CUDA_CONTEXT_BYTES
-        )
-        self._expected_others_bytes = device.others_bytes(self._device) + standby_bytes
         while True:
             for message in self._channel.receive(wait=not self._jobs):
                 self._handle(message)
@@ -92,6 +96,10 @@ class WorkerLoop:
         if isinstance(message, RunJob):
             self._jobs.add(message.job)
             self._engine.add(message)
+        elif isinstance(message, Siblings):
+            self._sibling_bytes = message.device_bytes
+            if self._usual_strangers_bytes is None:
+                self._usual_strangers_bytes = self._strangers_bytes()
         elif isinstance(message, Cancel) and message.job in self._jobs:
             self._remove(message.job)
             self._channel.send(Done(message.job, None))
@@ -115,7 +123,10 @@ class WorkerLoop:
         return [Failed(jobs, reason, report.type_name, report)]
 
     def _is_squeezed(self) -> bool:
-        return device.others_bytes(self._device) > self._expected_others_bytes + SQUEEZE_BYTES
+        return self._strangers_bytes() > (self._usual_strangers_bytes or 0) + SQUEEZE_BYTES
+
+    def _strangers_bytes(self) -> int:
+        return max(0, device.others_bytes(self._device) - self._sibling_bytes)
 
     def _remove(self, job: int) -> None:
         self._jobs.remove(job)

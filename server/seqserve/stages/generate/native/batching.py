@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from seqserve.contract.generation import GenerateJob
-from seqserve.stages.layers.lora import AdapterRows
 from seqserve.stages.layers.network import Batch, Network
 from seqserve.stages.ops.base import Array, Ints
 
@@ -35,6 +34,17 @@ class DecoderLayout(NamedTuple):
     self_block_table: Ints  # the sequences' block tables, end to end
     cross_spans: Ints  # [jobs, 2]
     cross_block_table: Ints  # the jobs' input blocks, end to end
+    adapter_rows: dict[str, Ints]  # the tokens of each adapter
+
+    def advanced(self, slot_mapping: Ints) -> "DecoderLayout":
+        """Return the next step's layout, but for its ids, if each sequence feeds one token."""
+        ends = self.self_spans[:, 1].cumsum()
+        return self._replace(
+            positions=self.positions + 1,
+            slot_mapping=slot_mapping,
+            self_spans=self.self_spans + np.array([0, 1], np.int32),
+            self_block_table=np.insert(self.self_block_table, ends, slot_mapping),
+        )
 
 
 def decoder_layout(inputs: list[SequenceInput]) -> DecoderLayout:
@@ -66,13 +76,13 @@ def decoder_layout(inputs: list[SequenceInput]) -> DecoderLayout:
         self_block_table=int32_array(self_block_table),
         cross_spans=int32_array(cross_spans).reshape(-1, 2),
         cross_block_table=int32_array(cross_block_table),
+        adapter_rows=_adapter_rows(inputs),
     )
 
 
-def decoder_batch(network: Network, kv_cache: list[Array], inputs: list[SequenceInput]) -> Batch:
+def decoder_batch(network: Network, kv_cache: list[Array], layout: DecoderLayout) -> Batch:
     """Return a pass of the decoder, on the network's device."""
     ops, heads = network.ops, network.decoder.heads
-    layout = decoder_layout(inputs)
     return Batch(
         ids=ops.array(layout.ids),
         positions=ops.array(layout.positions),
@@ -81,7 +91,7 @@ def decoder_batch(network: Network, kv_cache: list[Array], inputs: list[Sequence
         kv_cache=kv_cache,
         slot_mapping=ops.array(layout.slot_mapping),
         store_kv=ops.store_kv,
-        adapter_rows=_adapter_rows(network, inputs),
+        adapter_rows={name: ops.array(rows) for name, rows in layout.adapter_rows.items()},
     )
 
 
@@ -96,7 +106,7 @@ def encoder_batch(network: Network, jobs: list[GenerateJob]) -> Batch:
         ids=ops.array(ids),
         positions=ops.array(positions),
         self_attn=ops.attention(network.encoder.heads, spans),
-        adapter_rows=_adapter_rows(network, jobs),
+        adapter_rows={name: ops.array(rows) for name, rows in _adapter_rows(jobs).items()},
     )
 
 
@@ -105,9 +115,7 @@ def int32_array(numbers: Iterable[int]) -> Ints:
     return np.frombuffer(array("i", numbers), np.int32)
 
 
-def _adapter_rows(
-    network: Network, sequences: list[GenerateJob] | list[SequenceInput]
-) -> AdapterRows:
+def _adapter_rows(sequences: list[GenerateJob] | list[SequenceInput]) -> dict[str, Ints]:
     rows_by_adapter: dict[str, list[int]] = {}
     first_row = 0
     for sequence in sequences:
@@ -115,4 +123,4 @@ def _adapter_rows(
         if sequence.adapter:
             rows_by_adapter.setdefault(sequence.adapter, []).extend(range(first_row, end_row))
         first_row = end_row
-    return {name: network.ops.array(int32_array(rows)) for name, rows in rows_by_adapter.items()}
+    return {name: int32_array(rows) for name, rows in rows_by_adapter.items()}

@@ -6,7 +6,9 @@ This side does the bookkeeping of the KV cache, and hands the `ModelRunner` toke
 from array import array
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from seqserve.stages.generate.native.batching import SequenceInput
+import numpy as np
+
+from seqserve.stages.generate.native.batching import SequenceInput, decoder_layout, int32_array
 from seqserve.stages.generate.native.kv_cache import NULL_BLOCK, JobBlocks
 from seqserve.stages.generate.native.model_runner import ModelRunner
 from seqserve.stages.generate.scheduler.budget import CPU_BUDGET, GPU_BUDGET, SPARE_DIVISOR
@@ -14,7 +16,7 @@ from seqserve.stages.generate.scheduler.continuous import ContinuousScheduler
 from seqserve.stages.generate.search.base import Search, Sequence
 from seqserve.stages.layers.network import Network
 from seqserve.stages.ops.base import Array, Floats
-from seqserve.stages.ops.sampler import Sampler
+from seqserve.stages.ops.sampler import Sampler, SamplerInput, SamplerOutput
 
 SWEEP_INTERVAL = 8  # the blocks of dropped beams and finished samples are freed every so many steps
 
@@ -67,7 +69,36 @@ class NativeDecoder:
                 if search.is_scoring:
                     tokens = sequence.tokens + sequence.lookahead
                     blocks.cache_prefix(tokens, sequence.block_table, sequence.num_cached)
-        return self.runner.decode(inputs, draft_network)
+        return self.runner.decode(decoder_layout(inputs), draft_network)
+
+    def decode_ahead(
+        self, searches: list[Search], steps: int, sampler_input: SamplerInput
+    ) -> Iterator[SamplerOutput]:
+        inputs, later_blocks = [], array("i")
+        for search in searches:
+            (sequence,) = search.sequences
+            length = len(sequence.tokens)
+            self._reserve(search, sequence, length + steps - 1)
+            inputs.append(self._prepare_input(search, sequence, sequence.tokens[-1:]))
+            later_blocks += sequence.block_table[length : length + steps - 1]
+        layout = decoder_layout(inputs)
+        logits = self.runner.decode(layout)
+        for slot_mapping in (
+            np.frombuffer(later_blocks, np.int32).reshape(len(searches), -1).T.copy()
+        ):
+            layout = layout.advanced(slot_mapping)  # while the device is busy
+            sampled = self.sample(logits, sampler_input)
+            # A row whose logits are not finite has no token, and must not index out of the table.
+            ids = int32_array([tokens[0] for tokens in sampled.tokens])
+            ids = ids.clip(0, self.runner.network.vocabulary - 1)
+            logits = self.runner.decode(layout._replace(ids=ids))
+            try:
+                yield sampled
+            except GeneratorExit:
+                # The next step will write to the inputs that the device may still be reading.
+                self.sample(logits, sampler_input)
+                raise
+        yield self.sample(logits, sampler_input)
 
     def cross_attention(self, search: Search, tokens: list[int]) -> list[Floats]:
         scratch_blocks = array("i", range(len(tokens)))
@@ -158,14 +189,16 @@ class NativeDecoder:
 
     def _prepare_input(self, search: Search, sequence: Sequence, ids: list[int]) -> SequenceInput:
         """Allocate blocks for `ids`, which follow the sequence's cached tokens."""
-        blocks = self._blocks[search]
         length = sequence.num_cached + len(ids)
+        self._reserve(search, sequence, length)
+        input_blocks = self._blocks[search].input_blocks
+        return SequenceInput(ids, sequence.block_table[:length], input_blocks, search.job.adapter)
+
+    def _reserve(self, search: Search, sequence: Sequence, length: int) -> None:
         if length > len(sequence.block_table):
             new_blocks = self.cache.allocate(length - len(sequence.block_table))
-            blocks.output_blocks += new_blocks
+            self._blocks[search].output_blocks += new_blocks
             sequence.block_table = sequence.block_table + new_blocks  # a copy, as forks share it
-        block_table = sequence.block_table[:length]
-        return SequenceInput(ids, block_table, blocks.input_blocks, search.job.adapter)
 
     def _free_unused_blocks(self, search: Search) -> None:
         blocks = self._blocks[search]

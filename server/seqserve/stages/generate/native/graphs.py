@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqserve.stages.generate.native.batching import SequenceInput, decoder_layout
+from seqserve.stages.generate.native.batching import DecoderLayout
 from seqserve.stages.generate.native.kv_cache import NULL_BLOCK
 from seqserve.stages.layers.lora import STACKED
 from seqserve.stages.layers.network import Batch, Network
@@ -68,6 +68,7 @@ class DecodeGraphs:
         self._inputs = kv_cache[0].new_zeros(words, dtype=torch.int32)
         # Each step is waited for before the next is laid out, so one buffer on the host will do.
         self._host_inputs = torch.zeros(words, dtype=torch.int32, pin_memory=kv_cache[0].is_cuda)
+        self._host_words = self._host_inputs.numpy()
 
     def capture_all(self) -> None:
         """Capture every graph. On a device other than a GPU, a replay repeats the launches.
@@ -85,34 +86,31 @@ class DecodeGraphs:
                     replay = self._capture(replay, stream, memory_pool)
                 self._replays[rows, has_adapters] = replay
 
-    def decode(self, inputs: list[SequenceInput]) -> Tensor | None:
+    def decode(self, layout: DecoderLayout) -> Tensor | None:
         """Return the logits, [tokens, vocabulary], or None if the step is too large for a graph."""
-        num_tokens = sum(len(sequence.ids) for sequence in inputs)
+        num_tokens = len(layout.ids)
         if num_tokens > MAX_ROWS:
             return None
-        layout = decoder_layout(inputs)
         block_table = np.concatenate([layout.self_block_table, layout.cross_block_table])
         if len(block_table) > MAX_BLOCK_TABLE_WORDS:
             return None
         self_tiles = attention_tiles(layout.self_spans, DECODER_TILE, is_causal=True)
         cross_tiles = attention_tiles(layout.cross_spans, DECODER_TILE, is_causal=False)
         cross_tiles[:, TILE_FIRST_KEY] += len(layout.self_block_table)
-        adapter_numbers = [  # 0 for none
-            self._adapter_numbers.get(sequence.adapter or "", 0)
-            for sequence in inputs
-            for _ in sequence.ids
-        ]
+        adapter_numbers = np.zeros(num_tokens, np.int32)  # 0 for none
+        for name, adapter_rows in layout.adapter_rows.items():
+            adapter_numbers[adapter_rows] = self._adapter_numbers[name]
 
         rows = GRAPH_SIZES[bisect_left(GRAPH_SIZES, num_tokens)]
         offsets = _input_offsets(rows)
-        host = self._host_inputs.numpy()
+        host = self._host_words
         # A row of padding is all zeros: token 0, the null block, and tiles that have no queries.
         host[: offsets.block_table] = NULL_BLOCK
         for offset, values in (
             (offsets.ids, layout.ids),
             (offsets.positions, layout.positions),
             (offsets.slot_mapping, layout.slot_mapping),
-            (offsets.adapter_numbers, np.array(adapter_numbers)),
+            (offsets.adapter_numbers, adapter_numbers),
             (offsets.self_tiles, self_tiles),
             (offsets.cross_tiles, cross_tiles),
             (offsets.block_table, block_table),
@@ -120,7 +118,7 @@ class DecodeGraphs:
             host[offset : offset + values.size] = values.ravel()
         words = offsets.block_table + len(block_table)
         self._inputs[:words].copy_(self._host_inputs[:words], non_blocking=True)
-        self._replays[rows, any(adapter_numbers)]()
+        self._replays[rows, bool(layout.adapter_rows)]()
         return self._logits[:num_tokens]
 
     def _forward(self, rows: int, has_adapters: bool) -> None:

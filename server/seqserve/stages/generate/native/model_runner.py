@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 from seqserve.contract.generation import GenerateJob
 from seqserve.stages.generate.native.batching import (
+    DecoderLayout,
     SequenceInput,
     decoder_batch,
+    decoder_layout,
     encoder_batch,
     int32_array,
 )
@@ -54,24 +56,24 @@ class ModelRunner:
 
     def prefill(self, inputs: list[SequenceInput]) -> None:
         """Cache the keys and values of these tokens, without computing logits."""
-        batch = decoder_batch(self.network, self.cache.layers, inputs)
+        batch = decoder_batch(self.network, self.cache.layers, decoder_layout(inputs))
         self.network.run_decoder_layers(batch, self._progress)
 
-    def decode(self, inputs: list[SequenceInput], draft_network: Network | None = None) -> Array:
-        """Return the logits that follow each token of the inputs: [tokens, vocabulary]."""
+    def decode(self, layout: DecoderLayout, draft_network: Network | None = None) -> Array:
+        """Return the logits that follow each token of the pass: [tokens, vocabulary]."""
         if self.graphs and self.graphs.kv_cache is self.cache.layers:
-            logits = self.graphs.decode(inputs)
+            logits = self.graphs.decode(layout)
             if logits is not None:
                 return logits
         network = draft_network or self.network
-        return network.decode(decoder_batch(network, self.cache.layers, inputs), self._progress)
+        return network.decode(decoder_batch(network, self.cache.layers, layout), self._progress)
 
     def cross_attention(self, sequence: SequenceInput, heads: list[int]) -> list[Floats]:
         """Return [tokens, input tokens] for each of `heads`, which count only this rank's heads.
 
         The sequence's block table is [0, 1, 2, ...]. It refers to a scratch buffer, not the cache.
         """
-        batch = decoder_batch(self.network, self.cache.layers, [sequence])
+        batch = decoder_batch(self.network, self.cache.layers, decoder_layout([sequence]))
         input_blocks = int32_array(sequence.input_blocks)
         return list(cross_attention_weights(self.network, batch, input_blocks, heads))
 

@@ -16,7 +16,7 @@ from seqserve.contract.errors import one_line
 from seqserve.contract.generation import GenerateJob, GeneratorConfig
 from seqserve.contract.parameters import Decoding
 from seqserve.stages.generate.model import architectures
-from seqserve.stages.generate.native.batching import SequenceInput
+from seqserve.stages.generate.native.batching import SequenceInput, decoder_batch, decoder_layout
 from seqserve.stages.generate.native.kv_cache import NULL_BLOCK, block_bytes
 from seqserve.stages.generate.native.model_runner import ModelRunner
 from seqserve.stages.generate.native.tensor_parallel import min_over_ranks
@@ -36,6 +36,9 @@ MIN_BLOCKS, MAX_BLOCKS = 1024, 1 << 18
 CACHE_SHARE = 0.5
 PROFILE_INPUT_TOKENS = 16  # in each input of the profiled step. Every model has so many positions.
 PROFILE_PREFILL_TOKENS = 3 * GPU_BUDGET.prefill_tokens  # short inputs, and a layer of long ones
+# With adapters, a replay and an eager step take other paths, and round differently in each layer.
+GRAPH_LENIENCY = 4
+OLDEST_FOR_TRITON = (8, 0)  # Ampere. On Turing, attention would spill and use no tensor cores.
 MAX_REASON_LENGTH = 300  # characters, from the end of an error's message
 
 
@@ -52,6 +55,8 @@ def start_runner(
     report.fallback = devices.placement.fallback  # set if an earlier worker died in the kernels
     ops: Ops = TorchOps(device, dtype)
     has_triton = False
+    if device != "cpu" and torch.cuda.get_device_capability(device) < OLDEST_FOR_TRITON:
+        report.fallback = "It runs on torch's operators: Triton does not support so old a card."
     if not report.fallback and config["kernels"] != "off":
         vocabulary = source.description.output_vocabulary
         try:
@@ -69,7 +74,7 @@ def start_runner(
     network = architectures.build_network(weights, source.config)
 
     # This runs even if the cache's size is fixed, because its step compiles every kernel.
-    planned_blocks = plan_cache(network, device, has_graphs)
+    planned_blocks = plan_cache(network, device, has_graphs, config.get("max_card_bytes"))
     num_blocks = config["max_batch_tokens"]
     if config.get("sizes_cache"):
         if shard.world_size > 1:
@@ -80,7 +85,10 @@ def start_runner(
     if has_graphs:
         try:
             capture_graphs(runner, list(source.adapters))
+            prove_graphs(runner, next(iter(source.adapters), None))
         except Exception as error:
+            runner.graphs = None
+            runner.cache.reset(num_blocks, runner.cache.layers)  # the proof may hold some blocks
             report.fallback = f"It runs without CUDA graphs: {_reason(error)}"
     return runner
 
@@ -94,8 +102,42 @@ def capture_graphs(runner: ModelRunner, adapters: Sequence[str]) -> None:
     runner.graphs = graphs
 
 
-def plan_cache(network: Network, device: str, has_graphs: bool) -> int:
-    """Return how many blocks the KV cache can have, in this worker and in its standby."""
+def prove_graphs(runner: ModelRunner, adapter: str | None) -> None:
+    """Raise WrongKernelError unless each graph's replay gives the logits of an eager step."""
+    from seqserve.stages.generate.native import graphs
+    from seqserve.stages.ops.triton.self_test import compare
+
+    assert runner.graphs is not None
+    network, cache = runner.network, runner.cache
+    input_blocks = cache.allocate(min(PROFILE_INPUT_TOKENS, cache.num_free // 2))
+    job = GenerateJob([block % network.vocabulary for block in input_blocks], Decoding())
+    runner.begin_encoding(0, [job])
+    while not runner.encode_layer(0, input_blocks):
+        pass
+    runner.end_encoding(0)
+    blocks = cache.allocate(min(graphs.GRAPH_SIZES[-1], cache.num_free))
+    for rows in (rows for rows in graphs.GRAPH_SIZES if rows <= len(blocks)):
+        # The tokens change with the size, so that no earlier step's logits can pass for these.
+        tokens = [(row + rows) % network.vocabulary for row in range(rows)]
+        for name in {None, adapter}:
+            layout = decoder_layout(
+                [
+                    SequenceInput([token], blocks[row : row + 1], input_blocks, name)
+                    for row, token in enumerate(tokens)
+                ]
+            )
+            replayed = runner.graphs.decode(layout)
+            assert replayed is not None
+            eager = network.decode(decoder_batch(network, cache.layers, layout), lambda: None)
+            compare(f"the graph of {rows} rows", replayed, eager.float(), GRAPH_LENIENCY)
+    cache.free(input_blocks + blocks)
+
+
+def plan_cache(network: Network, device: str, has_graphs: bool, max_bytes: int | None) -> int:
+    """Return how many blocks the KV cache can have, in this worker and in its standby.
+
+    The two stay within `max_bytes` together. The report says if there is no room for a standby.
+    """
     weight_bytes = torch.cuda.memory_allocated()
     step_bytes = _profile_largest_step(network)
     if has_graphs:
@@ -107,29 +149,34 @@ def plan_cache(network: Network, device: str, has_graphs: bool) -> int:
     if placement.cache_blocks:  # keep to the first worker's plan, unless the card has filled since
         blocks_that_fit = (free_bytes - step_bytes) // bytes_per_block
         return max(MIN_BLOCKS, min(placement.cache_blocks, blocks_that_fit))
-    return blocks_per_worker(
+    worker_bytes, wanted_workers = weight_bytes + CUDA_CONTEXT_BYTES, 1 + placement.workers_to_come
+    if max_bytes:
+        free_bytes = min(free_bytes, max_bytes - worker_bytes)
+    num_blocks, workers = blocks_per_worker(
         free_bytes=free_bytes,
-        worker_bytes=weight_bytes + CUDA_CONTEXT_BYTES,
+        worker_bytes=worker_bytes,
         step_bytes=step_bytes,
         bytes_per_block=bytes_per_block,
-        workers=1 + placement.workers_to_come,
+        workers=wanted_workers,
     )
+    devices.report.has_room_for_standby = workers == wanted_workers
+    return num_blocks
 
 
 def blocks_per_worker(
     free_bytes: int, worker_bytes: int, step_bytes: int, bytes_per_block: int, workers: int
-) -> int:
+) -> tuple[int, int]:
     """Share the card's free memory among the caches of this worker and those still to start.
 
     Each worker needs `worker_bytes`, which this one has already, and `step_bytes` for its largest
-    step. A standby that cannot fit gets no share.
+    step. Returns the blocks of each cache, and how many of the workers fit.
     """
     for count in range(workers, 0, -1):
         room = free_bytes - (count - 1) * worker_bytes - count * step_bytes
         num_blocks = int(CACHE_SHARE * room) // count // bytes_per_block
         if num_blocks >= MIN_BLOCKS:
-            return min(num_blocks, MAX_BLOCKS)
-    return MIN_BLOCKS
+            return min(num_blocks, MAX_BLOCKS), count
+    return MIN_BLOCKS, 1
 
 
 def run_largest_step(network: Network) -> None:
@@ -142,7 +189,7 @@ def run_largest_step(network: Network) -> None:
     while not runner.encode_layer(0, null_block * (len(jobs) * PROFILE_INPUT_TOKENS)):
         pass
     sequence = SequenceInput([0], null_block, input_blocks=null_block * PROFILE_INPUT_TOKENS)
-    logits = runner.decode([sequence] * GPU_BUDGET.rows)
+    logits = runner.decode(decoder_layout([sequence] * GPU_BUDGET.rows))
     sampler_input = SamplerInput()
     for row in range(GPU_BUDGET.rows):
         sampler_input.add(row, sampling=SamplingParams(temperature=1.0))
@@ -174,7 +221,9 @@ def _tested_triton_ops(device: str, dtype: str, config: Any, vocabulary: int) ->
     self_test = KernelSelfTest(ops)
     max_distance = getattr(config, "relative_attention_max_distance", 0)
     for num_heads in set(architectures.head_counts(config)):
-        heads = Heads(num_heads, getattr(config, "d_kv", config.d_model // num_heads), scale=1.0)
+        # Triton compiles a kernel for each scale, so this must be the one that serves.
+        head_dim = getattr(config, "d_kv", config.d_model // num_heads)
+        heads = Heads(num_heads, head_dim, scale=1.0 if max_distance else head_dim**-0.5)
         self_test.check_attention(heads, max_distance)
         self_test.check_store_kv(heads.kv_width)
     self_test.check_norm(config.d_model)

@@ -16,10 +16,14 @@ class StepBudget(NamedTuple):
     prefill_tokens: int  # for encoding short inputs, and as many again for recomputing
     long_prefill_tokens: int  # for long inputs, which pass through only one layer
     quota: int  # the rows and tokens that one caller may use in every step without being throttled
+    # The most decode steps that run back to back, with no admission or bookkeeping between them.
+    steps_ahead: int = 1
 
 
 CPU_BUDGET = StepBudget(rows=128, prefill_tokens=256, long_prefill_tokens=1024, quota=16)
-GPU_BUDGET = StepBudget(rows=1024, prefill_tokens=4096, long_prefill_tokens=8192, quota=256)
+GPU_BUDGET = StepBudget(
+    rows=1024, prefill_tokens=4096, long_prefill_tokens=8192, quota=256, steps_ahead=16
+)
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,11 @@ class Search(ABC):
         """How many rows of logits the next step needs."""
         return len(self.sequences) + len(self.draft)
 
+    @property
+    def steady_steps(self) -> int:
+        """For how many steps it has one row, and a choice that does not depend on its tokens."""
+        return 0
+
     @abstractmethod
     def add_choices(self, sampler_input: SamplerInput, first_row: int) -> None:
         """Add the choices that this step needs. The search's logits begin at `first_row`."""

@@ -72,6 +72,8 @@ class BeamSearch(Search):
     def _can_improve(self, best_beam: Sequence) -> bool:
         """Return whether to go on, by transformers' three modes of `early_stopping`."""
         decoding = self.decoding
+        if self._is_settled(best_beam):
+            return False
         if len(self._finished) < decoding.num_beams:
             return True
         if decoding.early_stopping is True:
@@ -82,6 +84,18 @@ class BeamSearch(Search):
             length = len(best_beam.tokens) - 1
         worst_finished_score = self._finished[-1][0]
         return self._normalise(best_beam.score, length) > worst_finished_score
+
+    def _is_settled(self, best_beam: Sequence) -> bool:
+        """Return whether no beam could ever pass the outputs that will be returned.
+
+        transformers goes on until it has `num_beams` outputs, and then returns the same ones.
+        """
+        wanted = self.decoding.num_return_sequences
+        if len(self._finished) < wanted or self.processors.can_raise_scores:
+            return False
+        lengths = (len(best_beam.tokens), self.decoding.max_new_tokens)
+        best_possible = max(self._normalise(best_beam.score, length) for length in lengths)
+        return best_possible < self._finished[wanted - 1][0]
 
     def _normalise(self, score: float, length: int) -> float:
         """Apply the length penalty to a score. The job's forced prefix does not count as length."""

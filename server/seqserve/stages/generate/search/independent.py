@@ -24,6 +24,15 @@ class IndependentSearch(Search):
         self._new_tokens: list[NewToken] = []  # yet to be streamed
         self._outputs: dict[int, Output] = {}  # by sample index
 
+    @property
+    def steady_steps(self) -> int:
+        decoding, length = self.decoding, len(self.sequences[0].tokens)
+        # A stream's first token is not kept waiting, and its replay is forced.
+        is_urgent_or_forced = self.job.stream and length <= 1 + len(self._already_streamed)
+        if decoding.do_sample or decoding.top_n_tokens or is_urgent_or_forced:
+            return 0
+        return self.processors.steady_steps(length)
+
     def add_choices(self, sampler_input: SamplerInput, first_row: int) -> None:
         tokens = self.sequences[0].tokens
         if len(tokens) == 1:  # in the first step, all samples are drawn from one row

@@ -55,16 +55,19 @@ class LogitsProcessors:
                 if job.ids[last] in self._input_tokens:
                     self._input_ngrams[tuple(job.ids[last - size + 1 : last])].append(job.ids[last])
 
-        self._edits_every_step = bool(
+        self._edits_follow_tokens = bool(
             rules.sequence_bias.last_tokens
             or rules.encoder_repetition_penalty != 1
             or rules.encoder_no_repeat_ngram_size
             or rules.length_decay
             or decoding.repetition_penalty != 1
             or decoding.no_repeat_ngram_size
-            or decoding.bad_words_ids
+            or any(len(run) > 1 for run in decoding.bad_words_ids or ())
         )
-        # Without those processors, a sequence that is longer than this has no edits.
+        self._edits_every_step = self._edits_follow_tokens or bool(decoding.bad_words_ids)
+        # Without these two, no token's score is above 0, so a beam's score can only fall.
+        self.can_raise_scores = bool(rules.sequence_bias.last_tokens or rules.length_decay)
+        # Without edits at every step, a sequence that is longer than this has no edits.
         self._last_edited_length = max(decoding.min_new_tokens, len(self.forced_prefix) + 1)
 
     def forced_token(self, tokens: list[int]) -> int | None:
@@ -74,6 +77,18 @@ class LogitsProcessors:
         if len(tokens) <= len(self.forced_prefix):
             return self.forced_prefix[len(tokens) - 1]
         return None
+
+    def steady_steps(self, length: int) -> int:
+        """Return for how many steps a sequence of this length would add the very same choice."""
+        if self._edits_follow_tokens or self.constraint or self.banned_phrases:
+            return 0
+        if length <= len(self.forced_prefix) + bool(self._rules.suppressed_first):
+            return 0
+        decoding = self._decoding
+        steps = decoding.max_new_tokens - length  # the last token may be forced
+        if length <= decoding.min_new_tokens:
+            return min(steps, 1 + decoding.min_new_tokens - length)
+        return steps
 
     def add_choice(
         self,

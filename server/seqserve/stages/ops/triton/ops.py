@@ -17,7 +17,7 @@ from seqserve.stages.ops.triton import layer_kernels, sampler_kernel
 MIN_DOT_SIZE = 16  # the shortest side of a matrix product that tensor cores take
 # The queries in a tile of attention. Even the fewest cover a job's beams, or its drafts.
 DECODER_TILE, ENCODER_TILE = MIN_DOT_SIZE, 64
-# The most keys that attention reads at a time, and their bytes. Turing has 64 KiB of shared memory.
+# The most keys that attention reads at a time, and their bytes.
 MAX_TILE_KEYS, MAX_TILE_KEY_BYTES = 64, 8192
 TILE_WORDS = 5  # the columns of `attention_tiles`
 TILE_FIRST_KEY, TILE_NUM_KEYS = 2, 3

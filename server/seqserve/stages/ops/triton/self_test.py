@@ -41,8 +41,8 @@ class KernelSelfTest:
 
     def check_attention(self, heads: Heads, max_distance: int, spans: Ints = SPANS) -> None:
         """Test all three uses of attention. A `max_distance` above 0 adds a position bias."""
-        # T5 has this scale in its weights, and random inputs need it too.
-        heads = heads._replace(scale=heads.head_dim**-0.5)
+        # T5 has the usual scale in its weights, so random queries need it too.
+        query_scale = heads.head_dim**-0.5 / heads.scale
         bias = None
         if max_distance:
             bias = self._random_tensor(heads.num_heads, 2 * max_distance + 1)
@@ -60,6 +60,7 @@ class KernelSelfTest:
         ) -> None:
             table, kv = (block_table, kv_buffer) if is_paged else (None, None)
             x = self._random_tensor(spans[:, 0].sum(), x_width)
+            x[:, : heads.width] *= query_scale
             actual = self._ops.attention(heads, spans, table, is_causal)(x, kv, bias)
             reference = self._reference.attention(heads, spans, table, is_causal)
             self._compare(name, actual, reference(x.float(), _as_float(kv), _as_float(bias)))
@@ -122,9 +123,14 @@ class KernelSelfTest:
         return self._ops.array(self._random_values(*shape))
 
     def _compare(self, name: str, actual: Tensor, expected: Tensor) -> None:
-        error = float((actual.float() - expected).abs().max() / expected.abs().max())
-        if not error <= TOLERANCES[self._ops.dtype]:  # written so that NaN fails
-            raise WrongKernelError(f"the kernel for {name} differs from torch's by {error:.1e}")
+        compare(f"the kernel for {name}", actual, expected)
+
+
+def compare(name: str, actual: Tensor, expected: Tensor, leniency: float = 1) -> None:
+    """Raise WrongKernelError unless the two agree, as far as the type of `actual` allows."""
+    error = float((actual.float() - expected).abs().max() / expected.abs().max())
+    if not error <= leniency * TOLERANCES[actual.dtype]:  # written so that NaN fails
+        raise WrongKernelError(f"{name} differs from torch's by {error:.1e}")
 
 
 def _samplers_agree(actual: SamplerOutput, expected: SamplerOutput) -> bool:

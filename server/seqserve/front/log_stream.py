@@ -146,10 +146,13 @@ def queued_log(is_json: bool) -> Iterator[None]:
 
     In text, a program's own handlers are kept, and what they write to standard error is queued too.
     """
+    root, ours = logging.getLogger(), logging.getLogger("seqserve")
+    if any(isinstance(handler, _QueuedHandler) for handler in root.handlers):  # by an outer block
+        yield
+        return
     real_stderr = os.dup(STDERR_FD)
     formatter = _JsonFormatter() if is_json else logging.Formatter(TEXT_LOG_FORMAT)
     handler = _QueuedHandler(os.dup(real_stderr), formatter)
-    root, ours = logging.getLogger(), logging.getLogger("seqserve")
     handlers_before = root.handlers, ours.handlers
     if is_json or any(existing.name == "seqserve" for existing in root.handlers):
         root.handlers = [handler]

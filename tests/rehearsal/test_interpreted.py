@@ -164,7 +164,12 @@ def test_adapters_drafts_and_a_larger_cache_keep_the_graphs(small_bart, tmp_path
 
 @pytest.mark.parametrize(
     ("fault", "reason"),
-    [("wrong", "self-attention differs"), ("compile", "ptxas"), ("capture", "without CUDA graphs")],
+    [
+        ("wrong", "self-attention differs"),
+        ("compile", "ptxas"),
+        ("capture", "without CUDA graphs"),
+        ("stale", "the graph of 1 rows differs"),
+    ],
 )
 def test_a_worker_that_lacks_a_part_says_why_and_is_right(small_bart, monkeypatch, fault, reason):
     def faulty_launch(kernel, grid, *arguments, **options):
@@ -180,13 +185,15 @@ def test_a_worker_that_lacks_a_part_says_why_and_is_right(small_bart, monkeypatc
 
     if fault == "capture":
         monkeypatch.setattr(DecodeGraphs, "capture_all", faulty_capture)
+    elif fault == "stale":  # a replay that reads no new inputs
+        monkeypatch.setattr(DecodeGraphs, "_forward", lambda self, *_: self._logits.zero_())
     else:
         monkeypatch.setattr(triton_ops, "launch", faulty_launch)
 
     engine = start_as_on_a_gpu(small_bart)
 
     assert reason in device.report.fallback
-    assert device.report.kernels == ("triton" if fault == "capture" else None)
+    assert device.report.kernels == ("triton" if fault in ("capture", "stale") else None)
     assert engine.decoder.runner.graphs is None
     jobs = [(SHORT_INPUT, FOUR_TOKENS)]
     assert engines.tokens(engine, jobs) == engines.tokens(engines.start(small_bart), jobs)

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from support import hub, models
-from support.server import Server, flags, run_main
+from support.server import Server, flags, run, run_main
 
 FETCH = "import sys; from seqserve.stages.download import fetch; print(fetch(sys.argv[1], {}))"
 
@@ -97,3 +97,15 @@ def test_a_push_during_a_download_mixes_no_commits(bart, t5, tmp_path):
         folder = Path(fetch(hub.NAME, hub.environment(changing.server_port, tmp_path)))
     for name in ("config.json", "model.safetensors"):
         assert (folder / name).read_bytes() == (bart / name).read_bytes()
+
+
+def test_a_model_that_began_to_load_gives_way_to_the_hubs_newer_one(bart, copier, tmp_path):
+    def answer():
+        settings = flags(model=hub.NAME, threads=1)
+        return run("predict", *settings, "hello", env=os.environ | env).stdout.strip()
+
+    with hub.Hub({hub.NAME: {"main": bart}}) as changing:
+        env = hub.environment(changing.server_port, tmp_path)
+        assert answer() != "hello"
+        changing.repositories[hub.NAME]["main"] = copier
+        assert answer() == "hello"

@@ -40,17 +40,20 @@ _GATHERS = ("index_select", "index", "embedding")  # these read only as much as 
 class _MetaOps(triton_ops.TritonOps):
     def array(self, values):
         dtype = self.dtype if values.dtype.kind == "f" else torch.long
-        return torch.empty(values.shape, dtype=dtype, device="meta")
+        return torch.empty(values.shape, dtype=dtype, device=self.device)
+
+    def _upload(self, tensor):
+        return torch.empty_like(tensor, device=self.device)
 
 
-def network(name, dtype):
+def network(name, dtype, device="meta"):
     """Return the model that has this name in CONFIGS, over Triton's operators and meta tensors."""
     config = CONFIGS[name]
     with torch.device("meta"):
         tensors = transformers.AutoModelForSeq2SeqLM.from_config(config).state_dict()
     shapes = {without_model_prefix(key): tensor.shape for key, tensor in tensors.items()}
     checkpoint = {key: partial(np.zeros, shape, np.float32) for key, shape in shapes.items()}
-    weights = Weights(checkpoint, _MetaOps("meta", dtype))
+    weights = Weights(checkpoint, _MetaOps(device, dtype))
     # With these filled in, no time goes to hashing zeros.
     weights.digests.update({key: repr(shape).encode() for key, shape in shapes.items()})
     return architectures.build_network(weights, SimpleNamespace(**config.to_dict()))

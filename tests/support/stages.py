@@ -6,7 +6,7 @@ A job's payload is a dict, and an empty one simply succeeds. It can have these k
     part        a value to stream before it ends
     keep        bytes to allocate and never free
     fits        the largest batch in which it does not run out of memory
-    squeezed    run out of memory because another process has filled the GPU
+    squeezed    run out of memory, while other processes hold so many bytes of the GPU
     crash       abort the process
     hang        block, with no progress
     spin        go on stepping, with no headway
@@ -32,17 +32,22 @@ KEPT = []
 
 
 class Obedient:
-    """The config can make it `threaded`, or name a lock file that leaves `room_for_one` worker."""
+    """The config can make it `threaded`, name a lock file that leaves `room_for_one` worker, or
+    give fields of its report.
+    """
 
     def __init__(self, config):
         self.info = {}
         self.known_good = {}
+        self._report = {key: config[key] for key in config.keys() & vars(devices.report).keys()}
         self._lock_file = config.get("room_for_one")
         if config.get("threaded"):
             threading.Thread(target=time.sleep, args=(FOR_EVER,), daemon=True).start()
 
     def start(self, device, progress):
-        if device != "cpu":
+        if self._report:
+            vars(devices.report).update(self._report)
+        elif device != "cpu":
             if not devices.placement.fallback:
                 os.abort()  # as a bad kernel might
             devices.report.fallback = devices.placement.fallback
@@ -76,8 +81,8 @@ class ObedientEngine:
         self.batch = list(self._payloads)[: self._max_batch]
         for job in self.batch:
             payload = self._payloads[job]
-            if payload.get("squeezed"):
-                devices.others_bytes = lambda _: 1 << 40
+            if held := payload.get("squeezed"):
+                devices.others_bytes = lambda _, held=held: held
                 raise MemoryError
             if payload.get("spin"):
                 time.sleep(0.01)  # only the time inside a step counts as stuck

@@ -45,8 +45,11 @@ class AnswerCache:
         future = asyncio.get_running_loop().create_future()
 
         def deliver() -> None:
+            # As from a worker, the last token comes only with the result.
             if on_tokens and not future.done() and isinstance(result[0], Output):
-                on_tokens(result[0].as_new_tokens())
+                streamed = result[0].as_new_tokens()[:-1]
+                if streamed:
+                    on_tokens(streamed)
             if not future.done():
                 future.set_result(list(result))
 

@@ -128,3 +128,12 @@ def test_a_public_tagger_gives_transformers_labels():
     native = spans_by_text("auto")
     assert native == spans_by_text("transformers")
     assert [len(spans) for spans in native] == [3, 1]
+
+
+def test_int8_finds_the_same_names_alone_and_in_a_batch():
+    texts = ["Angela Merkel met Apple's staff in Paris.", "Nina Simone sang at Carnegie Hall."]
+    folder = str(download.fetch("dslim/bert-base-NER-uncased"))
+    exact, narrow = (Tagger({"folder": folder, "dtype": dtype}) for dtype in ("float32", "int8"))
+    together = narrow.annotate(texts)
+    assert together == [narrow.annotate([text])[0] for text in texts] != exact.annotate(texts)
+    assert list(map(written, texts, together)) == list(map(written, texts, exact.annotate(texts)))

@@ -17,6 +17,7 @@ from seqserve.stages import download
 from seqserve.stages.generate.engine import GenerateEngine
 from seqserve.stages.generate.native.decoder import NativeDecoder
 from seqserve.stages.generate.native.graphs import DecodeGraphs
+from seqserve.stages.generate.native.kv_cache import CacheMemory
 from seqserve.stages.generate.stage import GenerateStage
 from seqserve.stages.ops.sampler import SamplerOutput
 
@@ -36,9 +37,9 @@ def step_seconds(stage, jobs, beams, steps_ahead):
     runner = stage.start("cpu", lambda: None).decoder.runner
     runner.encode_layer = lambda *_: True
     DecodeGraphs._forward = lambda *_: None
-    runner.graphs = DecodeGraphs(runner.network, [torch.empty(0)], [])
+    runner.graphs = DecodeGraphs(runner.network, CacheMemory([torch.empty(0)], []), [])
     runner.graphs.capture_all()
-    runner.graphs.kv_cache = runner.cache.layers
+    runner.graphs.memory = runner.cache.memory
     decoder = NativeDecoder(runner, on_gpu=True)
     decoder.sample = stub_sample
     decoder.budget = decoder.budget._replace(steps_ahead=steps_ahead or decoder.budget.steps_ahead)

@@ -76,12 +76,12 @@ def test_every_way_to_name_a_language_and_the_refusals(tmp_path):
 
         named = {"ps": "pbt_Arab", "no": "nob_Latn", "Norwegian": "nob_Latn", "Dari": "prs_Arab"}
         named |= {"Twi": "twi_Latn", "Akan": "aka_Latn", "Persian": "pes_Arab", "nn": "nno_Latn"}
+        named |= {"zh": "zho_Hans", "zh-TW": "zho_Hant", "azb": "azb_Arab"}
         for asked, code in named.items():
             own = server.predict(TEXT, source_language=code)
             assert server.predict(TEXT, source_language=asked) == own, asked
 
         for asked, hint in [
-            ("zh", "zho_Hans, zho_Hant"),
             ("Germn", "deu_Latn"),
             ("de-Cyrl", "deu_Latn"),
         ]:

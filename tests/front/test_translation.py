@@ -96,15 +96,20 @@ def test_the_source_is_detected(small):
 def test_warnings_reach_every_protocol(small):
     text = f"{GERMAN}Good morning. The staff were rude."
     reply = small.post(text)
-    (warning,) = reply.json()["predictions"][0]["warnings"]
+    (prediction,) = reply.json()["predictions"]
+    warning, *_ = prediction["warnings"]
+    assert prediction["answer"] == "Guten Morgen. The staff were rude."
     assert text[warning["start"] : warning["end"]] == "The staff were rude."
-    assert warning["code"] == reply.headers["x-seqserve-warnings"] == "wrong_language"
-    assert small.http.post("/generate", json={"inputs": text}).json()["warnings"] == [warning]
+    assert warning["code"] == "untranslated"
+    assert "untranslated" in reply.headers["x-seqserve-warnings"]
+    assert small.http.post("/generate", json={"inputs": text}).json()["warnings"][0] == warning
     client = openai.OpenAI(base_url=f"{small.url}/v1", api_key="none")
     messages = [{"role": "user", "content": text}]
-    raw = client.chat.completions.with_raw_response.create(model=small.name, messages=messages)
-    assert raw.headers["x-seqserve-warnings"] == "wrong_language"
-    assert small.metric("warnings_total", code="wrong_language") >= 3
+    raw = client.chat.completions.with_raw_response.create(
+        model=small.name, messages=messages, temperature=0
+    )
+    assert "untranslated" in raw.headers["x-seqserve-warnings"]
+    assert small.metric("warnings_total", code="untranslated") >= 3
 
 
 def test_a_stop_string_ends_the_whole_answer(small):

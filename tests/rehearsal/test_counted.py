@@ -56,7 +56,7 @@ def test_a_step(name, jobs, beams, input_tokens):
     with meta.tracing() as trace:
         runner.network.ops.sample(runner.decode(decoder_layout(inputs)), sampler_input)
 
-    layout, bytes_per_block = decoder_layout(inputs), block_bytes(runner.network)
+    layout, bytes_per_block = decoder_layout(inputs), 2 * block_bytes(runner.network) // 3
     blocks_read = keys_read(layout.self_spans, True) + keys_read(layout.cross_spans, False)
     live_blocks = len({*layout.self_block_table, *layout.cross_block_table})
     least_bytes = decoder_bytes(name) + live_blocks * bytes_per_block

@@ -37,6 +37,6 @@ def test_every_tensor_of_a_prefill_a_step_and_a_graph_is_on_the_card(name):
             pass
         assert runner.decode(decoder_layout(inputs)).is_cuda
         with mock.patch.object(torch.Tensor, "numpy"), mock.patch.object(torch, "zeros"):
-            graphs = DecodeGraphs(runner.network, runner.cache.layers, adapters=[])
+            graphs = DecodeGraphs(runner.network, runner.cache.memory, adapters=[])
         graphs._forward(4, has_adapters=False)
     assert devices == {"cuda"}

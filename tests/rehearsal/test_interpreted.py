@@ -157,7 +157,7 @@ def test_adapters_drafts_and_a_larger_cache_keep_the_graphs(small_bart, tmp_path
     assert engines.tokens(engine, too_large_for_the_cache) == expected_tokens
 
     assert runner.graphs is graphs
-    assert runner.cache.layers is graphs.kv_cache
+    assert runner.cache.memory is graphs.memory
     assert logprob_by_adapter(engine) == pytest.approx(expected, abs=1e-3)
     assert len(set(expected)) == 3
 

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from seqserve.text.instructions import find_instruction
 from seqserve.text.languages import LanguageTag
-from seqserve.translation import checks, letters
+from seqserve.translation import letters
+from seqserve.translation.check import rules
+from seqserve.translation.check.amounts import restore_amounts
 from seqserve.translation.segment.lines import mask
 from seqserve.translation.segment.masked_text import MaskedText
 from seqserve.translation.segment.normalize import normalize
@@ -213,7 +215,10 @@ def test_instructions(text, typed, source, target):
         ),
         ("The bill came to 250 euros in all.", "Die Rechnung betrug 25 Euro.", ["numbers_differ"]),
         ("Nina Simone lived in Paris.", "Nina Simone lebte in Paris.", []),
-        ("The road to the coast was closed on Monday.", "Die Straße.", ["too_short"]),
+        ("The road to the coast was closed on Monday.", "Die Straße.", ["incomplete"]),
+        ("Save changes", "Save changes", ["untranslated"]),
+        ("Manchester City", "Manchester City", []),
+        ("The 19th war, of 1950-53.", "Der XIX. Krieg, von 1950 bis 1953.", []),
         ("It is a long way.", "Es ist ein Weg, ein Weg, ein Weg, ein Weg.", ["repeats"]),
         (
             "The staff were rude.",
@@ -223,14 +228,35 @@ def test_instructions(text, typed, source, target):
     ],
 )
 def test_checks(source, answer, codes):
-    assert [code for code, _ in checks.find_problems(source, answer, "en", "de")] == codes
+    assert [code for code, _ in rules.find_problems(source, answer, "en", "de", False)] == codes
 
 
-def test_a_missing_letter_has_a_proxy_that_suits_its_place():
-    lacking = letters.find_proxies(
-        letters.alphabet_of(LanguageTag("fr")), lambda text: not {*text} & {*"ÀŒœ"}
-    )
-    assert lacking == {"À": "à", "Œ": "oe", "œ": "oe"}
-    assert letters.spellings("c\ufffdur", lacking, True) == {"coeur": "œ"}
-    assert letters.spellings("\ufffduvre", lacking, True) == {"àuvre": "À", "oeuvre": "Œ"}
-    assert letters.spellings("\ufffduvre", lacking, False)["oeuvre"] == "œ"
+@pytest.mark.parametrize(
+    ("language", "written", "restored"),
+    [
+        ("de", "?nderung der ?ffnungszeiten", "Änderung der Öffnungszeiten"),
+        ("de", "Nach ? 7 und ? 8", "Nach § 7 und ? 8"),
+        ("de", "Die ?lförderung und ?xyz", "Die Ölförderung und ?xyz"),
+        ("fr", "?uvre de c?ur. ? 8 h, l'?uvre", "Œuvre de cœur. À 8 h, l'œuvre"),
+        ("ro", "?i apoi", "Și apoi"),
+    ],
+)
+def test_a_letter_is_restored_only_into_a_real_word(language, written, restored):
+    answer, lacking = written.replace("?", letters.UNKNOWN), set("ÄÖÀŒœÂÎȘȚ")
+    actual = letters.restore_letters("Section 7", answer, LanguageTag(language), lacking.isdisjoint)
+    assert actual.replace(letters.UNKNOWN, "?") == restored
+
+
+@pytest.mark.parametrize(
+    ("source", "written", "restored"),
+    [
+        ("1,250.50", "1,250,50", "1,250.50"),
+        ("1,250.50", "1.250,50", "1.250,50"),
+        ("1,250.50", "1 250,50", "1 250,50"),
+        ("1.250", "1 250", "1.250"),
+        ("3.5 of 10,000", "3,5 von 10.000", "3,5 von 10.000"),
+        ("1.2.3", "1,2,3", "1.2.3"),
+    ],
+)
+def test_an_amount_keeps_its_value(source, written, restored):
+    assert restore_amounts(source, written, "en", "de") == restored

@@ -92,7 +92,7 @@ async def test_a_siblings_memory_is_no_intruders():
 
 def test_the_estimate_for_a_card_has_its_type_the_cache_and_the_standby(tmp_path):
     transformers.BartConfig().save_pretrained(tmp_path)  # bart-large, in float32
-    weights, cache = 1_625_000_000, 16384 * 2 * 12 * 1024 * 4
+    weights, cache = 1_625_000_000, 16384 * 3 * 12 * 1024 * 4
     on_a_t4, on_an_a10 = (
         estimate_card_bytes(weights, str(tmp_path), Settings(), has_bfloat16)
         for has_bfloat16 in (False, True)

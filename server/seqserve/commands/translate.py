@@ -23,8 +23,8 @@ from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import non_null_fields, validate
 from seqserve.settings import Settings, load_batch_settings
-from seqserve.text.languages import parse_tag
-from seqserve.translation.files.base import DocumentError, is_same_language
+from seqserve.text.languages import is_same_language, parse_tag
+from seqserve.translation.files.base import DocumentError
 from seqserve.translation.files.job import FileJob
 from seqserve.translation.files.worker import suffix_of
 from seqserve.translation.glossary.loading import load_glossary

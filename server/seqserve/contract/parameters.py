@@ -267,6 +267,11 @@ class TranslationOptions:
         "Keep what must not be translated letter for letter. Default: for a translation.",
         HelpGroup.TRANSLATION,
     )
+    check: bool | None = parameter(
+        None,
+        "Check each sentence against its source, and try it again. Default: for a translation.",
+        HelpGroup.TRANSLATION,
+    )
     protect_patterns: list[str] | None = parameter(
         None, "More to protect, as regular expressions.", HelpGroup.TRANSLATION, max_length=32
     )

@@ -1,5 +1,6 @@
 """Reads a glossary file: TBX, or a CSV, TSV or workbook that has a column for each language."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,6 +11,9 @@ from seqserve.formats.tables import format_suffix, open_text, table_rows
 Concept = dict[str, list[str]]  # one entry's terms by language, with the preferred term first
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+# A status is an element of its own or the type of a note, by the dialect of TBX.
+_STATUS = re.compile("(?i)status|normativeAuthorization")
+_NOT_TO_BE_USED = re.compile("deprecated|superseded|obsolete|not ?recommended|forbidden")
 
 
 def read_glossary(
@@ -61,23 +65,27 @@ def _read_tbx(path: Path) -> Iterator[Concept]:
 
 
 def _terms_by_preference(language_section: ElementTree.Element) -> list[str]:
-    terms = []
+    """A deprecated term is recognised and never written, so an empty one may have to come first."""
+    terms: list[str] = []
     for term_section in sorted(language_section, key=_preference_rank):
         for term in term_section.iterfind(".//{*}term"):
             if text := _collapse_spaces("".join(term.itertext())):
+                if not terms and _preference_rank(term_section) > 0:
+                    terms.append("")
                 terms.append(text)
     return terms
 
 
 def _preference_rank(term_section: ElementTree.Element) -> int:
     """Return a rank by which preferred terms sort first, and deprecated ones last."""
-    notes = " ".join(note.text or "" for note in term_section.iterfind(".//{*}termNote"))
-    rank = 0
-    if "preferred" in notes:
-        rank -= 1
-    if "deprecated" in notes or "superseded" in notes:
-        rank += 1
-    return rank
+    statuses = " ".join(
+        (element.text or "").lower()
+        for element in term_section.iter()
+        if _STATUS.search(element.get("type") or element.tag)
+    )
+    if _NOT_TO_BE_USED.search(statuses):
+        return 1
+    return -1 if "preferred" in statuses else 0
 
 
 def _collapse_spaces(text: str) -> str:

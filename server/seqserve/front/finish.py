@@ -116,6 +116,7 @@ def collect_warnings(instance: InstanceState, segment_count: int) -> list[Warnin
     if instance.plan.dialect.improves_answers and (dropped := sum(handler.truncated().values())):
         message = f"{dropped} tokens of the input were dropped, as it was over the limit."
         warnings.append(Warning_(code="truncated", message=message))
+    warnings += handler.warnings
     for segment in (*handler.segments[:segment_count], *handler.inner_segments):
         warnings += segment.warnings
     return warnings

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from seqserve.concurrency import gather_or_cancel
@@ -38,13 +39,20 @@ class ModelPort:
     def detokenizer(self) -> Detokenizer:
         return self._plan.answers.detokenizer
 
+    @property
+    def beams(self) -> int | None:
+        decoding, *others = self._plan.answers.passes
+        has_one_best = not (others or decoding.do_sample or decoding.num_return_sequences > 1)
+        return decoding.num_beams if has_one_best else None
+
     def admit(self, fields: Fields, mentions: list[Mention]) -> ModelInput:
         return self.gate.admit(self.instance, fields, mentions)
 
     async def generate(self, segment: Segment) -> list[Answer]:
-        results = await gather_or_cancel(
-            map(self._run, self._plan.jobs(segment.input, heads=segment.heads))
-        )
+        jobs = self._plan.jobs(segment.input, heads=segment.heads)
+        if beams := segment.beams:
+            jobs = [replace(job, decoding=replace(job.decoding, num_beams=beams)) for job in jobs]
+        results = await gather_or_cancel(map(self._run, jobs))
         outputs = [output for result in results for output in result]
         return [Answer(self.detokenizer.answer(output.tokens), output) for output in outputs]
 

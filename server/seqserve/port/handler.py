@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from seqserve.contract.mention import Mention
 from seqserve.port.port import Port, TextStyle
 from seqserve.port.segment import Answer, Segment, join_answers
-from seqserve.request.replies import Count, Prediction, Unreadable
+from seqserve.request.replies import Count, Prediction, Unreadable, Warning_
 from seqserve.text.prompt import Fields
 
 
@@ -26,6 +26,7 @@ class Handler:
         self.segments: list[Segment] = []  # whose answers make up the instance's, in order
         # These run first. Their answers appear only inside other answers and gaps.
         self.inner_segments: list[Segment] = []
+        self.warnings: list[Warning_] = []  # about the whole instance
 
     def parse(self, port: Port) -> None:
         """Find the structure of the instance's text. Raises RequestError."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-LanguagePair = tuple[str, str]  # the codes of a source and a target language
+LanguagePair = tuple[str, str]  # the `LanguageTag.code` of a source and of a target
 ANY_SOURCE = "*"  # in place of the source, for a model that tells it from the text
 
 
@@ -14,6 +14,7 @@ class SupportedPairs:
     pairs: Collection[LanguagePair] = ()
     among: Collection[str] = ()  # it translates between any two of these languages
     is_stated: bool = True  # its settings or files say so. Otherwise only a probe suggests it.
+    is_for_group: bool = False  # it reads a whole group of languages, and so each less well
 
     @property
     def sources(self) -> set[str]:
@@ -27,13 +28,6 @@ class SupportedPairs:
         """Return whether the model translates from `source` to `target`."""
         if source in self.among and target in self.among:
             return True
-        return any(
-            (pair_source == ANY_SOURCE or _is_same_language(pair_source, source))
-            and _is_same_language(pair_target, target)
-            for pair_source, pair_target in self.pairs
-        )
-
-
-def _is_same_language(first: str, second: str) -> bool:
-    """Models call written Norwegian either `no` or `nb`."""
-    return first == second or {first, second} == {"nb", "no"}
+        # A model that is not told of its source's script reads the language in any.
+        sources = (source, source.partition("-")[0], ANY_SOURCE)
+        return any((readable, target) in self.pairs for readable in sources)

@@ -42,6 +42,10 @@ class Port(Protocol):
     @property
     def detokenizer(self) -> Detokenizer: ...
 
+    @property
+    def beams(self) -> int | None:
+        """The request's number of beams, or None if it samples or wants several candidates."""
+
     def admit(self, fields: Fields, mentions: list[Mention]) -> ModelInput:
         """Return the model's input for these fields. Raises RequestError if the gate refuses."""
 

@@ -34,6 +34,7 @@ class Segment:
     input: ModelInput
     span: Span | None = None  # where it is in the instance's text, unless it is all of it
     heads: list[int] | None = None  # whose attention its outputs carry, as in GenerateJob
+    beams: int | None = None  # in place of the request's own
     is_streamable: bool = True  # the model's text is final, so tokens may be sent as they come
     answers: list[Answer] = field(default_factory=list)  # one for each candidate, once final
     warnings: list[Warning_] = field(default_factory=list)  # about the first answer

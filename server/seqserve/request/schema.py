@@ -8,7 +8,7 @@ are published in /openapi.json, so those here have comments instead.
 import codecs
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 from pydantic import Field
@@ -75,6 +75,7 @@ class Request:
     how_to_truncate: str | None = None  # in the words of the caller's protocol
     model: str | None = None  # its name. None: the first
     is_text_only: bool = False  # what looks like an instruction is only more text
+    detection: Literal["sure", "assumed"] | None = None  # of its source language, by the router
 
 
 def parse_json(body: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Loads a transformers tokenizer. It is apart from `pretrained.py` because it needs no torch."""
 
+import warnings
 from typing import Any
 
 import transformers
@@ -43,3 +44,4 @@ def silence_transformers() -> None:
     logging: Any = transformers.utils.logging
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's tokenizer never uses it

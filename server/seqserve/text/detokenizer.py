@@ -75,18 +75,15 @@ class Detokenizer:
         text = b"".join(pieces).decode(errors="replace")
         return text.removeprefix(" ") if vocabulary.drops_first_space else text
 
-    def begins_word(self, token: int) -> bool:
-        """Return whether the token is known to start with a space."""
-        return self.load_vocabulary is not None and self.load_vocabulary().tokens[token].startswith(
-            b" "
-        )
-
     def token_text(self, token: int) -> str:
         """Return one token's text, as it would be in the middle of an answer."""
-        # A tokenizer may drop the space of a first token, so this decodes it in second place.
-        once = self.tokenizer.decode([token], sentinels=True)
-        twice = self.tokenizer.decode([token, token], sentinels=True)
-        return twice[len(once) :] or self.tokenizer.controls.get(token, once)
+        tokenizer = self.tokenizer
+        if token not in tokenizer.token_texts:
+            # A tokenizer may drop the space of a first token, so this decodes it in second place.
+            once = tokenizer.decode([token], sentinels=True)
+            twice = tokenizer.decode([token, token], sentinels=True)
+            tokenizer.token_texts[token] = twice[len(once) :] or tokenizer.controls.get(token, once)
+        return tokenizer.token_texts[token]
 
     def clean(self, text: str, preceding: str = "") -> str:
         """Remove the spaces that tokenization left. In a stream, `preceding` is the text so far."""

@@ -17,7 +17,7 @@ from seqserve.contract.mention import Mention
 from seqserve.request.errors import InputTooLongError, InvalidRequestError
 from seqserve.request.schema import FIELD_NAMES
 from seqserve.text.input_parts import ADDED, ENTITIES, EncodedInput, InputPart, encode_parts
-from seqserve.text.languages import Framing
+from seqserve.text.model_languages import Framing
 from seqserve.text.prompt import Fields, TextRules
 from seqserve.text.tokenizer import Tokenizer
 

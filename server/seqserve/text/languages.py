@@ -1,27 +1,45 @@
-"""Reads the names that people give to languages, and matches them to a model's language tokens.
+"""The one table of languages, which serves detection, routing and every API.
 
-A caller may write `de`, `deu_Latn` or `German`, and each is parsed to a `LanguageTag`. A model's
-own codes are parsed likewise, so `ModelLanguages` can find the token that a caller means. It then
-gives a `Framing`, which says where the tokens go. langcodes is imported only when it is needed.
+A caller may write `de`, `deu_Latn` or `German`, and each is parsed to a `LanguageTag`. Two tags are
+of the same language if they have the same `code`. langcodes is imported only when it is needed.
 """
 
-import difflib
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from seqserve.request.errors import invalid
 
 LANGUAGE_FIELDS = ("source_language", "target_language")
-# The usual member of each macrolanguage for which CLDR names none.
-_USUAL_MEMBERS = {"din": "dik", "ff": "fuv", "no": "nb", "ps": "pbt", "qu": "quy", "tmh": "taq"}
-# A model that has either code of such a pair can serve a request for the other.
-_EQUIVALENTS = _USUAL_MEMBERS | {member: macro for macro, member in _USUAL_MEMBERS.items()}
+# Models and APIs call these languages by either code. CLDR does not join them.
+_SAME_LANGUAGE = {"dik": "din", "fuv": "ff", "no": "nb", "pbt": "ps", "quy": "qu", "taq": "tmh"}
+# Codes of Marian's and of LibreTranslate's own.
+_ALIASES = {"pb": "pt-br", "pob": "pt-br", "zt": "zh-hant"}
+_ROMANCE = "an ca co es fr fur gl it la lad lij lmo nap oc pt rm ro sc scn vec wa"
+_NORDIC, _WEST_GERMANIC = "da fo is nb nn sv", "af de en fy lb nds nl sco yi"
+_SLAVIC = ("be ru uk", "bg bs hr mk sl sr", "cs dsb hsb pl sk")  # east, south and west
+# The languages of the groups that OPUS-MT's models are named for. Any other group may have any.
+_GROUPS = {
+    **dict.fromkeys(("romance", "roa", "itc"), _ROMANCE),
+    **dict.fromkeys(("celtic", "cel"), "br cy ga gd gv kw"),
+    **dict.fromkeys(("scandinavia", "gmq"), _NORDIC),
+    **dict(zip(("zle", "zls", "zlw"), _SLAVIC, strict=True)),
+    **dict.fromkeys(("fiu", "urj"), "et fi hu se"),
+    "bat": "lt ltg lv",
+    "dra": "kn ml ta te",
+    "gem": f"{_NORDIC} {_WEST_GERMANIC}",
+    "gmw": _WEST_GERMANIC,
+    "inc": "as bn gu hi mr ne or pa si ur",
+    "north_eu": f"{_NORDIC} af de fy nl",
+    "norway": "nb nn",
+    "sami": "se sma smj smn sms",
+    "sem": "am ar he mt ti",
+    "sla": " ".join(_SLAVIC),
+    "trk": "az ba cv kk ky tk tr tt ug uz",
+}
 _TAG = re.compile(
     r"(?P<language>[a-z]{2,3})(?:[_-](?P<script>[a-z]{4}))?(?:[_-](?P<territory>[a-z]{2}|\d{3}))?"
 )
-_SUGGESTIONS = 3  # the number of codes to offer for a language that the model lacks
 
 
 class LanguageTag(NamedTuple):
@@ -35,8 +53,21 @@ class LanguageTag(NamedTuple):
     @property
     def usual_script(self) -> str | None:
         """The tag's script, or if it has none the likeliest for its language and territory."""
-        language = _langcodes_language(language=self.language, territory=self.territory)
-        return self.script or language.maximize().script
+        return self.script or _likeliest_script(self.base, self.territory)
+
+    @property
+    def base(self) -> str:
+        """The language's one code, whatever its script and territory."""
+        return _SAME_LANGUAGE.get(self.language, self.language)
+
+    @property
+    def code(self) -> str:
+        """The language, with any script but its usual one: `zh`, `zh-Hant`, `sr-Latn`."""
+        if not self.script and not self.territory:
+            return self.base
+        # Where CLDR knows no script for a language, any that a model names is taken for its usual.
+        is_usual = _likeliest_script(self.base, None) in (self.usual_script, None)
+        return self.base if is_usual else f"{self.base}-{self.usual_script}"
 
     @property
     def name(self) -> str:
@@ -46,7 +77,7 @@ class LanguageTag(NamedTuple):
             return name
         if (
             self.script in ("Hans", "Hant")
-            or self.script != LanguageTag(self.language).usual_script
+            or self.code != self.base
         ):
             return f"{name} ({_langcodes_language(script=self.script).script_name()})"
         return name
@@ -73,7 +104,8 @@ def parse_tag(text: str) -> LanguageTag | None:
     import langcodes
     from langcodes.data_dicts import ALL_SCRIPTS
 
-    match = _TAG.fullmatch(text.strip().lower())
+    text = text.strip().lower()
+    match = _TAG.fullmatch(_ALIASES.get(text, text))
     if not match:
         return None
     # langcodes keeps every tag that it parses for ever, so it is given only the short first part.
@@ -102,193 +134,47 @@ def require_language(field: str, text: str) -> LanguageTag:
     raise invalid(field, "is not a language's code or its English name, such as de or German")
 
 
+@lru_cache(1024)
+def tag_of(code: str) -> LanguageTag:
+    """Return the tag whose `code` this is."""
+    language, _, script = code.partition("-")
+    return LanguageTag(language, script or None)
+
+
+def is_same_language(code: str | None, other_code: str | None) -> bool:
+    """Return whether two tags, such as `pt_BR` and `pt`, are of one language and script."""
+    first, second = (parse_tag(re.split("[@.]", text or "")[0]) for text in (code, other_code))
+    return bool(first and second and first.code == second.code)
+
+
+def languages_in(name: str) -> list[str]:
+    """Return the codes that one side of a Marian model's name stands for, or none if it is unknown.
+
+    The name is a language, a group such as `ROMANCE` or `zle`, or a list such as `da+nb+sv`.
+    """
+    names = _GROUPS.get(name.lower(), "").split() or name.split("+")
+    tags = (tag for tag in map(parse_tag, names) if tag and not is_group(tag))
+    return list(dict.fromkeys(tag.code for tag in tags))
+
+
 def is_group(tag: LanguageTag) -> bool:
     """Return whether the tag stands for several languages, as Marian's `mul` and `roa` do."""
     return tag.language == "mul" or "languages" in tag.name.lower()
+
+
+@lru_cache(1024)
+def _likeliest_script(language: str, territory: str | None) -> str | None:
+    from langcodes.data_dicts import LIKELY_SUBTAGS
+
+    if language not in LIKELY_SUBTAGS:
+        return None
+    script: str | None = (
+        _langcodes_language(language=language, territory=territory).maximize().script
+    )
+    return script
 
 
 def _langcodes_language(**subtags: str | None) -> Any:
     import langcodes
 
     return langcodes.Language.make(**subtags)
-
-
-@dataclass(frozen=True)
-class Framing:
-    """The tokens that tell a model which pair of languages one input is for."""
-
-    # Pairs of ids: the language token that the tokenizer adds, and the source's, to replace it.
-    swaps: tuple[tuple[int, int], ...] = ()
-    lead: str = ""  # goes before the input's text, as Marian's ">>de<< " does
-    start_token: int | None = None  # replaces the model's decoder_start_token_id
-    first_token: int | None = None  # replaces its forced_bos_token_id
-
-
-class _LanguageToken(NamedTuple):
-    text: str
-    id: int
-
-
-class ModelLanguages:
-    """The languages that one model has, and the way that it is told of them.
-
-    - mBART, NLLB and M2M100 have a token for the source beside the input, and a token for the
-      target at the start of the output.
-    - MADLAD, and a Marian with several targets, read the target's token at the start of the text.
-    - Any other Marian has one fixed pair, and needs no token.
-    - A T5 reads the languages' names, if its prompt has placeholders for them.
-    """
-
-    def __init__(self, exported: dict[str, Any], surrounding_ids: list[int], prompt: str) -> None:
-        """`surrounding_ids` are the tokens that the tokenizer puts around every input."""
-        tokens = sorted(exported.get("tokens", {}).items())
-        self._tokens = {code: _LanguageToken(text, id_) for code, (text, id_) in tokens}
-        # Where the target's token goes: in the "text", or as the decoder's "start" or "first".
-        self._target_position = exported.get("target", "text")
-        self._fixed_pair: dict[str, str | None] = exported.get("only", {})  # by "source", "target"
-        language_ids = {token.id for token in self._tokens.values()}
-        self._default_source_ids = language_ids.intersection(surrounding_ids)
-        self._prompt_fields = [field for field in LANGUAGE_FIELDS if "{" + field + "}" in prompt]
-
-        # Whether the tokenizer adds a token for the source to every input.
-        self.has_source_token = bool(self._default_source_ids)
-        # Whether every output begins with the target's token.
-        self.opens_answers = self._target_position == "first"
-        # Whether the target's token goes at the start of the text.
-        self.has_leading_tokens = self._target_position == "text" and bool(self._tokens)
-        # Whether naming a language can change what the model is given.
-        self.has_effect = bool(self._tokens or self._prompt_fields)
-        # Which of source_language and target_language the model is told of.
-        self.sides: list[str] = []
-        if self.has_source_token or self.prompts_for("source_language"):
-            self.sides.append("source_language")
-        if self._tokens or self.prompts_for("target_language"):
-            self.sides.append("target_language")
-        # The model's own codes for its languages.
-        self.codes = sorted(self._tokens or filter(None, self._fixed_pair.values()))
-
-    @property
-    def tags(self) -> list[LanguageTag]:
-        """The languages that the model has tokens for."""
-        return list(self._tags_by_code.values())
-
-    def fixed_language(self, side: str) -> LanguageTag | None:
-        """Return the single "source" or "target" language that the model's files name, if any."""
-        tag = parse_tag(self._fixed_pair.get(side) or "")
-        return None if tag and is_group(tag) else tag
-
-    def prompts_for(self, field: str) -> bool:
-        """Return whether the prompt has a placeholder for source_language or target_language."""
-        return field in self._prompt_fields
-
-    def frame(self, source: str | None, target: str | None) -> Framing:
-        """Return the tokens for this pair. Raises InvalidRequestError if the model lacks either."""
-        swaps: tuple[tuple[int, int], ...] = ()
-        if source and self.has_source_token:
-            source_id = self._find_token("source_language", source).id
-            swaps = tuple((default_id, source_id) for default_id in self._default_source_ids)
-        elif source:
-            self._check_without_token("source", source)
-
-        if not target:
-            return Framing(swaps)
-        if not self._tokens:
-            self._check_without_token("target", target)
-            return Framing(swaps)
-        token = self._find_token("target_language", target)
-        if self._target_position == "text":
-            return Framing(swaps, lead=f"{token.text} ")
-        if self._target_position == "start":
-            return Framing(swaps, start_token=token.id)
-        return Framing(swaps, first_token=token.id)
-
-    def prompt_values(self, source: str | None, target: str | None) -> dict[str, str]:
-        """Return the English name for each of the prompt's language placeholders.
-
-        Raises InvalidRequestError if one of those languages is missing or unknown.
-        """
-        languages = {"source_language": source or "", "target_language": target or ""}
-        for field in self._prompt_fields:
-            if not languages[field]:
-                raise invalid(field, "is missing, and the prompt has a place for it")
-        return {
-            field: require_language(field, languages[field]).name for field in self._prompt_fields
-        }
-
-    def _check_without_token(self, side: str, requested: str) -> None:
-        """Check a language that no token carries.
-
-        It must go in the prompt, or be the model's fixed one, or be a source that it detects.
-        """
-        field = f"{side}_language"
-        is_usable = self.has_effect if side == "source" else self.prompts_for(field)
-        if not is_usable and not self._fixed_pair:
-            raise invalid(
-                field,
-                "cannot apply: this model has no language tokens. For a T5, put "
-                f"{{{field}}} in the prompt setting",
-            )
-        language = require_language(field, requested).language
-        fixed = self.fixed_language(side)
-        if fixed and fixed.language not in (language, _EQUIVALENTS.get(language)):
-            raise invalid(field, f"should be {fixed.name}, the only one that this model has")
-
-    def _find_token(self, field: str, requested: str) -> _LanguageToken:
-        """Return the token for a language, given as the model's code or token, a tag or a name."""
-        normalized = requested.strip().casefold().replace("-", "_")
-        for code, token in self._tokens.items():
-            if normalized in (code.casefold().replace("-", "_"), token.text.casefold()):
-                return token
-
-        tag = parse_language(requested)
-        if tag is None:
-            suggestions = self._similar_codes(normalized)
-        else:
-            codes = self._codes_of(tag.language) or self._codes_of(_EQUIVALENTS.get(tag.language))
-            matches = self._best_matches(codes, tag)
-            if len(matches) == 1:
-                return self._tokens[matches[0]]
-            if matches:
-                choices = ", ".join(matches)
-                raise invalid(field, f"is ambiguous for this model. Choose from {choices}")
-            suggestions = codes or self._similar_codes(tag.name.casefold())
-        nearest = ", ".join(suggestions)
-        raise invalid(field, f"is not a language of this model. The nearest are {nearest}")
-
-    def _codes_of(self, language: str | None) -> list[str]:
-        return [code for code, tag in self._tags_by_code.items() if tag.language == language]
-
-    def _best_matches(self, codes: list[str], wanted: LanguageTag) -> list[str]:
-        """Narrow down the codes of one language to those that fit the tag best.
-
-        So `pt` is not ambiguous beside `pt_BR`, nor `ar` beside Arabic in Latin letters.
-        """
-        tags = self._tags_by_code
-        if wanted.script or wanted.territory:
-            codes = [code for code in codes if tags[code].usual_script == wanted.usual_script]
-        # The rest are preferences: each is ignored if no code meets it.
-        codes = [code for code in codes if tags[code].territory == wanted.territory] or codes
-        codes = [code for code in codes if tags[code].member == wanted.member] or codes
-        codes = [code for code in codes if tags[code].script == wanted.script] or codes
-        if wanted.language == "zh":  # both of its scripts are usual
-            return codes
-        return [code for code in codes if tags[code].usual_script == wanted.usual_script] or codes
-
-    def _similar_codes(self, text: str) -> list[str]:
-        """Return the codes that are spelt most like this text, or whose names are."""
-
-        def similarity(code: str) -> float:
-            spellings = (code.casefold(), self._names_by_code.get(code, ""))
-            matchers = (difflib.SequenceMatcher(None, text, spelling) for spelling in spellings)
-            return max(matcher.ratio() for matcher in matchers)
-
-        return sorted(self._tokens, key=similarity, reverse=True)[:_SUGGESTIONS]
-
-    @cached_property
-    def _tags_by_code(self) -> dict[str, LanguageTag]:
-        tags = {code: parse_tag(code) for code in self._tokens}
-        return {code: tag for code, tag in tags.items() if tag}
-
-    @cached_property
-    def _names_by_code(self) -> dict[str, str]:
-        return {code: tag.name.casefold() for code, tag in self._tags_by_code.items()}

@@ -10,8 +10,10 @@ transformers does. `encode_plain` reads it as four characters, which is how a ca
 import copy
 import hashlib
 import json
+import logging
 import re
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -52,6 +54,11 @@ class Tokenizer(ABC):
     controls: dict[int, str]  # the text of each control token, by id
     unknown_id: int | None  # the id of the unknown token
     hidden: frozenset[int] = frozenset()  # start, end, padding and language tokens: never shown
+
+    @cached_property
+    def token_texts(self) -> dict[int, str]:
+        """The detokenizer's memo of each token's text."""
+        return {}
 
     @abstractmethod
     def encode(self, text: str) -> Tokens:
@@ -292,15 +299,22 @@ class PythonTokenizer(Tokenizer):
         return tokenizer
 
 
+def _is_not_about_torch(record: logging.LogRecord) -> bool:
+    return "PyTorch was not found" not in record.getMessage()
+
+
 def _load_without_torch(class_name: str, folder: str) -> Any:
     """Load a transformers tokenizer while torch is hidden, or transformers would import it."""
     modules: dict[str, Any] = sys.modules
     if "transformers" not in modules:  # otherwise it has already looked for torch
         modules.setdefault("torch", None)  # None makes an import fail
+    logging.getLogger("transformers").addFilter(_is_not_about_torch)
     try:
         import transformers
 
-        return getattr(transformers, class_name).from_pretrained(folder)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*sacremoses")  # Marian's tokenizer never uses it
+            return getattr(transformers, class_name).from_pretrained(folder)
     finally:
         if "torch" in modules and modules["torch"] is None:
             del modules["torch"]

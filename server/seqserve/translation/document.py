@@ -14,6 +14,7 @@ from seqserve.request.replies import Count, Prediction, Span, Term, Unreadable, 
 from seqserve.text.gate import ModelInput
 from seqserve.text.prompt import Fields
 from seqserve.text.unreadable import merge_stretches
+from seqserve.translation.languages.source import assumed_warning
 from seqserve.translation.options import TranslationPlan
 from seqserve.translation.parse import ParsedText
 from seqserve.translation.profile import Profile
@@ -44,9 +45,12 @@ class DocumentHandler(Handler):
         self.plan, self.translator = plan, translator
         self.pattern_helper = pattern_helper
         self.profile: Profile | None = None
+        self.typical_coverage = 0.0
         self.style = plan.style
         self.is_slow = bool(plan.glossary)
         self.detected_language = plan.task.detected_language
+        if plan.task.is_source_assumed and self.detected_language:
+            self.warnings = [assumed_warning(self.detected_language)]
 
     def segmenter(self, port: Port, parsed: ParsedText, mentions: list[Mention]) -> Segmenter:
         """Return what makes the segments of the text, or of its attributes."""
@@ -57,6 +61,8 @@ class DocumentHandler(Handler):
             fields=self.fields,
             mentions=mentions,
             parsed=parsed,
+            typical_coverage=self.typical_coverage,
+            max_beams=self.translator.max_beams,
         )
 
     def evident_segments(self) -> int:

@@ -1,91 +1,91 @@
 """Restores letters that a model cannot write. T5 has no `Ö`, and writes its unknown token instead.
 
-Each letter of the target language that the model lacks has a proxy that it can write: `ö` for `Ö`,
-and `oe` for `œ`. The word is scored with each proxy in turn, and the letter whose proxy the model
-finds likeliest is the one that it meant.
+Each letter of the target language that the model lacks is tried in that place, and the one that
+makes the commonest real word is taken. If none makes a real word, the mark stays, with a warning.
 """
 
-import re
-import unicodedata
 from collections.abc import Callable
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
-from seqserve.concurrency import gather_or_cancel
-from seqserve.contract.generation import Output
-from seqserve.port.port import Port
-from seqserve.port.segment import Answer, Segment
+import regex
+
 from seqserve.text.languages import LanguageTag
-from seqserve.translation.languages.detection import guess_language
+from seqserve.translation.languages.words import UNLISTED, frequency
 
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"  # how the detokenizer spells the unknown token
-MAX_UNKNOWN = 8  # in a sentence. With more, the model is writing a script that it lacks.
-# In nats: how much less likely a proxy may be than the unknown token, which the model was taught.
-MAX_LOGPROB_LOSS = 22.0
-WHOLE_WORD_BONUS = 3.0  # in nats, for a spelling that is one token, and so is surely a word
+MAX_UNKNOWN = 2  # in a word
+MIN_LONE_LETTER = 5.5  # the frequency at which a letter by itself is a word, as the French à is
+MIN_STEM, MIN_TAIL = 6, 4  # the letters of a known beginning, and of a compound's known last part
 
-# The proxies of letters that are not a plain letter with an accent.
-_TRANSLITERATIONS = dict(zip("æđðıłøœßþ", "ae d d i l o oe ss th".split(), strict=True))
-_BASE_LETTERS = re.compile(r'^\s*base: "(.*)"', re.MULTILINE)
-
-
-async def restore_letters(
-    port: Port, segment: Segment, answer: Answer, language: LanguageTag | None
-) -> Answer:
-    """Return the answer with a letter for each UNKNOWN that one can be found for.
-
-    If nothing names the target `language`, it is detected from the answer.
-    """
-    if not port.detokenizer.marks_unknown:
-        return answer
-    unknown = port.gate.tokenizer.unknown_id
-    indices = [index for index, token in enumerate(answer.output.tokens) if token == unknown]
-    first_part, *later_parts = answer.text.split(UNKNOWN)
-    if not 0 < len(indices) <= MAX_UNKNOWN or len(later_parts) != len(indices):
-        return answer
-    if language is None:
-        detected = guess_language(answer.text).language
-        if detected is None:
-            return answer
-        language = LanguageTag(detected)
-    proxies = find_proxies(alphabet_of(language), port.alphabet.can_write)
-    letters = await gather_or_cancel(
-        _choose_letter(port, segment, answer.output, index, proxies) for index in indices
-    )
-    rest = (letter + part for letter, part in zip(letters, later_parts, strict=True))
-    return answer._replace(text=first_part + "".join(rest))
+_WORD_WITH_UNKNOWN = regex.compile(
+    rf"(?<![\p{{L}}{UNKNOWN}])\p{{L}}*+{UNKNOWN}[\p{{L}}{UNKNOWN}]*+"
+)
+_NUMBER_AFTER = regex.compile(r"\s*(\d+)")
+_SECTION = r"(?i)\b(?:sections?|sec\.|paragraphs?|para\.|articles?|clauses?)\s*{}\b"
+_OPENS_SENTENCE = regex.compile(r"(?r)(?:\A|\p{Sentence_Terminal}|:\s*[\"«“„])\W*\Z")
+_SENTENCE_END = regex.compile(r"[.?!]")
+_BASE_LETTERS = regex.compile(r'^\s*base: "(.*)"', regex.MULTILINE)
 
 
-async def _choose_letter(
-    port: Port, segment: Segment, output: Output, index: int, proxies: dict[str, str]
+def restore_letters(
+    source: str, answer: str, language: LanguageTag, can_write: Callable[[str], bool]
 ) -> str:
-    """Return the letter that the unknown token at this index stands for, or UNKNOWN."""
-    detokenizer, tokens = port.detokenizer, output.tokens
-    word_starts = [start for start, token in enumerate(tokens) if detokenizer.begins_word(token)]
-    start = max((start for start in word_starts if start <= index), default=0)
-    end = min((start for start in word_starts if start > index), default=len(tokens))
-    before, whole = detokenizer.decode(tokens[start:index]), detokenizer.decode(tokens[start:end])
-    # Any earlier unknown token of the word is dropped, so that this one is its first.
-    word = before.replace(UNKNOWN, "").strip() + whole[len(before) :]
-    opens_sentence = not any(map(str.isalpha, detokenizer.decode(tokens[:start])))
-    letters_by_ids = {
-        tuple(port.gate.tokenizer.encode_answer(spelling)): letter
-        for spelling, letter in spellings(word, proxies, opens_sentence).items()
-    }
-    if not letters_by_ids:
-        return UNKNOWN
+    """Return the answer with a character for each UNKNOWN that one can be found for."""
+    lacking = [letter for letter in alphabet_of(language) if not can_write(letter)]
 
-    def score(scored: Output) -> float:
-        logprobs = scored.logprobs[start:-1]  # the word's, without the end token that scoring adds
-        return sum(logprobs) + (WHOLE_WORD_BONUS if len(logprobs) == 1 else 0)
+    def restore(match: "regex.Match[str]") -> str:
+        word: str = match[0]
+        number = _NUMBER_AFTER.match(answer, match.end())
+        if word == UNKNOWN and number and regex.search(_SECTION.format(number[1]), source):
+            return "§"
+        opens_sentence = bool(_OPENS_SENTENCE.search(answer, 0, match.start()))
+        if real_word := _commonest_word(word, lacking, language.code, opens_sentence):
+            return real_word
+        ending = _SENTENCE_END.search(answer, match.end())
+        opening = {"?": "¿", "!": "¡"}.get(ending[0]) if ending else None
+        if language.language == "es" and opening and word.rfind(UNKNOWN) == 0:
+            return opening + word[1:]
+        return word
 
-    candidates = sorted(letters_by_ids)
-    outputs = await port.score(Segment(input=segment.input), candidates, prefix=tokens[:start])
-    best = max(outputs, key=score)
-    if sum(output.logprobs[start:end]) - score(best) >= MAX_LOGPROB_LOSS:
-        return UNKNOWN
-    return letters_by_ids[candidates[best.answer or 0]]
+    return str(_WORD_WITH_UNKNOWN.sub(restore, answer))
+
+
+def _commonest_word(word: str, lacking: list[str], language: str, opens_sentence: bool) -> str:
+    """Return the commonest real word that has one of the `lacking` letters for each UNKNOWN."""
+    parts = word.split(UNKNOWN)
+    if len(parts) > 1 + MAX_UNKNOWN:
+        return ""
+    others = "".join(parts)
+    is_upper = len(others) > 1 and others.isupper()
+    best, best_rank = "", (UNLISTED, False)
+    for letters in product(lacking, repeat=len(parts) - 1):
+        spelling = "".join(map(str.__add__, parts, [*letters, ""]))
+        offsets = [offset for offset, character in enumerate(word) if character == UNKNOWN]
+        if not is_upper and any(spelling[offset].isupper() for offset in offsets if offset):
+            continue
+        suits_its_place = letters[0].isupper() == (is_upper or (opens_sentence and not parts[0]))
+        rank = (_realness(spelling, offsets[-1], language), suits_its_place)
+        if rank[0] > UNLISTED and rank > best_rank:
+            best, best_rank = spelling, rank
+    return best
+
+
+def _realness(word: str, last_restored: int, language: str) -> float:
+    """Return the word's frequency. A rare inflection or compound of known words has a low one."""
+    whole = frequency(word, language)
+    if len(word) == 1:
+        return whole if whole >= MIN_LONE_LETTER else UNLISTED
+    if whole > UNLISTED:
+        return whole
+    for length in range(len(word) - 1, max(1, last_restored), -1):
+        stem, tail = word[:length], word[length:]
+        has_known_tail = len(tail) >= MIN_TAIL and frequency(tail, language) > UNLISTED
+        if frequency(stem, language) > UNLISTED and (length >= MIN_STEM or has_known_tail):
+            return UNLISTED + length / 100 + frequency(stem, language) / 1000
+    return UNLISTED
 
 
 @lru_cache(256)  # each has about a hundred letters
@@ -101,47 +101,4 @@ def alphabet_of(language: LanguageTag) -> str:
         raise RuntimeError(f"The gflanguages package has no alphabets in {folder}")
     path = folder / f"{language.language}_{language.usual_script}.textproto"
     record = _BASE_LETTERS.search(path.read_text("utf-8")) if path.exists() else None
-    if not record:
-        return ""
-    letters = "".join(letter for letter in record[1].split() if len(letter) == 1)
-    return letters + "¿¡" if language.language == "es" else letters
-
-
-def find_proxies(letters: str, can_write: Callable[[str], bool]) -> dict[str, str]:
-    """Return a proxy for each of `letters` that the model cannot write, where there is one.
-
-    The proxy of a punctuation mark, such as `¿`, is the empty string.
-    """
-    proxies = {}
-    for letter in letters:
-        if can_write(letter):
-            continue
-        proxy = letter.lower()
-        if not can_write(proxy):
-            unaccented = "".join(filter(str.isalpha, unicodedata.normalize("NFD", proxy)))
-            proxy = _TRANSLITERATIONS.get(proxy, unaccented)
-        if (proxy and can_write(proxy)) or not letter.isalpha():
-            proxies[letter] = proxy
-    return proxies
-
-
-def spellings(word: str, proxies: dict[str, str], opens_sentence: bool) -> dict[str, str]:
-    """Return each spelling of a word with a proxy for its first UNKNOWN, and the letter meant.
-
-    Where a capital and a small letter have the same proxy, the one that suits the place is meant.
-    """
-    before, _, after = word.partition(UNKNOWN)
-    is_first_letter = not any(map(str.isalnum, before))
-    other_letters = [character for character in before + after if character.isalpha()]
-    is_in_capitals = len(other_letters) > 1 and all(map(str.isupper, other_letters))
-    prefers_capital = is_in_capitals or (is_first_letter and opens_sentence)
-    may_be_capital = is_in_capitals or not before[-1:].isalnum()  # as in `API-Änderung`, `l'État`
-    letters_by_spelling: dict[str, str] = {}
-    for letter in sorted(proxies, key=lambda letter: letter.isupper() != prefers_capital):
-        if (may_be_capital or letter.islower()) and (letter.isalpha() or is_first_letter):
-            spelling = before + proxies[letter] + after.replace(UNKNOWN, "")
-            if spelling:
-                letters_by_spelling.setdefault(
-                    spelling.lower() if is_in_capitals else spelling, letter
-                )
-    return letters_by_spelling
+    return "".join(letter for letter in record[1].split() if len(letter) == 1) if record else ""

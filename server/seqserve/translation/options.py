@@ -20,7 +20,7 @@ class TranslationPlan:
     """How one instance is translated, or otherwise run in segments."""
 
     task: Task
-    options: TranslationOptions  # in which `split` is never auto, and `protect` never None
+    options: TranslationOptions  # in which `split` is never auto, and no switch is None
     is_split_by_default: bool
     adapter: str | None
     glossary: Glossary | Terms | None
@@ -80,12 +80,16 @@ def resolve_options(
         split = "sentences" if can_be_assembled else "off"
     if protect is None:
         protect = can_be_assembled and not has_special_tokens
+    can_check = can_be_assembled and (protect or split != "off")
+    if "check" in requested and options.check and not can_check:
+        raise invalid("check", "needs a translation of one text, which is split or protected")
+    check = can_check and (protect if options.check is None else options.check)
     if "protect_patterns" in requested and options.protect_patterns and not protect:
         raise invalid("protect_patterns", "cannot apply, since nothing is protected. Set protect")
     if "line_breaks" in requested and options.line_breaks != "auto" and split != "sentences":
         raise invalid("line_breaks", "cannot apply unless split is sentences")
     text_format = options.text_format if can_be_assembled else "plain"
-    return replace(options, split=split, protect=protect, text_format=text_format)
+    return replace(options, split=split, protect=protect, check=check, text_format=text_format)
 
 
 def _check_markup_and_glossary(

@@ -14,8 +14,7 @@ from seqserve.contract.wire import fingerprint
 from seqserve.formats.user_cache import read_cached, write_cached
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.text.languages import parse_tag
-from seqserve.translation.align.alignment import AnswerAttention
-from seqserve.translation.align.attention import answer_token_spans, source_token_spans
+from seqserve.translation.align.attention import attention_of_probe
 from seqserve.translation.align.heads import HeadExample, choose_heads
 from seqserve.translation.languages.probe import PairProbe, Prober
 from seqserve.translation.languages.probe_sentences import PROBE_LANGUAGES, probe_sentences
@@ -40,7 +39,7 @@ async def load_profile(prober: Prober, pair_probe: PairProbe, identity: Any) -> 
 
     Raises RequestError if the model fails, and then nothing is cached.
     """
-    key = await asyncio.to_thread(_cache_key, identity)
+    key = await asyncio.to_thread(profile_cache_key, identity)
     if cached := read_cached("profile", key):
         fields = json.loads(cached)
         return Profile(
@@ -49,7 +48,7 @@ async def load_profile(prober: Prober, pair_probe: PairProbe, identity: Any) -> 
             heads=tuple(fields["heads"]),
         )
     pairs = await pair_probe.survey(None) if _needs_survey(prober.traits) else []
-    task = _typical_task(prober, pairs)
+    task = typical_task(prober, pairs)
     profile = Profile(
         pairs=tuple(pairs),
         placeholder_formats=await _rank_placeholder_formats(prober, task),
@@ -59,7 +58,7 @@ async def load_profile(prober: Prober, pair_probe: PairProbe, identity: Any) -> 
     return profile
 
 
-def _cache_key(identity: Any) -> bytes:
+def profile_cache_key(identity: Any) -> bytes:
     """The key has this package's source, so a profile that other code made is never read."""
     sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.rglob("*.py"))]
     return fingerprint([identity, sources]).encode()
@@ -77,7 +76,7 @@ def _is_told_by_instruction(traits: ModelTraits) -> bool:
     return traits.reads_typed_instructions and not has_other_means
 
 
-def _typical_task(prober: Prober, working_pairs: list[LanguagePair]) -> Task:
+def typical_task(prober: Prober, working_pairs: list[LanguagePair]) -> Task:
     """Return a task like those that the model will get: its first pair, if it is a translator."""
     traits = prober.traits
     fixed_source = traits.languages.fixed_language("source")
@@ -97,7 +96,8 @@ def _typical_task(prober: Prober, working_pairs: list[LanguagePair]) -> Task:
     return Task(source=fixed_source)
 
 
-def _probe_language(task: Task) -> str:
+def probe_language(task: Task) -> str:
+    """Return the language of the sentences to probe a task with."""
     return task.source_code if task.source_code in PROBE_LANGUAGES else "en"
 
 
@@ -107,7 +107,7 @@ async def _rank_placeholder_formats(prober: Prober, task: Task) -> tuple[str, ..
     losses: dict[str, int] = {}
     for placeholder_format in PLACEHOLDER_FORMATS:
         names = (placeholder_format.format(1), placeholder_format.format(2))
-        answers = await prober.run(port, task, probe_sentences(_probe_language(task), names))
+        answers = await prober.run(port, task, probe_sentences(probe_language(task), names))
         lost = sum(answer.text.count(name) != 1 for answer in answers for name in names)
         losses[placeholder_format] = lost
         if not lost:
@@ -118,13 +118,10 @@ async def _rank_placeholder_formats(prober: Prober, task: Task) -> tuple[str, ..
 
 async def _find_heads(prober: Prober, task: Task) -> tuple[int, ...]:
     port = prober.port_for(task, max_tokens=HEAD_PROBE_TOKENS)
-    sentences = probe_sentences(_probe_language(task))
+    sentences = probe_sentences(probe_language(task))
     answers = await prober.run(port, task, sentences, heads=[])  # which asks for every head
     examples = []
     for sentence, answer in zip(sentences, answers, strict=True):
-        fields = {"text": task.instruction + sentence}
-        source = source_token_spans(port, fields, [], "text", len(sentence))
-        target = answer_token_spans(port, answer)
-        attentions = [AnswerAttention(source, target, head) for head in answer.output.attention]
+        attentions = attention_of_probe(port, task.instruction, sentence, answer)
         examples.append(HeadExample(sentence, answer.text, attentions))
     return tuple(choose_heads(examples))

@@ -12,12 +12,15 @@ from seqserve.concurrency import gather_or_cancel
 from seqserve.port.port import Port
 from seqserve.port.segment import Answer, join_answers
 from seqserve.request.errors import InputTooLongError
+from seqserve.text.languages import tag_of
 from seqserve.translation.align.alignment import AnswerAttention
 from seqserve.translation.align.attention import answer_token_spans, source_token_spans
 from seqserve.translation.align.projection import AlignedText, project
+from seqserve.translation.check.amounts import restore_amounts
 from seqserve.translation.glossary.enforcement import has_terms_already
-from seqserve.translation.letters import restore_letters
-from seqserve.translation.segment.sentence import Sentence, gaps_between
+from seqserve.translation.languages.detection import guess_language
+from seqserve.translation.letters import UNKNOWN, restore_letters
+from seqserve.translation.segment.sentence import gaps_between
 from seqserve.translation.split import SentenceSegment
 
 MAX_FORMATS_TRIED = 3
@@ -25,12 +28,18 @@ MAX_FORMATS_TRIED = 3
 MAX_INLINE_EDITS, MAX_INLINE_TOKENS = 30, 200
 
 
+class Draft(NamedTuple):
+    """What the model wrote for one input, with any placeholders still in it."""
+
+    segment: SentenceSegment
+    answer: Answer
+
+
 class SentenceTranslation(NamedTuple):
     """The outcome for one sentence."""
 
     answers: list[Answer]  # in the user's form, one for each candidate
-    sentence: Sentence  # as the model was given it
-    draft: Answer  # what the model first wrote for that, with placeholders still in it
+    drafts: list[Draft]  # that the first is made of: one, or one for each fragment
 
 
 async def translate_sentence(port: Port, segment: SentenceSegment) -> SentenceTranslation:
@@ -38,18 +47,25 @@ async def translate_sentence(port: Port, segment: SentenceSegment) -> SentenceTr
     drafts = await _generate(port, segment)
     if segment.with_terms:
         if answers := await _restore_if_terms_are_there(port, segment, drafts):
-            return SentenceTranslation(answers, segment.sentence, drafts[0])
+            return SentenceTranslation(answers, [Draft(segment, drafts[0])])
         segment = segment.segmenter.segment_for(segment.with_terms)
         drafts = await _generate(port, segment)
-    answers = await _restore_or_retry(port, segment, drafts)
-    return SentenceTranslation(answers, segment.sentence, drafts[0])
+    return await _restore_or_retry(port, segment, drafts)
 
 
 async def _generate(port: Port, segment: SentenceSegment) -> list[Answer]:
-    """Return the model's drafts, with any letters that it could not write."""
-    language = segment.segmenter.plan.task.target
-    drafts = await port.generate(segment)
-    return [await restore_letters(port, segment, draft, language) for draft in drafts]
+    """Return the model's drafts, with the letters that it could not write, and true amounts."""
+    plan, source = segment.segmenter.plan, segment.sentence.model_text
+    drafts = []
+    for draft in await port.generate(segment):
+        text, target = draft.text, plan.task.target
+        if port.detokenizer.marks_unknown and UNKNOWN in text and UNKNOWN not in source:
+            language = target or tag_of(guess_language(text).language or "en")
+            text = restore_letters(source, text, language, port.alphabet.can_write)
+        if target and not segment.is_streamable and plan.options.protect:
+            text = restore_amounts(source, text, plan.task.source_code or "en", target.code)
+        drafts.append(draft._replace(text=text))
+    return drafts
 
 
 async def _restore_if_terms_are_there(
@@ -67,11 +83,12 @@ async def _restore_if_terms_are_there(
 
 async def _restore_or_retry(
     port: Port, segment: SentenceSegment, drafts: list[Answer]
-) -> list[Answer]:
+) -> SentenceTranslation:
     """Return an answer for each candidate, from the first attempt in which it can be restored."""
     segmenter, sentence = segment.segmenter, segment.sentence
     candidates = range(len(drafts))
     restored: dict[int, Answer] = {}
+    used: list[Draft] = []
     for attempt in range(MAX_FORMATS_TRIED if sentence.placeholders else 1):
         if attempt > 0:
             sentence = segmenter.sentence_at((sentence.start, sentence.end), attempt)
@@ -83,35 +100,39 @@ async def _restore_or_retry(
         for candidate, draft in enumerate(drafts):
             if candidate not in restored and (answer := await _restore(port, segment, draft)):
                 restored[candidate] = answer
+                if candidate == 0:
+                    used = [Draft(segment, draft)]
         if len(restored) == len(candidates):
-            return [restored[candidate] for candidate in candidates]
+            return SentenceTranslation([restored[candidate] for candidate in candidates], used)
     in_fragments = await _translate_in_fragments(port, segment, len(candidates))
-    return [restored.get(candidate, in_fragments[candidate]) for candidate in candidates]
+    answers = [restored.get(candidate, in_fragments.answers[candidate]) for candidate in candidates]
+    return SentenceTranslation(answers, used or in_fragments.drafts)
 
 
 async def _translate_in_fragments(
     port: Port, segment: SentenceSegment, candidates: int
-) -> list[Answer]:
+) -> SentenceTranslation:
     """Translate the words between the sentence's protected spans and tags, each run by itself."""
     segmenter, sentence = segment.segmenter, segment.sentence
 
-    async def translate_fragment(span: tuple[int, int]) -> list[Answer]:
+    async def translate_fragment(span: tuple[int, int]) -> SentenceTranslation:
         fragment = segmenter.segment_for(segmenter.sentence_at(span))
-        answers = []
-        for draft in await _generate(port, fragment):
+        answers, drafts = [], await _generate(port, fragment)
+        for draft in drafts:
             # The model takes a fragment for a sentence, and gives it a full stop.
             draft = draft._replace(text=draft.text.rstrip("."))
             answers.append(await _restore(port, fragment, draft) or draft._replace(text=""))
-        return answers
+        return SentenceTranslation(answers, [Draft(fragment, drafts[0])])
 
     spans = list(sentence.fragments())
     by_fragment = await gather_or_cancel(map(translate_fragment, spans))
     gap_spans = gaps_between(spans, sentence.start, sentence.end)
     gaps = [sentence.between_fragments(start, end) for start, end in gap_spans]
-    return [
-        join_answers(gaps, [answers[candidate] for answers in by_fragment])
+    joined = [
+        join_answers(gaps, [fragment.answers[candidate] for fragment in by_fragment])
         for candidate in range(candidates)
     ]
+    return SentenceTranslation(joined, [fragment.drafts[0] for fragment in by_fragment])
 
 
 async def _restore(
@@ -122,10 +143,10 @@ async def _restore(
     With `needs_terms`, a missing term counts as lost, where it is otherwise put in.
     """
     sentence, language = segment.sentence, segment.segmenter.plan.task.target_code
-    if segment.heads is None:  # nothing needs aligning
+    if not segment.needs_alignment:
         text = sentence.restore(draft.text, language)
         return None if text is None else Answer(text, draft.output)
-    attention = await _attention_of(port, segment, draft)
+    attention = await attention_of(port, segment, draft)
 
     def align() -> AlignedText | None:
         if needs_terms and not has_terms_already(sentence, draft.text, attention):
@@ -138,7 +159,8 @@ async def _restore(
     return Answer(aligned.text, draft.output, aligned.links) if aligned else None
 
 
-async def _attention_of(port: Port, segment: SentenceSegment, draft: Answer) -> AnswerAttention:
+async def attention_of(port: Port, segment: SentenceSegment, draft: Answer) -> AnswerAttention:
+    """Return the attention between a segment and the model's draft for it."""
     output = draft.output
     if not output.attention:
         # A stop string ended it before its job did, so the model reads it once more.

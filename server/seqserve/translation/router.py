@@ -10,13 +10,15 @@ from typing import Any, cast
 
 from seqserve.concurrency import gather_or_cancel
 from seqserve.port.language_pairs import ANY_SOURCE, SupportedPairs
+from seqserve.request.context import current_stats
 from seqserve.request.errors import InvalidRequestError
 from seqserve.request.replies import Prediction, Usage
 from seqserve.request.schema import Request, check_count
-from seqserve.text.languages import LanguageTag, require_language
+from seqserve.text.languages import require_language, tag_of
 from seqserve.translation.glossary.terms import Glossary, Terms
 from seqserve.translation.host import ModelHost
-from seqserve.translation.languages.detection import detect_source, is_auto
+from seqserve.translation.languages.detection import is_auto
+from seqserve.translation.languages.source import SourceLanguage, assumed_warning, detect_source
 from seqserve.translation.pivot import PIVOT, translate_through_english
 
 PairsByModel = Mapping[str, SupportedPairs]
@@ -46,29 +48,31 @@ class Router:
         """
         self.host.check_ready()
         check_count(len(texts), self.host.settings.max_queue)
-        target_code = require_language("target_language", target).language
+        target_code = require_language("target_language", target).code
         parameters = parameters | {"target_language": target, "on_error": "fail"}
         if terms:
             parameters["glossary"] = terms
         if source and not is_auto(source):
-            source_code = require_language("source_language", source).language
+            source_code = require_language("source_language", source).code
             return await self._translate(
                 texts, source_code, target_code, parameters | {"source_language": source}
             )
 
         likely = await self.likely_sources(target_code)
-        indices_by_language: dict[str, list[int]] = {}
+        indices_by_language: dict[SourceLanguage, list[int]] = {}
         for index, text in enumerate(texts):
             indices_by_language.setdefault(detect_source(text, likely), []).append(index)
         predictions: dict[int, Prediction] = {}
 
-        async def translate_from(language: str) -> None:
+        async def translate_from(language: SourceLanguage) -> None:
             indices = indices_by_language[language]
             group = [texts[index] for index in indices]
-            group_parameters = parameters | {"source_language": language}
-            answers = await self._translate(group, language, target_code, group_parameters)
+            group_parameters = parameters | {"source_language": language.code}
+            answers = await self._translate(
+                group, language.code, target_code, group_parameters, language
+            )
             for index, prediction in zip(indices, answers, strict=True):
-                predictions[index] = prediction | {"detected_language": language}
+                predictions[index] = prediction | {"detected_language": language.code}
 
         await gather_or_cancel(map(translate_from, indices_by_language))
         return [predictions[index] for index in range(len(texts))]
@@ -82,7 +86,7 @@ class Router:
         if route:
             return route
         pairs = await self.pairs()
-        source_name, target_name = LanguageTag(source).name, LanguageTag(target).name
+        source_name, target_name = tag_of(source).name, tag_of(target).name
         if source in pairs:
             field, hint = (
                 "target_language",
@@ -97,11 +101,9 @@ class Router:
 
     async def check(self, source: str | None, target: str) -> None:
         """Raise RequestError unless this pair is served. With no `source`, any source will do."""
-        target_code = require_language("target_language", target).language
+        target_code = require_language("target_language", target).code
         if source or not await self.likely_sources(target_code):
-            await self.route(
-                require_language("source_language", source or PIVOT).language, target_code
-            )
+            await self.route(require_language("source_language", source or PIVOT).code, target_code)
 
     async def pairs(self, may_load: bool = True) -> dict[str, list[str]]:
         """Return the targets of each source language. Raises RequestError if there are none.
@@ -130,15 +132,26 @@ class Router:
         return sorted(sources, key=lambda language: (language != PIVOT, language))
 
     async def _translate(
-        self, texts: list[str], source: str, target: str, parameters: dict[str, Any]
+        self,
+        texts: list[str],
+        source: str,
+        target: str,
+        parameters: dict[str, Any],
+        detected: SourceLanguage | None = None,
     ) -> list[Prediction]:
         """Translate texts of one language, in as few requests as the model allows."""
         predictions = [_unchanged(text) for text in texts]
         not_blank = [index for index, text in enumerate(texts) if text.strip()]
+        if source == target and detected and detected.is_assumed:
+            current_stats().warnings["language_assumed"] = None
+            for unchanged in predictions:
+                unchanged["warnings"] = [assumed_warning(source)]
         if source == target or not not_blank:
             return predictions
         route = await self.route(source, target)
         template = Request([], parameters, model=route[0], is_text_only=True)
+        if detected:
+            template = replace(template, detection="assumed" if detected.is_assumed else "sure")
         batch_size = self.host.max_instances(route[0])
         for start in range(0, len(not_blank), batch_size):
             indices = not_blank[start : start + batch_size]
@@ -156,7 +169,8 @@ def find_route(pairs_by_model: PairsByModel, source: str, target: str) -> list[s
     """Return the name of one model, or of two that meet in English, or an empty list.
 
     Models whose pairs are stated come before those that were only probed, and then a direct model
-    before a pivot. Among equals, the first that is listed wins.
+    before a pivot. Among equals, one that reads a whole group of languages comes last, and
+    otherwise the first that is listed wins.
     """
     stated = {name: pairs for name, pairs in pairs_by_model.items() if pairs.is_stated}
     for candidates in (stated, pairs_by_model):
@@ -173,7 +187,7 @@ def find_route(pairs_by_model: PairsByModel, source: str, target: str) -> list[s
 
 def _first_model(pairs_by_model: PairsByModel, source: str, target: str) -> str | None:
     names = (name for name, pairs in pairs_by_model.items() if pairs.supports(source, target))
-    return next(names, None)
+    return min(names, key=lambda name: pairs_by_model[name].is_for_group, default=None)
 
 
 def _sources_for(pairs_by_model: PairsByModel, target: str) -> set[str]:

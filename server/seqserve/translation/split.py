@@ -20,6 +20,7 @@ from seqserve.translation.segment.placeholders import PLACEHOLDER_FORMATS
 from seqserve.translation.segment.sentence import Sentence
 from seqserve.translation.segment.splitter import Splitter, trim
 
+MAX_SENTENCE_TOKENS = 160  # Translators have seen few longer ones, and drop their last clauses.
 _PROTECTED_SPAN = regex.compile(f"[{PLACEHOLDER_MASKS}]+")
 _DROP_UNREAD = str.maketrans("", "", Mask.INLINE_TAG + JOINER)
 
@@ -30,6 +31,7 @@ class SentenceSegment(Segment):
 
     sentence: Sentence
     segmenter: "Segmenter"  # which can make other segments of the same text, for another try
+    needs_alignment: bool = False  # of its words, to place its tags and terms or for the caller
     # The same sentence with its terms' translations written in, if `sentence` is without them.
     with_terms: Sentence | None = None
 
@@ -44,6 +46,9 @@ class Segmenter:
     fields: Fields
     mentions: list[Mention]  # to be written into the model's input
     parsed: ParsedText
+    typical_coverage: float = 0.0  # which the check needs. It is 0 if answers are not tried again.
+    max_beams: int = 1
+    beams: int | None = None  # for another try
 
     def split(self) -> list[SentenceSegment]:
         """Return the text's segments, in order. Raises RequestError if the gate refuses one."""
@@ -51,7 +56,7 @@ class Segmenter:
             whole = self.segment_for(Sentence.verbatim(self.parsed.text, self.parsed.start))
             whole.span = None
             return [whole]
-        return [self._first_try(span) for span in self._spans()]
+        return [self.first_try(span) for span in self._spans()]
 
     def count_sentences(self) -> int:
         """Return the number of sentences, before any is cut to fit the model."""
@@ -71,12 +76,16 @@ class Segmenter:
     def segment_for(self, sentence: Sentence) -> SentenceSegment:
         """Return the segment that runs a sentence. Raises RequestError if the gate refuses it."""
         fields, mentions = self.fields_for(sentence)
-        needs_alignment = self.plan.options.alignment or sentence.tags or sentence.terms
+        needs_alignment = bool(self.plan.options.alignment or sentence.tags or sentence.terms)
+        needs_attention = needs_alignment or self.typical_coverage
         return SentenceSegment(
             input=self.port.admit(fields, mentions),
             span=(sentence.start, sentence.end),
-            heads=list(self.profile.heads) if needs_alignment and self.profile else None,
-            is_streamable=not sentence.needs_restoring,
+            heads=list(self.profile.heads) if needs_attention and self.profile else None,
+            beams=self.beams,
+            # A stream must not send what another try could take back.
+            is_streamable=not (sentence.needs_restoring or self.typical_coverage),
+            needs_alignment=needs_alignment and bool(self.profile),
             sentence=sentence,
             segmenter=self,
         )
@@ -116,7 +125,7 @@ class Segmenter:
             return [include_edge_tags(text, span) for span in spans]
         return spans
 
-    def _first_try(self, span: Span) -> SentenceSegment:
+    def first_try(self, span: Span) -> SentenceSegment:
         """Return the segment to run first, which leaves any terms in the source's own words.
 
         The model translates best from those, and often knows a term's translation already.
@@ -143,15 +152,18 @@ class Segmenter:
 
         def excess_tokens(span: Span) -> int:
             fields, mentions = self.fields_for(self.sentence_at(span))
-            return len(gate.encode(fields, mentions).ids) - gate.limit
+            return len(gate.encode(fields, mentions).ids) - limit
 
         # The prompt's tokens are those of an input whose text is a single token, less that one.
         one_token = self.fields | {self.parsed.field_name: self.plan.task.instruction + "a"}
         prompt_tokens = len(self.port.admit(one_token, []).ids) - 1
+        limit = gate.limit
+        if self.plan.options.check and self.plan.options.split == "sentences":
+            limit = min(limit, prompt_tokens + MAX_SENTENCE_TOKENS)
         return Splitter(
             masked=self.parsed.text.masked,
             language=self.plan.task.source_code or "en",
             count_tokens=count_tokens,
-            max_tokens=gate.limit - prompt_tokens,
+            max_tokens=limit - prompt_tokens,
             excess_tokens=excess_tokens,
         )

@@ -1,17 +1,32 @@
 """All that translation keeps for one loaded model: its traits, glossaries, profile and pairs."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 
 from seqserve.contract.generation import ModelFacts
+from seqserve.contract.lru import LruCache
+from seqserve.formats.user_cache import read_cached, write_cached
 from seqserve.port.language_pairs import LanguagePair, SupportedPairs
 from seqserve.settings import Settings
-from seqserve.text.languages import ModelLanguages
+from seqserve.text.languages import parse_language
+from seqserve.text.model_languages import ModelLanguages
+from seqserve.translation.check.baseline import typical_coverage
 from seqserve.translation.glossary.loading import ServedGlossaries
 from seqserve.translation.languages.probe import OpenPort, PairProbe, Prober
-from seqserve.translation.languages.task import Task, unsupported_pair_error
+from seqserve.translation.languages.probe_sentences import PROBE_LANGUAGES
+from seqserve.translation.languages.task import Task, instruction_for, unsupported_pair_error
 from seqserve.translation.languages.traits import ModelTraits
-from seqserve.translation.profile import Profile, load_profile
+from seqserve.translation.profile import (
+    Profile,
+    load_profile,
+    probe_language,
+    profile_cache_key,
+    typical_task,
+)
 
+_COVERAGES_BYTES = 1 << 20
 _SETTINGS_THAT_SHAPE_A_PROFILE = {"devices", "language_pairs", "prompt", "translator"}
 
 
@@ -33,6 +48,8 @@ class Translator:
         self._pair_probe = PairProbe(self._prober)
         own_settings = settings.model_dump(include=_SETTINGS_THAT_SHAPE_A_PROFILE)
         self._identity = [revision, facts, own_settings]
+        self.max_beams = settings.max_beams
+        self._coverages = LruCache[str, asyncio.Task[float]](_COVERAGES_BYTES)
         self._profile: Profile | None = None
         self._profiling: asyncio.Task[Profile] | None = None
 
@@ -59,13 +76,46 @@ class Translator:
         # It goes on if this caller leaves, or callers with short deadlines might never see it end.
         return await asyncio.shield(self._profiling)
 
+    async def typical_coverage(self, task: Task, adapter: str | None) -> float:
+        """Return what calibrates the check for a pair, which the first call measures."""
+        heads = list((await self.profile()).heads)
+        if task.source_code not in PROBE_LANGUAGES:
+            task = typical_task(self._prober, self.known_pairs)
+        # The caller's own wording is left out, so that what is measured is the same for all.
+        instruction = ""
+        if task.instruction and task.source and task.target:
+            instruction = instruction_for(task.source, task.target)
+        source, target = (name and parse_language(name) for name in task.carried)
+        key = repr([source, target, instruction, adapter])
+        measuring = self._coverages.get(key)
+        has_failed = (
+            measuring and measuring.done() and (measuring.cancelled() or measuring.exception())
+        )
+        if measuring is None or has_failed:
+            task = replace(task, typed_instruction="", added_instruction=instruction)
+            measure = partial(
+                typical_coverage, self._prober, task, probe_language(task), adapter, heads
+            )
+            measuring = asyncio.create_task(self._cached_or_measured(key, measure))
+            measuring.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._coverages.put(key, measuring)
+        return measuring.result() if measuring.done() else await asyncio.shield(measuring)
+
+    async def _cached_or_measured(self, key: str, measure: Callable[[], Awaitable[float]]) -> float:
+        cache_key = await asyncio.to_thread(profile_cache_key, [self._identity, key])
+        if cached := read_cached("coverage", cache_key):
+            return float(cached)
+        typical = await measure()
+        write_cached("coverage", cache_key, repr(typical))
+        return typical
+
     async def check_pair(self, task: Task, adapter: str | None) -> None:
         """Raise RequestError if the task's pair is one that the model fails when it is probed."""
         if not task.needs_pair_probe or not task.target:
             return
         if adapter is None:
             await self.profile()
-        if await self._pair_probe.works((task.source_code or "en", task.target.language), adapter):
+        if await self._pair_probe.works((task.source_code or "en", task.target.code), adapter):
             return
         # A model that fails every pair is no ordinary translator, so the probes say nothing of it.
         if working_pairs := self._pair_probe.working_pairs[adapter]:

@@ -73,6 +73,9 @@ class TranslationWrapper:
             known_pairs=self._translator.known_pairs,
             may_have_instruction=not self._request.is_text_only,
         )
+        if self._request.detection:
+            is_assumed = self._request.detection == "assumed"
+            task = replace(task, detected_language=task.source_code, is_source_assumed=is_assumed)
         needs_whole_answer = self._needs_whole_answers or has_target or len(texts) > 1
         can_be_assembled = task.translates and not needs_whole_answer
         if options.alignment and not self._can_align:

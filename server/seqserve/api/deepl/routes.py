@@ -33,7 +33,7 @@ from seqserve.request.errors import InvalidRequestError, NotReadyError, invalid
 from seqserve.request.parameters import Parameters
 from seqserve.request.schema import parse_json
 from seqserve.request.shape import non_null_fields, validate
-from seqserve.text.languages import LanguageTag
+from seqserve.text.languages import tag_of
 from seqserve.translation.glossary.loading import checked_terms
 from seqserve.translation.glossary.terms import Terms
 
@@ -78,7 +78,7 @@ async def translate(service: Service, request: Request) -> Response:
     uploads_of(request).usage[current_key_name()] += sum(map(len, body.text))
     translations = []
     for text, prediction in zip(body.text, predictions, strict=True):
-        source = prediction.get("detected_language") or base_language(body.source_lang or "")
+        source = base_language(prediction.get("detected_language") or body.source_lang or "")
         translation = {
             "text": prediction["answer"],
             "detected_source_language": source.upper(),
@@ -147,11 +147,11 @@ async def _all_languages(service: Service) -> list[dict[str, Any]]:
     all_targets = {target for targets in targets_by_source.values() for target in targets}
     languages: list[dict[str, Any]] = []
     for code in sorted({*targets_by_source, *all_targets}):
-        name = LanguageTag(code).name
+        name = tag_of(code).name
         language = {
             "lang": code,
             "name": name,
-            "usable_as_source": code in targets_by_source,
+            "usable_as_source": code in targets_by_source and "-" not in code,  # DeepL has no such
             "usable_as_target": code in all_targets,
         }
         languages.append(language)

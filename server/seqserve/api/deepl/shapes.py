@@ -64,8 +64,6 @@ def _check_language_code(code: str) -> str:
     tag = parse_tag(code)
     if not tag:
         raise ValueError("is not a language's code, such as DE")
-    if tag.language == "zh" and not tag.script and not tag.territory:
-        return "zh-Hans"  # DeepL's plain ZH is simplified Chinese
     return code
 
 

@@ -4,6 +4,7 @@ Its clients send the API key as a field of the body, and expect a 400 for any fa
 request names two languages and no model, so these routes go through the Service's router.
 """
 
+import asyncio
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
@@ -30,12 +31,12 @@ from seqserve.request.context import current_key_name
 from seqserve.request.errors import NotFoundError, RequestError
 from seqserve.request.replies import Error, Prediction
 from seqserve.request.schema import check_count
-from seqserve.text.languages import LanguageTag, parse_tag
+from seqserve.text.languages import parse_tag, tag_of
 from seqserve.translation.files.worker import SUFFIXES
-from seqserve.translation.languages.detection import AUTO, guess_without_markup
+from seqserve.translation.languages.detection import AUTO, guess_language, without_markup
+from seqserve.translation.languages.source import detect_source
 
-# LibreTranslate's short codes, and the standard tags that they stand for.
-_CODE_ALIASES = {"zh": "zh-Hans", "zt": "zh-Hant", "pb": "pt-BR"}
+_REPORTED_CODES = {"zh": "zh-Hans"}
 
 
 def _error_body(error: RequestError) -> Error:
@@ -59,10 +60,9 @@ routes = Routes(
 
 
 def _check_language(code: str) -> str:
-    tag = _CODE_ALIASES.get(code.lower(), code)
-    if not parse_tag(tag):
+    if not parse_tag(code):
         raise ValueError("is not a language's code, such as de")
-    return tag
+    return code
 
 
 def _check_language_or_auto(code: str) -> str:
@@ -154,7 +154,7 @@ async def detect(service: Service, request: Request) -> Response:
     """Detect each text's language. No model runs."""
     texts = (await read_form(request, DetectBody)).texts
     check_count(len(texts), service.settings.max_queue)
-    return json_response([_detection(text) for text in texts])
+    return json_response(await asyncio.to_thread(lambda: [_detection(text) for text in texts]))
 
 
 def _detection(text: str, translated_from: str | None = None) -> dict[str, Any]:
@@ -163,8 +163,8 @@ def _detection(text: str, translated_from: str | None = None) -> dict[str, Any]:
     The router may have translated from another language than the detector's guess. That language
     is then reported, with a confidence of 0. So is English, if the detector has no guess.
     """
-    guessed = guess_without_markup(text)
-    language = translated_from or guessed.language or "en"
+    guessed = guess_language(without_markup(text))
+    language = translated_from or detect_source(text, []).code
     confidence = guessed.confidence if language == guessed.language else 0
     return {"confidence": float(confidence), "language": _reported_code(language)}
 
@@ -222,12 +222,12 @@ async def _public_pairs(service: Service, request: Request) -> dict[str, list[st
 
 
 def _describe_language(code: str) -> dict[str, Any]:
-    return {"code": _reported_code(code), "name": LanguageTag(code).name}
+    return {"code": _reported_code(code), "name": tag_of(code).name}
 
 
 def _reported_code(language: str) -> str:
     """Return the code that a reply gives a language. It is "zh-Hans" for "zh", for example."""
-    return _CODE_ALIASES.get(language, language)
+    return _REPORTED_CODES.get(language, language)
 
 
 # Files

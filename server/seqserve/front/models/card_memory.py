@@ -30,7 +30,7 @@ def estimate_card_bytes(
 
 
 def _cache_values_per_token(config: dict[str, Any]) -> int:
-    """Each decoder layer keeps a key and a value. The first name of each pair is T5's."""
+    """Each decoder layer keeps a key, a value and a query. The first name of each pair is T5's."""
     layers = config.get("num_decoder_layers") or config.get("decoder_layers") or 0
     width = config.get("d_kv", 0) * config.get("num_heads", 0) or config.get("d_model", 0)
-    return int(2 * layers * width)
+    return int(3 * layers * width)

@@ -14,7 +14,7 @@ from seqserve.contract.lru import LruCache
 from seqserve.contract.parameters import CONSTRAINTS, MAX_CONSTRAINT_CHARS, AnswerOptions, Decoding
 from seqserve.request.errors import RequestError, invalid
 from seqserve.text.detokenizer import Detokenizer
-from seqserve.text.languages import ModelLanguages
+from seqserve.text.model_languages import ModelLanguages
 from seqserve.text.prompt import TextRules
 from seqserve.text.tokenizer import Tokenizer
 

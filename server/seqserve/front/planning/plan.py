@@ -20,7 +20,7 @@ from seqserve.port.port import TextStyle
 from seqserve.request.errors import invalid
 from seqserve.text.detokenizer import stray_marks
 from seqserve.text.gate import Gate, ModelInput
-from seqserve.text.languages import ModelLanguages
+from seqserve.text.model_languages import ModelLanguages
 from seqserve.text.prompt import Fields, Prompt
 from seqserve.text.unreadable import Alphabet
 

@@ -28,7 +28,8 @@ from seqserve.request.schema import Request
 from seqserve.settings import Settings
 from seqserve.text.entity_markup import EntityMarkup
 from seqserve.text.gate import Gate
-from seqserve.text.languages import LANGUAGE_FIELDS, ModelLanguages
+from seqserve.text.languages import LANGUAGE_FIELDS
+from seqserve.text.model_languages import ModelLanguages
 from seqserve.text.prompt import Fields, Prompt, placeholders
 from seqserve.text.tokenizer import load_tokenizer
 from seqserve.text.unreadable import Alphabet

@@ -20,6 +20,8 @@ class Batch:
     kv_cache: Sequence[Array] = ()  # by layer: [blocks, 2 * heads * head_dim]
     slot_mapping: Array = None  # [tokens]: the block that each token's keys and values go to
     store_kv: Callable[[Array, Array, Array], None] | None = None
+    # If this is given, each token's cross-attention queries are kept, in the block of its keys.
+    query_cache: Sequence[Array] = ()  # by layer: [blocks, heads * head_dim]
 
     adapter_rows: AdapterRows = field(default_factory=dict)
 
@@ -33,6 +35,8 @@ class Batch:
     def attend_cross(self, layer: int, queries: Array) -> Array:
         """Return a decoder layer's attention to the cached keys and values of the inputs."""
         assert self.cross_attn is not None
+        if self.store_kv and self.query_cache:
+            self.store_kv(self.query_cache[layer], self.slot_mapping, queries)
         return self.cross_attn(queries, self.kv_cache[layer], None)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import regex
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from seqserve.contract.generation import AttentionMap
@@ -17,7 +18,8 @@ from seqserve.port.segment import WordLink
 from seqserve.text.offsets import Span
 from seqserve.translation.segment.masked_text import SPACELESS
 
-SURE_SHARE = 0.6  # of a word's attention, which links it even if its source has a better match
+SURE_SHARE = 0.33  # of the attention, which links two words even if one has a better match
+NEIGHBOUR_GAIN = 2.5
 MIN_LINK_WEIGHT = 0.02
 _UNIT = regex.compile(rf"[{SPACELESS}]\p{{M}}*|[\w--[{SPACELESS}]]++|\S", regex.V1)
 
@@ -62,9 +64,9 @@ class Alignment:
         self.is_target_word = _are_words(answer, self.target)
 
         # A unit of the answer has the mean attention of its tokens.
-        target_tokens = _token_shares(attention.target, self.target).T  # [units, tokens]
+        target_tokens = token_shares(attention.target, self.target).T  # [units, tokens]
         target_tokens /= np.maximum(target_tokens.sum(1, keepdims=True), 1e-9)
-        source_tokens = _token_shares(attention.source, self.source)  # [tokens, units]
+        source_tokens = token_shares(attention.source, self.source)  # [tokens, units]
         self.weights = target_tokens @ attention.matrix() @ source_tokens  # [target, source] units
 
         self.is_target_anchor = np.zeros(len(self.target), bool)
@@ -82,15 +84,25 @@ class Alignment:
         self._claims = self.weights / (self.weights.max(0, initial=0) + 0.02)
 
     def links(self) -> list[WordLink]:
-        """Return the pairs of words that are each other's best match, or that have a sure share."""
-        weights = self.weights * self.is_source_word * self.is_target_word[:, None]
-        if not weights.size:
+        """Return the pairs of words, and of punctuation marks, that translate each other.
+
+        Such a pair is each other's best match, or has a sure share of the attention both ways.
+        """
+        if not self.weights.size:
             return []
+        # Neighbours mostly translate neighbours, so a weight gains from those around it.
+        around = np.pad(self.weights, 1)
+        diagonal = around[:-2, :-2] + around[2:, 2:]
+        nearby = sliding_window_view(around, (3, 3)).sum((2, 3)) - self.weights
+        weights = self.weights * (1 + NEIGHBOUR_GAIN * (diagonal + nearby))
+        of_row = weights / (weights.sum(1, keepdims=True) + MIN_LINK_WEIGHT)
+        of_column = weights / (weights.sum(0) + MIN_LINK_WEIGHT)
+        weights *= self.is_source_word == self.is_target_word[:, None]
         is_best = (weights == weights.max(0)) & (weights == weights.max(1, keepdims=True))
-        is_linked = (is_best | (self._shares > SURE_SHARE)) & (weights > MIN_LINK_WEIGHT)
+        is_sure = np.sqrt(of_row * of_column) > SURE_SHARE
         return [
             WordLink(*self.source[source], *self.target[target])
-            for source, target in np.argwhere(is_linked.T)
+            for source, target in np.argwhere(((is_best | is_sure) & (weights > MIN_LINK_WEIGHT)).T)
         ]
 
     def gains(self, first: int, end: int) -> Floats:
@@ -136,15 +148,17 @@ def _are_words(text: str, units: list[Span]) -> NDArray[np.bool_]:
     return np.array([any(map(str.isalnum, text[start:end])) for start, end in units], bool)
 
 
-def _token_shares(tokens: list[Span | None], units: list[Span]) -> Floats:
+def token_shares(tokens: list[Span | None], units: list[Span], spaces_go_on: bool = True) -> Floats:
     """Return [tokens, units]: each token shared evenly among the units that it overlaps.
 
-    A token that is only a space goes to the unit after it.
+    If `spaces_go_on`, a token that overlaps none, such as a space, goes to the unit after it.
     """
     shares = np.zeros((len(tokens), len(units)))
-    for row, token in zip(shares, tokens, strict=True):
+    starts, ends = [start for start, _ in units], [end for _, end in units]
+    for index, token in enumerate(tokens):
         if token:
-            first = bisect_right(units, token[0], key=lambda unit: unit[1])
-            end = max(first + 1, bisect_left(units, token[1], key=lambda unit: unit[0]))
-            row[first:end] = 1 / (end - first)
+            first = bisect_right(ends, token[0])
+            end = max(first + spaces_go_on, bisect_left(starts, token[1]))
+            if first < end:
+                shares[index, first:end] = 1 / (end - first)
     return shares

@@ -7,6 +7,7 @@ from seqserve.port.port import Port
 from seqserve.port.segment import Answer
 from seqserve.text.offsets import Span, locate
 from seqserve.text.prompt import Fields
+from seqserve.translation.align.alignment import AnswerAttention
 
 
 def source_token_spans(
@@ -34,6 +35,15 @@ def source_token_spans(
             offset_in_sentence += len(part.text)
         offset_in_input += len(part.text)
     return spans
+
+
+def attention_of_probe(
+    port: Port, instruction: str, sentence: str, answer: Answer
+) -> list[AnswerAttention]:
+    """Return each map of attention that the answer to one of the server's own sentences has."""
+    source = source_token_spans(port, {"text": instruction + sentence}, [], "text", len(sentence))
+    target = answer_token_spans(port, answer)
+    return [AnswerAttention(source, target, head) for head in answer.output.attention]
 
 
 def answer_token_spans(port: Port, answer: Answer) -> list[Span | None]:

@@ -43,7 +43,7 @@ def project(
         # The model copied its input, so the source comes back, and each word is its own match.
         edits = sentence.inverse_edits()
         text = sentence.document.copied(sentence.start, sentence.end)
-        links = [WordLink(*span, *span) for span in alignment.source if answer[span[0]].isalnum()]
+        links = [WordLink(*span, *span) for span in alignment.source]
     else:
         edits = sentence.restoring_edits(answer, language, project_tags(sentence, alignment)) or []
         text = apply_edits(answer, edits)

@@ -46,12 +46,6 @@ class ParsedFile(NamedTuple):
     language: str | None = None  # the source language, if the file names one
 
 
-def is_same_language(code: str | None, other_code: str | None) -> bool:
-    """Return whether two codes are of one language, whatever their territories and scripts."""
-    language = _primary_subtag(code)
-    return language != "" and language == _primary_subtag(other_code)
-
-
 def decode_text(data: bytes, encoding: str) -> str:
     """Decode a text file, and keep any byte order mark. Raises DocumentError."""
     problem = f"it is not {encoding.upper()}. Save it as UTF-8, or name its --encoding"
@@ -86,7 +80,3 @@ def parse_xml(data: bytes | str) -> "etree._Element":
         if getattr(error, "code", 0) == _NO_MEMORY:
             raise MemoryError from None
         raise DocumentError(error.msg.partition(", line ")[0], error.lineno) from None
-
-
-def _primary_subtag(code: str | None) -> str:
-    return (code or "").replace("_", "-").split("-")[0].lower()

@@ -24,7 +24,8 @@ from seqserve.translation.files.base import DocumentError, TranslationUnit
 from seqserve.translation.files.worker import OUTPUT, TRANSLATIONS, UNITS, SourceFile, read_unit
 from seqserve.translation.glossary.terms import Glossary, Terms
 from seqserve.translation.host import ModelHost
-from seqserve.translation.languages.detection import detect_source, is_auto
+from seqserve.translation.languages.detection import is_auto
+from seqserve.translation.languages.source import assumed_warning, detect_source
 from seqserve.translation.router import Router
 from seqserve.workers.helpers import Helper, HelperSpec
 
@@ -91,6 +92,7 @@ class FileJob:
     encoding: str | None = None
     max_warnings: int | None = None
     _progress: _Progress = field(default_factory=_Progress, init=False)
+    _own_warnings: list[FileWarning] = field(default_factory=list, init=False)
 
     def source_file(self) -> SourceFile:
         """Return how to read the file. Raises RequestError for a bad language or parameter."""
@@ -158,7 +160,7 @@ class FileJob:
         rendered = await self._call_worker(
             router, "render", folder, digest=extracted["digest"], max_warnings=self.max_warnings
         )
-        warnings = [FileWarning(*warning) for warning in rendered["warnings"]]
+        warnings = self._own_warnings + [FileWarning(*warning) for warning in rendered["warnings"]]
         return TranslatedFile(folder / OUTPUT, warnings, source, extracted["characters"])
 
     async def _call_worker(
@@ -185,8 +187,12 @@ class FileJob:
             return self.source
         if extracted["language"] and parse_language(extracted["language"]):
             return str(extracted["language"])
-        likely = await router.likely_sources(require_language("target", self.target).language)
-        return detect_source(extracted["sample"], likely)
+        likely = await router.likely_sources(require_language("target", self.target).code)
+        language, is_assumed = detect_source(extracted["sample"], likely)
+        if is_assumed:
+            warning = assumed_warning(language)
+            self._own_warnings = [FileWarning(1, warning["code"], warning["message"])]
+        return language
 
     async def _translate(self, router: Router, unit: TranslationUnit, source: str) -> Prediction:
         parameters = self._parameters_for(unit)

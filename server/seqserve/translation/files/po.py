@@ -17,14 +17,13 @@ import polib
 from babel import Locale, UnknownLocaleError
 from babel.messages.plurals import PLURALS, get_plural
 
-from seqserve.text.languages import LanguageTag
+from seqserve.text.languages import LanguageTag, is_same_language
 from seqserve.translation.files.base import (
     DocumentError,
     FileLanguages,
     ParsedFile,
     TranslationUnit,
     decode_text,
-    is_same_language,
 )
 
 # A template has the word CHARSET where a catalog names its encoding.

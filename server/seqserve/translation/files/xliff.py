@@ -9,12 +9,12 @@ from typing import NamedTuple, cast
 
 from lxml import etree
 
+from seqserve.text.languages import is_same_language
 from seqserve.translation.files.base import (
     DocumentError,
     FileLanguages,
     ParsedFile,
     TranslationUnit,
-    is_same_language,
     parse_xml,
 )
 

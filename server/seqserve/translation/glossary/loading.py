@@ -9,7 +9,7 @@ from seqserve.formats.model_folder import fingerprint_files
 from seqserve.port.language_pairs import LanguagePair
 from seqserve.request.errors import InvalidRequestError, invalid
 from seqserve.settings import Settings
-from seqserve.text.languages import LanguageTag, parse_language
+from seqserve.text.languages import parse_language, tag_of
 from seqserve.translation.glossary.terms import (
     MAX_TERM_CHARS,
     Glossary,
@@ -48,7 +48,7 @@ class ServedGlossaries:
         }
         for glossary in self._by_name.values():
             for source, target in likely_pairs:
-                if terms := glossary.between(LanguageTag(source), LanguageTag(target)):
+                if terms := glossary.between(tag_of(source), tag_of(target)):
                     terms.index()
 
     def resolve(

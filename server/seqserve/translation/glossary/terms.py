@@ -1,7 +1,7 @@
 """Glossaries, and finding their terms in a text.
 
 Terms are looked up word by word in a hash table, so a search costs the same for any size of
-glossary. Letter case is ignored, and a plural finds its singular.
+glossary. A term's capitals must be in the text too, and a plural finds its singular.
 """
 
 import unicodedata
@@ -24,6 +24,7 @@ _WORD = regex.compile(
     rf"[{SPACELESS}]|[[\w\u00ad{JOINER}]--[{SPACELESS}]]++|\S{JOINER}*|\f", regex.V1
 )
 _IGNORED_DIFFERENCES = str.maketrans({"’": "'"} | dict.fromkeys(INVISIBLE))
+_FORBIDDEN = regex.compile(r"[\p{Cc}\p{Cs}\u2028\u2029]")
 # For each language, rules of the form "a plural's ending/its singular's ending".
 _PLURALS = {
     "en": "s/ es/ ies/y ves/f ves/fe men/man children/child people/person ices/ex ices/ix ses/sis",
@@ -99,7 +100,9 @@ class Terms:
         for first in range(len(words)):
             for count, terms in index.matches(words, first, language or "en"):
                 start, end = matches[first].start(), matches[first + count - 1].end()
-                candidates.append(Edit(start, end, self._translation(text[start:end], terms)))
+                written = text[start:end]
+                if fitting := [term for term in terms if _has_capitals_of(term, written)]:
+                    candidates.append(Edit(start, end, self._translation(written, fitting)))
         is_taken, kept = bytearray(len(text)), []
         for candidate in sorted(candidates, key=lambda edit: edit.start - edit.end):
             start, end, _ = candidate
@@ -124,7 +127,8 @@ class Glossary:
     """A table of terms in any number of languages.
 
     A row has the terms of one meaning, under the name of each language's column. Where a language
-    has several, all are recognised in a source, and the first is written in a translation.
+    has several, all are recognised in a source, and the first is written in a translation. That
+    one is empty if none may be.
     """
 
     rows: Sequence[Mapping[str, Sequence[str]]]
@@ -154,8 +158,8 @@ class Glossary:
             entries = {
                 term: row[target_column][0]
                 for row in self.rows
-                if row.get(target_column)
-                for term in row.get(source_column, ())
+                if row.get(target_column, [""])[0]
+                for term in filter(None, row.get(source_column, ()))
             }
             self._terms_by_columns[key] = Terms(entries)
         return self._terms_by_columns[key]
@@ -164,7 +168,7 @@ class Glossary:
         """Return the column of exactly this tag, or else the first of the same language."""
         if language is None:
             return None
-        names = [name for name, tag in self.columns.items() if tag.language == language.language]
+        names = [name for name, tag in self.columns.items() if tag.code == language.code]
         exact = [name for name in names if self.columns[name] == language]
         return next(iter(exact or names), None)
 
@@ -176,9 +180,19 @@ def problem_with_entries(entries: Mapping[str, str]) -> str | None:
             return "has an empty term"
         if max(len(term), len(translation)) > MAX_TERM_CHARS:
             return f"has a term of over {MAX_TERM_CHARS} characters"
-        if not (term + translation).replace("\u00a0", "").replace("\u200c", "").isprintable():
+        if _FORBIDDEN.search(term + translation):
             return "has a term with a line break or a control character"
     return None
+
+
+def _has_capitals_of(term: str, written: str) -> bool:
+    """The term `IT` is not the word "it", but the term `folder` is the word "Folder"."""
+    term_words, written_words = _WORD.findall(term), _WORD.findall(written)
+    return not any(
+        wanted.isupper() and actual.islower()
+        for term_word, word in zip(term_words, written_words, strict=False)
+        for wanted, actual in zip(term_word, word.translate(_IGNORED_DIFFERENCES), strict=False)
+    )
 
 
 def _normalized(word: str) -> str:

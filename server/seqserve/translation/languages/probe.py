@@ -14,7 +14,7 @@ from seqserve.port.language_pairs import LanguagePair
 from seqserve.port.port import Port, TextStyle
 from seqserve.port.segment import Answer, Segment
 from seqserve.request.errors import ModelUnavailableError, RequestError
-from seqserve.text.languages import LanguageTag
+from seqserve.text.languages import tag_of
 from seqserve.translation.languages.detection import are_confusable, can_detect, guess_language
 from seqserve.translation.languages.probe_sentences import PROBE_LANGUAGES, probe_sentences
 from seqserve.translation.languages.task import Task, carried_languages, instruction_for
@@ -39,7 +39,7 @@ class Prober(NamedTuple):
 
     def task_for(self, pair: LanguagePair, adds_instruction: bool) -> Task:
         """Return the task that asks the model for this pair."""
-        source, target = LanguageTag(pair[0]), LanguageTag(pair[1])
+        source, target = tag_of(pair[0]), tag_of(pair[1])
         return Task(
             translates=True,
             source=source,
@@ -93,7 +93,7 @@ class PairProbe:
         """Return those of the model's likeliest pairs that work."""
         traits = self._prober.traits
         prompted_source = traits.prompt_instruction.source
-        source = prompted_source.language if prompted_source else "en"
+        source = prompted_source.code if prompted_source else "en"
         targets: Sequence[str] = PROBE_LANGUAGES if traits.prompts_for_target else _COMMON_LANGUAGES
         usual_pairs = [(source, target) for target in targets if target not in ("en", source)]
         pairs = list(dict.fromkeys([*traits.hinted_pairs, *usual_pairs]))

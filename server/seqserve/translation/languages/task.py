@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from seqserve.contract.parameters import TranslationOptions
-from seqserve.port.language_pairs import LanguagePair
+from seqserve.port.language_pairs import LanguagePair, SupportedPairs
 from seqserve.request.errors import InvalidRequestError
 from seqserve.text.instructions import Instruction, find_instruction
-from seqserve.text.languages import LanguageTag, parse_language, require_language
-from seqserve.translation.languages.detection import AUTO, are_confusable, detect_source
+from seqserve.text.languages import LanguageTag, parse_language, require_language, tag_of
+from seqserve.translation.languages.detection import AUTO
+from seqserve.translation.languages.source import detect_source
 from seqserve.translation.languages.traits import ModelTraits
 
 MAX_PAIRS_IN_MESSAGE = 20
@@ -30,6 +31,7 @@ class Task:
     typed_instruction: str = ""  # that the caller's text begins with
     added_instruction: str = ""  # that the server puts before the text
     detected_language: str | None = None
+    is_source_assumed: bool = False  # detection could not tell it
     needs_pair_probe: bool = False  # only a probe can tell whether the model has this pair
 
     @property
@@ -39,11 +41,11 @@ class Task:
 
     @property
     def source_code(self) -> str | None:
-        return self.source.language if self.source else None
+        return self.source.code if self.source else None
 
     @property
     def target_code(self) -> str | None:
-        return self.target.language if self.target else None
+        return self.target.code if self.target else None
 
 
 def resolve_task(
@@ -62,11 +64,17 @@ def resolve_task(
     typed = _typed_instruction(model, text) if may_have_instruction else Instruction()
     instruction = typed if typed.translates or typed.target else model.prompt_instruction
     source, target, detected = options.source_language, options.target_language, None
+    is_assumed = False
     if source and source.lower() == AUTO:
-        likely = [pair_source for pair_source, _ in known_pairs]
+        served = [pair_source for pair_source, _ in known_pairs or model.hinted_pairs]
         if instruction.source:
-            likely = [instruction.source.language]
-        source = detected = detect_source(text[len(typed.text) :], likely) if text else None
+            served = [instruction.source.code]
+        elif not served and model.languages.has_source_token:
+            served = [tag.code for tag in model.languages.tags]
+        if text:
+            served = sorted(set(served), key=lambda code: (code != "en", code))
+            detected, is_assumed = detect_source(text[len(typed.text) :], served)
+        source = detected
 
     translates = model.forced_translator
     if translates is None:
@@ -85,7 +93,7 @@ def resolve_task(
     target_tag = target_tag or model.languages.fixed_language("target")
     added = ""
     if adds_instruction and target_tag:
-        source_tag = source_tag or LanguageTag(model.hinted_pairs[0][0])
+        source_tag = source_tag or tag_of(model.hinted_pairs[0][0])
         added = instruction_for(source_tag, target_tag)
 
     takes_any_pair = adds_instruction or typed.translates or model.prompts_for_target
@@ -97,6 +105,7 @@ def resolve_task(
         typed_instruction=typed.text,
         added_instruction=added,
         detected_language=detected,
+        is_source_assumed=is_assumed,
         needs_pair_probe=translates and takes_any_pair and not model.stated_pairs,
     )
     stated_pairs = model.stated_pairs
@@ -138,7 +147,7 @@ def unsupported_pair_error(task: Task, pairs: Sequence[LanguagePair]) -> Invalid
     sides = (("from", task.source), ("to", task.target))
     direction = " ".join(f"{word} {tag.name}" for word, tag in sides if tag)
     names = ", ".join(
-        f"{source}-{target} ({LanguageTag(source).name} to {LanguageTag(target).name})"
+        f"{source}-{target} ({tag_of(source).name} to {tag_of(target).name})"
         for source, target in pairs[:MAX_PAIRS_IN_MESSAGE]
     )
     has_target = any(task.target_code == target for _, target in pairs)
@@ -166,16 +175,16 @@ def _agreed_language(
     if not instructed:
         return parse_language(parameter)
     tag = require_language(field, parameter)
-    if tag.language == instructed.language:
+    if tag.code == instructed.code:
         return tag
     message, pairs = f"{field} should be {instructed.name}, as the model's instruction says.", []
     if instruction.target:
-        source = instruction.source.language if instruction.source else AUTO
-        pairs = [f"{source}-{instruction.target.language}"]
+        source = instruction.source.code if instruction.source else AUTO
+        pairs = [f"{source}-{instruction.target.code}"]
         message += f" It does {pairs[0]}."
     raise InvalidRequestError(message, [{"field": field, "pairs": pairs}])
 
 
 def _fits(task: Task, pair: LanguagePair) -> bool:
-    sides = zip((task.source_code, task.target_code), pair, strict=True)
-    return all(not wanted or are_confusable(wanted, language) for wanted, language in sides)
+    source, target = pair
+    return SupportedPairs([pair]).supports(task.source_code or source, task.target_code or target)

@@ -9,10 +9,12 @@ from seqserve.contract.generation import ModelFacts
 from seqserve.port.language_pairs import ANY_SOURCE, LanguagePair, SupportedPairs
 from seqserve.settings import Settings
 from seqserve.text.instructions import Instruction, find_instruction
-from seqserve.text.languages import ModelLanguages, is_group, parse_tag
+from seqserve.text.languages import languages_in, parse_tag, tag_of
+from seqserve.text.model_languages import ModelLanguages
 
 _TRANSLATING_ARCHITECTURES = ("m2m_100", "marian", "nllb-moe")
-_OPUS_MT_NAME = re.compile(r"opus-mt-(?:tc-big-|tc-base-)?([a-z]{2,3}-[a-z]{2,3})(?:@.*)?$")
+_OPUS_MT_NAME = re.compile(r"opus-mt-(?:tc-big-|tc-base-)?(\w+-\w+)(?:@.*)?$")
+_MBART_NAME = re.compile(r"mbart[\w-]*-(?:one-to-many|(?P<to_english>many-to-one)|(?P<ro>en-ro))")
 
 
 class ModelTraits:
@@ -43,7 +45,7 @@ class ModelTraits:
         self.hinted_pairs = [
             pair for prefix in self.task_prefixes if (pair := _pair_of(find_instruction(prefix)))
         ]
-        self.stated_pairs = _configured_pairs(settings) or self._pairs_in_files()
+        self.stated_pairs = _configured_pairs(settings) or self._pairs_in_files(settings.source)
         # Even a request that names no language, and has no instruction, may be a translation.
         self.always_needs_languages = (
             self.forced_translator
@@ -90,25 +92,34 @@ class ModelTraits:
         if not self._may_translate:
             return SupportedPairs()
         if self.stated_pairs:
-            return SupportedPairs(self.stated_pairs)
-        targets = [tag.language for tag in languages.tags]
+            return SupportedPairs(self.stated_pairs, is_for_group=self._reads_a_group)
+        targets = [tag.code for tag in languages.tags]
         if languages.has_source_token:
             return SupportedPairs(among=frozenset(targets))
-        if not targets and (only_target := languages.fixed_language("target")):
-            targets = [only_target.language]
-        if targets:
-            return SupportedPairs([(ANY_SOURCE, target) for target in targets])
+        if targets := targets or languages.fixed_languages("target"):
+            return SupportedPairs([(ANY_SOURCE, target) for target in targets], is_for_group=True)
         return None if self.has_unknown_pairs else SupportedPairs()
 
-    def _pairs_in_files(self) -> list[LanguagePair]:
-        source = self.languages.fixed_language("source") or self.prompt_instruction.source
-        target = self.languages.fixed_language("target") or self.prompt_instruction.target
-        if source and target:
-            return [(source.language, target.language)]
-        if source and self.languages.has_leading_tokens:
-            targets = dict.fromkeys(tag.language for tag in self.languages.tags)
-            return [(source.language, language) for language in targets]
-        return []
+    @property
+    def _reads_a_group(self) -> bool:
+        return len(self.languages.fixed_languages("source")) > 1
+
+    def _pairs_in_files(self, name: str) -> list[LanguagePair]:
+        languages, instruction = self.languages, self.prompt_instruction
+        with_tokens = list(dict.fromkeys(tag.code for tag in languages.tags))
+        sources = languages.fixed_languages("source")
+        if not sources and instruction.source:
+            sources = [instruction.source.code]
+        targets = with_tokens if languages.has_leading_tokens else []
+        if target := languages.fixed_language("target") or instruction.target:
+            # A token for another script of the one target is a target too.
+            targets = [target.code, *(code for code in targets if tag_of(code).base == target.base)]
+        # These have a token for every language, and were taught only some of the pairs.
+        if languages.has_source_token and (match := _MBART_NAME.search(name)):
+            sources = with_tokens if match["to_english"] else ["en"]
+            targets = ["en"] if match["to_english"] else ["ro"] if match["ro"] else with_tokens
+        pairs = ((source, target) for source in sources for target in targets if source != target)
+        return list(dict.fromkeys(pairs))
 
 
 def pairs_without_loading(settings: Settings) -> SupportedPairs | None:
@@ -120,8 +131,8 @@ def pairs_without_loading(settings: Settings) -> SupportedPairs | None:
         return SupportedPairs()
     if configured := _configured_pairs(settings):
         return SupportedPairs(configured)
-    pair = _pair_of(_prompt_instruction(settings)) or _marian_pair(settings.source)
-    return SupportedPairs([pair]) if pair else None
+    pair = _pair_of(_prompt_instruction(settings))
+    return SupportedPairs([pair]) if pair else _marian_pairs(settings.source)
 
 
 def _may_translate(settings: Settings) -> bool:
@@ -140,7 +151,7 @@ def _prompt_instruction(settings: Settings) -> Instruction:
 
 def _pair_of(instruction: Instruction) -> LanguagePair | None:
     if instruction.source and instruction.target:
-        return instruction.source.language, instruction.target.language
+        return instruction.source.code, instruction.target.code
     return None
 
 
@@ -151,18 +162,20 @@ def _configured_pairs(settings: Settings) -> list[LanguagePair]:
 
 def _language_code(code: str) -> str:
     tag = parse_tag(code)
-    return tag.language if tag else code
+    return tag.code if tag else code
 
 
-def _marian_pair(model: str) -> LanguagePair | None:
-    """Return the one pair of a Marian model, which is a folder or a hub id. A group is no pair."""
+def _marian_pairs(model: str) -> SupportedPairs | None:
+    """Return the pairs of a Marian model, which is a folder or a hub id, if it has one target."""
     codes = match[1].split("-") if (match := _OPUS_MT_NAME.search(model)) else []
     with contextlib.suppress(OSError, ValueError, KeyError):  # it is not a Marian model's folder
         config = json.loads(Path(model, "tokenizer_config.json").expanduser().read_bytes())
         codes = f"{config['source_lang']}-{config['target_lang']}".split("-")
     if len(codes) != 2:
         return None
-    source, target = map(parse_tag, codes)
-    if source and target and not is_group(source) and not is_group(target):
-        return source.language, target.language
-    return None
+    sources, targets = map(languages_in, codes)
+    # Only its vocabulary says which of a group's languages, or of Chinese's scripts, it can write.
+    if not sources or len(targets) != 1 or targets == ["zh"]:
+        return None
+    pairs = [(source, targets[0]) for source in sources if source != targets[0]]
+    return SupportedPairs(pairs, is_for_group=len(sources) > 1)

@@ -58,6 +58,8 @@ _PATTERNS = {
     "tag": r"</?(?P<name>[A-Za-z][\w:.-]{0,60}|\d{1,3})"
     rf"(?:\s+[\w:@.-]{{1,60}}(?:\s*=\s*{_ATTRIBUTE_VALUE})?){{0,40}}\s*/?>"
     r"|<!--(?s:.{0,2000}?)-->|<[!?][A-Za-z][^<>]{0,500}>|\{\\[^{}\n]{1,60}\}",
+    "control": r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]|\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)"
+    r"|[\x00-\x08\x0e-\x1f\x7f]",  # a terminal's colours and links, and any other
     "entity": r"&(?:[A-Za-z][A-Za-z0-9]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});",
     "printf": r"%[A-Z_][A-Z0-9_]{1,40}%|%%|(?<!\d)%(?:\(\w{1,60}\)|\d{1,2}\$)?[-+#0]{0,3}"
     r"(?:\d{1,3}|\*)?(?:\.\d{1,3})?(?:hh?|ll?|z)?[diufFeEgGxXoscrpa@]|(?<!\d)%(?:L?\d{1,2}|n\b)",
@@ -77,7 +79,7 @@ _PATTERNS = {
 _PROTECTED = regex.compile("|".join(f"(?P<_{kind}>{part})" for kind, part in _PATTERNS.items()))
 # Most sentences have none of these characters, and are spared the search above.
 _MAY_BE_PROTECTED = regex.compile(
-    r"[`~<>%{$\[@\\/_&\p{Extended_Pictographic}\p{So}\u20e3]|\w[.:]\w|--"
+    r"[\x00-\x08\x0e-\x1f\x7f`~<>%{$\[@\\/_&\p{Extended_Pictographic}\p{So}\u20e3]|\w[.:]\w|--"
 )
 # A placeholder that stands for a count, such as %d or {itemCount}.
 _COUNT = regex.compile(
@@ -134,7 +136,7 @@ def overlapping(spans: list[ProtectedSpan], start: int, end: int) -> list[Protec
 def _mask_for(match: "regex.Match[str]") -> Mask:
     if match["_fence"] or match["_raw"] or (match["name"] or "").lower() in BLOCK_TAGS:
         return Mask.BLOCK
-    if match["_tag"] or match["_link"]:
+    if match["_tag"] or match["_link"] or match["_control"]:
         return Mask.TAG
     if match["_emoji"]:
         return Mask.EMOJI

@@ -13,6 +13,7 @@ import regex
 import sentencex
 
 from seqserve.text.offsets import Span
+from seqserve.translation.languages.words import FUNCTION_WORD, frequency
 from seqserve.translation.segment.masked_text import INLINE_MASKS, JOINER, Mask
 
 WINDOW = 10_000  # characters that sentencex is given at once
@@ -39,7 +40,17 @@ _OPENING_QUOTES = regex.compile(
     rf"(?r)(?:(?<=\s)[\"'“„‘»‹(\[{Mask.TAG}]+|(?<=\s)«\s?|[“‘「『（]+)\Z"
 )
 _CLOSING_QUOTES = regex.compile(r"[\"'”“’»«›」』)\]]+(?=\s)|[”’」』）]+")
-_TITLE = regex.compile(r"\b(?:M|MM|Mme|Mrs?|Ms|Dr|Prof)\.\s*\Z")  # sentencex lacks some of these
+_TITLE = regex.compile(
+    r"\b(?:M|MM|Mme|Mrs?|Ms|Dr|Prof|Gen|Gov|Rep|Rev|Sen)\.\s*\Z"
+)  # sentencex lacks some of these
+
+_STOP_BEFORE_CAPITAL = regex.compile(
+    r"(?<![\w.])(?P<word>\w{1,12}+(?:\.\w{1,2}+){0,3}+)\.[\"'”’)]?"
+    r"(?=(?P<space> ++)[\"'“‘(]?(?P<next>\p{Lu}[\p{Ll}'’]*+)(?![.\w-]))"
+)
+_NEVER_LAST = frozenset("approx bzw c ca cf e.g eg esp ex ft i.e ie incl v vgl viz vs z.b".split())
+_NO_TITLE = regex.compile(r"OK|Jan|Feb|Mar|Apr|Ju[nl]|Aug|Sept?|Oct|Nov|Dec|Mon|Tues?|Wed|Thu|Fri")
+_OPENERS = frozenset("Call Click Let Please Thank Thanks Try Use".split())
 
 Level = Callable[[Span], list[Span]]  # cuts a span into parts of one kind, such as words
 CountedSpan = tuple[Span, int]  # with its number of tokens
@@ -153,8 +164,21 @@ class Splitter:
             sentences = sentencex.get_sentence_boundaries(self.language, window)[:-1]
             cuts += [window_start + sentence["end_index"] for sentence in sentences]
             window_start = cuts[-1] if sentences and window_end < end else window_end
-        adjusted = filter(None, map(self._adjust_cut, cuts))
-        return self._spans_between([start, *adjusted, end])
+        adjusted = {cut for cut in map(self._adjust_cut, cuts) if cut}
+        for match in _STOP_BEFORE_CAPITAL.finditer(self.masked, start, end):
+            is_cut = not adjusted.isdisjoint(range(match.end(), match.end("space") + 2))
+            if not is_cut and self._ends_sentence(match["word"], match["next"]):
+                adjusted.add(match.end())
+        return self._spans_between([start, *sorted(adjusted), end])
+
+    def _ends_sentence(self, word: str, next_word: str) -> bool:
+        """Return whether a reader would stop after what sentencex takes for an abbreviation."""
+        if _TITLE.search(f"{word}.") or word.lower() in _NEVER_LAST or word.isdigit():
+            return False
+        # English has capitals only for names, which follow few abbreviations but titles.
+        if self.language == "en" and (word.islower() or _NO_TITLE.fullmatch(word)):
+            return True
+        return next_word in _OPENERS or frequency(next_word, self.language) >= FUNCTION_WORD
 
     def _adjust_cut(self, cut: int) -> int | None:
         """Move a cut to the right side of any quotation mark. None means that no sentence ends."""

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from seqserve.contract.generation import GenerateJob
+from seqserve.stages.generate.native.kv_cache import CacheMemory
 from seqserve.stages.layers.network import Batch, Network
-from seqserve.stages.ops.base import Array, Ints
+from seqserve.stages.ops.base import Ints
 
 
 class SequenceInput(NamedTuple):
@@ -35,6 +36,7 @@ class DecoderLayout(NamedTuple):
     cross_spans: Ints  # [jobs, 2]
     cross_block_table: Ints  # the jobs' input blocks, end to end
     adapter_rows: dict[str, Ints]  # the tokens of each adapter
+    keeps_queries: bool = False  # some job will want its attention
 
     def advanced(self, slot_mapping: Ints) -> "DecoderLayout":
         """Return the next step's layout, but for its ids, if each sequence feeds one token."""
@@ -47,7 +49,7 @@ class DecoderLayout(NamedTuple):
         )
 
 
-def decoder_layout(inputs: list[SequenceInput]) -> DecoderLayout:
+def decoder_layout(inputs: list[SequenceInput], keeps_queries: bool = False) -> DecoderLayout:
     """Return the layout of a pass. The sequences of one job must be next to each other."""
     ids: list[int] = []
     positions: list[int] = []
@@ -77,10 +79,11 @@ def decoder_layout(inputs: list[SequenceInput]) -> DecoderLayout:
         cross_spans=int32_array(cross_spans).reshape(-1, 2),
         cross_block_table=int32_array(cross_block_table),
         adapter_rows=_adapter_rows(inputs),
+        keeps_queries=keeps_queries,
     )
 
 
-def decoder_batch(network: Network, kv_cache: list[Array], layout: DecoderLayout) -> Batch:
+def decoder_batch(network: Network, memory: CacheMemory, layout: DecoderLayout) -> Batch:
     """Return a pass of the decoder, on the network's device."""
     ops, heads = network.ops, network.decoder.heads
     return Batch(
@@ -88,7 +91,8 @@ def decoder_batch(network: Network, kv_cache: list[Array], layout: DecoderLayout
         positions=ops.array(layout.positions),
         self_attn=ops.attention(heads, layout.self_spans, layout.self_block_table, is_causal=True),
         cross_attn=ops.attention(heads, layout.cross_spans, layout.cross_block_table),
-        kv_cache=kv_cache,
+        kv_cache=memory.kv,
+        query_cache=memory.queries if layout.keeps_queries else (),
         slot_mapping=ops.array(layout.slot_mapping),
         store_kv=ops.store_kv,
         adapter_rows={name: ops.array(rows) for name, rows in layout.adapter_rows.items()},

@@ -1,10 +1,11 @@
 """Computes the decoder's cross-attention weights, which the fused attention kernels never expose.
 
-The decoder runs once more over a finished output, and its cross-attention queries are recorded. The
-weights then follow on the host, from those queries and the input's keys in the cache.
+They follow on the host, from an output's cross-attention queries and the input's keys in the cache.
+A job of one sequence keeps its queries as it decodes. For any other, the decoder runs once more
+over the finished output, and records them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,21 +38,37 @@ def cross_attention_weights(
 
     Heads are numbered through the layers. The layers above the last head that is wanted do not run.
     """
-    ops, decoder = network.ops, network.decoder
-    num_heads, head_dim, scale = decoder.heads
-    wanted = heads or range(num_heads * len(decoder.layers))
-    scratch_kv = ops.kv_buffer(len(batch.ids), decoder.heads.kv_width)
+    decoder, layers = network.decoder, layers_of(network, heads)
+    scratch_kv = network.ops.kv_buffer(len(batch.ids), decoder.heads.kv_width)
     recording = _RecordingBatch(**vars(batch), scratch_kv=scratch_kv)
     x = decoder.embed(recording)
-    for layer in range(max(wanted) // num_heads + 1):
-        x = decoder.layers[layer](x, recording)
-        layer_heads = [head % num_heads for head in wanted if head // num_heads == layer]
-        if not layer_heads:
-            continue
-        queries = ops.host(recording.cross_queries[layer])  # [tokens, heads * head_dim]
-        input_kv = ops.host(batch.kv_cache[layer][ops.array(input_blocks)])  # keys, then values
-        for head in layer_heads:
-            columns = slice(head * head_dim, (head + 1) * head_dim)
-            scores = scale * queries[:, columns] @ input_kv[:, columns].T
-            weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-            yield weights / weights.sum(axis=1, keepdims=True)
+    for layer in decoder.layers[: layers[-1] + 1]:
+        x = layer(x, recording)
+    queries = {layer: recording.cross_queries[layer] for layer in layers}
+    return weights_from_queries(network, queries, batch.kv_cache, input_blocks, heads)
+
+
+def layers_of(network: Network, heads: list[int]) -> list[int]:
+    """Return the layers that have these heads, in order. An empty list stands for every head."""
+    layers = {head // network.decoder.heads.num_heads for head in heads}
+    return sorted(layers or range(len(network.decoder.layers)))
+
+
+def weights_from_queries(
+    network: Network,
+    queries_by_layer: dict[int, Array],
+    kv_cache: Sequence[Array],
+    input_blocks: Ints,
+    heads: list[int],
+) -> Iterator[Floats]:
+    """Yield [tokens, input tokens] for each of `heads`, given [tokens, heads * head_dim]."""
+    ops, (num_heads, head_dim, scale) = network.ops, network.decoder.heads
+    for layer, on_device in queries_by_layer.items():
+        queries = ops.host(on_device)
+        keys = ops.host(kv_cache[layer][ops.array(input_blocks), : num_heads * head_dim])
+        for head in range(num_heads):
+            if not heads or layer * num_heads + head in heads:
+                columns = slice(head * head_dim, (head + 1) * head_dim)
+                scores = scale * queries[:, columns] @ keys[:, columns].T
+                weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+                yield weights / weights.sum(axis=1, keepdims=True)

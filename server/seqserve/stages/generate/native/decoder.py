@@ -69,7 +69,7 @@ class NativeDecoder:
                 if search.is_scoring:
                     tokens = sequence.tokens + sequence.lookahead
                     blocks.cache_prefix(tokens, sequence.block_table, sequence.num_cached)
-        return self.runner.decode(decoder_layout(inputs), draft_network)
+        return self.runner.decode(decoder_layout(inputs, _keep_queries(searches)), draft_network)
 
     def decode_ahead(
         self, searches: list[Search], steps: int, sampler_input: SamplerInput
@@ -81,7 +81,7 @@ class NativeDecoder:
             self._reserve(search, sequence, length + steps - 1)
             inputs.append(self._prepare_input(search, sequence, sequence.tokens[-1:]))
             later_blocks += sequence.block_table[length : length + steps - 1]
-        layout = decoder_layout(inputs)
+        layout = decoder_layout(inputs, _keep_queries(searches))
         logits = self.runner.decode(layout)
         for slot_mapping in (
             np.frombuffer(later_blocks, np.int32).reshape(len(searches), -1).T.copy()
@@ -101,10 +101,14 @@ class NativeDecoder:
         yield self.sample(logits, sampler_input)
 
     def cross_attention(self, search: Search, tokens: list[int]) -> list[Floats]:
+        blocks, heads = self._blocks[search], search.job.attention_heads or []
         scratch_blocks = array("i", range(len(tokens)))
-        input_blocks = self._blocks[search].input_blocks
-        sequence_input = SequenceInput(tokens, scratch_blocks, input_blocks, search.job.adapter)
-        return self.runner.cross_attention(sequence_input, search.job.attention_heads or [])
+        sequence = SequenceInput(tokens, scratch_blocks, blocks.input_blocks, search.job.adapter)
+        if not _keep_queries([search]):
+            return self.runner.cross_attention(sequence, heads)
+        # A lone sequence's blocks are in the order of its tokens.
+        sequence = sequence._replace(block_table=blocks.output_blocks[: len(tokens)])
+        return self.runner.kept_attention(sequence, heads)
 
     # Managing the cache
 
@@ -153,7 +157,7 @@ class NativeDecoder:
                 tokens_by_search[index] += end - first
                 tokens_left -= end - first
         if inputs:
-            self.runner.prefill(inputs)
+            self.runner.prefill(decoder_layout(inputs, _keep_queries(searches)))
         return tokens_by_search
 
     def release(self, search: Search) -> None:
@@ -206,6 +210,16 @@ class NativeDecoder:
             for sequence in search.sequences:
                 blocks.reuse_prefix(sequence)
         self.cache.free(blocks.keep_only(search.sequences))
+
+
+def _keep_queries(searches: list[Search]) -> bool:
+    """Return whether any of the searches has one sequence, and will want its attention."""
+    return any(
+        search.job.attention_heads is not None
+        and search.size.sequences == 1
+        and not search.is_scoring
+        for search in searches
+    )
 
 
 def _new_blocks_needed(search: Search) -> int:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from seqserve.stages.generate.native.batching import DecoderLayout
-from seqserve.stages.generate.native.kv_cache import NULL_BLOCK
+from seqserve.stages.generate.native.kv_cache import NULL_BLOCK, CacheMemory
 from seqserve.stages.layers.lora import STACKED
 from seqserve.stages.layers.network import Batch, Network
 from seqserve.stages.ops.triton.ops import (
@@ -55,9 +55,10 @@ def _input_offsets(rows: int) -> _InputOffsets:
 class DecodeGraphs:
     """A CUDA graph for each of GRAPH_SIZES, and with adapters, a second that applies them."""
 
-    def __init__(self, network: Network, kv_cache: list[Tensor], adapters: Sequence[str]) -> None:
+    def __init__(self, network: Network, memory: CacheMemory, adapters: Sequence[str]) -> None:
         """`adapters` has the adapters' names, in the order in which the weights stack them."""
-        self.kv_cache = kv_cache
+        self.memory = memory
+        kv_cache: list[Tensor] = memory.kv
         self.num_captures = 0
         self._network = network
         self._adapter_numbers = {name: number for number, name in enumerate(adapters, 1)}
@@ -138,7 +139,8 @@ class DecodeGraphs:
             positions=per_row(offsets.positions),
             self_attn=attention(offsets.self_tiles, is_causal=True),
             cross_attn=attention(offsets.cross_tiles, is_causal=False),
-            kv_cache=self.kv_cache,
+            kv_cache=self.memory.kv,
+            query_cache=self.memory.queries,
             slot_mapping=per_row(offsets.slot_mapping),
             store_kv=network.ops.store_kv,
         )

@@ -7,6 +7,7 @@ common past by listing the same blocks, so a fork copies nothing.
 
 from array import array
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from seqserve.stages.generate.search.base import Sequence
 from seqserve.stages.layers.network import Network
@@ -18,7 +19,18 @@ NULL_BLOCK = 0  # never allocated. Padding, and jobs that have left, write their
 def block_bytes(network: Network) -> int:
     """Return the memory that one block takes, over all layers."""
     decoder = network.decoder
-    return int(network.ops.kv_buffer(1, decoder.heads.kv_width).nbytes) * len(decoder.layers)
+    return int(network.ops.kv_buffer(1, decoder.heads.kv_width + decoder.heads.width).nbytes) * len(
+        decoder.layers
+    )
+
+
+class CacheMemory(NamedTuple):
+    """A cache's arrays, with one of each kind for each decoder layer."""
+
+    kv: list[Array]  # [1 + num_blocks, 2 * heads * head_dim]: the keys, and then the values
+    # [1 + num_blocks, heads * head_dim]: the cross-attention queries. They are written only for a
+    # job that wants its attention, so on a CPU they otherwise take no memory.
+    queries: list[Array]
 
 
 class KVCache:
@@ -28,14 +40,14 @@ class KVCache:
         self._network = network
         self.reset(num_blocks)
 
-    def reset(self, num_blocks: int, layers: list[Array] | None = None) -> None:
-        """Become an empty cache of this size, in new memory or in the given `layers`."""
+    def reset(self, num_blocks: int, memory: CacheMemory | None = None) -> None:
+        """Become an empty cache of this size, in new memory or in the given one."""
         decoder, ops = self._network.decoder, self._network.ops
-        self.layers: list[Array] = []  # frees the old memory before the new is taken
-        # Each is [1 + num_blocks, 2 * heads * head_dim]: the keys, and then the values.
-        self.layers = layers or [
-            ops.kv_buffer(1 + num_blocks, decoder.heads.kv_width) for _ in decoder.layers
-        ]
+        self.memory = CacheMemory([], [])  # frees the old memory before the new is taken
+        self.memory = memory or CacheMemory(
+            [ops.kv_buffer(1 + num_blocks, decoder.heads.kv_width) for _ in decoder.layers],
+            [ops.kv_buffer(1 + num_blocks, decoder.heads.width) for _ in decoder.layers],
+        )
         self.num_blocks = num_blocks
         # A stack, so that the same blocks are used again and the rest never take memory.
         self._free_blocks = array("i", range(num_blocks, NULL_BLOCK, -1))

@@ -13,7 +13,11 @@ from seqserve.stages.generate.native.batching import (
     encoder_batch,
     int32_array,
 )
-from seqserve.stages.generate.native.cross_attention import cross_attention_weights
+from seqserve.stages.generate.native.cross_attention import (
+    cross_attention_weights,
+    layers_of,
+    weights_from_queries,
+)
 from seqserve.stages.generate.native.kv_cache import KVCache
 from seqserve.stages.layers.network import Network
 from seqserve.stages.ops.base import Array, Floats
@@ -47,35 +51,45 @@ class ModelRunner:
             self._progress()
             if cross_kv is None:
                 return False
-            ops.store_kv(self.cache.layers[layer], ops.array(int32_array(slot_mapping)), cross_kv)
+            ops.store_kv(
+                self.cache.memory.kv[layer], ops.array(int32_array(slot_mapping)), cross_kv
+            )
         return True
 
     def end_encoding(self, key: int) -> None:
         """Drop a pass of the encoder, whether or not it has finished."""
         del self._encoder_passes[key]
 
-    def prefill(self, inputs: list[SequenceInput]) -> None:
+    def prefill(self, layout: DecoderLayout) -> None:
         """Cache the keys and values of these tokens, without computing logits."""
-        batch = decoder_batch(self.network, self.cache.layers, decoder_layout(inputs))
+        batch = decoder_batch(self.network, self.cache.memory, layout)
         self.network.run_decoder_layers(batch, self._progress)
 
     def decode(self, layout: DecoderLayout, draft_network: Network | None = None) -> Array:
         """Return the logits that follow each token of the pass: [tokens, vocabulary]."""
-        if self.graphs and self.graphs.kv_cache is self.cache.layers:
+        if self.graphs and self.graphs.memory is self.cache.memory:
             logits = self.graphs.decode(layout)
             if logits is not None:
                 return logits
         network = draft_network or self.network
-        return network.decode(decoder_batch(network, self.cache.layers, layout), self._progress)
+        return network.decode(decoder_batch(network, self.cache.memory, layout), self._progress)
 
     def cross_attention(self, sequence: SequenceInput, heads: list[int]) -> list[Floats]:
         """Return [tokens, input tokens] for each of `heads`, which count only this rank's heads.
 
         The sequence's block table is [0, 1, 2, ...]. It refers to a scratch buffer, not the cache.
         """
-        batch = decoder_batch(self.network, self.cache.layers, decoder_layout([sequence]))
+        batch = decoder_batch(self.network, self.cache.memory, decoder_layout([sequence]))
         input_blocks = int32_array(sequence.input_blocks)
         return list(cross_attention_weights(self.network, batch, input_blocks, heads))
+
+    def kept_attention(self, sequence: SequenceInput, heads: list[int]) -> list[Floats]:
+        """Do as `cross_attention` does, for a sequence whose blocks have kept their queries."""
+        memory, ops = self.cache.memory, self.network.ops
+        blocks = ops.array(int32_array(sequence.block_table))
+        queries = {layer: memory.queries[layer][blocks] for layer in layers_of(self.network, heads)}
+        input_blocks = int32_array(sequence.input_blocks)
+        return list(weights_from_queries(self.network, queries, memory.kv, input_blocks, heads))
 
     def resize_cache(self, num_blocks: int) -> None:
         """Replace the cache by an empty one of this size.
@@ -83,7 +97,7 @@ class ModelRunner:
         CUDA graphs keep the memory that they were captured with. Steps run eagerly while the cache
         has another size, and the graphs' memory is used again when it has theirs.
         """
-        if self.graphs and len(self.graphs.kv_cache[0]) == 1 + num_blocks:
-            self.cache.reset(num_blocks, self.graphs.kv_cache)
+        if self.graphs and len(self.graphs.memory.kv[0]) == 1 + num_blocks:
+            self.cache.reset(num_blocks, self.graphs.memory)
         else:
             self.cache.reset(num_blocks)

@@ -88,7 +88,7 @@ def start_runner(
             prove_graphs(runner, next(iter(source.adapters), None))
         except Exception as error:
             runner.graphs = None
-            runner.cache.reset(num_blocks, runner.cache.layers)  # the proof may hold some blocks
+            runner.cache.reset(num_blocks, runner.cache.memory)  # the proof may hold some blocks
             report.fallback = f"It runs without CUDA graphs: {_reason(error)}"
     return runner
 
@@ -97,7 +97,7 @@ def capture_graphs(runner: ModelRunner, adapters: Sequence[str]) -> None:
     """Give a runner its CUDA graphs. If this raises, the runner has none."""
     from seqserve.stages.generate.native.graphs import DecodeGraphs
 
-    graphs = DecodeGraphs(runner.network, runner.cache.layers, adapters)
+    graphs = DecodeGraphs(runner.network, runner.cache.memory, adapters)
     graphs.capture_all()
     runner.graphs = graphs
 
@@ -128,7 +128,7 @@ def prove_graphs(runner: ModelRunner, adapter: str | None) -> None:
             )
             replayed = runner.graphs.decode(layout)
             assert replayed is not None
-            eager = network.decode(decoder_batch(network, cache.layers, layout), lambda: None)
+            eager = network.decode(decoder_batch(network, cache.memory, layout), lambda: None)
             compare(f"the graph of {rows} rows", replayed, eager.float(), GRAPH_LENIENCY)
     cache.free(input_blocks + blocks)
 
@@ -226,6 +226,7 @@ def _tested_triton_ops(device: str, dtype: str, config: Any, vocabulary: int) ->
         heads = Heads(num_heads, head_dim, scale=1.0 if max_distance else head_dim**-0.5)
         self_test.check_attention(heads, max_distance)
         self_test.check_store_kv(heads.kv_width)
+        self_test.check_store_kv(heads.width)
     self_test.check_norm(config.d_model)
     self_test.check_sampler(vocabulary)
     return ops

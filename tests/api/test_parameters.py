@@ -70,7 +70,7 @@ OF_A_TRANSLATOR = {
 
 # These need another model or another reply key, and have tests of their own.
 ELSEWHERE = {"target_language", "adapter", "unreadable", "details", "top_n_tokens"}
-ELSEWHERE |= {"alignment", "linked_only", "check"}
+ELSEWHERE |= {"alignment", "linked_only", "check", "message_syntax", "plural_count"}
 
 
 def essence(prediction):

@@ -147,7 +147,7 @@ def _add_translate(seqserve: Parser) -> None:
         nargs="+",
         type=Path,
         metavar="FILE",
-        help="Text, Markdown, HTML, gettext, XLIFF, JSON, subtitles or Word.",
+        help="Pages, an app's strings, subtitles or Word files, or folders of them.",
     )
     usual.add_argument(
         "--to",
@@ -165,9 +165,26 @@ def _add_translate(seqserve: Parser) -> None:
     usual.add_argument(
         "--output",
         metavar="PATH",
-        help="A file for one result, or a folder. Default: beside each file, as guide.de.md.",
+        help="A file, a folder, or a path with {lang}, {path}, {name} and {ext}. Default: as the "
+        "file's framework names it, such as de.json or guide.de.md.",
     )
-    usual.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
+    mode = usual.add_mutually_exclusive_group()
+    mode.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
+    mode.add_argument(
+        "--update", action="store_true", help="Translate only what is new or changed, in place."
+    )
+    usual.add_argument(
+        "--check",
+        action="store_true",
+        help="Write nothing, and fail if a result is not up to date.",
+    )
+    usual.add_argument("--strict", action="store_true", help="Fail if there was a warning.")
+    usual.add_argument(
+        "--memory",
+        action="append",
+        metavar="FILE",
+        help="Translations to reuse: gettext, XLIFF or TMX. It may be given several times.",
+    )
     # This is the parameter's flag, but only this command lets it name a file.
     usual.add_argument(
         "--glossary",
@@ -178,7 +195,7 @@ def _add_translate(seqserve: Parser) -> None:
 
 
 def _translate(args: argparse.Namespace) -> int:
-    from seqserve.commands.translate import translate
+    from seqserve.commands.translate.command import translate
 
     return translate(args, cli.settings_flags(args))
 

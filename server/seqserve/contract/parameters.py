@@ -280,11 +280,25 @@ class TranslationOptions:
         "Whether a line break ends a sentence. auto joins lines that were wrapped.",
         HelpGroup.TRANSLATION,
     )
-    text_format: Literal["plain", "html", "xml", "markdown"] = parameter(
+    text_format: Literal["plain", "html", "xml", "markdown", "message"] = parameter(
         "plain",
         "The markup of a text to translate. Only its words change.",
         HelpGroup.TRANSLATION,
         commands=~Command.TRANSLATE,  # a file's name gives its format
+    )
+    message_syntax: Literal["auto", "printf", "java"] = parameter(
+        "auto",
+        "What formats a message, which decides how % and ' are written.",
+        HelpGroup.TRANSLATION,
+        commands=~Command.TRANSLATE,
+    )
+    plural_count: int | None = parameter(
+        None,
+        "For one form of a plural message: a number that takes that form.",
+        HelpGroup.TRANSLATION,
+        commands=~Command.TRANSLATE,
+        ge=0,
+        le=1_000_000,
     )
     ignore_tags: list[str] | None = parameter(
         None,

@@ -95,9 +95,16 @@ def _reads_outside(folder: Path, traits: Trait, value: Any) -> bool:
     root = Path(os.path.abspath(folder))
     if _names_constraint_file(traits, value):
         return not _absolute(folder, value[1:]).is_relative_to(root)
-    if Trait.CONFINED in traits and isinstance(value, dict):
+    if Trait.CONFINED in traits:
+        names = (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list)
+            else [value]
+        )
         # A file that is missing here would be looked for in the working directory.
-        paths = (_absolute(folder, str(path)) for path in value.values())
+        paths = (_absolute(folder, str(path)) for path in names)
         return not all(path.is_relative_to(root) and path.exists() for path in paths)
     return False
 

@@ -119,6 +119,13 @@ class AnswerSegment(Reply):
 
 
 # The result for one instance: its best candidate, and what else is known of it.
+# A stretch of the input whose translation a translation memory had.
+class MemoryMatch(Reply):
+    start: int
+    end: int
+    memory: Annotated[str, Field(description="The name of its file.")]
+
+
 class Prediction(Candidate):
     id: NotRequired[str | float]
     entities: list[Entity]
@@ -131,6 +138,7 @@ class Prediction(Candidate):
     warnings: NotRequired[list[Warning_]]
     detected_language: NotRequired[str]
     alignment: NotRequired[list[WordPair]]
+    from_memory: NotRequired[list[MemoryMatch]]
 
 
 # The reply to a predict request, with an entry for each instance.

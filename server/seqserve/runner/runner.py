@@ -32,7 +32,7 @@ from seqserve.text.languages import LANGUAGE_FIELDS
 from seqserve.text.prompt import placeholders
 from seqserve.translation.files.base import DocumentError
 from seqserve.translation.files.job import FileJob
-from seqserve.translation.files.worker import suffix_of
+from seqserve.translation.files.source_file import suffix_of
 from seqserve.translation.glossary.loading import load_glossary
 
 InstanceLike = str | Mapping[str, Any]

@@ -88,6 +88,13 @@ class ModelSettings(LimitSettings, WorkerSettings, EntitySettings, ParameterSett
         scope=Scope.PER_MODEL,
         traits=Trait.PATH_TABLE | Trait.CONFINED | Trait.HOST,
     )
+    memories: Annotated[tuple[str, ...], NoDecode] = setting(
+        (),
+        "Translation memories, whose exact matches are reused: gettext, XLIFF or TMX files.",
+        HelpGroup.TRANSLATION,
+        scope=Scope.PER_MODEL,
+        traits=Trait.PATH | Trait.CONFINED | Trait.HOST,
+    )
 
     checkpoint_name: str = setting(
         "best.pth",
@@ -142,6 +149,11 @@ class ModelSettings(LimitSettings, WorkerSettings, EntitySettings, ParameterSett
     @classmethod
     def _parse_json(cls, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
+
+    @field_validator("memories", mode="before")
+    @classmethod
+    def _parse_memories(cls, value: Any) -> tuple[str, ...]:
+        return parse_list(value)
 
     @field_validator("translator", mode="before")
     @classmethod

@@ -70,15 +70,17 @@ class LanguageTag(NamedTuple):
         return self.base if is_usual else f"{self.base}-{self.usual_script}"
 
     @property
+    def bcp47(self) -> str:
+        """The tag as a file names its language: `pt-BR`."""
+        return "-".join(filter(None, (self.language, self.script, self.territory)))
+
+    @property
     def name(self) -> str:
         """The name in English, with the script only where that tells two forms apart."""
         name: str = _langcodes_language(language=self.language).language_name()
         if self.script is None:
             return name
-        if (
-            self.script in ("Hans", "Hant")
-            or self.code != self.base
-        ):
+        if self.script in ("Hans", "Hant") or self.code != self.base:
             return f"{name} ({_langcodes_language(script=self.script).script_name()})"
         return name
 

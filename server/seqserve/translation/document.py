@@ -10,7 +10,15 @@ from seqserve.contract.mention import Mention
 from seqserve.port.handler import Handler, find_unreadable
 from seqserve.port.port import Port
 from seqserve.port.segment import Segment
-from seqserve.request.replies import Count, Prediction, Span, Term, Unreadable, WordPair
+from seqserve.request.replies import (
+    Count,
+    MemoryMatch,
+    Prediction,
+    Span,
+    Term,
+    Unreadable,
+    WordPair,
+)
 from seqserve.text.gate import ModelInput
 from seqserve.text.prompt import Fields
 from seqserve.text.unreadable import merge_stretches
@@ -46,6 +54,7 @@ class DocumentHandler(Handler):
         self.pattern_helper = pattern_helper
         self.profile: Profile | None = None
         self.typical_coverage = 0.0
+        self.memory_matches: list[MemoryMatch] = []
         self.style = plan.style
         self.is_slow = bool(plan.glossary)
         self.detected_language = plan.task.detected_language
@@ -63,6 +72,7 @@ class DocumentHandler(Handler):
             parsed=parsed,
             typical_coverage=self.typical_coverage,
             max_beams=self.translator.max_beams,
+            has_memory=bool(self.translator.memories and self.plan.options.protect),
         )
 
     def evident_segments(self) -> int:
@@ -156,6 +166,10 @@ class DocumentHandler(Handler):
     def add_to_prediction(self, prediction: Prediction) -> None:
         if self.detected_language:
             prediction["detected_language"] = self.detected_language
+        if self.memory_matches:
+            prediction["from_memory"] = sorted(
+                self.memory_matches, key=lambda match: match["start"]
+            )
         if self.plan.options.alignment:
             self._add_alignment(prediction)
 

@@ -108,6 +108,15 @@ def _check_markup_and_glossary(
             )
     if has_markup and can_be_assembled and options.split == "chunks":
         raise invalid("text_format", "cannot go with split: chunks. Leave one of them out")
+    is_message = options.text_format == "message"
+    if is_message and options.alignment:
+        raise invalid("alignment", "cannot apply to a message, whose branches may be rebuilt")
+    has_syntax, has_count = options.message_syntax != "auto", options.plural_count is not None
+    for name, is_set in (("message_syntax", has_syntax), ("plural_count", has_count)):
+        if is_set and name in requested and not is_message:
+            raise invalid(name, "cannot apply unless text_format is message")
     for name in TAG_LISTS:
+        if name in requested and getattr(options, name) and is_message:
+            raise invalid(name, "cannot apply to a message")
         if name in requested and getattr(options, name) and not has_markup:
             raise invalid(name, "cannot apply to plain text. Set text_format")

@@ -1,10 +1,10 @@
 """Parses an instance's text for translation: its markup, its protected spans and its terms."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import regex
 
-from seqserve.contract.parameters import TranslationOptions
 from seqserve.port.port import Port
 from seqserve.request.errors import InvalidRequestError
 from seqserve.request.schema import FIELD_NAMES
@@ -13,7 +13,7 @@ from seqserve.text.prompt import Fields
 from seqserve.text.unreadable import Alphabet
 from seqserve.translation.glossary.loading import missing_column_error
 from seqserve.translation.glossary.terms import Terms
-from seqserve.translation.markup import ElementRules, MarkupError, ParsedMarkup, parse_markup
+from seqserve.translation.markup import MarkupError, ParsedMarkup
 from seqserve.translation.options import TranslationPlan
 from seqserve.translation.segment.edits import Edit, spans_within
 from seqserve.translation.segment.lines import mask
@@ -63,7 +63,11 @@ class ParsedText:
 
 
 def parse_instance_text(
-    port: Port, plan: TranslationPlan, fields: Fields, matches: Matches | None = None
+    port: Port,
+    plan: TranslationPlan,
+    fields: Fields,
+    read_markup: Callable[[str, int], tuple[str, ParsedMarkup]],
+    matches: Matches | None = None,
 ) -> ParsedText:
     """Parse the field that is to be translated, and protect any `matches`. Raises RequestError."""
     start = len(plan.task.typed_instruction)
@@ -74,7 +78,14 @@ def parse_instance_text(
     name = next(name for name in FIELD_NAMES if fields.get(name, "").strip())
     source = fields[name]
     if plan.has_markup:
-        markup = _parse_markup(port, plan.options, source, start)
+        try:
+            source, markup = read_markup(source, start)
+        except MarkupError as error:
+            raise InvalidRequestError.about(
+                port.instance,
+                f"cannot be read as {plan.options.text_format}, at {error}.",
+                [{"field": "text", "line": error.line}],
+            ) from None
     else:
         plain = " " * start + source[start:]
         markup = ParsedMarkup(plain, [], Overlay(), ignores_line_breaks=False)
@@ -84,22 +95,6 @@ def parse_instance_text(
             port.alphabet, plan, name, source, markup.attributes, matches or {}
         )
     return parsed
-
-
-def _parse_markup(port: Port, options: TranslationOptions, text: str, start: int) -> ParsedMarkup:
-    rules = ElementRules(
-        ignored=options.ignore_tags or (),
-        splitting=options.splitting_tags or (),
-        non_splitting=options.non_splitting_tags or (),
-    )
-    try:
-        return parse_markup(text, options.text_format, rules, start)
-    except MarkupError as error:
-        raise InvalidRequestError.about(
-            port.instance,
-            f"cannot be read as {options.text_format}, at {error}.",
-            [{"field": "text", "line": error.line}],
-        ) from None
 
 
 def _mask_markup(

@@ -6,6 +6,7 @@ and at last in fragments between the protected spans, where nothing can be lost.
 """
 
 import asyncio
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from seqserve.concurrency import gather_or_cancel
@@ -40,6 +41,7 @@ class SentenceTranslation(NamedTuple):
 
     answers: list[Answer]  # in the user's form, one for each candidate
     drafts: list[Draft]  # that the first is made of: one, or one for each fragment
+    kept: Sequence[tuple[int, int]] = ()  # the fragments that had no valid translation
 
 
 async def translate_sentence(port: Port, segment: SentenceSegment) -> SentenceTranslation:
@@ -106,7 +108,7 @@ async def _restore_or_retry(
             return SentenceTranslation([restored[candidate] for candidate in candidates], used)
     in_fragments = await _translate_in_fragments(port, segment, len(candidates))
     answers = [restored.get(candidate, in_fragments.answers[candidate]) for candidate in candidates]
-    return SentenceTranslation(answers, used or in_fragments.drafts)
+    return SentenceTranslation(answers, used) if used else in_fragments._replace(answers=answers)
 
 
 async def _translate_in_fragments(
@@ -115,13 +117,20 @@ async def _translate_in_fragments(
     """Translate the words between the sentence's protected spans and tags, each run by itself."""
     segmenter, sentence = segment.segmenter, segment.sentence
 
+    kept: list[tuple[int, int]] = []
+
     async def translate_fragment(span: tuple[int, int]) -> SentenceTranslation:
         fragment = segmenter.segment_for(segmenter.sentence_at(span))
         answers, drafts = [], await _generate(port, fragment)
         for draft in drafts:
             # The model takes a fragment for a sentence, and gives it a full stop.
             draft = draft._replace(text=draft.text.rstrip("."))
-            answers.append(await _restore(port, fragment, draft) or draft._replace(text=""))
+            as_it_was = draft._replace(text=sentence.document.copied(*span))
+            if restored := await _restore(port, fragment, draft):
+                answers.append(restored)
+            else:
+                answers.append(as_it_was)
+                kept.append(span)
         return SentenceTranslation(answers, [Draft(fragment, drafts[0])])
 
     spans = list(sentence.fragments())
@@ -132,7 +141,8 @@ async def _translate_in_fragments(
         join_answers(gaps, [fragment.answers[candidate] for fragment in by_fragment])
         for candidate in range(candidates)
     ]
-    return SentenceTranslation(joined, [fragment.drafts[0] for fragment in by_fragment])
+    drafts = [fragment.drafts[0] for fragment in by_fragment]
+    return SentenceTranslation(joined, drafts, sorted(set(kept)))
 
 
 async def _restore(
@@ -145,7 +155,10 @@ async def _restore(
     sentence, language = segment.sentence, segment.segmenter.plan.task.target_code
     if not segment.needs_alignment:
         text = sentence.restore(draft.text, language)
-        return None if text is None else Answer(text, draft.output)
+        overlay = sentence.document.overlay
+        if text is None or not overlay.has_same_markup(sentence.source_text, text):
+            return None
+        return Answer(text, draft.output)
     attention = await attention_of(port, segment, draft)
 
     def align() -> AlignedText | None:

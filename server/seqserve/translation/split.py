@@ -48,6 +48,7 @@ class Segmenter:
     parsed: ParsedText
     typical_coverage: float = 0.0  # which the check needs. It is 0 if answers are not tried again.
     max_beams: int = 1
+    has_memory: bool = False  # so a sentence may get its answer from elsewhere
     beams: int | None = None  # for another try
 
     def split(self) -> list[SentenceSegment]:
@@ -84,7 +85,9 @@ class Segmenter:
             heads=list(self.profile.heads) if needs_attention and self.profile else None,
             beams=self.beams,
             # A stream must not send what another try could take back.
-            is_streamable=not (sentence.needs_restoring or self.typical_coverage),
+            is_streamable=not (
+                sentence.needs_restoring or self.typical_coverage or self.has_memory
+            ),
             needs_alignment=needs_alignment and bool(self.profile),
             sentence=sentence,
             segmenter=self,

@@ -2,13 +2,20 @@
 
 import asyncio
 
+from seqserve.contract.generation import Output
 from seqserve.contract.mention import Mention
 from seqserve.port.port import Port
 from seqserve.port.segment import Answer, Segment
+from seqserve.request.replies import MemoryMatch
+from seqserve.text.gate import ModelInput
 from seqserve.text.languages import tag_of
+from seqserve.text.offsets import Span
 from seqserve.translation.check.retry import translate_checked
 from seqserve.translation.document import DocumentHandler
 from seqserve.translation.languages.source import other_language
+from seqserve.translation.markup import ElementRules, ParsedMarkup, parse_markup
+from seqserve.translation.markup.builder import MARKUP_KEPT
+from seqserve.translation.memory import fits
 from seqserve.translation.parse import parse_instance_text
 from seqserve.translation.segment.patterns import find_matches
 from seqserve.translation.split import SentenceSegment
@@ -19,7 +26,19 @@ class Translation(DocumentHandler):
 
     def parse(self, port: Port) -> None:
         """Mask the text's markup, what must stay as it is, and the glossary's terms."""
-        self.parsed = parse_instance_text(port, self.plan, self.fields)
+        self.parsed = parse_instance_text(port, self.plan, self.fields, self.read_markup)
+
+    def read_markup(self, text: str, start: int) -> tuple[str, ParsedMarkup]:
+        """Return the text that is translated, and its markup. Raises MarkupError."""
+        options, task = self.plan.options, self.plan.task
+        rules = ElementRules(
+            ignored=options.ignore_tags or (),
+            splitting=options.splitting_tags or (),
+            non_splitting=options.non_splitting_tags or (),
+            source_language=task.source_code,
+            target_language=task.target.bcp47 if task.target else None,
+        )
+        return text, parse_markup(text, options.text_format, rules, start)
 
     async def probe(self, port: Port) -> None:
         """Protect what the caller's patterns match, refuse a pair that the model lacks, and get
@@ -30,7 +49,7 @@ class Translation(DocumentHandler):
             )
             if any(matches.values()):
                 self.parsed = await asyncio.to_thread(
-                    parse_instance_text, port, self.plan, self.fields, matches
+                    parse_instance_text, port, self.plan, self.fields, self.read_markup, matches
                 )
         await self.translator.check_pair(self.plan.task, self.plan.adapter)
         options = self.plan.options
@@ -42,20 +61,68 @@ class Translation(DocumentHandler):
 
     def split(self, port: Port, mentions: list[Mention]) -> None:
         """Make a segment of each sentence, and of each attribute's value, such as an alt text."""
+        if self.split_for_memory(port):
+            return
         self.segments = [*self.segmenter(port, self.parsed, mentions).split()]
         if self.parsed.attributes:
             self.set_attributes(self.segmenter(port, self.parsed.attributes, []).split())
 
+    def split_for_memory(self, port: Port) -> bool:
+        """If a memory has the whole text, make that one segment, which runs nothing."""
+        whole = (self.parsed.start, len(self.fields[self.parsed.field_name]))
+        if not self._recall(port, whole):
+            return False
+        self.segments = [Segment(input=ModelInput([], {}), span=whole, is_streamable=False)]
+        return True
+
+    def answer_from_memory(self, port: Port, span: Span | None) -> list[Answer]:
+        """Return the translation that a memory has for this span of the text, or nothing."""
+        if not span or not (match := self._recall(port, span)):
+            return []
+        self.memory_matches.append(MemoryMatch(start=span[0], end=span[1], memory=match[0]))
+        return [Answer(match[1], Output([], [], "stop"))]
+
+    def _recall(self, port: Port, span: Span) -> tuple[str, str] | None:
+        """Return a memory's name and its translation. Samples and alignments need the model."""
+        options, task = self.plan.options, self.plan.task
+        if not (task.target and options.protect and port.beams) or options.alignment:
+            return None
+        for memory in self.translator.memories:
+            text, count = self.fields[self.parsed.field_name][slice(*span)], options.plural_count
+            translation = memory.find(text.strip(), count, task.source, task.target)
+            if translation and fits(
+                text.strip(), translation, options.text_format, count is not None
+            ):
+                return memory.name, text.replace(text.strip(), translation, 1)
+        return None
+
     async def answer(self, port: Port, segment: Segment) -> list[Answer]:
         """Translate one sentence, restore its placeholders, tags and terms, and check it."""
+        is_text = (
+            not isinstance(segment, SentenceSegment) or segment.segmenter.parsed is self.parsed
+        )
+        if is_text and (remembered := self.answer_from_memory(port, segment.span)):
+            return remembered
         assert isinstance(segment, SentenceSegment)
         translation = await translate_checked(port, segment)
-        segment.warnings += translation.verdict.warnings + translation.term_warnings
+        answers = [_valid(segment, answer) for answer in translation.answers]
+        if answers[0] is translation.answers[0]:
+            segment.warnings += translation.verdict.warnings + translation.term_warnings
+        else:
+            segment.warnings.append(segment.warning("markup_kept", MARKUP_KEPT))
         detected, text = self.detected_language, segment.sentence.model_text
         if detected and (other := other_language(text, detected)):
             names = tag_of(other).name, tag_of(detected).name
             message = "This seems to be in {}, and was taken for {} like the rest.".format(*names)
             segment.warnings.append(segment.warning("language_assumed", message))
         if segment.segmenter.parsed is self.parsed.attributes:
-            self.write_attribute(segment.sentence, translation.answers[0].text)
-        return translation.answers
+            self.write_attribute(segment.sentence, answers[0].text)
+        return answers
+
+
+def _valid(segment: SentenceSegment, answer: Answer) -> Answer:
+    """Return the answer if it reads back with its sentence's markup, and else the sentence."""
+    sentence, document = segment.sentence, segment.sentence.document
+    if document.overlay.has_same_markup(sentence.source_text, answer.text):
+        return answer
+    return Answer(document.copied(sentence.start, sentence.end), answer.output)

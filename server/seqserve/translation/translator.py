@@ -18,6 +18,7 @@ from seqserve.translation.languages.probe import OpenPort, PairProbe, Prober
 from seqserve.translation.languages.probe_sentences import PROBE_LANGUAGES
 from seqserve.translation.languages.task import Task, instruction_for, unsupported_pair_error
 from seqserve.translation.languages.traits import ModelTraits
+from seqserve.translation.memory import load_memories
 from seqserve.translation.profile import (
     Profile,
     load_profile,
@@ -41,9 +42,10 @@ class Translator:
         languages: ModelLanguages,
         open_port: OpenPort,
     ) -> None:
-        """Raises StartError if a glossary cannot be read."""
+        """Raises StartError if a glossary or a memory cannot be read."""
         self.traits = ModelTraits(settings, facts, languages)
         self.glossaries = ServedGlossaries(settings, self.traits.likely_pairs)
+        self.memories = load_memories(settings.memories, settings.encoding)
         self._prober = Prober(self.traits, open_port)
         self._pair_probe = PairProbe(self._prober)
         own_settings = settings.model_dump(include=_SETTINGS_THAT_SHAPE_A_PROFILE)

@@ -13,6 +13,7 @@ from seqserve.text.prompt import Fields
 from seqserve.translation.glossary.loading import missing_column_error
 from seqserve.translation.glossary.terms import Terms
 from seqserve.translation.languages.task import Task, resolve_task
+from seqserve.translation.message.handler import MessageTranslation
 from seqserve.translation.options import TranslationPlan, resolve_options
 from seqserve.translation.segment.patterns import find_matches
 from seqserve.translation.translate import Translation
@@ -100,7 +101,8 @@ class TranslationWrapper:
             patterns=self._patterns,
             scores_a_target=has_target,
         )
-        return Translation(fields, plan, self._translator, self._pattern_helper)
+        handler = MessageTranslation if resolved.text_format == "message" else Translation
+        return handler(fields, plan, self._translator, self._pattern_helper)
 
     async def mask_terms(self, source: LanguageTag | None, target: LanguageTag | None) -> None:
         """Use the glossary's terms for this pair, and hide them from the model by placeholders.

@@ -32,7 +32,7 @@ from seqserve.request.errors import NotFoundError, RequestError
 from seqserve.request.replies import Error, Prediction
 from seqserve.request.schema import check_count
 from seqserve.text.languages import parse_tag, tag_of
-from seqserve.translation.files.worker import SUFFIXES
+from seqserve.translation.files.source_file import SUFFIXES
 from seqserve.translation.languages.detection import AUTO, guess_language, without_markup
 from seqserve.translation.languages.source import detect_source
 

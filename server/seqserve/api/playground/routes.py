@@ -11,7 +11,7 @@ from seqserve.api.uploads import uploads_of
 from seqserve.front.service import Service
 from seqserve.request.errors import NotFoundError
 from seqserve.settings import DEFAULT_MODEL
-from seqserve.translation.files.worker import SUFFIXES
+from seqserve.translation.files.source_file import SUFFIXES
 
 routes = Routes()
 

@@ -37,7 +37,7 @@ from seqserve.request.context import current_caller, current_key_name
 from seqserve.request.errors import InternalError, InvalidRequestError, NotReadyError, RequestError
 from seqserve.translation.files.base import DocumentError
 from seqserve.translation.files.job import FileJob, TranslatedFile
-from seqserve.translation.files.worker import suffix_of
+from seqserve.translation.files.source_file import suffix_of
 from seqserve.translation.glossary.terms import Terms
 
 log = logging.getLogger(__name__)

@@ -227,7 +227,11 @@ def _asks_for_translation(sent: Any) -> bool:
 
 def _file_states(settings: Settings, specs: list[PoolSpec]) -> list[Any]:
     """Return a value that changes when any file of the model does, but for its catalog."""
-    front_paths = [path for path in (settings.calibration, *settings.glossaries.values()) if path]
+    front_paths = [
+        path
+        for path in (settings.calibration, *settings.glossaries.values(), *settings.memories)
+        if path
+    ]
     return [fingerprint_files(front_paths), *((spec.files, spec.adapters) for spec in specs)]
 
 

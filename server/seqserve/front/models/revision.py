@@ -44,6 +44,8 @@ def data_files(settings: Settings, specs: list[PoolSpec]) -> dict[str, list[str]
         "calibration": [settings.calibration],
         "table of genienlp's": [settings.type_mapping, settings.banned_phrases],
     }
+    if settings.memories:  # a run with none keeps the digests that its journal has stored
+        paths["translation memory"] = settings.memories
     return {kind: [path for path in some if path] for kind, some in paths.items()}
 
 

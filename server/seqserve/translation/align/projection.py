@@ -4,6 +4,8 @@ Missing glossary terms are put in, inline tags are projected, protected spans ar
 links between words follow all of those edits.
 """
 
+import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from seqserve.port.segment import WordLink
@@ -11,7 +13,10 @@ from seqserve.translation.align.alignment import Alignment, AnswerAttention
 from seqserve.translation.glossary.enforcement import edits_for_missing_terms, find_anchors
 from seqserve.translation.markup.tag_projection import project_tags
 from seqserve.translation.segment.edits import OffsetMap, apply_edits
+from seqserve.translation.segment.masked_text import InlineTag
 from seqserve.translation.segment.sentence import Sentence
+
+_LINK_START = re.compile(r"(?i)\[|<a\s")
 
 
 class AlignedText(NamedTuple):
@@ -45,10 +50,13 @@ def project(
         text = sentence.document.copied(sentence.start, sentence.end)
         links = [WordLink(*span, *span) for span in alignment.source]
     else:
-        edits = sentence.restoring_edits(answer, language, project_tags(sentence, alignment)) or []
+        tags = project_tags(sentence, alignment)
+        if _has_emptied_link(sentence, tags):
+            return None
+        edits = sentence.restoring_edits(answer, language, tags) or []
         text = apply_edits(answer, edits)
         links = alignment.links()
-    if sentence.tags and not sentence.document.overlay.has_same_markup(sentence.source_text, text):
+    if not sentence.document.overlay.has_same_markup(sentence.source_text, text):
         return None
     in_text = OffsetMap(edits)
     final_links = (
@@ -56,3 +64,14 @@ def project(
         for start, end, answer_start, answer_end in links
     )
     return AlignedText(text, list(dict.fromkeys(final_links)))
+
+
+def _has_emptied_link(sentence: Sentence, tags: list[tuple[int, InlineTag]]) -> bool:
+    """Return whether a link that had words has none, so that nobody could click it."""
+    document = sentence.document
+    return any(
+        (offset, opening.partner) == (next_offset, closing.start)
+        and _LINK_START.match(document.source, opening.start)
+        and any(map(str.isalpha, document.masked[opening.end : closing.start]))
+        for (offset, opening), (next_offset, closing) in pairwise(tags)
+    )

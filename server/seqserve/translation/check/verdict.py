@@ -6,6 +6,7 @@ from seqserve.request.replies import Warning_
 from seqserve.translation.check.coverage import measure_coverage
 from seqserve.translation.check.rules import find_problems
 from seqserve.translation.glossary.enforcement import missing_terms
+from seqserve.translation.markup.builder import MARKUP_KEPT
 from seqserve.translation.restore import Draft, SentenceTranslation, attention_of
 from seqserve.translation.split import SentenceSegment
 
@@ -51,7 +52,11 @@ async def judge(segment: SentenceSegment, translation: SentenceTranslation) -> V
         problems = [problem for problem in problems if problem[0] == "repeats" and typical]
         return Verdict([segment.warning(*problem) for problem in problems], 1, 0)
     parts = [await _judge_draft(draft, typical) for draft in translation.drafts if typical]
-    words, good_words, warnings = 0.0, 0.0, []
+    words, good_words = 0.0, 0.0
+    warnings = [
+        Warning_(code="markup_kept", message=MARKUP_KEPT, start=start, end=end)
+        for start, end in translation.kept
+    ]
     for part in parts:
         words, good_words = words + part.words, good_words + part.good_words
         warnings += part.warnings

@@ -8,14 +8,12 @@ import regex
 
 from seqserve.text.offsets import Span
 from seqserve.translation.markup import ElementRules, ParsedMarkup, markdown, parse_markup
-from seqserve.translation.segment.masked_text import Mask
+from seqserve.translation.markup.docs_sites import SiteView
+from seqserve.translation.segment.masked_text import Mask, MaskedText
 from seqserve.translation.segment.protect import find_protected
 
-CUT_AT_LINE_CHARS = 2000  # a longer paragraph of plain text is cut where a line ends a sentence
 _START_TAG = regex.compile(r"""<[A-Za-z](?:[^<>"']++|"[^"]*+"|'[^']*+')*+>""")
-_BREAK = regex.compile(
-    r"(?P<blank_line>\n[^\S\n]*\n)|\p{Sentence_Terminal}[\"”')]*\r?\n(?![^\S\n]*\n)"
-)
+_BREAK = regex.compile(r"\n(?:[^\S\n]*+\n)++")
 
 
 class TextBlock(NamedTuple):
@@ -24,6 +22,7 @@ class TextBlock(NamedTuple):
     start: int
     end: int
     link_labels: tuple[str, ...] = ()  # of Markdown's references in it
+    copy: str | None = None  # what the result has for it, if it is only markup
 
 
 def split_into_blocks(text: str, text_format: str, rules: ElementRules) -> Iterator[TextBlock]:
@@ -37,7 +36,7 @@ def split_into_blocks(text: str, text_format: str, rules: ElementRules) -> Itera
 
 
 def _paragraphs(text: str, start: int) -> Iterator[TextBlock]:
-    """Yield the paragraphs of plain text, with a long one in parts. No code block is cut."""
+    """Yield the paragraphs of plain text. No code block is cut."""
     protected = find_protected(text, is_lost=lambda _: False)
     code_blocks = (span for span in protected if span.mask is Mask.BLOCK)
     code_block = next(code_blocks, None)
@@ -46,21 +45,24 @@ def _paragraphs(text: str, start: int) -> Iterator[TextBlock]:
             code_block = next(code_blocks, None)
         if code_block and code_block.start < match.start():
             continue
-        if match["blank_line"] or match.end() - start > CUT_AT_LINE_CHARS:
-            yield TextBlock(start, match.end())
-            start = match.end()
+        yield TextBlock(start, match.end())
+        start = match.end()
     yield TextBlock(start, len(text))
 
 
 def _html_blocks(text: str, start: int, rules: ElementRules) -> Iterator[TextBlock]:
     """Yield each run of inline content, and each other tag that has an attribute to translate."""
     parsed = parse_markup(text, "html", rules, start)
+    patched = MaskedText(text, text, parsed.overlay)
     for span in parsed.markup_spans:
         if span.mask is not Mask.BLOCK:
             continue
         yield TextBlock(start, span.start)
-        start = span.end
-        yield from (TextBlock(*tag) for tag in tags_with_text(text, parsed, (span.start, span.end)))
+        start = span.start
+        for tag in (*tags_with_text(text, parsed, (span.start, span.end)), (span.end, span.end)):
+            yield TextBlock(start, tag[0], copy=patched.copied(start, tag[0]))
+            yield TextBlock(*tag)
+            start = tag[1]
     yield TextBlock(start, len(text))
 
 
@@ -77,9 +79,13 @@ def _markdown_blocks(text: str, start: int) -> Iterator[TextBlock]:
     starts = [start]
     labels: list[list[str]] = [[]]  # of each block
     depth = 0
-    for event in markdown.parse_events(text[start:], start):
+    view = SiteView(text, start, len(text))
+    containers, container_end = sorted(view.containers, reverse=True), 0
+    for event in markdown.parse_events(view.text[start:], start):
+        while containers and containers[-1][0] < event.start:
+            container_end = max(container_end, containers.pop()[1])
         if event.kind == "Start" and event.tag != "List":
-            if depth == 0 and event.start > starts[-1]:
+            if depth == 0 and event.start > max(starts[-1], container_end):
                 line_start = text.rfind("\n", 0, event.start) + 1
                 starts.append(max(starts[-1], line_start))
                 labels.append([])

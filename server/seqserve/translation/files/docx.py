@@ -39,9 +39,30 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
         for element in root.iter(qualified_name(root, "p"))
     ]
 
+    descriptions = [
+        (picture, name)
+        for root in parts.values()
+        for picture in root.iter("{*}docPr", "{*}shape")
+        for name in ("alt", "descr", "title")
+        if picture.get(name)
+    ]
+
     def render(translations: list[str]) -> bytes:
-        for paragraph, translation in zip(paragraphs, translations, strict=True):
+        bound = {
+            binding: _words(binding)
+            for root in parts.values()
+            for binding in root.iter("{*}dataBinding")
+        }
+        for (picture, name), text in zip(
+            descriptions, translations[len(paragraphs) :], strict=True
+        ):
+            picture.set(name, text)
+        for paragraph, translation in zip(paragraphs, translations, strict=False):
             paragraph.rebuild(translation)
+        # On opening, Word would put the untranslated property back into a control that is bound.
+        for binding, words in bound.items():
+            if _words(binding) != words and (properties := binding.getparent()) is not None:
+                properties.remove(binding)
         for name, root in parts.items():
             for language in root.iter(qualified_name(root, "lang")):  # for the spelling checker
                 language.set(qualified_name(root, "val"), languages.target)
@@ -53,7 +74,13 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
         TranslationUnit(paragraph.text, line=number, text_format="xml", splitting_tags=("br",))
         for number, paragraph in enumerate(paragraphs, 1)
     ]
+    units += [TranslationUnit(picture.get(name, ""), line=1) for picture, name in descriptions]
     return ParsedFile(units, render)
+
+
+def _words(binding: Element) -> list[object]:
+    """Return the text of the content control that has this binding."""
+    return [text for control in binding.iterancestors("{*}sdt") for text in control.itertext()]
 
 
 def _unzip(data: bytes) -> dict[str, bytes]:

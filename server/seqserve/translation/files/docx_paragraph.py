@@ -26,14 +26,15 @@ from seqserve.translation.files.base import parse_xml
 Element = etree._Element
 _Style = tuple[bytes, ...]  # a run's formatting, in a form that can be compared
 
-_CONTAINERS = ("hyperlink", "ins", "moveTo", "smartTag", "dir", "bdo")  # these hold runs
-_PROPERTIES = ("pPr", "rPr", "smartTagPr")
+_CONTAINERS = ("bdo", "customXml", "dir", "hyperlink", "ins", "moveTo", "smartTag")  # of runs
+_FIELDS_WITH_TEXT = (["HYPERLINK"], ["REF"])  # what other fields show, Word works out
+_PROPERTIES = ("pPr", "rPr", "smartTagPr", "customXmlPr", "fldData")
 _RECOMPUTED = ("proofErr", "lastRenderedPageBreak")  # dropped, as Word works them out again
 _PROOFING_PROPERTIES = ("lang", "noProof")  # these do not change how text looks
 _BREAKS = ("br", "cr", "ptab", "tab")
 _CHARACTERS = {"noBreakHyphen": "\u2011", "softHyphen": "\u00ad"}
-# A field's instruction, or an element such as bookmarkStart or commentRangeEnd.
-_RANGE_MARKER = re.compile("instrText|Start$|End$")
+# A field's instruction, deleted text, or an element such as bookmarkStart or commentRangeEnd.
+_RANGE_MARKER = re.compile("instrText|^del$|^moveFrom$|Start$|End$")
 _XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 
 
@@ -127,7 +128,7 @@ class DocxParagraph:
             return self._wrap(text, _Wrapper(properties, container=element))
 
         markers = [atom.field_marker for atom in atoms]
-        if markers.count("separate") == 1 and _is_hyperlink_field(atoms):
+        if markers.count("separate") == 1 and _is_field_with_text(atoms):
             text_start = markers.index("separate") + 1
             properties, text = self._read(atoms[text_start:-1])
             wrapper = _Wrapper(properties, before=tuple(atoms[:text_start]), after=(atoms[-1],))
@@ -231,13 +232,16 @@ def _text_style(group: list[_Atom]) -> _Style | None:
     return group[0].style if group[0].text else None
 
 
-def _is_hyperlink_field(atoms: list[_Atom]) -> bool:
+def _is_field_with_text(atoms: list[_Atom]) -> bool:
     instruction = "".join(atom.element.text or "" for atom in atoms if atom.element is not None)
-    return instruction.split()[:1] == ["HYPERLINK"]
+    return instruction.split()[:1] in _FIELDS_WITH_TEXT
 
 
 def _content_of(element: Element) -> Element | None:
     """Return the parent of the runs in a link, an insertion or a content control, or else None."""
+    if _local_name(element) == "fldSimple":
+        instruction = element.get(qualified_name(element, "instr"), "")
+        return element if instruction.split()[:1] in _FIELDS_WITH_TEXT else None
     return element if _local_name(element) in _CONTAINERS else element.find("{*}sdtContent")
 
 

@@ -21,7 +21,8 @@ from seqserve.request.helper_calls import HelperLimitError, call_helper
 from seqserve.request.replies import Prediction
 from seqserve.text.languages import parse_language, require_language
 from seqserve.translation.files.base import DocumentError, TranslationUnit
-from seqserve.translation.files.worker import OUTPUT, TRANSLATIONS, UNITS, SourceFile, read_unit
+from seqserve.translation.files.source_file import FileWarning, SourceFile, text_key
+from seqserve.translation.files.worker import OUTPUT, TRANSLATIONS, UNITS, read_unit
 from seqserve.translation.glossary.terms import Glossary, Terms
 from seqserve.translation.host import ModelHost
 from seqserve.translation.languages.detection import is_auto
@@ -35,15 +36,9 @@ PARSERS = 2  # files that are parsed or written at a time
 PARSE_SECONDS = 300  # of CPU time
 READ_BYTES = 64 << 10  # of units at a time
 
+_RECORDED = ("answer", "from_memory", "warnings")  # of a prediction
+
 OnProgress = Callable[[int, int], None]  # gets the characters that are done, and their total
-
-
-class FileWarning(NamedTuple):
-    """A warning about the translation of the text at one line of the source file."""
-
-    line: int
-    code: str
-    message: str
 
 
 class TranslatedFile(NamedTuple):
@@ -102,8 +97,10 @@ class FileJob:
         return SourceFile(
             path=str(self.path.absolute()),
             suffix=self.suffix,
-            source=_bcp47("source", self.source) if self.source and has_source else None,
-            target=_bcp47("target", self.target),
+            source=require_language("source", self.source).bcp47
+            if self.source and has_source
+            else None,
+            target=require_language("target", self.target).bcp47,
             tag_lists=[list(self.parameters.get(name) or ()) for name in TAG_LISTS],
             encoding=self.encoding,
         )
@@ -140,7 +137,7 @@ class FileJob:
         async def translate(line: bytes) -> tuple[int, int, bytes]:
             unit = read_unit(line.decode())
             prediction = await self._translate(router, unit, source)
-            record = {"answer": prediction["answer"], "warnings": prediction.get("warnings", [])}
+            record = {name: value for name, value in prediction.items() if name in _RECORDED}
             return len(line), len(unit.text), f"{json.dumps(record)}\n".encode()
 
         async def store(translated: tuple[int, int, bytes]) -> None:
@@ -162,6 +159,39 @@ class FileJob:
         )
         warnings = self._own_warnings + [FileWarning(*warning) for warning in rendered["warnings"]]
         return TranslatedFile(folder / OUTPUT, warnings, source, extracted["characters"])
+
+    async def translate_texts(
+        self,
+        router: Router,
+        texts: list[TranslationUnit],
+        summary: dict[str, Any],
+        max_sentences: int,
+        on_progress: OnProgress,
+    ) -> tuple[dict[TranslationUnit, Prediction], list[FileWarning]]:
+        """Return each text's prediction by its `text_key`, and any warnings about the whole file.
+
+        This is for a caller that has parsed the file itself. Raises DocumentError or RequestError.
+        """
+        source = await self._source_language(router, summary)
+        predictions: dict[TranslationUnit, Prediction] = {}
+        characters = 0
+
+        async def weighed() -> AsyncIterator[tuple[TranslationUnit, int]]:
+            for text in texts:
+                yield text, min(max_sentences, 1 + len(text.text) // CHARS_PER_SENTENCE)
+
+        async def translate(text: TranslationUnit) -> tuple[TranslationUnit, Prediction]:
+            return text, await self._translate(router, text, source)
+
+        async def store(translated: tuple[TranslationUnit, Prediction]) -> None:
+            nonlocal characters
+            text, predictions[text_key(translated[0])] = translated
+            characters += len(text.text)
+            on_progress(characters, summary["characters"])
+
+        with in_background():
+            await map_in_order(weighed(), translate, store, max_sentences)
+        return predictions, list(self._own_warnings)
 
     async def _call_worker(
         self, router: Router, method: str, folder: Path, **arguments: Any
@@ -217,18 +247,15 @@ class FileJob:
 
     def _parameters_for(self, unit: TranslationUnit) -> dict[str, Any]:
         """Return the job's parameters, with what the file's format says of this unit."""
-        parameters: dict[str, Any] = {"line_breaks": "keep"} if unit.is_message else {}
-        parameters |= self.parameters | {"text_format": unit.text_format}
+        parameters = self.parameters | {"text_format": unit.text_format}
+        if unit.is_message:
+            parameters |= {"message_syntax": unit.syntax}
+            parameters |= {} if unit.plural_count is None else {"plural_count": unit.plural_count}
         for name in TAG_LISTS:
             elements = [*getattr(unit, name, ()), *(parameters.pop(name, None) or ())]
-            if elements and unit.text_format != "plain":
+            if elements and unit.text_format not in ("message", "plain"):
                 parameters[name] = elements
         return parameters
-
-
-def _bcp47(field: str, language: str) -> str:
-    tag = require_language(field, language)
-    return "-".join(filter(None, (tag.language, tag.script, tag.territory)))
 
 
 def _read_lines(path: Path, offset: int) -> list[bytes]:

@@ -1,84 +1,85 @@
-"""JSON files of interface strings, including Flutter's ARB files.
+"""JSON files of interface strings: i18next's, FormatJS's, browser extensions' and Flutter's ARB.
 
 The strings are found and replaced in the file's own text, so its keys and layout stay as they are.
 """
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
-from seqserve.translation.files.base import (
-    DocumentError,
-    FileLanguages,
-    ParsedFile,
-    TranslationUnit,
-    decode_text,
-    line_numbers,
-)
+from seqserve.translation.files.base import DocumentError, FileLanguages, ParsedFile, decode_text
+from seqserve.translation.files.keyed import read_keyed
+from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.message.plurals import CATEGORIES
 
-# A string, which is a key if a colon follows it, or a bracket.
-_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<colon>\s*:)?|[{}\[\]]')
-_LOCALE_KEY = "@@locale"  # ARB's name for the file's language
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_TOKEN = re.compile(rf"(?:(?P<key>{_STRING})\s*+:\s*+)?(?P<value>{_STRING}|[{{}}\[\]]|[\w.+-]++)")
+_LOCALE = re.compile(rf'("@@locale"\s*:\s*){_STRING}')  # ARB's name for the file's language
 _MESSAGE_KEYS = ("message", "defaultMessage")  # in a browser extension's file, and in FormatJS's
-
-
-class _JsonString(NamedTuple):
-    """A string that is a value."""
-
-    start: int
-    end: int
-    literal: str  # as it is written, with its quotes
-    keys: list[str]  # the keys that lead to it, with "" for an array
-
-    @property
-    def is_locale(self) -> bool:
-        return self.keys == [_LOCALE_KEY]
+_I18NEXT_PLURAL = re.compile(rf"(?s)(.+)_({'|'.join(CATEGORIES)})")
+spell_json = partial(json.dumps, ensure_ascii=False)
 
 
 def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return the file's messages, but not its notes for translators. Raises DocumentError."""
     text = decode_text(data, encoding)
-    root = _parse(text)
-    message_key = _find_message_key(root)
-    strings = [
-        string
-        for string in _find_strings(text)
-        if string.is_locale or _is_message(string.keys, message_key)
-    ]
-    lines = line_numbers(text, (string.start for string in strings))
-    # The locale is replaced and not translated, so its unit is empty.
-    units = [
-        TranslationUnit(
-            "" if string.is_locale else json.loads(string.literal), line, is_message=True
-        )
-        for string, line in zip(strings, lines, strict=True)
-    ]
-
-    def render(translations: list[str]) -> bytes:
-        pieces = []
-        position = 0
-        for string, unit, translation in zip(strings, units, translations, strict=True):
-            if string.is_locale:
-                translation = languages.target.replace("-", "_")
-            if translation != unit.text:  # a string that has not changed keeps its escapes
-                pieces.append(text[position : string.start])
-                pieces.append(json.dumps(translation, ensure_ascii=False))
-                position = string.end
-        pieces.append(text[position:])
-        return "".join(pieces).encode()
-
-    language = root.get(_LOCALE_KEY) if isinstance(root, dict) else None
-    return ParsedFile(units, render, language)
+    root = parse_json(text)
+    language = root.get("@@locale") if isinstance(root, dict) else None
+    if language:
+        locale = spell_json(languages.target.replace("-", "_"))
+        text = _LOCALE.sub(lambda match: match[1] + locale, text, 1)
+    return read_keyed(outline(text), outline, languages)._replace(language=language)
 
 
-def _parse(text: str) -> Any:
+def outline(text: str) -> Outline:
+    """Return the outline of a JSON file. Raises DocumentError."""
+    message_key = _find_message_key(parse_json(text))
+    root = json_entries(text)
+    _choose_messages(root, message_key, depth=0, is_note=False)
+    return Outline(text, root)
+
+
+def parse_json(text: str) -> Any:
+    """Return a file's value. Raises DocumentError."""
     try:
         return json.loads(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         raise DocumentError(f"it is not JSON: {error.msg}", error.lineno) from None
     except (RecursionError, ValueError):
         raise DocumentError("it is nested too deeply, or has a number that is too long") from None
+
+
+def json_entries(text: str) -> Entry:
+    """Return the entries of valid JSON, in which every string is a message."""
+    top = Entry("", 0, len(text), [])
+    groups = [top]
+    for token in _TOKEN.finditer(text):
+        key, value = token.group("key", "value")
+        if value in "}]":
+            groups.pop().end = token.end()
+            continue
+        siblings = groups[-1].children
+        assert siblings is not None
+        name = _decoded(key) if key else str(len(siblings))
+        entry = Entry(name, token.start(), token.end(), value=token.span("value"), spell=spell_json)
+        siblings.append(entry)
+        if value in "{[":
+            entry.children, entry.separator = [], ","
+            groups.append(entry)
+        elif value[0] == '"':
+            entry.message = _decoded(value)
+    assert top.children
+    if top.children[0].children is None:
+        return top
+    root = top.children[0]
+    root.start, root.end = 0, len(text)
+    return root
+
+
+def _decoded(literal: str) -> str:
+    return str(json.loads(literal)) if "\\" in literal else literal[1:-1]
 
 
 def _find_message_key(root: Any) -> str | None:
@@ -94,21 +95,26 @@ def _find_message_key(root: Any) -> str | None:
     return None
 
 
-def _is_message(keys: list[str], message_key: str | None) -> bool:
-    if any(key.startswith(("@", "$")) for key in keys):  # ARB's notes, and $schema
-        return False
-    return message_key is None or keys[1:] == [message_key]
-
-
-def _find_strings(text: str) -> Iterator[_JsonString]:
-    """Yield each string that is a value. The text must be valid JSON."""
-    keys: list[str] = []
-    for token in _TOKEN.finditer(text):
-        if token["colon"]:
-            keys[-1] = json.loads(token["string"])
-        elif token["string"]:
-            yield _JsonString(token.start(), token.end(), token["string"], keys.copy())
-        elif token[0] in "{[":
-            keys.append("")
-        else:
-            keys.pop()
+def _choose_messages(group: Entry, message_key: str | None, depth: int, is_note: bool) -> None:
+    children = group.children or []
+    has_only_forms = len(children) > 1 and all(child.key in CATEGORIES for child in children)
+    for child in children:
+        is_in_note = is_note or child.key.startswith(("@", "$"))  # ARB's notes, and $schema
+        if child.children is not None:
+            _choose_messages(child, message_key, depth + 1, is_in_note)
+        elif is_in_note or (message_key and (depth, child.key) != (1, message_key)):
+            child.message = None
+        elif has_only_forms:
+            child.plural = ("", child.key)
+        elif form := _I18NEXT_PLURAL.fullmatch(child.key):
+            child.plural = (form[1], form[2])
+    # A lone key such as "gender_other" is no plural, unless it shows a count.
+    names = [child.plural[0] for child in children if child.plural]
+    with_several = {name for name, other in pairwise(sorted(names)) if name == other}
+    for child in children:
+        if (
+            child.plural
+            and child.plural[0] not in with_several
+            and "count" not in str(child.message)
+        ):
+            child.plural = None

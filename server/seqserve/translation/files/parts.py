@@ -13,7 +13,10 @@ from seqserve.text.offsets import Span
 from seqserve.translation.files.base import DocumentError, TranslationUnit
 from seqserve.translation.files.blocks import tags_with_text
 from seqserve.translation.markup import ElementRules, MarkupError, ParsedMarkup, parse_markup
-from seqserve.translation.markup.builder import ESCAPE_TEXT
+from seqserve.translation.markup.builder import ESCAPE_TEXT, MarkupBuilder
+from seqserve.translation.message.icu import CHOICE_START
+from seqserve.translation.message.patterns import MessageParser
+from seqserve.translation.message.reader import describe
 from seqserve.translation.segment.lines import mask
 from seqserve.translation.segment.masked_text import (
     INLINE_MASKS,
@@ -51,7 +54,9 @@ class _Part(NamedTuple):
 
 def translate_in_parts(unit: TranslationUnit, rules: ElementRules, translate: Translate) -> str:
     """Return the unit's translation, for which `translate` gets it whole or in parts."""
-    if len(unit.text) <= MAX_UNIT_CHARS:
+    if len(unit.text) <= MAX_UNIT_CHARS or (
+        unit.is_message and regex.search(CHOICE_START, unit.text)
+    ):
         return _with_labels(unit, translate)
     pieces, position, line = [], 0, unit.line
     for part in _parts(unit, rules):
@@ -75,7 +80,7 @@ def translate_in_parts(unit: TranslationUnit, rules: ElementRules, translate: Tr
     return "".join([*pieces, unit.text[position:]])
 
 
-def _definitions(unit: TranslationUnit) -> str:
+def link_definitions(unit: TranslationUnit) -> str:
     """A reference such as [text][label] is only a link if its label is defined."""
     if unit.text_format != "markdown":
         return ""
@@ -83,7 +88,7 @@ def _definitions(unit: TranslationUnit) -> str:
 
 
 def _with_labels(unit: TranslationUnit, translate: Translate) -> str:
-    definitions = _definitions(unit)
+    definitions = link_definitions(unit)
     with_definitions = unit._replace(text=unit.text + definitions, link_labels=())
     return translate(with_definitions).removesuffix(definitions)
 
@@ -118,14 +123,16 @@ def _parts(unit: TranslationUnit, rules: ElementRules) -> Iterator[_Part]:
 
 
 def _parse(unit: TranslationUnit, rules: ElementRules) -> ParsedMarkup:
+    if unit.is_message:
+        builder = MarkupBuilder(unit.text)
+        pattern = MessageParser(is_printf=unit.syntax == "printf").parse(unit.text)
+        describe(builder, [(0, pattern)], unit.syntax)
+        return builder.finish(ignores_line_breaks=False)
     if unit.text_format == "plain":
         return ParsedMarkup(unit.text, [], Overlay(), ignores_line_breaks=False)
-    rules = rules._replace(
-        ignored=(*rules.ignored, *unit.ignore_tags),
-        splitting=(*rules.splitting, *unit.splitting_tags),
-    )
+    rules = rules._replace(splitting=(*rules.splitting, *unit.splitting_tags))
     try:
-        return parse_markup(unit.text + _definitions(unit), unit.text_format, rules)
+        return parse_markup(unit.text + link_definitions(unit), unit.text_format, rules)
     except MarkupError as error:
         raise DocumentError(error.problem, unit.line) from None
 

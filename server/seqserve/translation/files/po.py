@@ -14,36 +14,53 @@ import re
 from typing import NamedTuple
 
 import polib
+import regex
 from babel import Locale, UnknownLocaleError
 from babel.messages.plurals import PLURALS, get_plural
 
 from seqserve.text.languages import LanguageTag, is_same_language
 from seqserve.translation.files.base import (
+    FORM_SEPARATOR,
     DocumentError,
     FileLanguages,
+    FromMemory,
     ParsedFile,
     TranslationUnit,
     decode_text,
 )
+from seqserve.translation.files.outline import Entry, Outline, escape_key
+from seqserve.translation.message.plurals import SAMPLE_NUMBERS, showing_count
 
 # A template has the word CHARSET where a catalog names its encoding.
 _CHARSET = re.compile(rb'^"Content-Type:[^\n]*charset=(?!CHARSET)([\w-]+)', re.MULTILINE)
 _PLURAL_FORMS = re.compile(r"nplurals\s*=\s*(?P<count>[1-6])\s*;\s*plural\s*=\s*(?P<rule>[^;]+)")
 _LONGER_THAN_ANY_PATH = 5000
+_NUMBERED_FORMATS = ("awk", "c", "java-printf", "objc", "perl", "php", "tcl")
+_PRINTF_FORMATS = (*_NUMBERED_FORMATS, "gcc-internal", "go", "javascript", "lua", "python", "ruby")
+_NOT_MESSAGES = ("translator-credits", "translator_credits")  # they ask for the translators' names
+_FROM_MEMORY = "From the translation memory"
+_STRINGS = r'"(?:[^"\\\n]++|\\.)*+"(?:\s*\n[ \t]*+"(?:[^"\\\n]++|\\.)*+")*+'
+# An entry, whose translator's comments come before its `own` lines; or a comment; or a fault.
+_ENTRY = regex.compile(
+    r"(?:#(?:[ \t][^\n]*+|\r?)\n)*+(?P<own>)(?:#[^~\n][^\n]*+\n)*+"
+    rf"(?:msgctxt\s*+(?P<context>{_STRINGS})\s++)?msgid\s*+(?P<id>{_STRINGS})"
+    rf"(?:\s++msgid_plural\s*+{_STRINGS})?(?:\s++msgstr(?:\[\d\])?\s*+(?P<form>{_STRINGS}))++"
+    r"|#[^\n]*+|(?P<broken>[^\s\ufeff])"
+)
 
 
 class _PluralRules(NamedTuple):
     """What a Plural-Forms header says of a language."""
 
     header: str
-    form_count: int
-    singular_form: int | None  # the index of the form for 1, unless that is also the form for 5
+    numbers: list[list[int]]  # for each form, some that take it
 
 
 class _MissingTranslation(NamedTuple):
     entry: polib.POEntry
     form: int | None  # the index of a plural form, or None if the entry has no plural
     source_text: str
+    plural_count: int | None = None
 
 
 def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
@@ -59,12 +76,12 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     is_source = not is_target and is_same_language(catalog_language, languages.source or "en")
 
     plural_rules = _parse_plural_rules(headers.get("Plural-Forms", "")) if is_target else None
-    if plural_rules is None:
-        plural_rules = _babel_plural_rules(languages.target)
+    plural_rules = _parse_plural_rules(languages.plural_forms) or plural_rules
+    plural_rules = plural_rules or _babel_plural_rules(languages.target)
 
     missing: list[_MissingTranslation] = []
     for entry in catalog:
-        if entry.obsolete:
+        if entry.obsolete or entry.msgid in _NOT_MESSAGES:
             continue
         if entry.msgid_plural:
             if plural_rules is None:
@@ -76,12 +93,14 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
             missing.append(_MissingTranslation(entry, None, entry.msgid))
 
     def render(translations: list[str]) -> bytes:
-        for (entry, form, _), translation in zip(missing, translations, strict=True):
+        for (entry, form, *_), translation in zip(missing, translations, strict=True):
             if form is None:
                 entry.msgstr = translation
             else:
                 entry.msgstr_plural[form] = translation
             entry.flags = list(dict.fromkeys(["fuzzy", *entry.flags]))
+            if isinstance(translation, FromMemory) and _FROM_MEMORY not in entry.tcomment:
+                entry.tcomment = f"{entry.tcomment}\n{_FROM_MEMORY}".strip()
         if not (is_target and catalog_language):
             headers["Language"] = languages.target.replace("-", "_")
         if plural_rules is None:
@@ -91,10 +110,76 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
         headers["Content-Type"] = "text/plain; charset=UTF-8"
         return str(catalog).encode()
 
-    units = [
-        TranslationUnit(text, entry.linenum or 1, is_message=True) for entry, _, text in missing
-    ]
+    units = [_unit(entry, text, count) for entry, _, text, count in missing]
     return ParsedFile(units, render, language=catalog_language if is_source else None)
+
+
+def outline(text: str) -> Outline:
+    """Return a catalog's outline, whose messages are its translations. Raises DocumentError."""
+    entries = []
+    for match in _ENTRY.finditer(text):
+        if match["broken"]:
+            line = text.count("\n", 0, match.start("broken")) + 1
+            raise DocumentError("it is not a gettext catalog", line)
+        if match["id"]:
+            key = _key(
+                _joined(match["context"]) if match["context"] else None, _joined(match["id"])
+            )
+            forms = [_joined(form) for form in match.captures("form")]
+            entry = Entry(key, match.start(), match.end(), value=(match.start("own"), match.end()))
+            entry.message = FORM_SEPARATOR.join(forms) if all(forms) else ""
+            entries.append(entry)
+    header = next((entry.message for entry in entries if not entry.key), None)
+    plural_forms = re.search("(?m)^Plural-Forms: *(.*)", header or "")
+    root = Entry("", 0, len(text), entries)
+    return Outline(text, root, _as_obsolete, plural_forms[1] if plural_forms else "")
+
+
+def finished_translations(
+    data: bytes, encoding: str
+) -> tuple[str, list[tuple[TranslationUnit, str]]]:
+    """Return a catalog's language, and each unit that has a translation which is not fuzzy."""
+    catalog = _parse(data, encoding)
+    rules = _parse_plural_rules(catalog.metadata.get("Plural-Forms", ""))
+    pairs = []
+    for entry in catalog.translated_entries():
+        forms = dict(entry.msgstr_plural)
+        if not entry.msgid_plural:
+            pairs.append((_unit(entry, entry.msgid, None), entry.msgstr))
+        elif rules:
+            for _, form, text, count in _reset_plurals(
+                entry, rules, is_target=False, is_source=False
+            ):
+                pairs.append((_unit(entry, text, count), forms.get(form or 0, "")))
+    return catalog.metadata.get("Language", ""), pairs
+
+
+def _unit(entry: polib.POEntry, text: str, count: int | None) -> TranslationUnit:
+    formats = {flag.removesuffix("-format") for flag in entry.flags}
+    is_printf = not formats.isdisjoint(_PRINTF_FORMATS)
+    return TranslationUnit(
+        text,
+        entry.linenum or 1,
+        "message",
+        syntax="java" if "java" in formats else "printf" if is_printf else "auto",
+        plural_count=count,
+        may_number=not formats.isdisjoint(_NUMBERED_FORMATS),
+        key=escape_key(_key(entry.msgctxt, entry.msgid)),
+    )
+
+
+def _key(context: str | None, msgid: str) -> str:
+    return msgid if context is None else f"{context}|{msgid}"
+
+
+def _joined(literals: str) -> str:
+    text = "".join(line.strip()[1:-1] for line in literals.split("\n"))
+    return str(polib.unescape(text)) if "\\" in text else text
+
+
+def _as_obsolete(entry: str) -> str:
+    """gettext keeps an entry whose source is gone, as a comment."""
+    return re.sub(r'(?m)^(?=msg|")', "#~ ", re.sub(r"(?m)^#[:.|].*\n", "", entry))
 
 
 def _parse(data: bytes, encoding: str) -> polib.POFile:
@@ -121,12 +206,15 @@ def _reset_plurals(
 
     entry.msgstr_plural = {}
     missing = []
-    for form in range(rules.form_count):
+    for form, numbers in enumerate(rules.numbers):
         if is_target and form in existing:
             entry.msgstr_plural[form] = existing[form]
         else:
-            source_text = singular if form == rules.singular_form else plural
-            missing.append(_MissingTranslation(entry, form, source_text))
+            count = numbers[0] if numbers else None
+            source_text = singular if count == 1 else plural
+            if count == 1 and len(numbers) > 1:
+                source_text = showing_count(singular, plural)
+            missing.append(_MissingTranslation(entry, form, source_text, count))
     return missing
 
 
@@ -137,10 +225,13 @@ def _parse_plural_rules(header: str) -> _PluralRules | None:
         return None
     try:
         form_for = gettext.c2py(match["rule"])
-        singular_form = form_for(1) if form_for(1) != form_for(5) else None
+        numbers = [
+            [number for number in SAMPLE_NUMBERS if form_for(number) == form]
+            for form in range(int(match["count"]))
+        ]
     except (ValueError, ArithmeticError):
         raise DocumentError("its Plural-Forms is not valid") from None
-    return _PluralRules(header, int(match["count"]), singular_form)
+    return _PluralRules(header, numbers)
 
 
 def _babel_plural_rules(tag: str) -> _PluralRules | None:

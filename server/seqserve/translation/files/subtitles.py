@@ -7,7 +7,7 @@ then divided among them in proportion to their lengths.
 
 import re
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 
 import regex
 
@@ -20,7 +20,8 @@ from seqserve.translation.files.base import (
 )
 
 _MAX_TURNS = 8  # in one sentence
-_MAX_PAUSE_SECONDS = 3.0  # between two turns of one sentence
+# Between two turns of one sentence, and between two of which the second begins in lower case.
+_MAX_PAUSE_SECONDS, _MAX_PAUSE_IN_CLAUSE_SECONDS = 1.0, 3.0
 _MAX_LINE_CHARS = 42
 _PUNCTUATION_BONUS_CHARS = 12  # how far a cut may move so as to fall at punctuation
 
@@ -28,10 +29,15 @@ _TIME = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})[.,](\d{1,3})"
 _TIMING = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
 # The start of one of WebVTT's blocks that are not cues.
 _NOTE = re.compile(r"\ufeff?(?:WEBVTT|NOTE|STYLE|REGION)\b")
-# A line that starts with a dash, with >> or with a voice tag has a new speaker.
-_NEW_SPEAKER = re.compile(r"\s*(?:[-–—]|>>|<v[ .])")
+_NAME = r"\p{Lu}[\p{Lu}\d .'-]{1,30}:\s+"  # a speaker's, as in ANNA:
+# A line that starts with a dash, with >>, with a voice tag or with a name has a new speaker.
+_NEW_SPEAKER = regex.compile(rf"\s*(?:[-–—]|>>|<v[ .]|{_NAME})")
 # What comes before a turn's words: a position, a voice, a speaker's dash or a music sign.
-_PREFIX = re.compile(r"(?:\{\\[^{}]*\}|<v[ .][^<>]*>|[-–—♪]+\s*|>>\s*|\s+)*")
+_PREFIX = regex.compile(rf"(?:\{{\\[^{{}}]*\}}|<v[ .][^<>]*>|[-–—♪]+\s*|>>\s*|{_NAME}|\s+)*")
+_TIMESTAMP = re.compile(r"<\d[\d:.]+>")  # from which the words after it are spoken
+_CUE_TAG = re.compile(r"</?(?:[bciuv]|lang)(?:[ .][^<>]*)?>|<\d[\d:.]+>")
+_STAND_IN = re.compile(r'<span id="(\d+)"[^<>]*>|</span>|<!--(\d+)-->')
+_LANGUAGE_HEADER = re.compile(r"\A(\ufeff?WEBVTT.*\n(?:.*\S.*\n)*?Language: *)[\w-]+")
 _TAG = re.compile(r"<(?P<slash>/?)(?P<name>[A-Za-z]+)[^<>]*>")
 # These two allow closing tags after the punctuation. (?r) makes them search from the end.
 _ENDS_IN_PUNCTUATION = regex.compile(r"(?r)\p{P}(?:</\w+>)*\s*\Z")
@@ -61,17 +67,19 @@ class _SpeakerTurn:
 
 def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     """Return the file's sentences, as HTML. Raises DocumentError."""
-    text = decode_text(data, encoding)
+    text = _LANGUAGE_HEADER.sub(rf"\g<1>{languages.target}", decode_text(data, encoding))
     lines = re.split(r"\r\n|\r|\n", text)
-    sentences = _group_into_sentences(_parse_turns(lines))
     # WebVTT escapes its text as HTML does. SubRip has tags too, but no way to escape & and <.
     is_subrip = not text.lstrip("\ufeff").startswith("WEBVTT")
+    sentences = _group_into_sentences(_parse_turns(lines, is_subrip))
 
     def render(translations: list[str]) -> bytes:
         replacements = [[line] for line in lines]  # the lines to write for each line that was read
         for turns, translation in zip(sentences, translations, strict=True):
             if is_subrip:
                 translation = _unescape_subrip(translation)
+            else:
+                translation = _from_html(translation, _sentence_text(turns))
             if translation == _sentence_text(turns):
                 continue
             for turn, share in zip(turns, _divide(translation, turns), strict=True):
@@ -85,18 +93,20 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
     units = []
     for turns in sentences:
         sentence = _sentence_text(turns)
-        html = _escape_subrip(sentence) if is_subrip else sentence
+        html = _escape_subrip(sentence) if is_subrip else _to_html(sentence)
         units.append(TranslationUnit(html, line=turns[0].first_line + 1, text_format="html"))
     return ParsedFile(units, render)
 
 
-def _parse_turns(lines: list[str]) -> list[_SpeakerTurn]:
+def _parse_turns(lines: list[str], is_subrip: bool) -> list[_SpeakerTurn]:
     turns: list[_SpeakerTurn] = []
     times: tuple[float, float] | None = None  # those of the cue that the line is in
     is_in_note = False
     is_first_of_cue = False
     for index, (line, next_line) in enumerate(pairwise([*lines, ""])):
-        if not line.strip():
+        if line.isspace() and times and not is_subrip:  # in WebVTT, only an empty line ends a cue
+            is_first_of_cue = True
+        elif not line.strip():
             times = None
             is_in_note = False
         elif is_in_note or (not times and _NOTE.match(line)):
@@ -138,20 +148,57 @@ def _group_into_sentences(turns: list[_SpeakerTurn]) -> list[list[_SpeakerTurn]]
 
 def _continues(sentence: list[_SpeakerTurn], turn: _SpeakerTurn) -> bool:
     """Return whether the turn carries on the sentence of the turns before it."""
-    has_new_voice = re.search(r"[-–—>♪]", turn.prefix)
+    has_new_voice = re.search(r"[-–—>♪:]", turn.prefix)
     describes_sound = turn.text.startswith(("(", "["))
     previous = sentence[-1]
+    is_in_clause = turn.text[:1].islower()
+    max_pause = _MAX_PAUSE_IN_CLAUSE_SECONDS if is_in_clause else _MAX_PAUSE_SECONDS
     return (
         not has_new_voice
+        and not _TIMESTAMP.search(previous.text + turn.text)  # which must stay in its own cue
         and not describes_sound
         and len(sentence) < _MAX_TURNS
-        and turn.start - previous.end <= _MAX_PAUSE_SECONDS
+        and turn.start - previous.end <= max_pause
         and not _ENDS_SENTENCE.search(previous.text)
     )
 
 
 def _sentence_text(turns: list[_SpeakerTurn]) -> str:
     return " ".join(turn.text for turn in turns)
+
+
+def _to_html(text: str) -> str:
+    """Write WebVTT's tags as spans, and its timestamps as comments, each with its number."""
+    numbers, depth = count(), 0
+
+    def stand_in(tag: re.Match[str]) -> str:
+        nonlocal depth
+        number, is_closing = next(numbers), tag[0][1] == "/"
+        if _TIMESTAMP.fullmatch(tag[0]) or (is_closing and not depth):
+            return f"<!--{number}-->"
+        depth += -1 if is_closing else 1
+        language = re.fullmatch(r"<lang\S* ([\w-]+)>", tag[0])
+        attribute = f' lang="{language[1]}"' if language else ""
+        return "</span>" if is_closing else f'<span id="{number}"{attribute}>'
+
+    return _CUE_TAG.sub(stand_in, text)
+
+
+def _from_html(translation: str, source: str) -> str:
+    """Undo `_to_html`. The timestamps keep their order, wherever their words have gone."""
+    tags, timestamps = _CUE_TAG.findall(source), iter(_TIMESTAMP.findall(source))
+    open_names: list[str] = []
+
+    def original(stand_in: re.Match[str]) -> str:
+        number = stand_in[1] or stand_in[2]
+        if not number or int(number) >= len(tags):
+            return f"</{open_names.pop()}>" if open_names else stand_in[0]
+        tag: str = tags[int(number)]
+        if stand_in[1]:
+            open_names.append(re.split("[ .>]", tag[1:])[0])
+        return next(timestamps, "") if _TIMESTAMP.fullmatch(tag) else tag
+
+    return _STAND_IN.sub(original, translation)
 
 
 def _escape_subrip(text: str) -> str:
@@ -222,4 +269,4 @@ def _wrap(text: str) -> list[str]:
 
 
 def _visible_length(text: str) -> int:
-    return len(_TAG.sub("", text))
+    return len(_TIMESTAMP.sub("", _TAG.sub("", text)))

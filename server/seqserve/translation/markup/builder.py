@@ -20,6 +20,7 @@ from seqserve.translation.segment.masked_text import (
     ProtectedSpan,
 )
 
+MARKUP_KEPT = "No translation of this was valid in its format, so it is left as it was."
 MAX_DEPTH = 100  # of inline elements inside one another
 
 # A void element has no content, as an image has none, and may stand for a word of its sentence.
@@ -42,7 +43,6 @@ ESCAPE_QUOTED_ATTRIBUTE = Escape(regex.compile(f"[&<>\"'{_CONTROL}]"), _as_refer
 ESCAPE_BARE_ATTRIBUTE = Escape(regex.compile(f"[&<>\"' =`{_CONTROL}]"), _as_reference)
 
 _REFERENCE = regex.compile(r"&(?:#\d{1,7}|#[xX][0-9A-Fa-f]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});?")
-_FILLERS = {Mask.BLOCK: "\f", Mask.INLINE_TAG: " ", Mask.WORD: " "}
 _BREAKS_TO_SPACES = str.maketrans("\t\n\r", "   ")
 _BEFORE_A_WORD = regex.compile(r"(?r)(?:[\s(\[\"“„«]|\A)\Z")
 _AFTER_A_WORD = regex.compile(r"[\s\p{P}]|\Z")
@@ -59,11 +59,14 @@ class MarkupError(ValueError):
 
 
 class ElementRules(NamedTuple):
-    """The names of the elements that the caller wants treated in a certain way."""
+    """The elements that the caller wants treated in a certain way, and the text's languages."""
 
     ignored: Collection[str] = ()  # their content is left alone
     splitting: Collection[str] = ()  # they always end a sentence
     non_splitting: Collection[str] = ()  # they never do
+    # These two are BCP 47 tags, for HTML's `lang`.
+    source_language: str | None = None
+    target_language: str | None = None
 
 
 @dataclass
@@ -127,10 +130,10 @@ class MarkupBuilder:
         self._use_escape(escape)
         self._append(character.ljust(end - start, JOINER))
 
-    def add_protected(self, start: int, end: int) -> None:
+    def add_protected(self, start: int, end: int, mask: Mask = Mask.WORD) -> None:
         """Add a span that is kept as it is, and for which the model reads a placeholder."""
         self._skip_to(start)
-        self._hide(end, Mask.WORD)
+        self._hide(end, mask)
 
     def add_tag(
         self, start: int, end: int, role: Role, name: str | None = "", replacement: str = ""
@@ -185,7 +188,7 @@ class MarkupBuilder:
 
     def _hide(self, end: int, mask: Mask) -> None:
         self._markup_spans.append(ProtectedSpan(self.position, end, mask))
-        self._append(_FILLERS[mask] * (end - self.position))
+        self._append(("\f" if mask is Mask.BLOCK else " ") * (end - self.position))
 
     def _skip_to(self, start: int) -> None:
         """Take whatever the reader passed over as block markup, which no inline element crosses."""

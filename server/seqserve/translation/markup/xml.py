@@ -15,6 +15,7 @@ from seqserve.translation.markup.builder import (
     ElementRules,
     MarkupBuilder,
     MarkupError,
+    Role,
 )
 from seqserve.translation.markup.html import INLINE_ELEMENTS
 from seqserve.translation.segment.masked_text import Escape
@@ -55,9 +56,15 @@ class _XmlToken:
 def read(builder: MarkupBuilder, start: int, end: int, rules: ElementRules) -> None:
     """Describe this span of the builder's source as XML. Raises MarkupError."""
     ignored: _XmlToken | None = None  # the start tag of the element that is being skipped
-    for token in _tokenize(builder.source, start, end):
+    tokens = _tokenize(builder.source, start, end)
+    stand_ins = _stand_ins_for_pairs(builder.source, tokens)
+    for token in tokens:
         element, text = token.element, builder.source[token.start : token.end]
-        if ignored:
+        if token.start < builder.position:
+            continue
+        if not ignored and token.start in stand_ins:
+            builder.add_tag(token.start, *stand_ins[token.start], "x")
+        elif ignored:
             if token.kind == "end" and element is ignored.element:
                 _add_untranslated(builder, ignored.start, token.end, element)
                 ignored = None
@@ -83,6 +90,30 @@ def read(builder: MarkupBuilder, start: int, end: int, rules: ElementRules) -> N
                 builder.add_tag(token.start, token.end, ROLES[token.kind], element.name)
 
 
+def _stand_ins_for_pairs(source: str, tokens: list[_XmlToken]) -> dict[int, tuple[int, Role]]:
+    """Return the end and the role of each <x/> that stands for one tag of a pair, by its start.
+
+    Weblate and Angular send `<a>guide</a>` as `<x/>guide<x/>`. Two that touch the words between
+    them, and not those outside, are taken for such a pair.
+    """
+    pairs: dict[int, tuple[int, Role]] = {}
+    opened: list[tuple[int, int]] = []
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
+        is_closed_at_once = token.kind == "start" and following and following.kind == "end"
+        if token.element.name != "x" or not (token.kind == "empty" or is_closed_at_once):
+            if token.kind in ("start", "end") and token.element.name != "x":
+                opened.clear()
+            continue
+        start, end = token.start, following.end if following and is_closed_at_once else token.end
+        before, after = source[start - 1 : start], source[end : end + 1]
+        if after.isalnum() and not before.isalnum():
+            opened.append((start, end))
+        elif opened and not before.isspace() and not after.isalnum():
+            opening_start, opening_end = opened.pop()
+            pairs |= {opening_start: (opening_end, "open"), start: (end, "close")}
+    return pairs
+
+
 def _is_inline(element: _Element, rules: ElementRules) -> bool:
     names, parent = {element.name, element.local_name}, element.parent
     if not names.isdisjoint(rules.splitting):
@@ -106,7 +137,7 @@ def _tokenize(source: str, start: int, end: int) -> list[_XmlToken]:
     is_fragment = not _PROLOG.match(source[start:end])
     top_level = element = _Element("", None)
     tokens, is_in_cdata = [], False
-    for text in _raw_tokens(source, start, end, is_fragment):
+    for text in raw_tokens(source, start, end, is_fragment):
         token = _XmlToken(start, start + len(text), "other", element)
         tokens.append(token)
         start = token.end
@@ -130,7 +161,7 @@ def _tokenize(source: str, start: int, end: int) -> list[_XmlToken]:
     return tokens
 
 
-def _raw_tokens(source: str, start: int, end: int, is_fragment: bool) -> list[str]:
+def raw_tokens(source: str, start: int, end: int, is_fragment: bool) -> list[str]:
     """Return each token as it is written, which is what expat gives a lone default handler."""
     text = source[start:end]
     if is_fragment:

@@ -87,6 +87,8 @@ class Overlay:
     # Changes to text that is otherwise copied, such as the translation of a tag's attribute.
     patches: list[Edit] = field(default_factory=list)
     escapes: list[tuple[int, Escape]] = field(default_factory=list)  # each from that offset on
+    positional: list[int] = field(default_factory=list)  # where those such as %s start
+    counts: dict[int, int] = field(default_factory=dict)  # the number to read, by a span's start
     # Tells whether a sentence and its translation would be parsed as the same markup.
     has_same_markup: Callable[[str, str], bool] = lambda source, translation: True
 

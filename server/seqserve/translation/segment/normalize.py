@@ -78,6 +78,11 @@ def normalize(
             continue
         if match.lastgroup == "protected":
             name = _next_name(match[0], names, numbers)
+            count = str(document.overlay.counts.get(match.start(), ""))
+            if count and name.isdigit() and count not in masked:
+                is_free = all(count != other.text for other in placeholders)
+                name = count if is_free else name
+                numbers = iter([number for number in numbers if number != name])
             placeholder, replacement = _make_placeholder(document, span, match, name)
             placeholders.append(placeholder)
         else:

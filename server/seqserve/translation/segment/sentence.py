@@ -4,6 +4,7 @@
 be mapped either way, and the answer can be put into the user's form.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -84,8 +85,19 @@ class Sentence:
         return end - len(text.lstrip()), start + len(text.rstrip())
 
     def locate_placeholders(self, answer: str) -> list[Span] | None:
-        """Return where each placeholder is in the answer, or None unless each is there once."""
-        return locate_placeholders(self.placeholders, self.model_text, answer)
+        """Return where each placeholder is in the answer, or None unless each is there once.
+
+        It is also None if two such as %s have changed places, since they would swap their values.
+        """
+        spans = locate_placeholders(self.placeholders, self.model_text, answer)
+        if spans and (starts := self.document.overlay.positional):
+            positional = [
+                span
+                for span, placeholder in zip(spans, self.placeholders, strict=True)
+                if bisect_left(starts, placeholder.start) < bisect_left(starts, placeholder.end)
+            ]
+            return spans if positional == sorted(positional) else None
+        return spans
 
     def restore(self, answer: str, language: str | None = None) -> str | None:
         """Return the answer in the user's form, or None unless each placeholder is in it once.

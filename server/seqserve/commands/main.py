@@ -175,6 +175,7 @@ def _add_translate(seqserve: Parser) -> None:
     )
     usual.add_argument(
         "--check",
+        dest="only_checks",  # and not the parameter `check`
         action="store_true",
         help="Write nothing, and fail if a result is not up to date.",
     )

@@ -271,6 +271,7 @@ class TranslationOptions:
         None,
         "Check each sentence against its source, and try it again. Default: for a translation.",
         HelpGroup.TRANSLATION,
+        commands=~Command.TRANSLATE,  # which has a --check of its own
     )
     protect_patterns: list[str] | None = parameter(
         None, "More to protect, as regular expressions.", HelpGroup.TRANSLATION, max_length=32

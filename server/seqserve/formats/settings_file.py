@@ -95,7 +95,7 @@ def _reads_outside(folder: Path, traits: Trait, value: Any) -> bool:
     root = Path(os.path.abspath(folder))
     if _names_constraint_file(traits, value):
         return not _absolute(folder, value[1:]).is_relative_to(root)
-    if Trait.CONFINED in traits:
+    if Trait.CONFINED in traits and isinstance(value, dict | list | str):
         names = (
             value.values()
             if isinstance(value, dict)

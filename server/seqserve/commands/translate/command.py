@@ -56,7 +56,7 @@ def translate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
         encoding=settings.encoding,
     )
     run = plan_run(args, _target_languages(args.to), template)
-    if args.check:
+    if args.only_checks:
         return _check(run)
     totals = uvloop.run(_translate_all(settings, run))
     if args.update or totals["from memory"] or any(path.is_dir() for path in args.files):

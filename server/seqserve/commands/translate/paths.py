@@ -143,7 +143,8 @@ def find_sources(folder: Path, naming: Naming, targets: list[str]) -> tuple[list
     # Where a template and a catalog in the source's language both exist, the catalog is the source.
     if any(file.path.suffix == ".po" and _is_in(file.path, naming.source) for file in sources):
         sources = [file for file in sources if file.path.suffix != ".pot"]
-    return sources, len(files) - len(supported)
+    others = {*files} - {file.path for file in supported}
+    return sources, sum(Path(os.path.abspath(path)) not in results for path in others)
 
 
 def _may_be_a_source(path: Path, naming: Naming) -> bool:

@@ -112,7 +112,9 @@ def plan_run(args: argparse.Namespace, targets: list[str], template: FileJob) ->
             job = replace(template, path=source.path, suffix=suffix, source=language, target=target)
             file = replace(job.source_file(), site=site_of(source))
             is_update = (
-                args.update or args.check or (output == source.path and suffix == ".xcstrings")
+                args.update
+                or args.only_checks
+                or (output == source.path and suffix == ".xcstrings")
             )
             result = Result(source.path, output, job, file, is_update, locks[absolute(output)])
             result.plan()

@@ -11,7 +11,7 @@ from seqserve.translation.files.base import (
 )
 from seqserve.translation.files.inline_xml import InlineXml, XmlElement, parse_elements
 from seqserve.translation.files.keyed import read_keyed
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 from seqserve.translation.segment.edits import apply_edits
 
 _ESCAPE_OR_SPACE = re.compile(r'\\u([0-9A-Fa-f]{4})|\\(.)|(")|[ \t\r\n]+', re.S)
@@ -45,7 +45,7 @@ def outline(text: str) -> Outline:
         key = names.get("name", "") if element.name == "string" else f"{element.name}:"
         key += names.get("product", "") if element.name == "string" else names.get("name", "")
         comment = _COMMENT_ABOVE.search(text, position, element.start)
-        entry = Entry(key, comment.start() if comment else element.start, element.end)
+        entry = OutlineEntry(key, comment.start() if comment else element.start, element.end)
         entries.append(entry)
         position = element.end
         if names.get("translatable") == "false" or root.attributes.get("translatable") == "false":
@@ -56,18 +56,18 @@ def outline(text: str) -> Outline:
             entry.children = []
             for index, item in enumerate(element.children):
                 quantity = item.attributes.get("quantity")
-                child = Entry(quantity or str(index), item.start, item.end)
+                child = OutlineEntry(quantity or str(index), item.start, item.end)
                 child.plural = ("", quantity) if quantity else None
                 _set_message(child, text, item)
                 entry.children.append(child)
-    return Outline(text, Entry("", 0, len(text), entries))
+    return Outline(text, OutlineEntry("", 0, len(text), entries))
 
 
-def _has_messages(entry: Entry) -> bool:
+def _has_messages(entry: OutlineEntry) -> bool:
     return entry.message is not None or any(map(_has_messages, entry.children or ()))
 
 
-def _set_message(entry: Entry, text: str, element: XmlElement) -> None:
+def _set_message(entry: OutlineEntry, text: str, element: XmlElement) -> None:
     content = text[element.content_start : element.content_end]
     entry.value = (element.content_start, element.content_end)
     if content.lstrip().startswith(("@", "?")):  # it refers to another resource

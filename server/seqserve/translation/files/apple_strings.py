@@ -4,7 +4,7 @@ import re
 
 from seqserve.translation.files.base import DocumentError, FileLanguages, ParsedFile, decode_text
 from seqserve.translation.files.keyed import read_keyed
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _COMMENT = r"/\*.*?\*/|//[^\n]*+"
@@ -35,10 +35,10 @@ def outline(text: str) -> Outline:
             raise DocumentError('an entry should be written as "key" = "value";', line)
         has_comment = gap["comment"] and gap["space"].count("\n") < 2
         start, position = gap.start("comment") if has_comment else match.start(), match.end()
-        entry = Entry(_decoded(match["key"]), start, position, value=match.span("value"))
+        entry = OutlineEntry(_decoded(match["key"]), start, position, value=match.span("value"))
         entry.message, entry.spell = _decoded(match["value"]), _spelt
         entries.append(entry)
-    return Outline(text, Entry("", 0, len(text), entries))
+    return Outline(text, OutlineEntry("", 0, len(text), entries))
 
 
 def _decoded(literal: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from seqserve.translation.files.base import DocumentError, FileLanguages, ParsedFile, decode_text
 from seqserve.translation.files.keyed import read_keyed
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 from seqserve.translation.message.plurals import CATEGORIES
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
@@ -51,9 +51,9 @@ def parse_json(text: str) -> Any:
         raise DocumentError("it is nested too deeply, or has a number that is too long") from None
 
 
-def json_entries(text: str) -> Entry:
+def json_entries(text: str) -> OutlineEntry:
     """Return the entries of valid JSON, in which every string is a message."""
-    top = Entry("", 0, len(text), [])
+    top = OutlineEntry("", 0, len(text), [])
     groups = [top]
     for token in _TOKEN.finditer(text):
         key, value = token.group("key", "value")
@@ -63,7 +63,9 @@ def json_entries(text: str) -> Entry:
         siblings = groups[-1].children
         assert siblings is not None
         name = _decoded(key) if key else str(len(siblings))
-        entry = Entry(name, token.start(), token.end(), value=token.span("value"), spell=spell_json)
+        entry = OutlineEntry(
+            name, token.start(), token.end(), value=token.span("value"), spell=spell_json
+        )
         siblings.append(entry)
         if value in "{[":
             entry.children, entry.separator = [], ","
@@ -95,7 +97,9 @@ def _find_message_key(root: Any) -> str | None:
     return None
 
 
-def _choose_messages(group: Entry, message_key: str | None, depth: int, is_note: bool) -> None:
+def _choose_messages(
+    group: OutlineEntry, message_key: str | None, depth: int, is_note: bool
+) -> None:
     children = group.children or []
     has_only_forms = len(children) > 1 and all(child.key in CATEGORIES for child in children)
     for child in children:

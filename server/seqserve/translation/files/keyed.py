@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from seqserve.translation.files.base import FileLanguages, ParsedFile, TranslationUnit
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 from seqserve.translation.message.plurals import PluralForm, showing_count, target_forms
 from seqserve.translation.segment.edits import Edit, apply_edits
 
 # For each plural form, by its group's path, its name and its category: the entry that it is
 # translated from, the text, and the count.
-_Origins = dict[tuple[str, str, str], tuple[Entry, str, int | None]]
+_Origins = dict[tuple[str, str, str], tuple[OutlineEntry, str, int | None]]
 
 
 def read_keyed(
@@ -24,7 +24,7 @@ def read_keyed(
     """
     origins: _Origins = {}
 
-    def rewritten(entry: Entry) -> str:
+    def rewritten(entry: OutlineEntry) -> str:
         if not entry.children:
             return source.text[entry.start : entry.end]
         texts = {child: rewritten(child) for child in entry.children}
@@ -59,7 +59,7 @@ def read_keyed(
     return ParsedFile(units, render)
 
 
-def _groups(group: Entry) -> Iterator[Entry]:
+def _groups(group: OutlineEntry) -> Iterator[OutlineEntry]:
     yield group
     for child in group.children or ():
         if child.children:
@@ -67,10 +67,10 @@ def _groups(group: Entry) -> Iterator[Entry]:
 
 
 def _with_target_forms(
-    group: Entry, texts: dict[Entry, str], languages: FileLanguages, origins: _Origins
-) -> list[tuple[Entry | None, str]]:
+    group: OutlineEntry, texts: dict[OutlineEntry, str], languages: FileLanguages, origins: _Origins
+) -> list[tuple[OutlineEntry | None, str]]:
     """Return a group's children with the target's plural forms, and add those to `origins`."""
-    plurals: dict[str, dict[str, Entry]] = {}
+    plurals: dict[str, dict[str, OutlineEntry]] = {}
     for child in group.children or ():
         if child.plural and child.message is not None:
             plurals.setdefault(child.plural[0], {})[child.plural[1]] = child
@@ -87,7 +87,7 @@ def _with_target_forms(
                 text = showing_count(text, present["other"].message or "")
             origins[group.path, name, form.category] = origin, text, form.plural_count
 
-    children: list[tuple[Entry | None, str]] = []
+    children: list[tuple[OutlineEntry | None, str]] = []
     for child, text in texts.items():
         name, category = child.plural or ("", "")
         if not child.plural or name not in needed:

@@ -16,13 +16,13 @@ from seqserve.translation.segment.edits import Edit, apply_edits
 
 
 @dataclass(eq=False, slots=True)
-class Entry:
+class OutlineEntry:
     """A string with its key, or a group of entries. The file is the outermost group."""
 
     key: str
     start: int  # with any comment that belongs to it
     end: int
-    children: "list[Entry] | None" = None  # None unless it is a group
+    children: "list[OutlineEntry] | None" = None  # None unless it is a group
     separator: str = ""  # that must come between its children
     value: Span = (0, 0)  # what a new translation replaces
     message: str | None = None  # None if it is not to be translated
@@ -37,7 +37,7 @@ class Outline:
     """A file's text with its entries."""
 
     text: str
-    root: Entry
+    root: OutlineEntry
     # Gives what stays of an entry whose source is gone, in a format that keeps such entries.
     retire: Callable[[str], str] | None = None
     plural_forms: str = ""  # gettext's header of that name
@@ -47,15 +47,17 @@ class Outline:
         self.newline = "\r\n" if "\r\n" in self.text else "\n"
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
 
-    def line_of(self, entry: Entry) -> int:
+    def line_of(self, entry: OutlineEntry) -> int:
         return bisect_right(self._line_starts, entry.value[0] or entry.start)
 
-    def indent_of(self, entry: Entry) -> str | None:
+    def indent_of(self, entry: OutlineEntry) -> str | None:
         """Return the spaces before an entry, or None if it does not begin its line."""
         before = self.text[self.text.rfind("\n", 0, entry.start) + 1 : entry.start].lstrip("\ufeff")
         return None if before.strip() else before
 
-    def with_children(self, group: Entry, children: list[tuple[Entry | None, str]]) -> Edit:
+    def with_children(
+        self, group: OutlineEntry, children: list[tuple[OutlineEntry | None, str]]
+    ) -> Edit:
         """Return the edit that gives a group these children: each one's text, and its old entry.
 
         What lay before an old entry stays before it, and so does a comment before one that is gone.
@@ -69,7 +71,7 @@ class Outline:
         if bare := Counter(lead for entry, lead in leads.items() if is_bare[entry]):
             usual = bare.most_common(1)[0][0]
         kept = {entry for entry, _ in children}
-        comments: dict[Entry | None, str] = {}  # by the next entry that is kept
+        comments: dict[OutlineEntry | None, str] = {}  # by the next entry that is kept
         waiting = ""
         for entry in old:
             if entry in kept:
@@ -88,7 +90,7 @@ def merge(old: Outline, new: Outline, changed: Collection[str], removed: Collect
     """Return the text of `old` with the entries that only `new` has, `new`'s values at the paths
     that have `changed`, and without those that are `removed`."""
 
-    def moved(span: Span, origin: Entry, beside: Entry) -> str:
+    def moved(span: Span, origin: OutlineEntry, beside: OutlineEntry) -> str:
         """Return a span of the new text, with the line ends and the indentation of the old."""
         text = new.text[slice(*span)].replace(new.newline, "\n")
         new_indent, old_indent = new.indent_of(origin), old.indent_of(beside)
@@ -96,7 +98,7 @@ def merge(old: Outline, new: Outline, changed: Collection[str], removed: Collect
             text = text.replace("\n" + new_indent, "\n" + old_indent)
         return text.replace("\n", old.newline)
 
-    def merged(entry: Entry, fresh: Entry | None) -> str | None:
+    def merged(entry: OutlineEntry, fresh: OutlineEntry | None) -> str | None:
         text = old.text[entry.start : entry.end]
         if not entry.children or (fresh and fresh.children is None):
             if fresh is None:
@@ -111,7 +113,9 @@ def merge(old: Outline, new: Outline, changed: Collection[str], removed: Collect
 
         fresh_children = {child.path: child for child in (fresh and fresh.children) or ()}
         present = {child.path for child in entry.children}
-        added: dict[str | None, list[tuple[Entry | None, str]]] = {}  # by the path before them
+        added: dict[
+            str | None, list[tuple[OutlineEntry | None, str]]
+        ] = {}  # by the path before them
         previous = None
         for path, child in fresh_children.items():
             if path in present:
@@ -136,7 +140,7 @@ def escape_key(key: str) -> str:
     return key.replace("~", "~0").replace("/", "~1") or "~"
 
 
-def _leaves(group: Entry) -> Iterator[Entry]:
+def _leaves(group: OutlineEntry) -> Iterator[OutlineEntry]:
     """Yield the entries that are no groups, and give each entry its path, as in a JSON pointer."""
     seen = Counter[str]()
     for child in group.children or ():

@@ -28,7 +28,7 @@ from seqserve.translation.files.base import (
     TranslationUnit,
     decode_text,
 )
-from seqserve.translation.files.outline import Entry, Outline, escape_key
+from seqserve.translation.files.outline import Outline, OutlineEntry, escape_key
 from seqserve.translation.message.plurals import SAMPLE_NUMBERS, showing_count
 
 # A template has the word CHARSET where a catalog names its encoding.
@@ -126,12 +126,14 @@ def outline(text: str) -> Outline:
                 _joined(match["context"]) if match["context"] else None, _joined(match["id"])
             )
             forms = [_joined(form) for form in match.captures("form")]
-            entry = Entry(key, match.start(), match.end(), value=(match.start("own"), match.end()))
+            entry = OutlineEntry(
+                key, match.start(), match.end(), value=(match.start("own"), match.end())
+            )
             entry.message = FORM_SEPARATOR.join(forms) if all(forms) else ""
             entries.append(entry)
     header = next((entry.message for entry in entries if not entry.key), None)
     plural_forms = re.search("(?m)^Plural-Forms: *(.*)", header or "")
-    root = Entry("", 0, len(text), entries)
+    root = OutlineEntry("", 0, len(text), entries)
     return Outline(text, root, _as_obsolete, plural_forms[1] if plural_forms else "")
 
 

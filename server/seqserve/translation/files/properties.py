@@ -13,7 +13,7 @@ from seqserve.translation.files.base import (
     decode_text,
 )
 from seqserve.translation.files.keyed import read_keyed
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 
 _KEY = re.compile(r"(?:[^\s=:\\]|\\.)*+[ \t\f]*+[=:]?[ \t\f]*+", re.S)
 
@@ -32,14 +32,14 @@ def outline(text: str) -> Outline:
             start = position + len(line.source) - len(line.source.lstrip())
             end, position = position + len(line.source.rstrip("\r\n")), position + len(line.source)
             if isinstance(line, javaproperties.KeyValue) and (key := _KEY.match(text, start, end)):
-                entry = Entry(line.key, comment_start or start, end, value=(key.end(), end))
+                entry = OutlineEntry(line.key, comment_start or start, end, value=(key.end(), end))
                 entry.message, entry.spell = line.value, spell
                 entries.append(entry)
             is_comment = isinstance(line, javaproperties.Comment)
             comment_start = (comment_start or start) if is_comment and entries else None
     except javaproperties.InvalidUEscapeError as error:
         raise DocumentError(str(error), text.count("\n", 0, position) + 1) from None
-    return Outline(text, Entry("", 0, len(text), entries))
+    return Outline(text, OutlineEntry("", 0, len(text), entries))
 
 
 def _with_syntax(unit: TranslationUnit) -> TranslationUnit:

@@ -11,7 +11,7 @@ from typing import Any
 from seqserve.translation.files.base import DocumentError, FileLanguages, ParsedFile, decode_text
 from seqserve.translation.files.json_strings import json_entries, parse_json
 from seqserve.translation.files.keyed import read_keyed
-from seqserve.translation.files.outline import Entry, Outline, merge
+from seqserve.translation.files.outline import Outline, OutlineEntry, merge
 
 _as_xcode_writes = partial(json.dumps, ensure_ascii=False, indent=2, separators=(",", " : "))
 
@@ -59,7 +59,7 @@ def outline(text: str, language: str = "") -> Outline:
     return Outline(text, root)
 
 
-def _strings(root: Entry) -> list[Entry]:
+def _strings(root: OutlineEntry) -> list[OutlineEntry]:
     return [
         s for group in root.children or () if group.key == "strings" for s in group.children or ()
     ]
@@ -73,7 +73,7 @@ def _for_review(localization: Any) -> Any:
     return {key: _for_review(value) for key, value in localization.items()}
 
 
-def _choose_messages(text: str, entry: Entry, keys: list[str], language: str) -> None:
+def _choose_messages(text: str, entry: OutlineEntry, keys: list[str], language: str) -> None:
     """Make each stringUnit one entry, with its state. A plural's form takes in its stringUnit."""
     entry.message = None
     children = {child.key: child for child in entry.children or ()}

@@ -19,7 +19,7 @@ from seqserve.translation.files.base import (
     decode_xml,
 )
 from seqserve.translation.files.inline_xml import InlineXml, XmlElement, parse_elements
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 from seqserve.translation.segment.edits import Edit, apply_edits
 
 _UNFINISHED_STATES = ("new", "needs-translation")
@@ -30,7 +30,7 @@ _GROUPS = ("body", "file", "group", "unit")
 class XliffSegment(NamedTuple):
     """A <trans-unit> of version 1, or a <segment> of version 2."""
 
-    entry: Entry
+    entry: OutlineEntry
     element: XmlElement
     section: XmlElement  # which names its languages
     source: XmlElement
@@ -104,11 +104,13 @@ def parse_segments(text: str) -> tuple[Outline, list[XliffSegment]]:
         raise DocumentError("its root is not <xliff>", text.count("\n", 0, root.start) + 1)
     segments: list[XliffSegment] = []
 
-    def entries(parent: XmlElement, section: XmlElement, translates: bool) -> Iterator[Entry]:
+    def entries(
+        parent: XmlElement, section: XmlElement, translates: bool
+    ) -> Iterator[OutlineEntry]:
         for element in parent.children:
             names = element.attributes
             key = names.get("resname") or names.get("id") or names.get("original") or element.name
-            entry = Entry(key, element.start, element.end)
+            entry = OutlineEntry(key, element.start, element.end)
             is_translatable = names.get("translate", "yes" if translates else "no") != "no"
             source = element.find("seg-source") or element.find("source")
             if element.name in _GROUPS:
@@ -123,7 +125,7 @@ def parse_segments(text: str) -> tuple[Outline, list[XliffSegment]]:
                 segments.append(segment)
             yield entry
 
-    return Outline(text, Entry("", 0, len(text), list(entries(root, root, True)))), segments
+    return Outline(text, OutlineEntry("", 0, len(text), list(entries(root, root, True)))), segments
 
 
 def _translation(text: str, segment: XliffSegment) -> str:

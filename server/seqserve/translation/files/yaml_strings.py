@@ -9,7 +9,7 @@ import yaml
 from seqserve.text.languages import parse_tag
 from seqserve.translation.files.base import DocumentError, FileLanguages, ParsedFile, decode_text
 from seqserve.translation.files.keyed import read_keyed
-from seqserve.translation.files.outline import Entry, Outline
+from seqserve.translation.files.outline import Outline, OutlineEntry
 from seqserve.translation.message.plurals import CATEGORIES
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -36,7 +36,7 @@ def read(data: bytes, languages: FileLanguages, encoding: str) -> ParsedFile:
 def outline(text: str) -> Outline:
     """Return the outline of a YAML file. Raises DocumentError."""
     node = _compose(text)
-    root = Entry("", 0, len(text), [])
+    root = OutlineEntry("", 0, len(text), [])
     if node:
         _describe(text, root, node, set())
     root.start, root.end = 0, len(text)
@@ -77,7 +77,7 @@ def _span(text: str, node: yaml.Node) -> tuple[int, int]:
     return start, start + len(text[start:end].rstrip())
 
 
-def _describe(text: str, entry: Entry, node: yaml.Node, seen: set[int]) -> None:
+def _describe(text: str, entry: OutlineEntry, node: yaml.Node, seen: set[int]) -> None:
     """Give an entry its value or its children, and its end. An alias is left as it is."""
     seen.add(id(node))
     start, end = _span(text, node)
@@ -103,11 +103,11 @@ def _describe(text: str, entry: Entry, node: yaml.Node, seen: set[int]) -> None:
             if not (alias := pattern.search(text, at, end)):
                 continue
             first = _span(text, key)[0] if key else alias.start()
-            child = Entry(keys[index] if key else str(index), first, alias.end())
+            child = OutlineEntry(keys[index] if key else str(index), first, alias.end())
         else:
             first = _span(text, key or value)[0]
             first = first if key or is_flow else text.rfind("-", 0, first)
-            child = Entry(keys[index] if key else str(index), first, first)
+            child = OutlineEntry(keys[index] if key else str(index), first, first)
             child.separator = entry.separator  # which tells `_spell` that it is in brackets
             _describe(text, child, value, seen)
         child.plural = ("", child.key) if is_plural else None
@@ -116,7 +116,7 @@ def _describe(text: str, entry: Entry, node: yaml.Node, seen: set[int]) -> None:
     entry.end = end if is_flow else position
 
 
-def _spell(style: str | None, written: str, entry: Entry, translation: str) -> str:
+def _spell(style: str | None, written: str, entry: OutlineEntry, translation: str) -> str:
     """Keep the source's style of scalar if that reads back as the translation."""
     if style == "'":
         spelt = "'" + translation.replace("'", "''") + "'"

@@ -3,7 +3,7 @@
 import regex
 
 from seqserve.translation.languages.words import UNLISTED, frequency
-from seqserve.translation.message.tokens import Token, find_tokens
+from seqserve.translation.message.tokens import MessageToken, find_tokens
 
 MAX_LABEL_CHARS = 100
 # An ampersand is none in a reference such as &amp;, in R&D, or in an address's query.
@@ -13,7 +13,7 @@ _LETTER = regex.compile(r"[\p{Latin}\p{Cyrillic}\p{Greek}\d]")
 _ENDING = regex.compile(r"(?r)[.…:：\s]*\Z")
 
 
-def find_accelerator(text: str, tokens: list[Token], language: str) -> int | None:
+def find_accelerator(text: str, tokens: list[MessageToken], language: str) -> int | None:
     """Return the offset of a label's mark, if it has exactly one."""
     if len(text) > MAX_LABEL_CHARS:
         return None
@@ -45,7 +45,7 @@ def with_accelerator(translation: str, mark: str, key: str) -> str:
     return translation[:offset] + mark + translation[offset:]
 
 
-def _blanked(text: str, tokens: list[Token]) -> str:
+def _blanked(text: str, tokens: list[MessageToken]) -> str:
     characters = list(text)
     for token in tokens:
         characters[token.start : token.end] = " " * len(token.text)

@@ -13,7 +13,7 @@ from seqserve.translation.message.plurals import (
     showing_count,
     target_forms,
 )
-from seqserve.translation.message.tokens import Kind, Token, find_tokens
+from seqserve.translation.message.tokens import Kind, MessageToken, find_tokens
 
 MAX_DEPTH = 6  # of choices inside one another
 MAX_GROWTH = 50  # of all the patterns' text over the message's, since nested plurals multiply
@@ -25,9 +25,9 @@ class Pattern:
 
     text: str
     start: int  # in the message
-    tokens: list[Token]
+    tokens: list[MessageToken]
     plural_count: int | None  # the number to translate it with, if it is one form of a plural
-    count_token: Token | None
+    count_token: MessageToken | None
     accelerator: int | None  # the offset of its mark
     # Each choice as it is written, and the parts that its translation is made of.
     choices: list[tuple[str, "list[str | Pattern]"]] = field(default_factory=list)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from babel import Locale, UnknownLocaleError
 
-from seqserve.translation.message.tokens import Kind, Token, find_tokens
+from seqserve.translation.message.tokens import Kind, MessageToken, find_tokens
 
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 # Models copy the first of these most surely, since those are seldom spelt out.
@@ -56,7 +56,7 @@ def target_forms(
     return forms
 
 
-def count_token(tokens: list[Token], argument: str = "") -> Token | None:
+def count_token(tokens: list[MessageToken], argument: str = "") -> MessageToken | None:
     """Return the placeholder that shows the count, in one form of a plural."""
     placeholders = [
         token

@@ -9,7 +9,7 @@ import regex
 from seqserve.translation.markup.builder import MarkupBuilder
 from seqserve.translation.message.patterns import Pattern
 from seqserve.translation.message.skeleton import skeleton_of
-from seqserve.translation.message.tokens import Kind, Token
+from seqserve.translation.message.tokens import Kind, MessageToken
 from seqserve.translation.segment.masked_text import Escape, Mask
 from seqserve.translation.segment.protect import BLOCK_TAGS
 
@@ -45,7 +45,7 @@ def has_same_skeleton(is_printf: bool, source: str, translation: str) -> bool:
     return skeleton_of(source, is_printf) == skeleton_of(translation, is_printf)
 
 
-def _spellings(tokens: list[Token], syntax: str, has_references: bool) -> dict[str, str]:
+def _spellings(tokens: list[MessageToken], syntax: str, has_references: bool) -> dict[str, str]:
     """Return how the model's characters must be written, so that they stay text."""
     kinds = {token.kind for token in tokens}
     spellings = {}
@@ -104,7 +104,7 @@ class _PatternReader:
             builder.add_character(offset + mark, offset + start, key, self._escape)
         builder.add_text(offset + start, offset + end, self._escape, self._has_references)
 
-    def _add_token(self, token: Token) -> None:
+    def _add_token(self, token: MessageToken) -> None:
         builder, pattern = self._builder, self._pattern
         start, end = self._offset + token.start, self._offset + token.end
         if token.kind in (Kind.SEPARATOR, Kind.COLUMN_GAP) or token.tag_name.lower() in _BLOCKS:
@@ -123,10 +123,10 @@ class _PatternReader:
                 builder.overlay.positional.append(start)
 
 
-def _paired_tags(tokens: list[Token]) -> set[Token]:
+def _paired_tags(tokens: list[MessageToken]) -> set[MessageToken]:
     """Return the tags that have a partner. Any other, as in `copy <file>`, stands for a word."""
-    paired: set[Token] = set()
-    open_by_name: dict[str, list[Token]] = {}
+    paired: set[MessageToken] = set()
+    open_by_name: dict[str, list[MessageToken]] = {}
     for token in tokens:
         if token.kind is not Kind.TAG or token.text.endswith("/>"):
             continue

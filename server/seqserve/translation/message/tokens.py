@@ -61,7 +61,7 @@ _COUNT = regex.compile(
 )
 
 
-class Token(NamedTuple):
+class MessageToken(NamedTuple):
     """A span of a message that is not words."""
 
     start: int
@@ -80,14 +80,14 @@ class Token(NamedTuple):
         return self.kind not in (Kind.CHOICE, Kind.TAG) and bool(_COUNT.fullmatch(self.text[:80]))
 
 
-def find_tokens(text: str, is_printf: bool = False) -> Iterator[Token]:
+def find_tokens(text: str, is_printf: bool = False) -> Iterator[MessageToken]:
     """Yield a message's tokens, with a choice as one. Raises MarkupError if one is broken."""
     position, pattern = 0, _any_token(is_printf)
     while match := pattern.search(text, position):
         kind = Kind[match.lastgroup]
         position = parse_choice(text, match.start()).end if kind is Kind.CHOICE else match.end()
         name = match["name"] or ""
-        yield Token(match.start(), position, kind, text[match.start() : position], name)
+        yield MessageToken(match.start(), position, kind, text[match.start() : position], name)
 
 
 def with_numbered_arguments(text: str) -> str:

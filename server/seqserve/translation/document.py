@@ -33,7 +33,7 @@ from seqserve.translation.split import Segmenter, SentenceSegment
 from seqserve.translation.translator import Translator
 from seqserve.workers.helpers import Helper
 
-_LINE = regex.compile(r"[^\n]+")
+_LINE = regex.compile(r"[^\n\f]+")
 _PARAGRAPH = re.compile(r"\n\r?\n[^\W\d_]")
 _ELEMENT_WITH_TEXT = re.compile(
     r"(?i)<(?:p|li|td|th|h\d|div|dd|dt)(?:\s[^<>]{0,500})?>\s{0,80}[^\W\d_]"

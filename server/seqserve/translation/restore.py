@@ -6,6 +6,7 @@ and at last in fragments between the protected spans, where nothing can be lost.
 """
 
 import asyncio
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from seqserve.translation.segment.sentence import gaps_between
 from seqserve.translation.split import SentenceSegment
 
 MAX_FORMATS_TRIED = 3
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 # A sentence with more edits or tokens than these is aligned on a thread.
 MAX_INLINE_EDITS, MAX_INLINE_TOKENS = 30, 200
 
@@ -66,6 +68,8 @@ async def _generate(port: Port, segment: SentenceSegment) -> list[Answer]:
             text = restore_letters(source, text, language, port.alphabet.can_write)
         if target and not segment.is_streamable and plan.options.protect:
             text = restore_amounts(source, text, plan.task.source_code or "en", target.code)
+        if plan.has_markup:  # few formats can hold these, and the source's own are protected
+            text = _CONTROL.sub("", text)
         drafts.append(draft._replace(text=text))
     return drafts
 

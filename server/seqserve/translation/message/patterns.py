@@ -129,7 +129,11 @@ class MessageParser:
         for branch in choice.branches:
             if not has_forms or branch.key not in CATEGORIES:
                 exact = branch.key[1:] if branch.key[0] == "=" else ""
-                yield branch, texts[branch.key], int(exact) if exact.isdecimal() else None
+                yield (
+                    branch,
+                    text[branch.start : branch.end],
+                    int(exact) if exact.isdecimal() else None,
+                )
                 continue
             new = [name for name in forms if name not in texts] if branch.key == "other" else []
             for form in (forms[name] for name in (*new, branch.key) if name in forms):

@@ -110,6 +110,8 @@ def plan_blocks(file: SourceFile, source: bytes, result: bytes | None, record: R
             group += [_Block.of(_NO_SOURCE, extra, True) for extra in added.get(index, ())]
             if index not in in_place and unit.text_format != "html":
                 _end_as(group, unit.text)
+            if result and (index not in kept or index not in in_place):
+                _use_line_ends_of(result, group)
             written += group
         data = None if is_current else document.render([block.text or "" for block in written])
         return data, {"blocks": [str(block) for block in written]}
@@ -140,6 +142,13 @@ def _end_as(group: list[_Block], source: str) -> None:
             block.text = block.text.rstrip() + ending
         elif block.text and block is group[0] and ending.count("\n") < 2 and block.kind == "a":
             block.text = block.text.rstrip() + blank_line
+
+
+def _use_line_ends_of(result: bytes, group: list[_Block]) -> None:
+    """A reviewer's editor may have saved the result with other line ends than the source has."""
+    newline = "\r\n" if b"\r\n" in result[:4096] else "\n"
+    for block in group:
+        block.text = (block.text or "").replace("\r\n", "\n").replace("\n", newline)
 
 
 def _as_they_are_now(

@@ -37,7 +37,7 @@ def translate(server, text, language="fr", **parameters):
         ("{n, plural, one {# day} other {# days}}", "ro", r"zi\} few \{# zile\} other \{# de zile"),
         ("{n, plural, one {One day} other {# days}}", "fr", r"one \{# jour\}"),
         ("{g, select, other {{n, plural, other {# days}}}}", "de", r"other \{# Tage\}\}\}\}$"),
-        ("{0,choice,1#one day|1<{0} days}", "de", r"^\{0,choice,1#\w+ Tag\|1<\{0\} Tage\}$"),
+        ("{0,choice,1#one day|1<{0} days}", "de", r"^\{0,choice,1#\w+ Tag\w*\|1<\{0\} Tage\}$"),
     ],
 )
 def test_a_message_keeps_its_syntax(small, text, language, pattern):

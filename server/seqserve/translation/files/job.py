@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seqserve.concurrency import map_in_order, on_disk_thread
 from seqserve.contract.parameters import TAG_LISTS
@@ -24,11 +24,13 @@ from seqserve.translation.files.base import DocumentError, TranslationUnit
 from seqserve.translation.files.source_file import FileWarning, SourceFile, text_key
 from seqserve.translation.files.worker import OUTPUT, TRANSLATIONS, UNITS, read_unit
 from seqserve.translation.glossary.terms import Glossary, Terms
-from seqserve.translation.host import ModelHost
 from seqserve.translation.languages.detection import is_auto
 from seqserve.translation.languages.source import assumed_warning, detect_source
-from seqserve.translation.router import Router
 from seqserve.workers.helpers import Helper, HelperSpec
+
+if TYPE_CHECKING:  # `translate --check` runs no model, and starts sooner without these
+    from seqserve.translation.host import ModelHost
+    from seqserve.translation.router import Router
 
 CHARS_PER_SENTENCE = 150  # for estimating a text's sentences before it is split
 MAX_ATTEMPTS = 3  # at a text that misses its deadline
@@ -61,7 +63,7 @@ class _Progress:
     translations_bytes: int = 0
 
 
-def file_helper(host: ModelHost) -> Helper:
+def file_helper(host: "ModelHost") -> Helper:
     """Return the helper that parses and writes this host's files."""
     return host.helper(
         HelperSpec(
@@ -106,7 +108,7 @@ class FileJob:
         )
 
     async def run_in_memory(
-        self, router: Router, max_sentences: int, on_progress: OnProgress
+        self, router: "Router", max_sentences: int, on_progress: OnProgress
     ) -> tuple[bytes, list[FileWarning]]:
         """Do as `run` does in a temporary folder, and return the file's bytes and warnings."""
         with tempfile.TemporaryDirectory(prefix="seqserve-") as folder:
@@ -114,7 +116,7 @@ class FileJob:
             return translated.path.read_bytes(), translated.warnings
 
     async def run(
-        self, router: Router, folder: Path, max_sentences: int, on_progress: OnProgress
+        self, router: "Router", folder: Path, max_sentences: int, on_progress: OnProgress
     ) -> TranslatedFile:
         """Translate the file in `folder`, with about `max_sentences` running at once.
 
@@ -162,7 +164,7 @@ class FileJob:
 
     async def translate_texts(
         self,
-        router: Router,
+        router: "Router",
         texts: list[TranslationUnit],
         summary: dict[str, Any],
         max_sentences: int,
@@ -194,7 +196,7 @@ class FileJob:
         return predictions, list(self._own_warnings)
 
     async def _call_worker(
-        self, router: Router, method: str, folder: Path, **arguments: Any
+        self, router: "Router", method: str, folder: Path, **arguments: Any
     ) -> dict[str, Any]:
         helper = file_helper(router.host)
         try:
@@ -212,7 +214,7 @@ class FileJob:
             raise OSError(reply["errno"], os.strerror(reply["errno"]))
         return reply
 
-    async def _source_language(self, router: Router, extracted: dict[str, Any]) -> str:
+    async def _source_language(self, router: "Router", extracted: dict[str, Any]) -> str:
         if self.source and not is_auto(self.source):
             return self.source
         if extracted["language"] and parse_language(extracted["language"]):
@@ -224,7 +226,7 @@ class FileJob:
             self._own_warnings = [FileWarning(1, warning["code"], warning["message"])]
         return language
 
-    async def _translate(self, router: Router, unit: TranslationUnit, source: str) -> Prediction:
+    async def _translate(self, router: "Router", unit: TranslationUnit, source: str) -> Prediction:
         parameters = self._parameters_for(unit)
         attempt = partial(
             router.translate, [unit.text], source, self.target, self.terms, **parameters

@@ -11,7 +11,8 @@ from seqserve.translation.memory import fits
 from seqserve.translation.update.plan import Record, ResultError, Update, digest, replaced_review
 
 _BY_A_PERSON = "-"  # in place of the second hash
-_MAY_HAVE_ARGUMENTS = re.compile(r"[%{<$@]|:\w")
+# Two texts that are alike in these have the same arguments, and are spared a full parse.
+_MAY_BE_AN_ARGUMENT = re.compile(r"\{[^{}]*+\}|<[^<>]*+>|[%$@:{}<]\S*+")
 
 
 def plan_keyed(file: SourceFile, source: bytes, result: bytes | None, record: Record) -> Update:
@@ -121,7 +122,7 @@ def _merged(
 
 def _mismatches(units: list[TranslationUnit], message: str) -> Iterator[FileWarning]:
     for unit, form in zip(units, message.split(FORM_SEPARATOR), strict=False):
-        may_differ = _MAY_HAVE_ARGUMENTS.search(f"{unit.text} {form}")
+        may_differ = _MAY_BE_AN_ARGUMENT.findall(unit.text) != _MAY_BE_AN_ARGUMENT.findall(form)
         if may_differ and not fits(unit.text, form, "message", unit.plural_count is not None):
             problem = f"{unit.key!r} has other placeholders or tags than its source: {form!r}"
             yield FileWarning(unit.line, "mismatch", problem)

@@ -168,29 +168,30 @@ def _add_translate(seqserve: Parser) -> None:
         help="A file, a folder, or a path with {lang}, {path}, {name} and {ext}. Default: as the "
         "file's framework names it, such as de.json or guide.de.md.",
     )
-    mode = usual.add_mutually_exclusive_group()
-    mode.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
-    mode.add_argument(
-        "--update", action="store_true", help="Translate only what is new or changed, in place."
-    )
-    usual.add_argument(
-        "--check",
-        dest="only_checks",  # and not the parameter `check`
-        action="store_true",
-        help="Write nothing, and fail if a result is not up to date.",
-    )
-    usual.add_argument("--strict", action="store_true", help="Fail if there was a warning.")
-    usual.add_argument(
-        "--memory",
-        action="append",
-        metavar="FILE",
-        help="Translations to reuse: gettext, XLIFF or TMX. It may be given several times.",
-    )
     # This is the parameter's flag, but only this command lets it name a file.
     usual.add_argument(
         "--glossary",
         default=argparse.SUPPRESS,
         help="Terms with their translations: a file, JSON, or the name of one of `glossaries`.",
+    )
+    updating = parser.add_argument_group("existing translations")
+    mode = updating.add_mutually_exclusive_group()
+    mode.add_argument("--overwrite", action="store_true", help="Replace results that exist.")
+    mode.add_argument(
+        "--update", action="store_true", help="Translate only what is new or changed, in place."
+    )
+    updating.add_argument(
+        "--check",
+        dest="only_checks",  # and not the parameter `check`
+        action="store_true",
+        help="Write nothing, and fail if a result is not up to date.",
+    )
+    updating.add_argument("--strict", action="store_true", help="Fail if there was a warning.")
+    updating.add_argument(
+        "--memory",
+        action="append",
+        metavar="FILE",
+        help="Translations to reuse: gettext, XLIFF or TMX. It may be given several times.",
     )
     _add_parameters_and_settings(parser, Command.TRANSLATE)
 

@@ -139,6 +139,16 @@ def test_what_people_translated_is_adopted(tmp_path):
     assert (tmp_path / "a.de.md").read_text().endswith("sehr groß.\n\n## A NEW book\n")
 
 
+def test_a_catalog_beside_its_template_is_adopted(tmp_path):
+    (tmp_path / "app.pot").write_text(FILES["po/app.pot"])
+    catalog = 'msgid ""\nmsgstr "Plural-Forms: nplurals=1; plural=0;\\n"\n\n'
+    catalog += '# Mine\nmsgid "The house is small."\nmsgstr "Klein."\n'
+    (tmp_path / "de.po").write_text(catalog)
+    assert update(tmp_path) == (["%d days"], [])
+    added = '\n#, fuzzy, c-format\nmsgid "%d day"\nmsgid_plural "%d days"\nmsgstr[0] "%d days"\n'
+    assert (tmp_path / "de.po").read_text() == catalog + added
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_no_edit_is_lost_and_no_paragraph_is_stale_over_many_changes(tmp_path, seed):
     rng, numbers = random.Random(seed), iter(range(1000))

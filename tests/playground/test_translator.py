@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from seqserve.settings.model import DEFAULT_MODEL
 from support import documents
 from support.page import box, check_accessibility, choose, expect_marks, marked, point_at, run
 from support.server import ForkedServer
@@ -91,6 +92,15 @@ def test_models_are_listed_and_chosen(visit, shared, server):
     expect(options.nth(1)).to_have_text("tiny (loaded)")
     expect(page.locator("#files")).to_be_hidden()
     assert run(page) == server.answer("hello there")
+
+
+def test_the_default_model_hands_a_translation_to_the_translator(visit, serve):
+    page = visit(serve(models=json.dumps({"model": DEFAULT_MODEL, "translate": SMALL})).url)
+    box(page).fill("The house is small.")
+    choose(page, "Into", "French")
+    expect(page.get_by_role("combobox", name="Model")).to_have_value("translate")
+    expect(page.locator("#model")).to_contain_text("t5-small")
+    assert run(page) == "La maison est petite."
 
 
 def test_a_long_text_runs_in_parts_with_progress(visit, shared):

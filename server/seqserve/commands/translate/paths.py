@@ -39,6 +39,7 @@ class Naming(NamedTuple):
     source: str  # the sources' language, as it may be in their paths
     output: str | None  # the --output flag
     has_one_result: bool
+    is_update: bool
 
     def result_of(self, source: Input, target: str) -> Path:
         """Return where a file's translation goes."""
@@ -67,6 +68,10 @@ class Naming(NamedTuple):
         tag = parse_language(target)
         code = target if parse_tag(target) or not tag else tag.bcp47
         code = code.replace("-", "_") if suffix.lower() in _WITH_UNDERSCORES else code
+        if self.is_update and path.suffix == ".pot" and not is_elsewhere:
+            catalog = path.with_name(f"{code}.po")  # where gettext's own tools keep it
+            if catalog.exists() and len(list(path.parent.glob("*.pot"))) == 1:
+                return catalog
         if (marked := self._marked_stem(path)) is not None:
             return path.with_name(marked + code + suffix)
         for depth, folder in enumerate(path.parents):

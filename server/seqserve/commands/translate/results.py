@@ -86,8 +86,13 @@ def absolute(path: Path) -> Path:
 def plan_run(args: argparse.Namespace, targets: list[str], template: FileJob) -> Run:
     """Return the run, whose jobs are copies of `template`. Raises StartError."""
     has_one_result = len(args.files) == len(targets) == 1 and not args.files[0].is_dir()
-    source_tag = parse_language(template.source or "en") or parse_language("en")
-    naming = Naming(source_tag.bcp47 if source_tag else "en", args.output, has_one_result)
+    source_tag = parse_language(template.source or "en")
+    naming = Naming(
+        source_tag.bcp47 if source_tag else "en",
+        args.output,
+        has_one_result,
+        args.update or args.only_checks,
+    )
     inputs: list[Input] = []
     other_files = 0
     for path in args.files:

@@ -8,6 +8,7 @@ its body is indented as an item's is, and syntax inside a sentence becomes a wor
         It is big :fire:               It is big xxxxxx
 """
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import regex
@@ -49,7 +50,8 @@ _BLOCK_SYNTAX = regex.compile(
     r"""|(?P<line>(?<=^)(?:import\s(?:[\w*,\s{}]{1,2000}from\s)?['"]"""
     r"|export\s(?:const|default|function|let|var|\{))[^\r\n]*+(?:\r?\n[^\r\n]++)*+)"
     r"|(?P<line>\{[{%][<%-]?\s*+(?P<raw>highlight|mermaid|raw|katex|comment)\b"
-    r"(?s:.{0,20000}?)(?:/|end)(?P=raw)\s*+-?[>%]\}\}?)"
+    r"(?s:(?:(?!\{[{%][<%-]?\s*+(?P=raw)\b).){0,20000}?)"
+    r"(?:/|end)(?P=raw)\s*+-?[>%]\}\}?)"
     # Lines of nothing but syntax: components, shortcodes, attributes, includes, labels and so on.
     rf"|(?P<component>(?:{_JSX_TAG}[ \t]*+)++{_LINE_END})"
     rf"|(?P<line>(?:(?:{_SHORTCODE}|(?!\{{\{{[^<%]){_EXPRESSION})[ \t]*+)++{_LINE_END})"
@@ -58,13 +60,15 @@ _BLOCK_SYNTAX = regex.compile(
     ")",
     regex.M,
 )
+_BARE_FENCE = regex.compile(rf"^[ \t>]*+\K(?:`{{3,}}+|:{{3,}}+){_LINE_END}", regex.M)
 _CODE_SPAN = r"(?P<ticks>`++)(?:[^\n]|\n(?![ \t>]*+\r?\n)){1,2000}?(?<!`)(?P=ticks)(?!`)"
 _INLINE_SYNTAX = regex.compile(
     rf"\\.|(?P<word>\{{[a-z][\w:-]{{0,40}}\}}{_CODE_SPAN})"  # an escape, and MyST's roles
     rf"|`{{3,}}+|{_CODE_SPAN}|`++"
     rf"|(?P<tag>{_SHORTCODE})"
-    rf"|(?<=^[ \t>]*+#{{1,6}} [^\n]{{0,300}})\{{[^{{}}\n]*+\}}{_LINE_END}"  # the parser knows ids
-    rf"|(?P<word>(?![^}}]{{0,2000}}?\n[ \t>]*+\r?\n){_EXPRESSION})"
+    # The parser itself knows a heading's id.
+    rf"|(?=\{{[^{{}}\n]{{0,300}}+\}}{_LINE_END})(?<=^[ \t>]*+#{{1,6}} [^\n]{{0,300}})[^\n]++"
+    rf"|(?P<word>(?={_EXPRESSION})(?![^}}]{{0,2000}}?\n[ \t>]*+\r?\n){_EXPRESSION})"
     r"|(?P<word>\[\[[^\[\]\n]{1,200}+\]\](?![(\[])|\+\+[\w-]{1,20}+(?:\+[\w-]{1,20}+){0,4}\+\+)"
     r"|(?P<emoji>(?<![\w:]):(?:[a-z][\w+-]{0,60}+|[+-]1|100):(?![\w:]))",
     regex.M,
@@ -134,9 +138,12 @@ class SiteView:
                 self._add_value(value.span(value.lastgroup), value.lastgroup)
 
     def _rewrite_blocks(self, text: str) -> None:
+        bare_fences: dict[str, list[int]] = {}  # where each is, by its marks
+        for fence in _BARE_FENCE.finditer(text):
+            bare_fences.setdefault(fence[0].rstrip(), []).append(fence.start())
         for match in _BLOCK_SYNTAX.finditer(text):
             start, end = match.span()
-            if match["fence"] and not self._rewrite_closing_fence(text, match):
+            if match["fence"] and not self._rewrite_closing_fence(bare_fences, match):
                 continue
             if match["code_directive"]:
                 self._write(start, match.end("fence"), "~" * len(match["fence"]))
@@ -150,19 +157,18 @@ class SiteView:
             else:
                 self._add_arguments(start, end)
 
-    def _rewrite_closing_fence(self, text: str, opening: "regex.Match[str]") -> bool:
+    def _rewrite_closing_fence(
+        self, bare_fences: dict[str, list[int]], opening: "regex.Match[str]"
+    ) -> bool:
         """Return whether the directive has an end."""
-        fence = opening["fence"]
-        pattern = regex.compile(rf"^[ \t>]*+\K{fence}{_LINE_END}", regex.M)
-        closing = pattern.search(text, opening.end(), opening.end() + 50_000)
-        if closing:
-            self._write(
-                closing.start(),
-                closing.end(),
-                "~" * len(fence) if opening["code_directive"] else "#",
-            )
-            self.containers.append((self._start + opening.start(), self._start + closing.end()))
-        return bool(closing)
+        length, starts = len(opening["fence"]), bare_fences.get(opening["fence"], [])
+        index = bisect_left(starts, opening.end())
+        if index == len(starts):
+            return False
+        start, end = starts[index], starts[index] + length
+        self._write(start, end, "~" * length if opening["code_directive"] else "#")
+        self.containers.append((self._start + opening.start(), self._start + end))
+        return True
 
     def _rewrite_inline(self, text: str) -> None:
         masks = {"word": Mask.WORD, "tag": Mask.TAG, "emoji": Mask.EMOJI}

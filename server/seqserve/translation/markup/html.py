@@ -1,15 +1,12 @@
 """Reads HTML, as leniently as a browser does, with the standard library's tokenizer."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from html.parser import HTMLParser
-from itertools import accumulate, groupby
-from typing import NamedTuple
+from itertools import groupby
 
 import regex
 
-from seqserve.text.languages import is_same_language, require_language
+from seqserve.text.languages import is_same_language
 from seqserve.translation.markup.builder import (
     ESCAPE_BARE_ATTRIBUTE,
     ESCAPE_QUOTED_ATTRIBUTE,
@@ -18,7 +15,8 @@ from seqserve.translation.markup.builder import (
     ElementRules,
     MarkupBuilder,
 )
-from seqserve.translation.segment.edits import Edit
+from seqserve.translation.markup.html_patches import patches_of
+from seqserve.translation.markup.html_tokens import ATTRIBUTE, VOID, HtmlToken, HtmlTokenizer
 from seqserve.translation.segment.masked_text import Mask
 from seqserve.translation.segment.protect import BLOCK_TAGS
 
@@ -26,34 +24,18 @@ INLINE_ELEMENTS = frozenset(
     """a abbr acronym b bdi bdo big cite code data del dfn em font i img input ins kbd mark math
     nobr output q ruby s samp small span strike strong sub sup svg time tt u var wbr""".split()
 )
-_VOID = frozenset("area base br col embed hr img input link meta param source track wbr".split())
 # With these and BLOCK_TAGS, every standard element that is not inline is known.
-_OTHER_BLOCKS = _VOID | frozenset(
+_OTHER_BLOCKS = VOID | frozenset(
     """audio canvas center colgroup datalist dialog hgroup iframe menu noscript object optgroup
     picture rp rt search template video""".split()
 )
-_RIGHT_TO_LEFT = ("Adlm", "Arab", "Hebr", "Nkoo", "Syrc", "Thaa")
-_UP_TO_A_TAG = regex.compile(r"[^<]{0,2000}")
 _NEVER_TRANSLATED = frozenset("code kbd math pre samp script style svg textarea var".split())
 # These need no end tag, since the next element of the same name ends them.
 _ENDED_BY_SIBLING = frozenset("dd dt li option p td th tr".split())
 _TEXT_ATTRIBUTES = frozenset("alt aria-description aria-label label placeholder title".split())
 _META_WITH_TEXT = regex.compile(r"(?:og:|twitter:)?(?:description|title)", regex.I)
-_ATTRIBUTE = regex.compile(
-    r"""(?P<name>[^\s/>=]++)"""
-    r"""(?:\s*+=\s*+(?:"(?P<quoted>[^"]*)"|'(?P<quoted>[^']*)'|(?P<bare>[^\s>]+)))?"""
-)
 _SENTENCE_GOES_ON = regex.compile(r"\s*\p{Ll}")
 _UNFINISHED_TAG = regex.compile(r"<[A-Za-z/!?]")
-
-
-class _HtmlToken(NamedTuple):
-    """A token, which ends where the next one starts."""
-
-    start: int
-    kind: str  # text, start, end, empty, comment or unfinished
-    name: str = ""
-    attributes: dict[str, str | None] = {}  # noqa: RUF012, as it is never changed
 
 
 @dataclass
@@ -61,43 +43,9 @@ class _Suspended:
     """An ignored element, while an element in it that has translate="yes" is read."""
 
     name: str  # of the inner element
-    ignored: _HtmlToken
+    ignored: HtmlToken
     open_in_ignored: Counter[str]
     depth: int = 1  # of elements with that name
-
-
-class _HtmlTokenizer(HTMLParser):
-    """Collects tokens with their offsets, where the base class only knows lines and columns."""
-
-    def __init__(self, text: str, text_start: int) -> None:
-        super().__init__()
-        self.tokens: list[_HtmlToken] = []
-        line_lengths = (len(line) + 1 for line in text.split("\n"))
-        self._line_starts = list(accumulate(line_lengths, initial=text_start))
-
-    @property
-    def position(self) -> int:
-        """The offset in the source that it has reached."""
-        line, column = self.getpos()
-        return self._line_starts[line - 1] + column
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        kind = "empty" if tag in _VOID else "start"
-        self.tokens.append(_HtmlToken(self.position, kind, tag, dict(attrs)))
-
-    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.tokens.append(_HtmlToken(self.position, "empty", tag, dict(attrs)))
-
-    def handle_endtag(self, tag: str) -> None:
-        self.tokens.append(_HtmlToken(self.position, "end", tag))
-
-    def handle_data(self, data: str) -> None:
-        self.tokens.append(_HtmlToken(self.position, "text"))
-
-    def handle_comment(self, data: str) -> None:
-        self.tokens.append(_HtmlToken(self.position, "comment"))
-
-    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
 
 
 class HtmlReader:
@@ -116,7 +64,7 @@ class HtmlReader:
         self._among_words: set[int] = set()  # the starts of the tags of buttons and the like
         # For each open element with translate="yes" in an ignored one: what to go back to.
         self._suspended: list[_Suspended] = []
-        self._ignored: _HtmlToken | None = None  # the start tag of the element that it is skipping
+        self._ignored: HtmlToken | None = None  # the start tag of the element that it is skipping
         self._open_in_ignored = Counter[str]()  # the elements that are open inside that one
 
     @property
@@ -135,7 +83,7 @@ class HtmlReader:
             ):
                 self._add(token, token_end)
 
-    def _follow_exception(self, token: _HtmlToken, end: int) -> bool:
+    def _follow_exception(self, token: HtmlToken, end: int) -> bool:
         """Return whether the token is a tag of an element that translate="yes" takes out of an
         ignored one, and stop or go on ignoring."""
         ignored = self._ignored
@@ -155,10 +103,10 @@ class HtmlReader:
             self._open_in_ignored = suspended.open_in_ignored
         return suspended.depth == 0
 
-    def _tokenize(self, start: int, end: int) -> list[_HtmlToken]:
+    def _tokenize(self, start: int, end: int) -> list[HtmlToken]:
         builder = self._builder
         text = self._view[start:end]
-        tokenizer = _HtmlTokenizer(text, start)
+        tokenizer = HtmlTokenizer(text, start)
         try:
             # It is never closed, since it would then search again from each unfinished tag.
             tokenizer.feed(text)
@@ -167,12 +115,12 @@ class HtmlReader:
         unread = tokenizer.position
         if _UNFINISHED_TAG.match(builder.source, unread, end) and not tokenizer.cdata_elem:
             # A browser shows nothing of a tag or a comment that the text ends in.
-            tokenizer.tokens.append(_HtmlToken(unread, "unfinished"))
+            tokenizer.tokens.append(HtmlToken(unread, "unfinished"))
         elif unread < end:
-            tokenizer.tokens.append(_HtmlToken(unread, "text"))
+            tokenizer.tokens.append(HtmlToken(unread, "text"))
         return tokenizer.tokens
 
-    def _skip_if_ignored(self, token: _HtmlToken, end: int) -> bool:
+    def _skip_if_ignored(self, token: HtmlToken, end: int) -> bool:
         """Return whether the token belongs to an ignored element, and note where that one ends."""
         ignored, open_inside = self._ignored, self._open_in_ignored
         if not ignored:
@@ -198,7 +146,7 @@ class HtmlReader:
             open_inside[token.name] += 1
         return True
 
-    def _add(self, token: _HtmlToken, end: int) -> None:
+    def _add(self, token: HtmlToken, end: int) -> None:
         builder, (start, kind, name, attributes) = self._builder, token
         is_ignored = (
             name in _NEVER_TRANSLATED
@@ -218,7 +166,7 @@ class HtmlReader:
         if attributes and not is_ignored:
             self._add_attributes(token, end)
         if kind == "start" and not is_ignored:
-            builder.overlay.patches += _patches_of(builder.source, token, end, self._rules)
+            builder.overlay.patches += patches_of(builder.source, token, end, self._rules)
 
     def _add_text(self, start: int, end: int) -> None:
         """Where the view differs from the source, it hides syntax, such as a shortcode."""
@@ -233,12 +181,12 @@ class HtmlReader:
         else:
             builder.add_text(start, end, ESCAPE_TEXT)
 
-    def _is_foreign_phrase(self, token: _HtmlToken) -> bool:
+    def _is_foreign_phrase(self, token: HtmlToken) -> bool:
         language, source = token.attributes.get("lang"), self._rules.source_language
         is_other = language and source and not is_same_language(language, source)
         return bool(is_other) and token.name in INLINE_ELEMENTS
 
-    def _is_inline(self, token: _HtmlToken) -> bool:
+    def _is_inline(self, token: HtmlToken) -> bool:
         rules, name = self._rules, token.name
         if name in rules.splitting:
             return False
@@ -254,14 +202,14 @@ class HtmlReader:
             return False
         return bool(_SENTENCE_GOES_ON.match(self._builder.source, end))
 
-    def _add_attributes(self, token: _HtmlToken, end: int) -> None:
+    def _add_attributes(self, token: HtmlToken, end: int) -> None:
         """Add the values of those attributes that a person reads."""
         values, names = token.attributes, _TEXT_ATTRIBUTES
         if token.name == "input" and values.get("type") in ("button", "reset", "submit"):
             names |= {"value"}
         if _META_WITH_TEXT.fullmatch(values.get("name") or values.get("property") or ""):
             names |= {"content"}
-        for match in _ATTRIBUTE.finditer(self._builder.source, token.start + 1, end):
+        for match in ATTRIBUTE.finditer(self._builder.source, token.start + 1, end):
             if match["name"].lower() not in names:
                 continue
             for group, escape in (
@@ -282,7 +230,7 @@ def _may_be_inline(name: str) -> bool:
     return name in ("button", "label") or (name not in BLOCK_TAGS and name not in _OTHER_BLOCKS)
 
 
-def _tags_among_words(text: str, tokens: list[_HtmlToken], ends: list[int]) -> set[int]:
+def _tags_among_words(text: str, tokens: list[HtmlToken], ends: list[int]) -> set[int]:
     """Return the starts of the tags of each element that may be inline and is beside words."""
 
     def is_words(index: int) -> bool:
@@ -302,32 +250,3 @@ def _tags_among_words(text: str, tokens: list[_HtmlToken], ends: list[int]) -> s
             if is_words(first - 1) or is_words(index + 1):
                 starts |= {tokens[first].start, token.start}
     return starts
-
-
-def _patches_of(source: str, tag: _HtmlToken, end: int, rules: ElementRules) -> Iterator[Edit]:
-    """Yield the changes that a start tag needs once its content is translated."""
-    if tag.name == "option" and "value" not in tag.attributes:
-        # A form submits the text of an option that has no value.
-        content = _UP_TO_A_TAG.match(source, end)[0]
-        if any(map(str.isalpha, content)):
-            value = " ".join(content.split()).replace('"', "&quot;")
-            name_end = tag.start + len("<option")
-            yield Edit(name_end - 1, name_end, f'{source[name_end - 1]} value="{value}"')
-    target, language = rules.target_language, tag.attributes.get("lang")
-    is_source = tag.name == "html" or (
-        language and is_same_language(language, rules.source_language)
-    )
-    if not (target and language and is_source):
-        return
-    direction = (
-        "rtl" if require_language("target", target).usual_script in _RIGHT_TO_LEFT else "ltr"
-    )
-    added = ' dir="rtl"' if direction == "rtl" and "dir" not in tag.attributes else ""
-    for match in _ATTRIBUTE.finditer(source, tag.start + 1, end):
-        name = match["name"].lower()
-        if name in ("lang", "xml:lang"):
-            yield Edit(
-                match.start(), match.end(), f'{match["name"]}="{target}"{added * (name == "lang")}'
-            )
-        elif name == "dir" and tag.attributes["dir"] not in ("auto", direction):
-            yield Edit(match.start(), match.end(), f'dir="{direction}"')

@@ -14,6 +14,7 @@ from seqserve.translation.message.plurals import (
     target_forms,
 )
 from seqserve.translation.message.tokens import Kind, MessageToken, find_tokens
+from seqserve.translation.segment.edits import Edit, apply_edits
 
 MAX_DEPTH = 6  # of choices inside one another
 MAX_GROWTH = 50  # of all the patterns' text over the message's, since nested plurals multiply
@@ -56,9 +57,10 @@ class Pattern:
             )
             for written, parts in self.choices
         }
-        for token in reversed(list(find_tokens(text)) if translated else []):
-            text = text[: token.start] + translated.get(token.text, token.text) + text[token.end :]
-        return text
+        choices = (token for token in find_tokens(text) if token.text in translated)
+        return apply_edits(
+            text, (Edit(old.start, old.end, translated[old.text]) for old in choices)
+        )
 
 
 class _Context(NamedTuple):

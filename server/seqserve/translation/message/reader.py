@@ -68,7 +68,7 @@ def _is_prose(pattern: Pattern, syntax: str) -> bool:
         return False
     if "://" in pattern.text or pattern.accelerator is not None:
         return True
-    words = _WORD.findall(re.sub(r"'[^']*'|\[[^\]]*\]", " ", pattern.text))
+    words = _WORD.findall(re.sub(r"'[^']{0,40}'|\[[^\[\]]{0,40}\]", " ", pattern.text))
     fields = [word for word in words if _DATE_FIELDS.fullmatch(word)]
     if fields:
         return bool(set(words) - {*fields, "Do"})

@@ -54,6 +54,13 @@ watch(
 );
 picker.addEventListener("change", () => choose(picker.value));
 
+// Only the default model has an example. It translates poorly, and has a translator beside it.
+const target = byId("target_language", HTMLSelectElement);
+target.addEventListener("change", () => {
+  const hasTranslator = models().some(([name]) => name === "translate");
+  if (target.value && state.model?.example && hasTranslator) choose("translate");
+});
+
 /**
  * @template T
  * @param {string} id

@@ -47,6 +47,7 @@ def test_a_docs_site_keeps_its_syntax_and_has_its_prose_translated(project):
         "](other.md#the-garden)",
         "][door]{ .button }",
         ":warning:",
+        "Der Hund\n:   Der Hund ist groß.\n",
         '!!! note "Der Garten"\n\n    Der Garten ist groß.\n\n',
         '    ```sh\n    echo "The dog is big."',
         '=== "Rot"\n\n    Das Buch ist rot.',

@@ -139,6 +139,29 @@ def test_what_people_translated_is_adopted(tmp_path):
     assert (tmp_path / "a.de.md").read_text().endswith("sehr groß.\n\n## A NEW book\n")
 
 
+@pytest.mark.parametrize(
+    ("result", "text"),
+    [
+        ("web/de.json", "{}"),
+        ("web/de.json", '{"a": "", "more": {}}'),
+        ("res/values-de/strings.xml", "<resources/>"),
+        ("res/values-de/strings.xml", '<resources><string name="a"/></resources>'),
+        ("rails/de.yml", "de:\n"),
+        ("rails/de.yml", "de:\n    a:\n"),
+        ("java/messages_de.properties", "# Mine\n"),
+        ("java/messages_de.properties", "a\n"),
+        ("docs/notes.de.txt", ""),
+    ],
+)
+def test_a_result_that_people_left_empty_is_filled(tmp_path, result, text):
+    write_project(tmp_path)
+    (tmp_path / result).parent.mkdir(exist_ok=True)
+    (tmp_path / result).write_text(text)
+    update(tmp_path)
+    assert (tmp_path / result).read_text().count("house is SMALL") == 1
+    assert check(tmp_path).returncode == 0
+
+
 def test_a_catalog_beside_its_template_is_adopted(tmp_path):
     (tmp_path / "app.pot").write_text(FILES["po/app.pot"])
     catalog = 'msgid ""\nmsgstr "Plural-Forms: nplurals=1; plural=0;\\n"\n\n'

@@ -28,6 +28,9 @@ See [the garden](other.md#the-garden) and [the door][door]{ .button }. :warning:
     echo "The dog is big."
     ```
 
+The dog
+:   The dog is big.
+
 === "Red"
 
     The book is red.

@@ -105,9 +105,12 @@ def merge(old: Outline, new: Outline, changed: Collection[str], removed: Collect
                 return text if entry.path not in removed else old.retire and old.retire(text)
             if fresh.children or (entry.children is None) != (fresh.children is None):
                 whole = moved((fresh.start, fresh.end), fresh, entry)
-                return whole if entry is not old.root or old.root.separator else text + whole
+                is_only_comments = entry is old.root and text.lstrip("\ufeff \r\n")[:1] in "#!/"
+                return text + whole if is_only_comments else whole
             if entry.path not in changed:
                 return text
+            if entry.value[0] == entry.value[1]:  # as in <string/>, which has no place for one
+                return moved((fresh.start, fresh.end), fresh, entry)
             edit = Edit(*entry.value, moved(fresh.value, fresh, entry))
             return apply_edits(old.text, [edit], entry.start, entry.end)
 

@@ -61,7 +61,7 @@ def _compose(text: str) -> yaml.Node | None:
 
 
 def _locale_key(root: yaml.Node | None) -> yaml.Node | None:
-    if root and len(root.value) == 1 and isinstance(root.value[0][1], yaml.MappingNode):
+    if root and len(root.value) == 1 and root.value[0][1].tag.endswith((":map", ":null")):
         key: yaml.Node = root.value[0][0]
         return (
             key

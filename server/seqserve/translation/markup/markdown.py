@@ -20,7 +20,8 @@ from seqserve.translation.segment.masked_text import Escape, Mask, ProtectedSpan
 from seqserve.translation.segment.protect import overlapping
 
 _OPTIONS = (
-    pyromark.Options.ENABLE_FOOTNOTES
+    pyromark.Options.ENABLE_DEFINITION_LIST
+    | pyromark.Options.ENABLE_FOOTNOTES
     | pyromark.Options.ENABLE_GFM
     | pyromark.Options.ENABLE_HEADING_ATTRIBUTES
     | pyromark.Options.ENABLE_MATH

@@ -43,8 +43,9 @@ def test_a_requests_line(logged):
     told = line(logged, request_id="a", caller="voice", code="ok", instances=2, beams=3)
     for name in ("input_tokens", "output_tokens"):
         assert told[name] == sum(one["usage"][name] for one in found)
-    spent = [told[f"{name}_ms"] for name in ("tokenize", "annotate", "queue", "generate")]
-    assert 0 < sum(spent) <= told["ms"] + 0.3  # each is rounded
+    # The annotator runs beside the generator, since this model's input has no entities.
+    side_by_side = max(told["annotate_ms"], told["queue_ms"] + told["generate_ms"])
+    assert 0 < told["tokenize_ms"] + side_by_side <= told["ms"] + 0.3  # each is rounded
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,8 @@ def actors(node):
 
 
 def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_path):
-    texts = [f"hello {n % 7}" if n != 5 else None for n in range(ROWS)]
+    # Equal texts would run once, and the job could end before anything is killed.
+    texts = [f"hello {n}" if n != 5 else None for n in range(ROWS)]
     (tmp_path / "in").mkdir()
     for name, rows in (("a", range(1000)), ("b", range(1000, ROWS))):
         table = pa.table({"n": rows, "text": [texts[n] for n in rows]})
@@ -86,7 +87,10 @@ def test_every_row_once_after_a_killed_actor_node_and_driver(cluster, bart, tmp_
     assert table["n"].to_pylist() == list(range(ROWS))
     assert table["source_row"].to_pylist() == [*range(1, 1001), *range(1, ROWS - 999)]
     with seqserve.load(bart, threads=1, max_new_tokens=24) as runner:
-        answers = {text: runner.predict(text)["answer"] for text in set(texts) - {None}}
+        sent = [text for text in texts if text]
+        answers = {
+            text: row["answer"] for text, row in zip(sent, runner.predict(sent), strict=True)
+        }
     assert table["answer"].to_pylist() == [answers.get(text) for text in texts]
     assert (output / "_SUCCESS").exists()
 

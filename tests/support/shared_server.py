@@ -8,8 +8,8 @@ did, but must leave the workers and the queue alone.
 
 import contextlib
 import json
+import re
 import subprocess
-from functools import partial
 
 import psutil
 import pytest
@@ -60,9 +60,14 @@ class SharedModel(Client):
         return super().metric(name, model=self.name, **labels)
 
     def restarts(self):
-        """Count those of every model, since a pool counts under the name that loaded it."""
-        total = partial(Client.metric, self, "worker_restarts_total")
-        return total() - total(reason="over_limit")  # which is a caller's costly pattern
+        """Count those of every model, since a pool counts under the name that loaded it.
+
+        Helpers are left out. Tests send them patterns and schemas that are meant to end them.
+        """
+        of_models = r'^seqserve_worker_restarts_total{.*stage="(?:annotate|generate)".*} (.+)$'
+        counts = re.findall(of_models, self.http.get("/metrics").text, re.M)
+        assert counts
+        return sum(map(float, counts))
 
 
 def shared_server(folder):

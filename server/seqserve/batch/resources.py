@@ -22,6 +22,7 @@ def task_resource_settings() -> dict[str, Any]:
     if threads.isdigit():
         settings["threads"] = max(1, int(threads))
 
+    has_gpu = False
     # A process that has not imported one of these is not running a task of it.
     ray = sys.modules.get("ray")
     pyspark = sys.modules.get("pyspark")
@@ -29,17 +30,19 @@ def task_resource_settings() -> dict[str, Any]:
         assigned = ray.get_runtime_context().get_assigned_resources()
         settings["threads"] = max(1, int(assigned.get("CPU", 1)))
         memory_bytes = int(assigned.get("memory", 0))
-        if not assigned.get("GPU"):
+        has_gpu = bool(assigned.get("GPU"))
+        if not has_gpu:
             settings["devices"] = "cpu"
         elif not ray.get_runtime_context().get_actor_id():
             warnings.warn(_GPU_TASK_WARNING, stacklevel=1)
     elif pyspark and (task := pyspark.TaskContext.get()):
         gpus = task.resources()["gpu"].addresses if "gpu" in task.resources() else []
+        has_gpu = bool(gpus)
         settings["threads"] = task.cpus()
         settings["devices"] = [f"cuda:{address}" for address in gpus] or "cpu"
 
     if memory_bytes > 0:
-        if settings.get("devices") == "cpu":  # on a GPU, this setting is of the card's memory
+        if not has_gpu:  # on a GPU, this setting is of the card's memory
             settings["max_model_memory"] = memory_bytes
         settings["max_worker_memory"] = memory_bytes // 2
     return {

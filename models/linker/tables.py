@@ -3,8 +3,8 @@
 import random
 from dataclasses import replace
 
+from seqserve.catalog.coarse_types import GROUP, PERSON, PLACE, coarse_types
 from seqserve.catalog.index import build_index_in_memory
-from seqserve.stages.annotate.linking.coarse_types import GROUP, PERSON, PLACE, coarse_types
 
 ID_PREFIX = "row-"  # before each id, so that nothing takes it for Wikidata's
 

@@ -56,12 +56,14 @@ _MENTION_FIELDS = {"text": _STRING} | _SPAN_FIELDS | _LINK_FIELDS | {"types": _S
 _SOURCE_COLUMNS = {"source_file": _STRING, "source_row": _INTEGER}
 
 
-def output_file_columns(entity_rows: bool) -> ColumnTypes:
+def output_file_columns(entity_rows: bool, redacts: bool) -> ColumnTypes:
     """Return the columns that an output file adds: the prediction's, and each row's source.
 
     With `entity_rows`, the columns of one mention take the place of `entities`.
     """
     columns = dict(PREDICTION_COLUMNS)
+    if redacts:
+        columns = {"redacted": _STRING} | columns
     if entity_rows:
         del columns["entities"]
         columns |= {f"entity_{name}": arrow_type for name, arrow_type in _MENTION_FIELDS.items()}
@@ -88,6 +90,28 @@ def append_results(table: Any, results: Sequence[RowResult], new_columns: Column
     ]
     schema = extend_schema(table.schema, new_columns)
     return type(table).from_arrays([*table.columns, *arrays], schema=schema)
+
+
+def replace_cells(table: Any, new_cells: Sequence[Mapping[str, str | None]]) -> Any:
+    """Return the table with some of each row's cells replaced, by the names of their columns.
+
+    A column keeps its type. If it cannot hold its new texts, as one of numbers, they become null.
+    """
+    columns = list(table.columns)
+    for name in {name for cells in new_cells for name in cells} & set(table.schema.names):
+        index = table.schema.get_field_index(name)
+        old_cells = columns[index].to_pylist()
+        cells = [row.get(name, old) for row, old in zip(new_cells, old_cells, strict=True)]
+        arrow_type = table.schema.field(index).type
+        try:
+            columns[index] = pa.array(cells, arrow_type)
+        except (pa.ArrowInvalid, pa.ArrowTypeError):
+            same = [
+                old if str(old) == str(new) else None
+                for old, new in zip(old_cells, cells, strict=True)
+            ]
+            columns[index] = pa.array(same, arrow_type)
+    return type(table).from_arrays(columns, schema=table.schema)
 
 
 def infer_schema(cell_types: Mapping[str, set[type]]) -> Any:

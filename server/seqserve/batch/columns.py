@@ -67,6 +67,24 @@ class InputColumns:
                 instance[parameter] = cells_by_key[parameter]
         return instance
 
+    def redacted_cells(self, cells: Mapping[str, Any], result: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the cells that must take the place of a row's texts, if it was to be redacted.
+
+        Each is the redacted text. A row that failed may not have been scanned, so its are None.
+        """
+        field_keys = self.field_keys(set(map(column_key, cells)))
+        field_keys = field_keys or {field: field for field in FIELD_NAMES} | self._named_fields
+        texts = result.get("redacted_fields") or dict.fromkeys(field_keys, result.get("redacted"))
+        field_keys = field_keys | {name: column_key(name) for name in self.placeholders}
+        if self.target:
+            field_keys["target"] = column_key(self.target)
+        fields_by_key = {key: field for field, key in field_keys.items()}
+        return {
+            name: texts.get(fields_by_key[column_key(name)])
+            for name, cell in cells.items()
+            if column_key(name) in fields_by_key and cell not in (None, "")
+        }
+
     def select(self, names: list[str]) -> list[str]:
         """Return those of a table's column names that instances are made from."""
         used_keys = {

@@ -95,6 +95,19 @@ class BatchPredictor:
             for outcome in self.runner().answer_batch(instances, self._parameters)
         ]
 
+    @property
+    def redacts(self) -> bool:
+        """True if the rows' texts are redacted. This loads the model."""
+        return self.runner().redacts(self._parameters)
+
+    def redacted_cells(
+        self, rows: Sequence[Mapping[str, Any]], results: Sequence[RowResult]
+    ) -> list[dict[str, Any]]:
+        """Return the cells that take the place of each row's texts. Most often there are none."""
+        if not rows or not self.redacts:
+            return [{} for _ in rows]
+        return list(map(self._columns().redacted_cells, rows, results))
+
     def runner(self) -> Runner:
         """Return this process's runner of the model, and load it if there is none yet."""
         key = self._runner_key()
@@ -108,11 +121,13 @@ class BatchPredictor:
         return os.getpid(), self._model, repr(sorted(self._settings.items()))
 
     def _predict_arrow(self, table: Any) -> Any:
-        from seqserve.batch.arrow import PREDICTION_COLUMNS, append_results
+        from seqserve.batch.arrow import PREDICTION_COLUMNS, append_results, replace_cells
         from seqserve.formats.parquet import cells_by_row
 
         rows = cells_by_row(table, self._select_columns(table.schema.names))
-        return append_results(table, self.answer_rows(rows), PREDICTION_COLUMNS)
+        results = self.answer_rows(rows)
+        table = replace_cells(table, self.redacted_cells(rows, results))
+        return append_results(table, results, PREDICTION_COLUMNS)
 
     def _predict_frame(self, frame: Any) -> Any:
         """Answer a pandas or Polars frame, or a dict of columns."""
@@ -124,7 +139,12 @@ class BatchPredictor:
         names = self._select_columns([name for name in all_names if isinstance(name, str)])
         columns = [_python_cells(frame[name]) for name in names]
         rows = [dict(zip(names, cells, strict=True)) for cells in zip(*columns, strict=True)]
-        results = append_results(pa.table({}), self.answer_rows(rows), PREDICTION_COLUMNS)
+        answers = self.answer_rows(rows)
+        new_cells = self.redacted_cells(rows, answers)
+        for name in {name for cells in new_cells for name in cells}:
+            texts = [cells.get(name) for cells in new_cells]
+            frame = _with_column(frame, name, texts)
+        results = append_results(pa.table({}), answers, PREDICTION_COLUMNS)
         result_names = unique_names(map(str, all_names), PREDICTION_COLUMNS)
         return _append_columns(frame, results.rename_columns(result_names))
 
@@ -153,6 +173,16 @@ def _python_cells(column: Any) -> list[Any]:
         column = column.tolist()
     # For a cell that is itself a list, `isna` gives an array.
     return [None if pandas.isna(cell) is True else cell for cell in column]
+
+
+def _with_column(frame: Any, name: str, cells: list[str | None]) -> Any:
+    """Return a pandas frame, a Polars frame or a dict with one column's cells replaced."""
+    if hasattr(frame, "assign"):
+        return frame.assign(**{name: cells})
+    if hasattr(frame, "with_columns"):
+        polars = sys.modules["polars"]
+        return frame.with_columns(polars.Series(name, cells, dtype=polars.String))
+    return {**frame, name: cells}
 
 
 def _append_columns(frame: Any, table: Any) -> Any:

@@ -9,13 +9,21 @@ from seqserve.contract.errors import ExceptionReport
 from seqserve.contract.mention import Mention
 from seqserve.contract.wire import wire
 
+UNREADABLE_TYPE = "(unreadable)"  # the type of a mention of words that the tagger cannot read
+SUSPECT_TYPE = "(suspect)"  # follows the type of a name that is reported only for redaction
+
 
 @wire
 @dataclass(frozen=True)
 class AnnotateJob:
-    """Asks a worker for the mentions in one text."""
+    """Asks a worker for the mentions in one text.
+
+    For redaction the usual mentions are followed by every other that an annotator found, and by
+    the words that the tagger cannot read or finds only somewhat likely to be names. These overlap.
+    """
 
     text: str
+    is_for_redaction: bool = False
 
 
 @wire
@@ -40,6 +48,7 @@ class AnnotatorFacts:
     checksum: int = 0  # of its weights, so that a restarted template cannot bring in other ones
     has_kernels: bool = False
     gpus: int = 0
+    types: tuple[str, ...] = ()  # that its tagger gives
     entities: int | None = field(default=None, compare=False)  # how many its catalogs hold
 
 

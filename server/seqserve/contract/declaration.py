@@ -55,6 +55,7 @@ class HelpGroup(Enum):
     ANSWERS = "form of an answer"
     INPUTS = "unusual inputs"
     ENTITIES = "entities"
+    REDACTION = "redaction"
     SEVERAL_MODELS = "several models"
     WORKERS = "workers"
     LIMITS = "limits"

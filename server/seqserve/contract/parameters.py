@@ -256,9 +256,9 @@ class TranslationOptions:
         setting_form=SettingForm("The language to translate into: a code or an English name."),
         **_NAME_BOUNDS,
     )
-    split: Literal["auto", "off", "sentences", "chunks"] = parameter(
+    split: Literal["auto", "off", "sentences", "chunks", "merge"] = parameter(
         "auto",
-        "Run a text in pieces. auto is sentences for a translation.",
+        "Run a text in pieces. auto is sentences for a translation, and merge gives one summary.",
         HelpGroup.TRANSLATION,
         setting_form=SettingForm(),
     )
@@ -337,6 +337,33 @@ class TranslationOptions:
 
 
 @dataclass(frozen=True)
+class RedactionOptions:
+    """These say what is removed from a text before the generator reads it."""
+
+    redact: bool | list[str] = parameter(
+        False,
+        "Replace personal data by placeholders: true, or a list of types.",
+        HelpGroup.REDACTION,
+        commands=_WITH_WHOLE_PREDICTIONS | Command.EVALUATE | Command.CALIBRATE,
+        traits=Trait.WITHOUT_GENERATING,
+    )
+    redact_patterns: dict[str, str] | None = parameter(
+        None,
+        "More types to redact, as an object of names and regular expressions.",
+        HelpGroup.REDACTION,
+        commands=_WITH_WHOLE_PREDICTIONS | Command.EVALUATE | Command.CALIBRATE,
+        traits=Trait.WITHOUT_GENERATING,
+        max_length=32,
+    )
+    restore: bool = parameter(
+        False,
+        "Put the redacted values back into the answer.",
+        HelpGroup.REDACTION,
+        commands=_WITH_WHOLE_PREDICTIONS | Command.EVALUATE | Command.CALIBRATE,
+    )
+
+
+@dataclass(frozen=True)
 class RequestOptions:
     """These say how a request is read and run, whatever its task is."""
 
@@ -399,7 +426,7 @@ class RequestOptions:
 
 FIELDS: dict[str, Field[Any]] = {
     member.name: member
-    for kind in (Decoding, AnswerOptions, TranslationOptions, RequestOptions)
+    for kind in (Decoding, AnswerOptions, TranslationOptions, RedactionOptions, RequestOptions)
     for member in fields(kind)
 }
 DECLARED: dict[str, ParameterDeclaration] = {

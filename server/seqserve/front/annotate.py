@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 async def annotate(state: RequestState) -> None:
     """Give each instance its mentions. If the model reads them, its input passes the gate again."""
+    if state.plan.redaction:  # which has found the mentions already
+        return
     await find_mentions(state)
     if state.plan.gate.rules.writes_entities:
         with_mentions = [instance for instance in state.live_instances if instance.mentions]
@@ -36,38 +39,46 @@ async def find_mentions(state: RequestState) -> None:
         if field := state.plan.gate.rules.utterance(instance.handler.fields):
             text = instance.handler.text_to_annotate(field)
             if text not in jobs_by_text:
-                jobs_by_text[text] = _submit(state, AnnotateJob(text))
+                jobs_by_text[text] = submit_job(state, AnnotateJob(text))
             instances.append(instance)
             jobs.append(jobs_by_text[text])
     timer = metrics.STAGE_SECONDS.labels(state.model.name, pool.stage).time()
     with timer, state.stats.timing(pool.stage):
         await asyncio.gather(*jobs, return_exceptions=True)
-    outage = None
+    is_outage_logged = False
     for instance, finished_job in zip(instances, jobs, strict=True):
         try:
-            mentions = await result_of(finished_job, instance.index)
+            instance.mentions = await mentions_of(
+                state, finished_job, instance.index, logs_outage=not is_outage_logged
+            )
         except RequestError as error:
+            is_outage_logged |= isinstance(error, UnavailableError)
             instance.fail_or_raise(error)
-            continue
-        if isinstance(mentions, AnnotatorUnavailable):
-            outage = mentions
-            predicate = "cannot be annotated now, as something that it needs is away. Try again."
-            instance.error = UnavailableError.about(instance.index, predicate)
-        else:
-            min_probability = state.model.settings.min_link_probability or 0
-            instance.mentions = [
-                _unlink_if_unsure(mention, min_probability) for mention in mentions
-            ]
-    if outage:
-        _log_outage(state, outage)
     state.raise_instance_errors()
 
 
-def _submit(state: RequestState, job: AnnotateJob) -> asyncio.Future[Any]:
+async def mentions_of(
+    state: RequestState, job: Awaitable[Any], instance: int, logs_outage: bool = True
+) -> list[Mention]:
+    """Wait for an annotator's job of one instance, and return its result. Raises RequestError."""
+    mentions = await result_of(job, instance)
+    if isinstance(mentions, AnnotatorUnavailable):
+        if logs_outage:
+            _log_outage(state, mentions)
+        predicate = "cannot be annotated now, as something that it needs is away. Try again."
+        raise UnavailableError.about(instance, predicate)
+    min_probability = state.model.settings.min_link_probability or 0
+    return [_unlink_if_unsure(mention, min_probability) for mention in mentions]
+
+
+def submit_job(state: RequestState, job: AnnotateJob) -> asyncio.Future[Any]:
+    """Give a job to the annotator, unless its result is in the cache, and return its future."""
     cache, shared = state.model.stages.answer_cache, state.model.stages.shared["annotate"]
     # An operator's own annotator may read a database, whose answers change.
     may_change = any(map(is_custom, state.model.settings.annotators))
-    key = None if may_change else cache.key(state.ticket.caller, shared.cache_token, job)
+    key = None
+    if not may_change and not job.is_for_redaction:
+        key = cache.key(state.ticket.caller, shared.cache_token, job)
     return cache.recall(key) or cache.remember(
         key, shared.pool.jobs.submit(job, state.ticket.lane, request_id=state.request_id)
     )

@@ -1,5 +1,7 @@
 """Reports what the gate makes of a prepared instance, for `:count`. Nothing is generated."""
 
+from typing import cast
+
 from seqserve.front.state import InstanceState
 from seqserve.request.replies import Count
 
@@ -21,6 +23,8 @@ def count_instance(instance: InstanceState) -> Count:
                     field, text, gate.special_tokens, has_unknown
                 )
             ]
+    if instance.redaction:
+        count.update(cast(Count, instance.redaction.reply_keys()))
     if plan.style.is_translation:
         count["is_translation"] = True
     if instance.error:

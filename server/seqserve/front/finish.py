@@ -62,6 +62,8 @@ def _prediction(instance: InstanceState, model: str) -> Prediction:
     usage = Usage(input_tokens=handler.input_tokens, output_tokens=output_tokens)
 
     prediction = cast(Prediction, {**candidates[0], "entities": entities(instance), "usage": usage})
+    if instance.redaction:
+        prediction.update(cast(Prediction, instance.redaction.reply_keys()))
     if len(candidates) > 1:
         prediction["candidates"] = candidates
     if handler.segments and (unsure_answer := handler.segments[0].unsure_answer):
@@ -162,8 +164,9 @@ def _candidate(instance: InstanceState, text: str, answers: Sequence[Answer]) ->
     plan, outputs = instance.plan, [answer.output for answer in answers]
     logprobs = [logprob for output in outputs for logprob in output.logprobs]
     was_cut = any(output.finish_reason == "length" for output in outputs)
+    restorer = instance.restorer()
     candidate = Candidate(
-        answer=text,
+        answer=restorer.restore(text) if restorer else text,
         finish_reason="length" if was_cut else "stop",
         logprob=sum(logprobs, 0.0),
         score={},

@@ -92,7 +92,7 @@ class _Generation:
         except RequestError as error:
             instance.fail_or_raise(error)
         else:
-            segment.answers = review_answers(instance, segment, answers)
+            segment.answers = answers and review_answers(instance, segment, answers)
         port.finish()
         if on_tokens and segment.answers:
             on_tokens([])

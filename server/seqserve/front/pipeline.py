@@ -1,4 +1,4 @@
-"""The pipeline that every request goes through: prepare, annotate, generate, finish.
+"""The pipeline that every request goes through: redact, prepare, annotate, generate, finish.
 
 Every protocol, the runner and the batch commands come here, by way of the `Service`. The steps know
 only segments. What makes an instance a translation is its handler, which a wrapper supplies.
@@ -13,7 +13,8 @@ from seqserve.front.accounting import record_answered
 from seqserve.front.annotate import annotate, find_mentions
 from seqserve.front.count import count_instance
 from seqserve.front.generate import Watcher, generate
-from seqserve.front.prepare import prepare, read_instances
+from seqserve.front.prepare import choose_handlers, prepare, read_instances
+from seqserve.front.redact import redact
 from seqserve.front.state import RequestState
 from seqserve.front.streaming import AnswerStream, StreamedAnswer
 from seqserve.port.handler import Handler, Wrapper
@@ -31,6 +32,7 @@ class Pipeline:
     async def run(self, watcher: Watcher | None = None) -> None:
         """Give every instance its answers or its error. A `watcher` gets tokens as they come."""
         state = self._state
+        await self._read()
         await prepare(state)
         # A stream waits for its entities too, since an error cannot take back what it has sent.
         if state.plan.gate.rules.writes_entities or watcher or not state.model.stages.annotator:
@@ -51,6 +53,10 @@ class Pipeline:
             len(answer.output.tokens) for segment in segments for answer in segment.answers
         )
         finish.record_output_tokens(self._state.model.name, tokens)
+
+    @property
+    def redacts(self) -> bool:
+        return self._state.plan.redaction is not None
 
     @property
     def wrapper(self) -> Wrapper | None:
@@ -106,6 +112,7 @@ class Pipeline:
         state = self._state
         if state.plan.options.entities_only:
             raise invalid("parameters.entities_only", "has no token limit to count against")
+        await self._read()
         await prepare(state)
         if state.plan.gate.rules.writes_entities:
             await annotate(state)
@@ -117,12 +124,21 @@ class Pipeline:
         state = self._state
         if not state.model.settings.generates:
             raise invalid("inputs", "cannot be tokenized: this server has no generator")
-        read_instances(state)
+        await self._read()
+        choose_handlers(state)
         (instance,) = state.instances
         if instance.error:
             raise instance.error.copy()
         gate, fields = instance.plan.gate, instance.handler.fields
-        if gate.rules.writes_entities:
+        if gate.rules.writes_entities and not state.plan.redaction:
             await find_mentions(state)
         _, kept = await asyncio.to_thread(gate.fit, fields, instance.mentions)
         return await asyncio.to_thread(list_tokens, gate.tokenizer, kept, fields["text"])
+
+    async def _read(self) -> None:
+        """Check the instances, and redact them if the request must be."""
+        state = self._state
+        read_instances(state)
+        if state.plan.redaction:
+            state.raise_instance_errors()
+            await redact(state, state.plan.redaction)

@@ -24,7 +24,7 @@ Step = Callable[[InstanceState, Port], int]
 
 async def prepare(state: RequestState) -> None:
     """Give each instance its segments, or its error. Raises RequestError if the request fails."""
-    read_instances(state)
+    choose_handlers(state)
     await _compile_constraint(state)
     plan = state.plan
     if plan.calibration:
@@ -48,7 +48,7 @@ async def prepare(state: RequestState) -> None:
 
 
 def read_instances(state: RequestState) -> None:
-    """Check each instance as it was sent, and give it its handler and its plan, or its error."""
+    """Check each instance as it was sent, and give it its fields or its error."""
     state.stats.beams = max(decoding.num_beams for decoding in state.plan.answers.passes)
     for index, sent in enumerate(state.request.instances):
         instance = InstanceState(index, state.plan)
@@ -57,7 +57,16 @@ def read_instances(state: RequestState) -> None:
             _read_instance(state, instance, sent)
         except RequestError as error:
             _fail(instance, error)
+
+
+def choose_handlers(state: RequestState) -> None:
+    """Give each instance that has been read its handler and its plan, or its error."""
+    for instance in state.live_instances:
         state.chars += len(instance.target or "") + sum(map(len, instance.handler.fields.values()))
+        try:
+            _choose_handler(state, instance)
+        except RequestError as error:
+            _fail(instance, error)
     if state.chars > EXACT_CHARS:
         for instance in state.live_instances:
             gate = replace(instance.plan.gate, may_stop_counting=True)
@@ -76,9 +85,12 @@ def _read_instance(state: RequestState, instance: InstanceState, sent: Any) -> N
     planner, max_chars = state.model.planner, state.model.settings.max_input_chars
     fields = parse_instance(instance.index, sent, max_chars, planner.placeholders)
     planner.warn_of_unfilled(fields)
-    handler = instance.handler = Handler(fields)
-    instance.target = target_of(sent)
-    parameters = instance_parameters(sent)
+    instance.handler, instance.target = Handler(fields), target_of(sent)
+
+
+def _choose_handler(state: RequestState, instance: InstanceState) -> None:
+    handler, fields = instance.handler, instance.handler.fields
+    parameters = instance_parameters(state.request.instances[instance.index])
     plan = state.plan.with_adapter(parameters.get("adapter", state.plan.options.adapter))
     if state.wrapper:
         handler = state.wrapper.handler_for(fields, parameters, instance.target is not None)

@@ -235,6 +235,10 @@ class Service:
         """Return the server's helper of this name, for work whose cost a caller decides."""
         return self.models.pools.helper(spec)
 
+    def redacts(self, parameters: dict[str, Any]) -> bool:
+        """Return whether any of its models would redact a request with these parameters."""
+        return any(entry.settings.redacts(parameters) for entry in self.models.entries.values())
+
     def max_instances(self, name: str | None = None) -> int:
         """Return the most instances that one request to this model may have."""
         return min(self.models.find(name).settings.max_instances, self.settings.max_queue)

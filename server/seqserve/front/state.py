@@ -9,6 +9,7 @@ from seqserve.front.models.loaded_model import LoadedModel
 from seqserve.front.planning.answer_rules import ForcedAnswers
 from seqserve.front.planning.plan import Plan
 from seqserve.port.handler import Handler, Wrapper
+from seqserve.redaction.placeholders import Redaction, Restorer
 from seqserve.request.context import RequestStats, current_request_id, current_stats
 from seqserve.request.errors import RequestError, combine_errors
 from seqserve.request.replies import Unreadable
@@ -28,7 +29,14 @@ class InstanceState:
     forced_answers: ForcedAnswers | None = None  # its target, or the request's choices
     mentions: list[Mention] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
+    redaction: Redaction | None = None
     error: RequestError | None = None
+
+    def restorer(self) -> Restorer | None:
+        """Return what puts the redacted values back into one of its answers, if it is asked to."""
+        if self.redaction and self.plan.redaction and self.plan.redaction.restores:
+            return self.redaction.restorer(keeps_order=self.plan.style.is_translation)
+        return None
 
     def fail_or_raise(self, error: RequestError) -> None:
         """Keep a job's error if it blames this instance. Raise any other, to fail the request."""

@@ -31,6 +31,7 @@ class StreamedAnswer:
     unreadable: list[Unreadable]
     entities: list[Entity]
     detected_language: str | None = None
+    redacted: str | None = None
     seed: int | None = None
     tokens: list[Token] = field(default_factory=list)
     tops: list[list[TopToken]] = field(default_factory=list)  # one list for each token
@@ -84,7 +85,9 @@ class _Joiner:
             entities=finish.entities(instance),
             detected_language=handler.detected_language,
         )
-        self._instance = instance
+        if instance.redaction:
+            self.result.redacted = instance.redaction.reply_keys()["redacted"]
+        self._instance, self._restorer = instance, instance.restorer()
         self._segments, self._gaps = handler.segments, handler.gaps()
         # In a whole answer, the segment's own detokenizer looks for these.
         self._stops = () if handler.is_whole else instance.plan.answers.detokenizer.stop
@@ -126,7 +129,7 @@ class _Joiner:
                 detokenizer = replace(detokenizer, verbatim=answer.text)
             self._text = StreamText(detokenizer)
             self.result.probability = answer.output.probability
-        if segment.is_streamable:
+        if segment.is_streamable and not self._restorer:  # which needs each placeholder whole
             self._send_as_spelt(tokens, are_all=answer is not None)
         if not answer:
             return False
@@ -183,5 +186,7 @@ class _Joiner:
             token.text, self._has_stopped = token.text[:end], True
         longest_stop = max(map(len, self._stops), default=1)
         self._tail = (self._tail + token.text)[-longest_stop:]
+        if self._restorer:
+            token.text = self._restorer.restore(token.text)
         self.result.tokens.append(token)
         self.result.tops.append(top)

@@ -149,6 +149,9 @@ def parse_unless_text(value: Any, kind: Any) -> Any:
     """
     if not isinstance(value, str):
         return value
+    if kind == bool | list[str] and not value.startswith("["):  # as in true, or PERSON,EMAIL
+        switches = {"true": True, "false": False}
+        return switches.get(value.lower(), [name.strip() for name in value.split(",")])
     is_wanted_object = value.startswith("{") and dict[str, str] in get_args(kind)
     if is_wanted_object or not _wants_text(kind):
         with contextlib.suppress(orjson.JSONDecodeError):

@@ -118,7 +118,6 @@ class AnswerSegment(Reply):
     logprob: float
 
 
-# The result for one instance: its best candidate, and what else is known of it.
 # A stretch of the input whose translation a translation memory had.
 class MemoryMatch(Reply):
     start: int
@@ -126,7 +125,16 @@ class MemoryMatch(Reply):
     memory: Annotated[str, Field(description="The name of its file.")]
 
 
-class Prediction(Candidate):
+# What a reply has if its request redacts. Its other offsets then count in these texts.
+class Redacted(Reply):
+    redacted: NotRequired[Annotated[str, Field(description="The text that the generator read.")]]
+    redacted_fields: NotRequired[
+        Annotated[dict[str, str], Field(description="Each field, if the instance has several.")]
+    ]
+
+
+# The result for one instance: its best candidate, and what else is known of it.
+class Prediction(Candidate, Redacted):
     id: NotRequired[str | float]
     entities: list[Entity]
     usage: Usage
@@ -164,7 +172,7 @@ class Term(Span):
 
 
 # An instance's length in tokens, and what the gate would do with it.
-class Count(Reply):
+class Count(Redacted):
     tokens: Annotated[int, Field(description="Before any truncation or split.")]
     limit: int
     parts: dict[str, int]
@@ -202,10 +210,10 @@ class Holding(Reply):
     has_ended: Annotated[bool, Field(description="The request has, so its jobs are to go too.")]
 
 
-# One worker process of a model's pools.
-_STAGES = ("annotate", "generate", "constraints", "documents", "patterns")  # the last are helpers
+_STAGES = ("annotate", "generate", "constraints", "documents", "patterns", "redaction")
 
 
+# One worker process of a model's pools, or of a helper's.
 class WorkerStatus(Reply):
     stage: Annotated[str, Field(json_schema_extra={"enum": [*_STAGES]})]
     pid: int | None
@@ -273,6 +281,6 @@ class Status(ModelStatus):
 
     models: list[ModelStatus]
     helpers: Annotated[
-        list[WorkerStatus], Field(description="For files, patterns and constraints.")
+        list[WorkerStatus], Field(description="For files, patterns, constraints and redaction.")
     ]
     callers: Annotated[list[CallerStatus], Field(description="Who is in the queue, largest first.")]

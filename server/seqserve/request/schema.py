@@ -75,6 +75,7 @@ class Request:
     how_to_truncate: str | None = None  # in the words of the caller's protocol
     model: str | None = None  # its name. None: the first
     is_text_only: bool = False  # what looks like an instruction is only more text
+    is_redacted: bool = False  # already, by the first model of a translation through English
     detection: Literal["sure", "assumed"] | None = None  # of its source language, by the router
 
 

@@ -112,6 +112,10 @@ class Runner:
         """The names of the prompt's placeholders, which a table's columns may fill."""
         return placeholders(self._service.models.first.settings.prompt)
 
+    def redacts(self, parameters: dict[str, Any]) -> bool:
+        """Return whether the texts are redacted under these parameters."""
+        return self._first_model().settings.redacts(parameters)
+
     def answer_batch(self, instances: list[Any], parameters: dict[str, Any]) -> list[Outcome]:
         """Return each instance's prediction or RequestError. This is for `BatchPredictor`.
 

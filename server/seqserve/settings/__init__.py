@@ -14,6 +14,7 @@ from seqserve.contract.declaration import Scope, Trait, names_with
 from seqserve.contract.errors import StartError
 from seqserve.formats.genie_folder import GenieFolder
 from seqserve.formats.settings_file import read_settings_file
+from seqserve.settings.entities import DEFAULT_TAGGER
 from seqserve.settings.fields import declarations_of, parse_list
 from seqserve.settings.model import DEFAULT_MODEL, ModelSettings, model_folder
 from seqserve.settings.parameters import PARAMETER_DEFAULTS
@@ -93,7 +94,9 @@ class Settings(ServerSettings, ModelSettings, BaseSettings):
         if genie := GenieFolder.find(values.get("generator") or values.get("model", DEFAULT_MODEL)):
             values = genie.settings(values) | values
         if values.get("catalog"):
-            values = {"annotator": "catalog"} | values
+            values = {"annotator": "ner"} | values
+        if "ner" in parse_list(values.get("annotator") or ()):
+            values = values | {"annotator_model": values.get("annotator_model") or DEFAULT_TAGGER}
 
         settings = validate(values)
         settings._given, settings._entry_defaults = from_operator, entry_defaults

@@ -10,8 +10,10 @@ from pydantic_settings import NoDecode
 from seqserve.catalog.columns import CatalogColumns
 from seqserve.contract.annotation import ANNOTATORS, annotator_kind, is_custom
 from seqserve.contract.declaration import Command, HelpGroup, Scope, Trait
+from seqserve.request.parameters import parse_unless_text
 from seqserve.settings.fields import CALLABLE_PATTERN, parse_list, setting
 
+DEFAULT_TAGGER = "dslim/bert-base-NER-uncased"
 _ANNOTATOR_NAMES = ("none", *ANNOTATORS)
 
 
@@ -28,7 +30,7 @@ class EntitySettings(BaseModel):
     )
     annotator_model: str | None = setting(
         None,
-        "The annotator's hub id or folder.",
+        f"The annotator's hub id or folder. For ner it is {DEFAULT_TAGGER} by default.",
         HelpGroup.ENTITIES,
         scope=Scope.PER_MODEL,
         traits=Trait.PATH,
@@ -93,6 +95,13 @@ class EntitySettings(BaseModel):
         HelpGroup.ENTITIES,
         scope=Scope.OPERATOR | Scope.ENTRY,
     )
+    require_redaction: Annotated[bool | list[str], NoDecode] = setting(
+        False,
+        "What is redacted whatever a request says: true, or a list of types.",
+        HelpGroup.REDACTION,
+        scope=Scope.OPERATOR | Scope.ENTRY,
+        commands=Command.SERVERS | Command.PREDICT,
+    )
     entity_markup: Literal["off", "append", "insert"] = setting(
         "off",
         "Whether entities are written into the model's input.",
@@ -132,6 +141,11 @@ class EntitySettings(BaseModel):
                 "ner links to the catalog by itself"
             )
         return names
+
+    @field_validator("require_redaction", mode="before")
+    @classmethod
+    def _parse_types(cls, value: Any) -> Any:
+        return parse_unless_text(value, bool | list[str])
 
     @field_validator("catalog", "catalog_columns", mode="before")
     @classmethod

@@ -19,6 +19,17 @@ log = logging.getLogger(__name__)
 
 # This is served beside the default model, which translates poorly.
 DEFAULT_TRANSLATOR = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
+_REDACTION_SETTINGS = {
+    "annotator",
+    "annotator_model",
+    "catalog",
+    "catalog_columns",
+    "catalog_encoding",
+    "redact",
+    "redact_patterns",
+    "require_redaction",
+    "restore",
+}
 _PREFIX_OF_NO_VARIABLE = "="  # a variable's name cannot have this character
 
 
@@ -62,7 +73,10 @@ def _list_single_model(server: Settings) -> dict[str, ListedModel]:
     models = {server.model_name: ListedModel(server.for_reload())}
     if server.model == DEFAULT_MODEL and "generator" not in server.from_operator:
         of_host = {name: getattr(server, name) for name in HOST_SETTINGS}
-        translator = _load_without_variables("translate", of_host | DEFAULT_TRANSLATOR)
+        values = of_host | DEFAULT_TRANSLATOR
+        if server.redacts({}):  # or it would be a way around that
+            values |= server.model_dump(include=_REDACTION_SETTINGS, exclude_none=True)
+        translator = _load_without_variables("translate", values)
         models.setdefault("translate", ListedModel(translator))
     return models
 

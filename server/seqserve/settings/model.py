@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -180,6 +181,16 @@ class ModelSettings(LimitSettings, WorkerSettings, EntitySettings, ParameterSett
     def generates(self) -> bool:
         """False for a model that only annotates."""
         return self.generator != "none"
+
+    def redacts(self, parameters: Mapping[str, Any]) -> bool:
+        """Return whether a request with these parameters has its texts redacted."""
+        if self.require_redaction or parameters.get("redact_patterns"):
+            return True
+        values = self.parameter_defaults | {
+            name: value for name, value in parameters.items() if value is not None
+        }
+        is_turned_off = parameters.get("redact") is False
+        return not is_turned_off and bool(values.get("redact") or values.get("redact_patterns"))
 
     @property
     def source(self) -> str:

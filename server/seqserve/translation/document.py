@@ -161,7 +161,7 @@ class DocumentHandler(Handler):
         if self.plan.options.protect:
             return _untranslatable_lines(parsed)
         text = parsed.plain if self.plan.has_markup else parsed.text.source
-        return find_unreadable(port, parsed.field_name, text, segments)
+        return find_unreadable(port, parsed.field_name, text, [*segments, *self.inner_segments])
 
     def add_to_prediction(self, prediction: Prediction) -> None:
         if self.detected_language:
@@ -187,14 +187,19 @@ class DocumentHandler(Handler):
                 entity["answer_start"] = min(link.answer_start for link in links[first:last])
                 entity["answer_end"] = max(link.answer_end for link in links[first:last])
 
+    def count_segments(self, count: Count, segments: list[Segment]) -> None:
+        """Add to a reply of `:count` how many pieces the text has, and where they are."""
+        field = self.parsed.field_name
+        spans = [segment.span for segment in segments if segment.span]
+        count["pieces"] = len(segments)
+        count["segments"] = [Span(field=field, start=start, end=end) for start, end in spans]
+        if instruction := self.plan.task.typed_instruction:
+            count["instruction"] = instruction
+
     def add_to_count(self, count: Count) -> None:
         field, terms = self.parsed.field_name, self.parsed.terms
         if self.reports_segments:
-            spans = [segment.span for segment in self.segments if segment.span]
-            count["pieces"] = len(self.segments)
-            count["segments"] = [Span(field=field, start=start, end=end) for start, end in spans]
-            if instruction := self.plan.task.typed_instruction:
-                count["instruction"] = instruction
+            self.count_segments(count, self.segments)
         term_starts = {term.start for term in terms}
         protected = [
             Span(field=field, start=span.start, end=span.end)

@@ -61,6 +61,7 @@ def resolve_options(
     options: TranslationOptions,
     requested: Collection[str],
     *,
+    translates: bool,
     can_be_assembled: bool,
     has_glossary: bool,
     has_target: bool,
@@ -76,6 +77,13 @@ def resolve_options(
         raise invalid("target", f"cannot go with {clashing}. Leave one of them out")
     _check_markup_and_glossary(options, requested, can_be_assembled, has_glossary)
     split, protect = options.split, options.protect
+    if split == "merge" and translates:
+        if "split" in requested:
+            raise invalid("split", "cannot be merge for a translation, which would lose words")
+        split = "auto"
+    if split == "merge" and (protect or options.alignment):
+        clashing = "protect" if protect else "alignment"
+        raise invalid(clashing, "cannot go with split: merge. Leave one of them out")
     if split == "auto":
         split = "sentences" if can_be_assembled else "off"
     if protect is None:

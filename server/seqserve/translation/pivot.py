@@ -50,7 +50,12 @@ async def translate_through_english(
             from_english["glossary"] = _terms_to_leave_alone(translations)
         texts = [segment.answers[0].text for _, segment in onward]
         second_request = replace(
-            request, instances=texts, parameters=from_english, model=second_model, detection=None
+            request,
+            instances=texts,
+            parameters=from_english,
+            model=second_model,
+            detection=None,
+            is_redacted=first.redacts,
         )
         async with host.pipeline(second_request, ticket) as second:
             await second.run()

@@ -21,6 +21,8 @@ from seqserve.translation.languages.detection import is_auto
 from seqserve.translation.languages.source import SourceLanguage, assumed_warning, detect_source
 from seqserve.translation.pivot import PIVOT, translate_through_english
 
+_REDACTING = ("redact", "redact_patterns", "on_error")
+
 PairsByModel = Mapping[str, SupportedPairs]
 
 
@@ -105,6 +107,14 @@ class Router:
         if source or not await self.likely_sources(target_code):
             await self.route(require_language("source_language", source or PIVOT).code, target_code)
 
+    def check_takes_files(self, parameters: dict[str, Any]) -> None:
+        """Raise RequestError if texts are redacted, since a file has more than its texts."""
+        if self.host.redacts(parameters):
+            raise InvalidRequestError(
+                "A file cannot be redacted: it would be stored as it is, and its comments, keys "
+                "and properties are not scanned. Send its texts."
+            )
+
     async def pairs(self, may_load: bool = True) -> dict[str, list[str]]:
         """Return the targets of each source language. Raises RequestError if there are none.
 
@@ -146,6 +156,8 @@ class Router:
             current_stats().warnings["language_assumed"] = None
             for unchanged in predictions:
                 unchanged["warnings"] = [assumed_warning(source)]
+        if source == target and not_blank and self.host.redacts(parameters):
+            await self._redact_unchanged([predictions[index] for index in not_blank], parameters)
         if source == target or not not_blank:
             return predictions
         route = await self.route(source, target)
@@ -163,6 +175,19 @@ class Router:
             for index, prediction in zip(indices, reply["predictions"], strict=True):
                 predictions[index] = cast(Prediction, prediction)
         return predictions
+
+    async def _redact_unchanged(
+        self, predictions: list[Prediction], parameters: dict[str, Any]
+    ) -> None:
+        """Redact texts that need no translation, since they go back as answers."""
+        options = {name: parameters[name] for name in _REDACTING if name in parameters}
+        restores = parameters.get("restore", self.host.settings.parameter_defaults.get("restore"))
+        for prediction in predictions:
+            request = Request([prediction["answer"]], options | {"entities_only": True})
+            (scanned,) = cast(list[Prediction], (await self.host.answer(request))["predictions"])
+            if redacted := scanned.get("redacted"):
+                prediction["redacted"] = redacted
+                prediction["answer"] = prediction["answer"] if restores else redacted
 
 
 def find_route(pairs_by_model: PairsByModel, source: str, target: str) -> list[str]:

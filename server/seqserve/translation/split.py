@@ -117,7 +117,7 @@ class Segmenter:
         text, split = self.parsed.text, self.plan.options.split
         if split == "sentences":
             spans = list(self._splitter().sentences())
-        elif split == "chunks":
+        elif split in ("chunks", "merge"):
             spans = self._splitter().chunks()
         elif self.plan.has_markup:  # each block runs by itself, even with no splitting
             spans = self._splitter().lines()

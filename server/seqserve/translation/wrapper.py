@@ -13,6 +13,7 @@ from seqserve.text.prompt import Fields
 from seqserve.translation.glossary.loading import missing_column_error
 from seqserve.translation.glossary.terms import Terms
 from seqserve.translation.languages.task import Task, resolve_task
+from seqserve.translation.merge import MergedSummary
 from seqserve.translation.message.handler import MessageTranslation
 from seqserve.translation.options import TranslationPlan, resolve_options
 from seqserve.translation.segment.patterns import find_matches
@@ -84,6 +85,7 @@ class TranslationWrapper:
         resolved = resolve_options(
             options,
             self._request.parameters.keys(),
+            translates=task.translates,
             can_be_assembled=can_be_assembled,
             has_glossary=self.has_glossary,
             has_target=has_target,
@@ -101,7 +103,11 @@ class TranslationWrapper:
             patterns=self._patterns,
             scores_a_target=has_target,
         )
-        handler = MessageTranslation if resolved.text_format == "message" else Translation
+        handler: type[Translation] = Translation
+        if resolved.text_format == "message":
+            handler = MessageTranslation
+        elif resolved.split == "merge":
+            handler = MergedSummary
         return handler(fields, plan, self._translator, self._pattern_helper)
 
     async def mask_terms(self, source: LanguageTag | None, target: LanguageTag | None) -> None:

@@ -132,6 +132,8 @@ class Completion:
             reply["text"] = new_text
         if result.warnings:
             reply["warnings"] = result.warnings
+        if result.redacted and result.finish_reason:
+            reply["redacted"] = result.redacted
         reply["logprobs"] = self._logprobs(result, start=choice.sent_tokens)
         reply["finish_reason"] = _finish_reason(result)
 

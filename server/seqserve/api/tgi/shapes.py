@@ -189,6 +189,7 @@ class ExtraKeys(Reply):
     unreadable: NotRequired[list[Unreadable]]
     warnings: NotRequired[list[Warning_]]
     detected_language: NotRequired[str]
+    redacted: NotRequired[str]
 
 
 def extra_keys(prediction: Mapping[str, Any]) -> Any:

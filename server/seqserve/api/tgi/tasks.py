@@ -17,6 +17,7 @@ from seqserve.request.parameters import Parameters
 from seqserve.request.replies import Entity, Prediction
 from seqserve.request.schema import Request, check_count
 from seqserve.request.shape import Integer, Shape, non_null_fields
+from seqserve.text.instructions import find_instruction
 
 
 class TaggingParameters(Shape):
@@ -102,8 +103,32 @@ async def run_task(
         model=model,
     )
     if is_single_text and not parameters:
-        return await _answer_every_task(service, request)
-    return [_text_result(prediction) for prediction in await _predict(service, request)]
+        results = await _answer_every_task(service, request)
+    else:
+        results = [_text_result(prediction) for prediction in await _predict(service, request)]
+    await _add_summaries(service, request, results)
+    return results
+
+
+async def _add_summaries(service: Service, request: Request, results: list[TaskResult]) -> None:
+    """Ask a T5 model for each `summary_text` with the prefix that its config names for that task.
+
+    transformers' pipeline adds it too. It is left out wherever the task is known to be another.
+    """
+    model = await service.loaded_model(request.model)
+    tasks = model.facts.architecture.get("task_specific_params") or {}
+    prefix = tasks.get("summarization", {}).get("prefix")
+    options = model.planner.plan(request).translation_options
+    if not prefix or model.settings.prompt != "{text}" or options.target_language:
+        return
+    bare = [
+        index for index, text in enumerate(request.instances) if not find_instruction(text).text
+    ]
+    if bare:
+        texts = [prefix + request.instances[index] for index in bare]
+        summaries = await _predict(service, replace(request, instances=texts))
+        for index, summary in zip(bare, summaries, strict=True):
+            results[index]["summary_text"] = summary["answer"]
 
 
 async def _classify_tokens(

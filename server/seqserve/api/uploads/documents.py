@@ -72,6 +72,7 @@ class DocumentQueue:
     ) -> tuple[DocumentFiles, str]:
         """Store and queue a document, and return it with its secret key. Raises RequestError."""
         self._service.check_ready()
+        self._service.router.check_takes_files({})
         base_name = re.split(r"[/\\]", upload.name)[-1]
         name = base_name[-MAX_NAME_CHARS:]
         try:

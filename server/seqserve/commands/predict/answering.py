@@ -33,6 +33,7 @@ class RowAnswerer:
         instances = [{} if row.problem else self.columns.instance(row.cells) for row in rows]
         sendable = [instance for instance in instances if instance]
         outcomes = iter(await answer_instances(self.service, sendable, self.parameters))
+        redacts = self.service.model.settings.redacts(self.parameters)
         results: list[RowResult] = []
         for row, instance in zip(rows, instances, strict=True):
             if row.blank is not None:
@@ -45,11 +46,14 @@ class RowAnswerer:
             else:
                 problem = row.problem or f"it has no {self.columns.describe()}"
                 outcome = InvalidRequestError(f"{row_name}: {problem}.")
+            result: RowResult
             if isinstance(outcome, RequestError):
-                error = error_result(outcome, row_name)
-                results.append({"row": row.line, **error, "input": row.cells})
+                result = {"row": row.line, **error_result(outcome, row_name), "input": row.cells}
             else:
-                results.append({**outcome, "input": row.cells})
+                result = {**outcome, "input": row.cells}
+            if redacts:
+                result["input"] = row.cells | self.columns.redacted_cells(row.cells, result)
+            results.append(result)
         return results
 
     async def answer_in_order(

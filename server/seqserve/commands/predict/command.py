@@ -76,6 +76,7 @@ def _predict_locally(args: argparse.Namespace, config: RunConfig, output_path: P
         inputs = InputRows.from_stream(iter([Row(1, {"text": args.text})]), paths=[])
     else:
         inputs = _open_input_files(args, config, output_path)
+    inputs.are_redacted = config.settings.redacts(config.parameters)
     writer = choose_writer(output_path, inputs, args.entity_rows)
     try:
         with OutputFile(output_path, inputs.paths, writer.is_spooled) as output:

@@ -8,12 +8,14 @@ from seqserve.contract.errors import StartError
 
 
 def print_result(result: RowResult) -> None:
-    """Print the answers and entities on stdout, and any warnings on stderr.
+    """Print any redacted text, the answers and the entities on stdout, and any warnings on stderr.
 
     Raises StartError if the sentence was refused.
     """
     if "error" in result:
         raise StartError(result["error"])
+    if "redacted" in result:
+        print(result["redacted"])
     for candidate in _candidates(result):
         print(_describe_candidate(candidate))
     for entity in result["entities"]:

@@ -32,6 +32,7 @@ class InputRows:
     cell_types: dict[str, set[type]] = field(default_factory=dict)  # by column, for every column
     first_row_columns: list[str] = field(default_factory=list)
     arrow_schema: Any = None  # only if every file is Parquet
+    are_redacted: bool = False  # so the output has a column for the redacted text
 
     @classmethod
     def open(cls, names: list[str], reader: RowReader) -> Self:

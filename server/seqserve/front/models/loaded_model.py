@@ -28,6 +28,7 @@ from seqserve.front.planning.plan import Plan
 from seqserve.front.planning.planner import Planner
 from seqserve.port.handler import Wrapper
 from seqserve.port.port import TextStyle
+from seqserve.redaction.helper import SCANNER_HELPER, check_patterns
 from seqserve.request.errors import RequestError
 from seqserve.request.replies import CatalogStatus
 from seqserve.request.schema import FIELD_NAMES, Request
@@ -38,6 +39,7 @@ from seqserve.translation.segment.patterns import PATTERN_HELPER
 from seqserve.translation.translator import Translator
 from seqserve.translation.wrapper import TranslationWrapper
 from seqserve.workers import linux
+from seqserve.workers.helpers import Helper
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +151,8 @@ class LoadedModel:
         if wrapper:
             await wrapper.check()
         await self.compile_constraint(plan, owner)
+        if plan.redaction:
+            await check_patterns(self.scanner, plan.redaction)
 
     async def compile_constraint(self, plan: Plan, owner: str) -> tuple[ForcedAnswers | None, int]:
         """Do the slow part of planning, once for each owner's constraint. Raises RequestError.
@@ -163,6 +167,11 @@ class LoadedModel:
         if plan.answer_options.choices:
             return await asyncio.to_thread(plan.tokenize_choices, owner), 0
         return None, 0
+
+    @property
+    def scanner(self) -> Helper:
+        """The helper that scans texts for redaction."""
+        return self._pools.helper(SCANNER_HELPER)
 
     def port(self, plan: Plan, instance: int) -> ModelPort:
         """Return a port to this model whose jobs belong to no request."""
@@ -197,7 +206,8 @@ class LoadedModel:
             calibration = Calibration.load(
                 settings.calibration, self.weights, self.calibrated_settings()
             )
-        self.planner = Planner(settings, self.facts, calibration)
+        tagger_types = self.stages.annotator_facts.types
+        self.planner = Planner(settings, self.facts, calibration, tagger_types)
         # It is not given a method of this model, which would then be freed only by a collection.
         open_port = partial(_open_probe_port, self.planner, self.stages)
         self.translator = Translator(

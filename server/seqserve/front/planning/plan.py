@@ -17,6 +17,7 @@ from seqserve.front.planning.answer_rules import AnswerPlanner, AnswerRules, For
 from seqserve.front.planning.calibration import Calibration
 from seqserve.front.planning.dialect import Dialect
 from seqserve.port.port import TextStyle
+from seqserve.redaction.policy import RedactionPolicy
 from seqserve.request.errors import invalid
 from seqserve.text.detokenizer import stray_marks
 from seqserve.text.gate import Gate, ModelInput
@@ -43,6 +44,7 @@ class Plan:
     options: RequestOptions
     answer_options: AnswerOptions
     translation_options: TranslationOptions  # for the wrapper. The pipeline does not read them.
+    redaction: RedactionPolicy | None
     gate: Gate
     answers: AnswerRules
     corrections: Corrections

@@ -1,6 +1,7 @@
 """Makes a request's plan: its parameters meet the model's defaults, tokenizer and limits."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from seqserve.contract.parameters import (
     WITHOUT_GENERATING,
     AnswerOptions,
     Decoding,
+    RedactionOptions,
     RequestOptions,
     TranslationOptions,
     fields_of,
@@ -21,6 +23,7 @@ from seqserve.front.planning.calibration import Calibration
 from seqserve.front.planning.dialect import Dialect, choose_dialect
 from seqserve.front.planning.plan import Corrections, Plan
 from seqserve.port.port import TextStyle
+from seqserve.redaction.policy import RedactionPolicy, resolve_policy
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.options import parameters_set_by
 from seqserve.request.parameters import DecodingLimits
@@ -39,7 +42,7 @@ log = logging.getLogger(__name__)
 DEFAULT_OUTPUT_TOKENS = 512
 # genienlp's options for languages, and the parameters that they mean to any other model.
 _LOCALES = dict(zip(("src_locale", "tgt_locale"), LANGUAGE_FIELDS, strict=True))
-_SPLITTING = ("sentences", "chunks")
+_SPLITTING = ("sentences", "chunks", "merge")
 # Choices are scored, so asking for several needs no beams. Sampling has the same freedom.
 _AS_IF_SAMPLED = {"do_sample": True, "num_beams": 1, "temperature": 1}
 
@@ -48,9 +51,14 @@ class Planner:
     """Plans the requests of one loaded model."""
 
     def __init__(
-        self, settings: Settings, facts: ModelFacts, calibration: Calibration | None = None
+        self,
+        settings: Settings,
+        facts: ModelFacts,
+        calibration: Calibration | None = None,
+        tagger_types: Collection[str] = (),
     ) -> None:
         """Raises StartError if the settings do not fit the model."""
+        self._tagger_types = tagger_types
         self._settings, self._calibration = settings, calibration
         self._has_own_length = "max_new_tokens" in facts.defaults
         self._default_options = _default_options(settings, facts)
@@ -98,7 +106,8 @@ class Planner:
         options = RequestOptions(**fields_of(RequestOptions, values))
         answer_options = AnswerOptions(**fields_of(AnswerOptions, values))
         translation_options = TranslationOptions(**fields_of(TranslationOptions, values))
-        self._check_stages(request, options)
+        redaction = self._redaction_policy(request, values)
+        self._check_stages(request, options, redacts=redaction is not None)
         _check_fallback(answer_options, request.parameters)
         if translation_options.split in _SPLITTING and request.keep_last:
             raise invalid("parameters.truncate", "cannot go with split. Leave one of them out")
@@ -124,6 +133,7 @@ class Planner:
             options=options,
             answer_options=answer_options,
             translation_options=translation_options,
+            redaction=redaction,
             gate=gate,
             answers=answers,
             corrections=self._corrections(request, parameters, answers, dialect, is_raw),
@@ -170,6 +180,15 @@ class Planner:
             values["answer_prefix"] = None
         return values | parameters
 
+    def _redaction_policy(self, request: Request, values: dict[str, Any]) -> RedactionPolicy | None:
+        if request.is_redacted:
+            return None
+        options = RedactionOptions(**fields_of(RedactionOptions, values))
+        policy = resolve_policy(options, request.parameters, self._settings, self._tagger_types)
+        if policy and policy.restores and values.get("alignment"):
+            raise invalid("parameters.alignment", "cannot go with restore. Leave one of them out")
+        return policy
+
     def _gate_for(self, request: Request, options: RequestOptions) -> Gate:
         gate = replace(
             self._gate,
@@ -206,7 +225,7 @@ class Planner:
             removes_stray_spaces=not is_exact and not has_chosen_spaces,
         )
 
-    def _check_stages(self, request: Request, options: RequestOptions) -> None:
+    def _check_stages(self, request: Request, options: RequestOptions, redacts: bool) -> None:
         """Refuse parameters that need an annotator or a generator which will not run."""
         has_annotator = bool(self._settings.annotators)
         if not options.entities_only and not self._settings.generates:
@@ -214,7 +233,7 @@ class Planner:
                 "parameters.entities_only", "cannot be false: this server has no generator"
             )
         if options.entities_only:
-            if not has_annotator:
+            if not has_annotator and not redacts:
                 raise invalid(
                     "parameters.entities_only", "cannot apply: this server has no annotator"
                 )
@@ -265,7 +284,7 @@ def _default_options(settings: Settings, facts: ModelFacts) -> dict[str, Any]:
     """Return the value of each option for a request that does not give it."""
     cleans = facts.tokenizer["cleans"] and not settings.genie  # genienlp never does
     defaults: dict[str, Any] = {"clean_up_tokenization_spaces": cleans}
-    for kind in (RequestOptions, AnswerOptions, TranslationOptions):
+    for kind in (RequestOptions, AnswerOptions, TranslationOptions, RedactionOptions):
         defaults |= fields_of(kind, vars(settings))
     if not settings.generates:
         defaults["entities_only"] = True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any, Protocol, Sequence
+from typing import Any, Protocol, Sequence, runtime_checkable
 
 from seqserve.contract.mention import Mention
 
@@ -16,6 +16,16 @@ class Annotator(Protocol):
 
     def annotate(self, texts: list[str]) -> Sequence[Sequence[Mention]]:
         """Return the mentions of each text."""
+
+
+@runtime_checkable
+class SuspiciousAnnotator(Protocol):
+    """A built-in annotator that can also say what may be a name, where a miss costs more."""
+
+    def annotate_with_suspects(
+        self, texts: list[str], wanted: list[bool]
+    ) -> tuple[list[list[Mention]], list[list[Mention]]]:
+        """Return the mentions of each text, and the suspects of those that `wanted` marks."""
 
 
 def checked_mentions(annotator: Annotator, texts: list[str]) -> list[list[Mention]]:

@@ -34,12 +34,17 @@ class AnnotatorChain:
             _CustomAnnotator(name, device, progress) if is_custom(name) else None for name in names
         ]
 
-    def complete(self, texts: list[str], built_in: list[list[Mention]]) -> list[AnnotateResult]:
-        """Return each whole text's result, given the mentions of the built-in annotator."""
+    def complete(
+        self, texts: list[str], built_in: list[list[Mention]], keep_all: list[bool]
+    ) -> list[AnnotateResult]:
+        """Return each whole text's result, given the mentions of the built-in annotator.
+
+        Where `keep_all` is true for a text, the mentions that others overlap follow the rest.
+        """
         by_annotator: list[Sequence[AnnotateResult]] = [
             annotator.annotate(texts) if annotator else built_in for annotator in self._annotators
         ]
-        return [_merge(results) for results in zip(*by_annotator)]
+        return [_merge(results, keeps) for keeps, *results in zip(keep_all, *by_annotator)]
 
 
 class _CustomAnnotator:
@@ -80,9 +85,10 @@ class _CustomAnnotator:
         return [outage] * len(texts)
 
 
-def _merge(results: Sequence[AnnotateResult]) -> AnnotateResult:
+def _merge(results: Sequence[AnnotateResult], keeps_all: bool) -> AnnotateResult:
     """Join one text's mentions. Where two overlap, the earlier annotator's stays."""
     merged: list[Mention] = []
+    overlapped: list[Mention] = []
     for result in results:
         if isinstance(result, AnnotatorUnavailable):
             return result
@@ -95,5 +101,7 @@ def _merge(results: Sequence[AnnotateResult]) -> AnnotateResult:
                 or furthest_ends[starting_before_its_end - 1] <= mention.start
             ):
                 merged.append(mention)
+            elif keeps_all:
+                overlapped.append(mention)
         merged.sort(key=lambda mention: (mention.start, -mention.end))
-    return merged
+    return merged + overlapped

@@ -14,7 +14,7 @@ from typing import Callable, Collection, List, NamedTuple, Sequence
 from seqserve.contract.annotation import AnnotateResult
 from seqserve.contract.mention import Mention
 from seqserve.contract.messages import Done, Lane, RunJob, WorkerMessage
-from seqserve.stages.annotate.annotator import Annotator, checked_mentions
+from seqserve.stages.annotate.annotator import Annotator, SuspiciousAnnotator, checked_mentions
 from seqserve.stages.annotate.custom import AnnotatorChain
 from seqserve.workers.turns import FairQueue
 
@@ -33,8 +33,19 @@ class _PendingText:
     job_id: int
     text: str
     lane: Lane
+    is_for_redaction: bool
     annotated_up_to: int = 0  # every mention that starts before this offset has been found
     mentions: list[Mention] = field(default_factory=list)
+    suspects: list[Mention] = field(default_factory=list)  # only for redaction
+
+    def add_suspects(self, piece: _TextPiece, suspects: list[Mention]) -> None:
+        """Keep the suspects that reach into the piece. Call this before `add_piece`."""
+        shift = piece.context_start
+        self.suspects += [
+            replace(suspect, start=suspect.start + shift, end=suspect.end + shift)
+            for suspect in suspects
+            if suspect.start + shift < piece.end and suspect.end + shift > self.annotated_up_to
+        ]
 
     def add_piece(self, piece: _TextPiece, mentions: list[Mention]) -> None:
         """Keep the mentions that start inside the piece, and after every earlier mention."""
@@ -89,7 +100,8 @@ class AnnotateEngine:
 
     def add(self, job: RunJob) -> None:
         """Queue a job, whose payload is an `AnnotateJob`."""
-        self._pending[job.job] = _PendingText(job.job, job.payload.text, job.lane)
+        text, is_for_redaction = job.payload.text, job.payload.is_for_redaction
+        self._pending[job.job] = _PendingText(job.job, text, job.lane, is_for_redaction)
         self._queue.add(job.job, job.lane)
 
     def remove(self, job: int) -> None:
@@ -108,9 +120,8 @@ class AnnotateEngine:
         """
         pieces = self._take_batch()
         self._batch = [piece.pending.job_id for piece in pieces]
-        texts = [piece.with_context for piece in pieces]
         finished = []
-        for piece, mentions in zip(pieces, checked_mentions(self._annotator, texts)):
+        for piece, mentions in zip(pieces, self._annotate(pieces)):
             pending = piece.pending
             pending.add_piece(piece, mentions)
             if piece.end < len(pending.text):
@@ -123,15 +134,34 @@ class AnnotateEngine:
             self._batch_limit = min(MAX_BATCH_TEXTS, self._batch_limit + BATCH_GROWTH)
         return [Done(pending.job_id, result) for pending, result in zip(finished, results)]
 
+    def _annotate(self, pieces: list[_TextPiece]) -> list[list[Mention]]:
+        """Return each piece's mentions, and note the suspects of those that will be redacted."""
+        texts = [piece.with_context for piece in pieces]
+        wanted = [piece.pending.is_for_redaction for piece in pieces]
+        if not any(wanted) or not isinstance(self._annotator, SuspiciousAnnotator):
+            return checked_mentions(self._annotator, texts)
+        mentions, suspects = self._annotator.annotate_with_suspects(texts, wanted)
+        for piece, in_piece in zip(pieces, suspects):
+            piece.pending.add_suspects(piece, in_piece)
+        return mentions
+
     def _results_of(self, finished: list[_PendingText]) -> Sequence[AnnotateResult]:
         """Link the mentions of whole texts, and add those of the operator's own annotators."""
         mentions = [
             self._link(pending.text, pending.mentions) if self._link else pending.mentions
             for pending in finished
         ]
+        results: Sequence[AnnotateResult] = mentions
         if self._chain and finished:
-            return self._chain.complete([pending.text for pending in finished], mentions)
-        return mentions
+            keep_all = [pending.is_for_redaction for pending in finished]
+            results = self._chain.complete([text.text for text in finished], mentions, keep_all)
+        # A link takes the place of the tagger's mention, whose type redaction must still see.
+        return [
+            [*result, *pending.mentions, *pending.suspects]
+            if pending.is_for_redaction and isinstance(result, list)
+            else result
+            for pending, result in zip(finished, results)
+        ]
 
     def _take_batch(self) -> list[_TextPiece]:
         """Take jobs off the queue in their turn, and return the next piece of each."""

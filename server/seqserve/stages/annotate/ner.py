@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import tokenizers
 
+from seqserve.catalog.coarse_types import PERSON, label_type
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.lines import mark_breaks_with_commas
-from seqserve.stages.annotate.spans import LabelledToken, decode_mentions
+from seqserve.stages.annotate.spans import OUTSIDE, LabelledToken, decode_mentions, split_label
 from seqserve.stages.annotate.stage import AnnotateStage
+from seqserve.stages.annotate.suspects import find_suspects
 from seqserve.stages.annotate.tagger_source import load_tagger
 
 if TYPE_CHECKING:
@@ -24,7 +26,8 @@ if TYPE_CHECKING:
 
 MAX_BATCH_TOKENS = 2048
 
-_TokenLabels = list[tuple[str, float]]  # each token's likeliest label, and its probability
+# Each token's likeliest label, that label's probability, and the probability of any for a person.
+_TokenLabels = list[tuple[str, float, float]]
 
 
 class TaggerWindow(NamedTuple):
@@ -68,23 +71,37 @@ class Tagger:
         self._unknown_id = description.unknown_id
         id2label = description.config["id2label"]
         self._label_names = {int(number): name for number, name in id2label.items()}
+        types = [split_label(name)[1] for _, name in sorted(self._label_names.items())]
+        self.types = tuple(name for name in dict.fromkeys(types) if name != OUTSIDE)
+        self._is_person_label = np.array([label_type(name) == PERSON for name in types])
 
     def annotate(self, texts: list[str]) -> list[list[Mention]]:
         """Return each text's mentions. Raises FloatingPointError if a logit is not finite."""
+        return self.annotate_with_suspects(texts, [False] * len(texts))[0]
+
+    def annotate_with_suspects(
+        self, texts: list[str], wanted: list[bool]
+    ) -> tuple[list[list[Mention]], list[list[Mention]]]:
+        """Return the mentions of each text, and the suspects of those that `wanted` marks."""
         prepared = [mark_breaks_with_commas(text) for text in texts]
         encodings = [self._tokenizer.encode(text, add_special_tokens=False) for text, _ in prepared]
-        mentions_by_text = []
-        for (text, break_offsets), encoding, labels in zip(
-            prepared, encodings, self._label_texts(encodings), strict=True
+        mentions_by_text, suspects_by_text = [], []
+        for (text, break_offsets), encoding, labels, wants_suspects in zip(
+            prepared, encodings, self._label_texts(encodings), wanted, strict=True
         ):
             tokens = [
-                LabelledToken(start, end, word_id, label, probability)
-                for (start, end), word_id, (label, probability) in zip(
+                LabelledToken(start, end, word_id, label, probability, person_probability)
+                for (start, end), word_id, (label, probability, person_probability) in zip(
                     encoding.offsets, encoding.word_ids, labels, strict=True
                 )
             ]
             mentions_by_text.append(decode_mentions(text, tokens, break_offsets))
-        return mentions_by_text
+            suspects = []
+            if wants_suspects:
+                is_unknown = [token_id == self._unknown_id for token_id in encoding.ids]
+                suspects = find_suspects(text, tokens, is_unknown)
+            suspects_by_text.append(suspects)
+        return mentions_by_text, suspects_by_text
 
     def _label_texts(self, encodings: list[tokenizers.Encoding]) -> list[_TokenLabels]:
         """Label every token of each text. The windows of all the texts share batches."""
@@ -113,9 +130,10 @@ class Tagger:
             if not np.isfinite(logits).all():
                 raise FloatingPointError("the tagger's logits are not finite")
             names = [self._label_names[number] for number in logits.argmax(axis=1).tolist()]
-            # This is the softmax at the largest logit, whose own term is exp(0).
-            probabilities = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-            labels = zip(names, probabilities.tolist(), strict=True)
+            softmax = np.exp(logits - logits.max(axis=1, keepdims=True))
+            softmax /= softmax.sum(axis=1, keepdims=True)
+            of_person = softmax[:, self._is_person_label].sum(axis=1)
+            labels = zip(names, softmax.max(axis=1).tolist(), of_person.tolist(), strict=True)
             for ids in batch:
                 input_labels = list(islice(labels, len(ids)))
                 labels_by_window.append(input_labels[len(self._prefix_ids) :])
@@ -128,7 +146,7 @@ class NerStage(AnnotateStage):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         self.tagger = Tagger(config)
-        self.info = self.tagger.network.facts
+        self.info = replace(self.tagger.network.facts, types=self.tagger.types)
         self._linker: Linker | None = None
         if config.get("catalogs"):
             # This import is late, so that a plain tagger runs without the catalog's libraries.

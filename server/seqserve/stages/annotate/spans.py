@@ -7,7 +7,7 @@ type.
 import re
 import unicodedata
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from seqserve.contract.mention import Mention
@@ -15,7 +15,7 @@ from seqserve.contract.mention import Mention
 _PREFIX_AND_TYPE = re.compile(r"(?:([BIESLU])[-_])?(.*)", re.DOTALL)
 _STARTING_PREFIXES = ("B", "S", "U")  # begin, single, unit
 _ENDING_PREFIXES = ("E", "L", "S", "U")  # end, last, single, unit
-_OUTSIDE = "O"
+OUTSIDE = "O"
 
 
 @dataclass
@@ -27,6 +27,14 @@ class LabelledToken:
     word_id: int | None  # the tokenizer's own number for the word
     label: str
     probability: float
+    person_probability: float = 0.0
+
+
+def split_label(label: str) -> tuple[str | None, str]:
+    """Return a label's prefix, if it has one, and its type: `B-PER` gives B and PER."""
+    match = _PREFIX_AND_TYPE.fullmatch(label)
+    assert match is not None
+    return match[1], match[2]
 
 
 def decode_mentions(
@@ -39,17 +47,19 @@ def decode_mentions(
     spans: list[tuple[str, list[LabelledToken]]] = []  # each span's type and words
     open_type = None  # the last span's type, while the next word may still join that span
     previous_end = 0
-    for word in _merge_into_words(text, tokens):
-        match = _PREFIX_AND_TYPE.fullmatch(word.label)
-        assert match is not None
-        prefix, entity_type = match.groups()
+    for word in merge_into_words(text, tokens):
+        prefix, entity_type = split_label(word.label)
         if open_type and not break_offsets.isdisjoint(range(previous_end, word.start)):
             open_type = None
         previous_end = word.end
-        if entity_type == _OUTSIDE or word.start in break_offsets:
+        if entity_type == OUTSIDE or word.start in break_offsets:
             open_type = None
             continue
-        if entity_type == open_type and prefix not in _STARTING_PREFIXES:
+        if (
+            entity_type == open_type
+            and prefix not in _STARTING_PREFIXES
+            and _may_share_a_name(text[spans[-1][1][-1].start], text[word.start])
+        ):
             _, open_words = spans[-1]
             open_words.append(word)
         else:
@@ -66,7 +76,7 @@ def decode_mentions(
     ]
 
 
-def _merge_into_words(text: str, tokens: list[LabelledToken]) -> list[LabelledToken]:
+def merge_into_words(text: str, tokens: list[LabelledToken]) -> list[LabelledToken]:
     """Join each word's tokens. It takes the label of its first, which taggers are trained on."""
     words: list[LabelledToken] = []
     for token in tokens:
@@ -80,7 +90,7 @@ def _merge_into_words(text: str, tokens: list[LabelledToken]) -> list[LabelledTo
         if words and _continues_word(text, words[-1], token.word_id, start):
             words[-1].end = max(words[-1].end, end)
         else:
-            words.append(LabelledToken(start, end, token.word_id, token.label, token.probability))
+            words.append(replace(token, start=start, end=end))
     return words
 
 
@@ -95,6 +105,24 @@ def _continues_word(text: str, word: LabelledToken, word_id: int | None, start: 
         and _is_word_character(text[word.end - 1])
         and _is_word_character(text[start])
     )
+
+
+def _may_share_a_name(first: str, second: str) -> bool:
+    """Return whether words with these first characters can be parts of one name.
+
+    A tagger runs a name on into a neighbour in a script that it hardly knows. Only the scripts of
+    East Asia are mixed within a name, with each other and with Latin.
+    """
+    if (first + second).isascii() or not (first.isalpha() and second.isalpha()):
+        return True
+    if "W" in map(unicodedata.east_asian_width, (first, second)):
+        return True
+    return script_of(first) == script_of(second)
+
+
+def script_of(letter: str) -> str:
+    """Return the first word of a letter's Unicode name, such as LATIN or ARABIC."""
+    return unicodedata.name(unicodedata.normalize("NFKD", letter)[0], "").partition(" ")[0]
 
 
 def _is_word_character(character: str) -> bool:

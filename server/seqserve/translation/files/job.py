@@ -123,6 +123,7 @@ class FileJob:
         Raises DocumentError for a fault of the file's, OSError if the folder cannot be written to,
         and otherwise RequestError. After either of those two, another call goes on from there.
         """
+        router.check_takes_files(self.parameters)
         progress = self._progress
         if progress.extracted is None:
             progress.extracted = await self._call_worker(router, "extract", folder)

@@ -1,8 +1,5 @@
 """Compiles and matches a caller's `protect_patterns` in a helper, as they can cost anything."""
 
-import functools
-import math
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,11 +8,9 @@ import regex
 from seqserve.request.errors import invalid
 from seqserve.request.helper_calls import HelperLimitError, call_helper
 from seqserve.text.offsets import Span
+from seqserve.text.patterns import PATTERN_SECONDS, TOO_SLOW, PatternError, compile_pattern
 from seqserve.workers.helpers import Helper, HelperSpec
 
-MAX_PATTERN_CHARS = 500
-MAX_PATTERN_REPEATS = 10_000
-PATTERN_SECONDS = 1.0  # that one pattern may take on one text
 PATTERN_HELPER = HelperSpec(
     name="patterns",
     factory="seqserve.translation.segment.patterns:PatternMatcher",
@@ -24,7 +19,6 @@ PATTERN_HELPER = HelperSpec(
     memory_bytes=512 << 20,
 )
 _FIELD = "parameters.protect_patterns"
-_TOO_SLOW = f"has one that takes over {PATTERN_SECONDS:g} s on this text. Simplify it"
 
 
 async def find_matches(
@@ -34,7 +28,7 @@ async def find_matches(
     try:
         reply = await call_helper(helper, "match", patterns=list(patterns), texts=texts)
     except HelperLimitError:
-        raise invalid(_FIELD, _TOO_SLOW) from None
+        raise invalid(_FIELD, TOO_SLOW) from None
     if "problem" in reply:
         raise invalid(reply["field"], reply["problem"])
     return dict(zip(texts, reply["matches"], strict=True))
@@ -48,13 +42,13 @@ class PatternMatcher:
         compiled = []
         for number, pattern in enumerate(patterns):
             try:
-                compiled.append(_compile(pattern))
-            except ValueError as error:
+                compiled.append(compile_pattern(pattern))
+            except PatternError as error:
                 return {"field": f"{_FIELD}.{number}", "problem": str(error)}
         try:
             return {"matches": [_spans(compiled, text) for text in texts]}
         except TimeoutError:
-            return {"field": _FIELD, "problem": _TOO_SLOW}
+            return {"field": _FIELD, "problem": TOO_SLOW}
 
 
 def _spans(patterns: list["regex.Pattern[str]"], text: str) -> list[Span]:
@@ -62,18 +56,3 @@ def _spans(patterns: list["regex.Pattern[str]"], text: str) -> list[Span]:
         match for pattern in patterns for match in pattern.finditer(text, timeout=PATTERN_SECONDS)
     )
     return sorted({match.span() for match in matches if match[0].strip()})
-
-
-@functools.lru_cache(64)
-def _compile(pattern: str) -> "regex.Pattern[str]":
-    # The library unrolls a counted repeat, so nested ones could take gigabytes.
-    counts = re.findall(r"\{\s*(\d+)", pattern[:MAX_PATTERN_CHARS])
-    repeats = math.prod(max(1, int(count)) for count in counts)
-    if len(pattern) > MAX_PATTERN_CHARS or repeats > MAX_PATTERN_REPEATS:
-        raise ValueError(
-            f"is over {MAX_PATTERN_CHARS} characters, or repeats over {MAX_PATTERN_REPEATS} times"
-        )
-    try:
-        return regex.compile(pattern, cache_pattern=False)
-    except (regex.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"is not a regular expression: {error}") from None

@@ -15,6 +15,7 @@ import sentencex
 from seqserve.text.offsets import Span
 from seqserve.translation.languages.words import FUNCTION_WORD, frequency
 from seqserve.translation.segment.masked_text import INLINE_MASKS, JOINER, Mask
+from seqserve.translation.segment.quotes import ends_in_quote, needs_what_precedes
 
 WINDOW = 10_000  # characters that sentencex is given at once
 
@@ -112,8 +113,9 @@ class Splitter:
         return self._fit(
             whole,
             [
-                self._paragraphs,
-                self._sentence_lines,
+                self._with_speakers(self._paragraphs),
+                self._with_speakers(self._sentence_lines),
+                self._with_speakers(self._sentences),
                 self._sentences,
                 self._words,
                 self._characters,
@@ -144,6 +146,23 @@ class Splitter:
                 yield from self._largest_parts((start, end), levels[1:], room)
             else:
                 yield (start, end), tokens
+
+    def _with_speakers(self, level: Level) -> Level:
+        """Return a level that cuts as this one does, but never between a quote and its speaker."""
+
+        def cut(span: Span) -> list[Span]:
+            parts: list[Span] = []
+            is_in_quote = False
+            for start, end in level(span):
+                text = self.masked[start:end]
+                if parts and (is_in_quote or needs_what_precedes(text)):
+                    parts[-1] = (parts[-1][0], end)
+                else:
+                    parts.append((start, end))
+                is_in_quote = ends_in_quote(text, is_in_quote)
+            return parts
+
+        return cut
 
     def _paragraphs(self, span: Span) -> list[Span]:
         return self._cut_after(_PARAGRAPH_END, span)

@@ -127,12 +127,13 @@ class PartActor:
         """Write the part's file, and return the number of its input's rows."""
         job = self._job
         table = pa.ipc.open_stream(part["table"]).read_all()
-        results = self._complete_results(table, json.loads(part["results"]))
+        table, results = self._answer(table, json.loads(part["results"]))
         rows = len(results)
         failed = sum("error" in result for result in results)
         if job.entity_rows:
             table, results = _row_for_each_mention(table, results)
-        table = arrow.append_results(table, results, arrow.output_file_columns(job.entity_rows))
+        columns = arrow.output_file_columns(job.entity_rows, job.predictor.redacts)
+        table = arrow.append_results(table, results, columns)
         write_part(
             job.output / part["name"],
             table,
@@ -143,8 +144,11 @@ class PartActor:
         )
         return rows
 
-    def _complete_results(self, table: Any, results: list[RowResult]) -> list[RowResult]:
-        """Add each row's answer to its result, unless the row could not be read."""
+    def _answer(self, table: Any, results: list[RowResult]) -> _PartRows:
+        """Add each row's answer to its result, unless the row could not be read.
+
+        The table is returned too, with any redacted texts in place of its own.
+        """
         used_columns = self._job.reader.columns.select(table.schema.names)
         table_rows = parquet.cells_by_row(table, used_columns)
         # A text file's row is answered from its own cells, since the table has them as strings.
@@ -152,10 +156,14 @@ class PartActor:
             result.get("input", cells) for result, cells in zip(results, table_rows, strict=True)
         ]
         answers = self._job.predictor.answer_rows(rows)
-        return [
+        results = [
             result if "error" in result else result | answer
             for result, answer in zip(results, answers, strict=True)
         ]
+        new_cells = self._job.predictor.redacted_cells(rows, results)
+        for result, cells in zip(results, new_cells, strict=True):
+            result.get("input", {}).update(cells)
+        return arrow.replace_cells(table, new_cells), results
 
 
 def _row_for_each_mention(table: Any, results: list[RowResult]) -> _PartRows:

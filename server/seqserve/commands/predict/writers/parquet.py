@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqserve.batch import arrow
-from seqserve.batch.results import AnsweredRow
+from seqserve.batch.results import AnsweredRow, RowResult
 from seqserve.commands.predict.inputs import InputRows
 from seqserve.commands.predict.writers.base import LARGE_CHUNK_ROWS, Writer
 from seqserve.formats.parquet import cast_to_schema, take_rows
@@ -29,7 +29,7 @@ class ParquetWriter(Writer):
     def __init__(self, inputs: InputRows, entity_rows: bool) -> None:
         super().__init__(inputs, entity_rows)
         self._input_schema = inputs.arrow_schema or arrow.infer_schema(inputs.cell_types)
-        self._new_columns = arrow.output_file_columns(entity_rows)
+        self._new_columns = arrow.output_file_columns(entity_rows, inputs.are_redacted)
         # The source of a row that does not name its file.
         self._only_file = str(inputs.paths[0]) if inputs.paths else "-"
 
@@ -43,8 +43,10 @@ class ParquetWriter(Writer):
             source = {"source_file": row.file or self._only_file, "source_row": row.line}
             rows.append(row)
             results.append(result | source)
-        table = arrow.append_results(self._input_table(rows), results, self._new_columns)
-        return arrow.serialize(table)
+        table = self._input_table(rows)
+        if self._inputs.are_redacted:
+            table = arrow.replace_cells(table, list(map(_changed_cells, rows, results)))
+        return arrow.serialize(arrow.append_results(table, results, self._new_columns))
 
     def convert_spool(self, spool: IO[bytes], file: IO[bytes]) -> None:
         schema = arrow.extend_schema(self._input_schema, self._new_columns)
@@ -62,6 +64,10 @@ class ParquetWriter(Writer):
             selected = take_rows(batch_rows[0].arrow_batch, [row.arrow_index for row in batch_rows])
             tables.append(cast_to_schema(selected, self._input_schema))
         return pa.concat_tables(tables)
+
+
+def _changed_cells(row: Row, result: RowResult) -> dict[str, Any]:
+    return {name: cell for name, cell in result["input"].items() if cell is not row.cells[name]}
 
 
 def _row_groups(spool: Any) -> Iterator[Any]:

@@ -55,7 +55,10 @@ class GzipJsonLinesWriter(JsonLinesWriter):
 
 
 class PlainTextWriter(Writer):
-    """Writes each answer alone on a line. The line of a row that failed is empty."""
+    """Writes each answer alone on a line, or the redacted text if nothing was generated.
+
+    The line of a row that failed is empty.
+    """
 
     format_name = "text"
     holds_warnings = False
@@ -66,7 +69,11 @@ class PlainTextWriter(Writer):
             if "blank" in result:
                 lines.append(result["blank"])
             else:
-                lines.append(" ".join(result.get("answer", "").splitlines()))
+                was_generated = result.get("usage", {}).get("input_tokens")
+                text = result.get("answer", "") or (
+                    "" if was_generated else result.get("redacted", "")
+                )
+                lines.append(" ".join(text.splitlines()))
         return _utf8("".join(f"{line}\n" for line in lines))
 
 
@@ -79,6 +86,8 @@ class CsvWriter(Writer):
         self._delimiter = delimiter
         self._input_columns = inputs.csv_columns
         self._result_columns = [*_PREDICTION_COLUMNS, "warnings"]
+        if inputs.are_redacted:
+            self._result_columns.insert(0, "redacted")
         if entity_rows:
             index = self._result_columns.index("entities")
             self._result_columns[index : index + 1] = MENTION_COLUMNS

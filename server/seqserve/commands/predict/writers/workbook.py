@@ -41,6 +41,7 @@ _DATE = re.compile(r"(?:19|20)\d\d-\d\d-\d\d", re.ASCII)
 
 # The catalog's fields of a mention go between these two groups of columns.
 _FIRST_RESULT_COLUMNS = (
+    "redacted",
     "answer",
     "unsure_answer",
     "other_answers",

@@ -9,12 +9,12 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from seqserve.catalog.coarse_types import HEAD_WORDS, PERSON, PLACE, tag_type
 from seqserve.catalog.entity import CatalogEntity
 from seqserve.catalog.words import STOP_WORDS, Word, split_words
 from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.linking import fame
 from seqserve.stages.annotate.linking.candidates import EntityCandidate, MentionSpan
-from seqserve.stages.annotate.linking.coarse_types import HEAD_WORDS, PERSON, PLACE, tag_type
 from seqserve.stages.annotate.linking.document import TaggedDocument
 from seqserve.stages.annotate.linking.lexicon import MEDIUM_BY_WORD, SYNONYMS, TITLES
 from seqserve.stages.annotate.linking.profile import WIKIDATA_ID, CatalogProfile

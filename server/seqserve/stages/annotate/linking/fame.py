@@ -10,8 +10,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from seqserve.catalog.coarse_types import HEAD_WORDS, PERSON, PLACE
 from seqserve.catalog.words import fold_letters, spaced_key
-from seqserve.stages.annotate.linking.coarse_types import HEAD_WORDS, PERSON, PLACE
 
 FAMOUS_NAMES_FILE = Path(__file__).with_name("famous.tsv")
 

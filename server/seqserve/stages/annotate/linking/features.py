@@ -9,10 +9,10 @@ of catalog. `weights.json` has each feature's weight.
 from collections import defaultdict
 from typing import NamedTuple
 
+from seqserve.catalog.coarse_types import PERSON, PLACE, tag_type
 from seqserve.catalog.words import split_words
 from seqserve.stages.annotate.linking import entity_features, surface_features
 from seqserve.stages.annotate.linking.candidates import MentionSpan
-from seqserve.stages.annotate.linking.coarse_types import PERSON, PLACE, tag_type
 from seqserve.stages.annotate.linking.document import TaggedDocument
 from seqserve.stages.annotate.linking.lexicon import NAME_FILLERS
 from seqserve.stages.annotate.linking.particles import FIRST_AFTER_CYRILLIC

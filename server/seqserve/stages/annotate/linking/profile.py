@@ -5,15 +5,15 @@ import re
 import statistics
 from collections import Counter
 
-from seqserve.catalog.entity import Catalog, CatalogEntity
-from seqserve.stages.annotate.annotator import Annotator
-from seqserve.stages.annotate.linking.coarse_types import (
+from seqserve.catalog.coarse_types import (
     GROUP,
     PERSON,
     PLACE,
     coarse_types,
     tag_type,
 )
+from seqserve.catalog.entity import Catalog, CatalogEntity
+from seqserve.stages.annotate.annotator import Annotator
 from seqserve.stages.annotate.linking.fame import is_region
 
 WIKIDATA_ID = re.compile(r"Q([1-9]\d{0,11})")

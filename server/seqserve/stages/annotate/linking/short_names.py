@@ -7,9 +7,9 @@ the short name loses its link too, even if the catalog has a Ford.
 from dataclasses import replace
 from typing import NamedTuple
 
+from seqserve.catalog.coarse_types import PERSON, coarse_types, tag_type
 from seqserve.catalog.words import STOP_WORDS
 from seqserve.contract.mention import Mention
-from seqserve.stages.annotate.linking.coarse_types import PERSON, coarse_types, tag_type
 from seqserve.stages.annotate.linking.document import TaggedDocument
 from seqserve.stages.annotate.linking.lexicon import CALENDAR_WORDS, TITLES, commonness
 from seqserve.stages.annotate.matches import drop_overlaps

@@ -8,11 +8,11 @@ import math
 import re
 import unicodedata
 
+from seqserve.catalog.coarse_types import PERSON, coarse_types
 from seqserve.catalog.names import name_variants
 from seqserve.catalog.words import STOP_WORDS, Word, split_words
 from seqserve.stages.annotate.linking import spelling
 from seqserve.stages.annotate.linking.candidates import EntityCandidate, MentionSpan
-from seqserve.stages.annotate.linking.coarse_types import PERSON, coarse_types
 from seqserve.stages.annotate.linking.document import TaggedDocument
 from seqserve.stages.annotate.linking.lexicon import CALENDAR_WORDS, NAME_FILLERS, commonness
 

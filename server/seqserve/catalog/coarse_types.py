@@ -24,8 +24,12 @@ _PREPOSITION = re.compile(r" (?:of|in|with) ")
 
 def tag_type(tag: Mention) -> str:
     """Return the coarse type of a tagger's mention, or else its label in capitals, such as MISC."""
-    label = tag.types[0].upper()
-    return _TYPE_BY_LABEL.get(label, label)
+    return label_type(tag.types[0])
+
+
+def label_type(label: str) -> str:
+    """Return the coarse type that a tagger's label stands for, or else the label in capitals."""
+    return _TYPE_BY_LABEL.get(label.upper(), label.upper())
 
 
 @lru_cache(10_000)

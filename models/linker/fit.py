@@ -53,6 +53,10 @@ PRIOR_WEIGHTS = {
     "lesser_than_region": -4,
     "other_region": -3,
     "titled_but_no_person": -3,
+    "work_differs": -2.5,
+    "no_country": -2,
+    "nationality": -1.5,
+    "ordinary_alias": -1,
 }
 FIRM_PENALTY = 10  # on the square of a weight's distance from its prior
 LOOSE_PENALTY = 1

@@ -44,7 +44,9 @@ def test_a_workbook(run_warm, server, settings, tmp_path):
 def test_a_workbook_as_a_catalog(tmp_path):
     path = workbook(tmp_path / "places.xlsx", ["id", "title"], [1, "São Tomé"])
     assert run_main("catalog", "build", path, tmp_path / "index").returncode == 0
-    done = run_main("predict", "to São Tomé", *flags(catalog=path, generator="none"))
+    done = run_main(
+        "predict", "to São Tomé", *flags(annotator="catalog", catalog=path, generator="none")
+    )
     assert "-> 1 São Tomé" in done.stdout
 
 

@@ -45,8 +45,8 @@ def test_every_change_of_an_answer_has_a_revision_of_its_own(
         terms.write_text(f"{word}\tStadt\n")
         module.write_text(f"raise SystemExit('{word}')")
         revisions += [
-            revision(model=bart, catalog=table),
-            revision(generator="none", model=bart, catalog=table),
+            revision(model=bart, annotator="catalog", catalog=table),
+            revision(generator="none", model=bart, annotator="catalog", catalog=table),
             revision(model=bart, glossaries={"a": str(terms)}),
             revision(model=bart, annotator="shop:Annotator"),
             revision(model=bart, predictor_class="shop:Predictor", num_beams=2),

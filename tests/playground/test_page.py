@@ -25,7 +25,9 @@ MARKUP = """<img src=x onerror=alert(1)> it's $HOME \\ "b" """
 def linking(t5, tmp_path_factory):
     catalog = tmp_path_factory.mktemp("catalog") / "entities.csv"
     catalog.write_text("id,title,aliases,types\nQ1,<b>Chris</b>,Chris Pratt,actor\n")
-    with ForkedServer(model=t5, catalog=catalog, prompt="{product}: {text}") as running:
+    with ForkedServer(
+        model=t5, annotator="catalog", catalog=catalog, prompt="{product}: {text}"
+    ) as running:
         yield running
 
 

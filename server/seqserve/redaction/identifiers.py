@@ -36,7 +36,7 @@ _DIGIT_RUN = regex.compile(
 _DIGITS = regex.compile(r"\d+")
 _CARD_DIGITS, _PHONE_DIGITS = range(12, 20), range(7, 16)
 _MAX_CARD_GROUPS = 5
-_CARD_SHAPE = regex.compile(r"[1-68]\d{11,18}|[1-68]\d{3}(?:[ .-]\d{4,6}){1,3}[ .-]\d{1,5}")
+_CARD_SHAPE = regex.compile(r"[1-68]\d{3,18}(?:[ .-]\d{4,15}){0,3}(?:[ .-]\d{1,3})?")
 
 # The stdnum module that checks each national number, and the forms that need no word before them:
 # those with letters, with punctuation of their own, or with a date of birth inside.
@@ -166,7 +166,8 @@ def _cards_and_phones(unclaimed: str, text: str) -> Iterator[Find]:
         digits = _digits_of(unclaimed[run.start() : end])
         if len(digits) < _PHONE_DIGITS.start:
             continue
-        start = run.start() + (run[0][0] == "(" and ")" not in run[0])
+        is_in_brackets = run[0][0] == "(" and run[0].count("(") > run[0].count(")")
+        start = run.start() + is_in_brackets
         if len(digits) in _PHONE_DIGITS and _is_phone(unclaimed, start, end):
             yield Find(start, run.end(), "PHONE", digits)
         elif len(digits) > _MIN_UNNAMED_PHONE_DIGITS + 1 and not run[0].isdigit():

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import seqserve
 from seqserve.catalog.sources import open_catalog
 from seqserve.catalog.words import prefix_keys, spaced_and_glued_keys, split_words
+from seqserve.settings import load_settings
+from seqserve.settings.entities import DEFAULT_TAGGER
 from seqserve.stages import download
 from seqserve.stages.annotate import lines
 from seqserve.stages.annotate.linking import fame, spelling
@@ -229,3 +231,51 @@ def test_a_row_of_another_region_age_or_medium_is_passed_over(linker, cased):
     assert not fame.is_former_country("France", "France", "a republic since 1958")
     link = linker("id,title,description\nf,Dune,1984 film\nb,Dune,1965 novel\n", cased)
     assert link("Who wrote Dune?") == [("Dune", "b")]
+
+
+FIRMS = """id,title,aliases,types
+oakden,Oakden and Vale,,company
+gs,Goldman Sachs,,company
+brk,Berkshire Hathaway,Berkshire,company
+ford,Ford Motor Company,Ford,company
+dis,Walt Disney Company (The),,company
+cmg,Chipotle Mexican Grill,,company
+fox,Fox Corporation,,company
+txn,Texas Instruments,,company
+nina,Nina Simone,,person
+harbor,Pearl Harbor,,film
+"""
+
+
+@pytest.fixture(scope="module")
+def link_firms(linker):
+    return linker(FIRMS, Tagger({"folder": str(download.fetch(DEFAULT_TAGGER))}))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("We hired Oakden & Vale.", [("Oakden & Vale", "oakden")]),
+        ("Goldman and Berkshire reported earnings.", [("Goldman", "gs"), ("Berkshire", "brk")]),
+        ("Ford and Wilson Holdings merged.", []),
+        ("Disney's profits rose.", [("Disney", "dis")]),
+        ("Chipotle opened a store.", [("Chipotle", "cmg")]),
+        ("She appeared on Fox News Channel.", [("Fox", "fox")]),
+        ("Walt saw Texas beat Oklahoma.", []),
+        ("Christine Blasey Ford", []),
+        ("Nina Simone مرحبا lived in Paris.", [("Nina Simone", "nina")]),
+    ],
+)
+def test_names_as_people_write_them(link_firms, text, expected):
+    assert link_firms(text) == expected
+
+
+def test_a_state_or_a_country_is_no_town_of_about_that_name(linker, cased):
+    link = linker(TOWNS + 'uy,Florida,"Florida, Uruguay"\nbr,Perus,"São Paulo, Brazil"\n', cased)
+    assert link("Storms hit Florida and Nevada. Peru and Panama voted for the resolution.") == []
+    assert link("I live in Florida, Uruguay.") == [("Florida", "uy")]
+
+
+def test_a_table_gets_the_default_tagger_unless_it_is_turned_off(t5):
+    assert load_settings(model=t5, catalog="t.csv").annotator_model == DEFAULT_TAGGER
+    assert load_settings(model=t5, catalog="t.csv", annotator="catalog").annotator_model is None

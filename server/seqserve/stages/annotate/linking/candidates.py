@@ -11,12 +11,23 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from seqserve.catalog.coarse_types import GROUP, tag_type
 from seqserve.catalog.entity import Catalog, CatalogEntity
 from seqserve.catalog.names import name_variants
-from seqserve.catalog.words import MAX_ALIAS_WORDS, STOP_WORDS, Word, alias_keys, fold_letters
+from seqserve.catalog.words import (
+    MAX_ALIAS_WORDS,
+    STOP_WORDS,
+    Word,
+    alias_keys,
+    fold_letters,
+    spaced_key,
+)
 from seqserve.stages.annotate.linking import spelling
 from seqserve.stages.annotate.linking.document import TaggedDocument
+from seqserve.stages.annotate.linking.fame import is_region
+from seqserve.stages.annotate.linking.firms import firms_by_part
 from seqserve.stages.annotate.linking.lexicon import CALENDAR_WORDS, TITLES, places_for_adjective
+from seqserve.stages.annotate.linking.profile import CatalogProfile
 from seqserve.stages.annotate.matches import AliasMatch
 
 _ARTICLES = ("the", "a", "an")
@@ -32,8 +43,8 @@ class EntityCandidate(NamedTuple):
     popularity: float  # under this name. It is the candidate's prior.
     name: str  # the alias that matched, or the variant of it that did
     # A "near" name differs from the text by `the` or by a plural's `s`. An "adjective" match is
-    # that of Serbia to `Serbian`.
-    match_kind: Literal["exact", "near", "adjective"] = "exact"
+    # that of Serbia to `Serbian`. A "part" is that of a firm's name, as `firms.py` finds it.
+    match_kind: Literal["exact", "near", "adjective", "part"] = "exact"
 
 
 @dataclass(eq=False)
@@ -52,9 +63,10 @@ class MentionSpan:
 class CandidateGenerator:
     """Finds a text's spans and their candidates in one catalog."""
 
-    def __init__(self, catalog: Catalog, is_encyclopedia: bool) -> None:
+    def __init__(self, catalog: Catalog, profile: CatalogProfile) -> None:
         self._catalog = catalog
-        self._is_encyclopedia = is_encyclopedia
+        self._is_encyclopedia = profile.is_encyclopedia
+        self._firms_by_part = firms_by_part(catalog, profile)
         self._look_up = lru_cache(_CACHED_KEYS)(self._look_up_uncached)
 
     def find_spans(self, document: TaggedDocument) -> list[MentionSpan]:
@@ -72,12 +84,21 @@ class CandidateGenerator:
             words = document.words_within(tag.start, tag.end)
             if 0 < len(words) <= MAX_ALIAS_WORDS and not _is_date_or_title(words):
                 tagged_span = _new_span(document, tag.start, tag.end, words, candidates=[])
-                self._add_inexact_candidates(span_by_words.setdefault(tuple(words), tagged_span))
+                span = span_by_words.setdefault(tuple(words), tagged_span)
+                self._add_inexact_candidates(span)
+                if not span.candidates and tag_type(tag) == GROUP:
+                    rows = self._firms_by_part.get(" ".join(word.plain for word in words), ())
+                    span.candidates += [EntityCandidate(row, 0, part, "part") for row, part in rows]
 
         spans = [span for span in span_by_words.values() if span.candidates]
         spans = _drop_redundant(spans, document)
         _mark_nesting(spans)
         return spans
+
+    def has_name(self, text: str) -> bool:
+        """Return whether this is an alias, or the part of a firm's name that people say."""
+        key = spaced_key(text)
+        return key in self._firms_by_part or (self._has_prefix(key) and bool(self._look_up(key)))
 
     def _add_inexact_candidates(self, span: MentionSpan) -> None:
         key = " ".join(word.plain.casefold() for word in span.words)
@@ -94,7 +115,7 @@ class CandidateGenerator:
             for place in places_for_adjective(key):
                 if candidates := self._look_up(place):
                     yield candidates[0]._replace(match_kind="adjective")
-        if self._is_encyclopedia or not has_exact:
+        if (self._is_encyclopedia or not has_exact) and not is_region(key):  # Peru is not Perus
             near_keys = (f"the {key}", key.removeprefix("the "), f"{key}s", key.removesuffix("s"))
             for near_key in near_keys:
                 if near_key != key:

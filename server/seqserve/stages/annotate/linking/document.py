@@ -1,5 +1,6 @@
 """Holds the text that is being linked, with its words, its capitals and the tagger's mentions."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from seqserve.stages.annotate.lines import unwrap_lines
 from seqserve.stages.annotate.linking import particles, spelling
 from seqserve.stages.annotate.matches import AliasMatch, CandidateT, find_matches, is_capitalised
 
+_AMPERSAND = re.compile(r"(?<=\w )&(?= \w)")
 _MAX_WORDS_WITH_SUFFIX = 6  # in a name whose last word has a particle
 
 
@@ -51,6 +53,7 @@ class TaggedDocument:
         """
         matches = list(find_matches(self.words, look_up, has_prefix))
         yield from matches
+        yield from self._find_aliases_with_ampersands(look_up, has_prefix)
         edge_starts = {match.words[0].start for match in matches}
         edge_starts |= {match.words[-1].start for match in matches}
         for index, word in enumerate(self.words):
@@ -64,3 +67,18 @@ class TaggedDocument:
                 for match in find_matches(run, look_up, has_prefix):
                     if match.end == stem.end:
                         yield match
+
+    def _find_aliases_with_ampersands(
+        self, look_up: Callable[[str], list[CandidateT]], has_prefix: Callable[[str], bool]
+    ) -> Iterator[AliasMatch[CandidateT]]:
+        """Yield the aliases that have `and` where the text has `&`, which is no word of its."""
+        ampersands = {
+            Word(match.start(), match.end(), "and", True)
+            for match in _AMPERSAND.finditer(self.text)
+        }
+        if not ampersands:
+            return
+        for match in find_matches(sorted([*self.words, *ampersands]), look_up, has_prefix):
+            if not ampersands.isdisjoint(match.words[1:-1]):
+                words = [word for word in match.words if word not in ampersands]
+                yield AliasMatch(words, match.candidates)

@@ -16,7 +16,12 @@ from seqserve.contract.mention import Mention
 from seqserve.stages.annotate.linking import fame
 from seqserve.stages.annotate.linking.candidates import EntityCandidate, MentionSpan
 from seqserve.stages.annotate.linking.document import TaggedDocument
-from seqserve.stages.annotate.linking.lexicon import MEDIUM_BY_WORD, SYNONYMS, TITLES
+from seqserve.stages.annotate.linking.lexicon import (
+    MEDIUM_BY_WORD,
+    SYNONYMS,
+    TITLES,
+    places_for_adjective,
+)
 from seqserve.stages.annotate.linking.profile import WIKIDATA_ID, CatalogProfile
 from seqserve.stages.annotate.linking.surface_features import Features
 
@@ -128,6 +133,10 @@ def type_features(entity: CatalogEntity, context: SpanContext, profile: CatalogP
         either_is_person = label == PERSON or PERSON in coarse
         features["type_agrees"] = tag.probability if agrees else 0
         features["type_differs"] = tag.probability if both_are_coarse and not agrees else 0
+        # The tagger sees a person or a place, and nothing says that the film of that name is meant.
+        media = _media_of(entity)
+        is_work = bool(media) and not coarse and media.isdisjoint(context.media)
+        features["work_differs"] = tag.probability if is_work and label in (PERSON, PLACE) else 0
         features["person_differs"] = tag.probability if either_is_person and not agrees else 0
     features["titled_but_no_person"] = context.is_titled_person and PERSON not in coarse
     return features
@@ -136,9 +145,10 @@ def type_features(entity: CatalogEntity, context: SpanContext, profile: CatalogP
 def fame_features(candidate: EntityCandidate, profile: CatalogProfile) -> Features:
     """Return the features of whether the entity is what its name is famous for."""
     entity, name = candidate.entity, candidate.name
+    description = " ; ".join([entity.description, *entity.types])
     standing = fame.standing(
         name,
-        description=" ; ".join([entity.description, *entity.types]),
+        description=description,
         coarse_types=profile.coarse_types_of(entity),
         has_types=bool(entity.types),
         is_likely_town=profile.has_few_regions and not entity.types,
@@ -149,6 +159,8 @@ def fame_features(candidate: EntityCandidate, profile: CatalogProfile) -> Featur
     return {
         "famous_itself": standing == fame.FAMOUS and not is_lesser_than_region,
         "famous_elsewhere": standing == fame.NAMESAKE and not is_lesser_than_region,
+        "no_country": bool(entity.types) and fame.is_other_than_country(name, description),
+        "nationality": any(map(fame.is_region, places_for_adjective(name.lower()))),
         # The name is a state's or a country's, and this entity is something else.
         "lesser_than_region": is_lesser_than_region,
     }
@@ -161,8 +173,12 @@ def _seniority(entity_id: str) -> float:
 
 
 def _is_of_another_medium(entity: CatalogEntity, context_media: set[str]) -> bool:
-    entity_media = _media(" ".join([entity.description, *entity.types]).lower().split())
+    entity_media = _media_of(entity)
     return bool(entity_media) and entity_media.isdisjoint(context_media)
+
+
+def _media_of(entity: CatalogEntity) -> set[str]:
+    return _media(" ".join([entity.description, *entity.types]).lower().split())
 
 
 def _media(words: list[str]) -> set[str]:

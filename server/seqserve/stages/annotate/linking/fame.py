@@ -40,6 +40,17 @@ def famous_key(name: str) -> str:
     return fold_letters(spaced_key(name)).removeprefix("the ")
 
 
+def is_famous_place(name: str) -> bool:
+    """Return whether this is the name of a country, a state or a large city."""
+    return any(famous.kind != "person" for famous in _famous_entities(name))
+
+
+def is_other_than_country(name: str, description: str) -> bool:
+    """Return whether the name is only a country's, and the description is not that of one."""
+    kinds = {famous.kind for famous in _famous_entities(name)}
+    return kinds == {"country"} and _COUNTRY_WORDS.isdisjoint(famous_key(description).split())
+
+
 def is_region(name: str) -> bool:
     """Return whether this is the name of a country or a state."""
     return any(famous.kind in _REGION_KINDS for famous in _famous_entities(name))
@@ -96,6 +107,12 @@ def standing(
             return NAMESAKE
         if famous.kind == "country" and not _COUNTRY_WORDS.isdisjoint(words):
             return FAMOUS
+        if (
+            countries
+            and famous.country not in countries
+            and not _is_also_a_state(countries, states)
+        ):
+            return NAMESAKE  # even if it lies in a province of that name, as Florida, Uruguay does
         states_in_country = {state.state for state in states if state.country == famous.country}
         if famous.state and states_in_country:
             return FAMOUS if famous.state in states_in_country else NAMESAKE
@@ -104,6 +121,11 @@ def standing(
         return NAMESAKE if is_likely_town and famous.kind != "city" else UNKNOWN
 
     return max(map(compare_with, famous_entities))
+
+
+def _is_also_a_state(countries: set[str], states: set[FamousEntity]) -> bool:
+    """Georgia is both, so a description that has it may name no country at all."""
+    return countries == {"GE"} and any(state.state == "GA" for state in states)
 
 
 def _famous_entities(name: str) -> list[FamousEntity]:

@@ -14,6 +14,7 @@ from seqserve.catalog.words import split_words
 from seqserve.stages.annotate.linking import entity_features, surface_features
 from seqserve.stages.annotate.linking.candidates import MentionSpan
 from seqserve.stages.annotate.linking.document import TaggedDocument
+from seqserve.stages.annotate.linking.firms import is_firm
 from seqserve.stages.annotate.linking.lexicon import NAME_FILLERS
 from seqserve.stages.annotate.linking.particles import FIRST_AFTER_CYRILLIC
 from seqserve.stages.annotate.linking.profile import CatalogProfile
@@ -30,7 +31,10 @@ _CANCELLED_BY_QUALIFIER = ("famous_elsewhere", "lesser_than_region", "other_regi
 # In a user's own table no type is likelier than another, and popularity has no known scale.
 _UNUSED_IN_OWN_TABLE = ("person", "place", "fame", "one_word_fame", "seniority", "untyped")
 # An encyclopedia has all of a name's entities, so these would count popularity and context twice.
-_UNUSED_IN_ENCYCLOPEDIA = ("famous_itself", "famous_elsewhere", "other_medium", "alone_in_context")
+_UNUSED_IN_ENCYCLOPEDIA = (
+    *("famous_itself", "famous_elsewhere", "other_medium", "alone_in_context"),
+    *("work_differs", "no_country", "nationality", "ordinary_alias"),
+)
 
 _NamesByWord = dict[str, set[frozenset[str]]]  # each name is the set of its plain words
 
@@ -81,7 +85,10 @@ def _local_features(
         profile.coarse_types_of(candidate.entity).isdisjoint((PERSON, PLACE))
         for candidate in span.candidates
     )
-    span_features = surface_features.span_features(document, span, word_range, may_be_product)
+    are_firms = all(is_firm(candidate.entity, profile) for candidate in span.candidates)
+    span_features = surface_features.span_features(
+        document, span, word_range, may_be_product, are_firms
+    )
     context = entity_features.read_context(document, span, word_range)
     top_popularity = max(candidate.popularity for candidate in span.candidates)
 

@@ -4,7 +4,9 @@ Each catalog decides on its own spans. Those may overlap each other and the tagg
 the linker then selects the mentions to return.
 """
 
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from seqserve.stages.annotate.linking.short_names import resolve_short_names
 from seqserve.stages.annotate.matches import drop_overlaps
 from seqserve.stages.annotate.stage import AnnotateStage
 
+_LIST_SEPARATOR = re.compile(r",? and |, ")
 _LIKELY = 0.5  # a probability
 _BONUS_PER_WORD = 0.2  # between spans that overlap, each word is worth so much probability
 
@@ -52,6 +55,7 @@ class Linker:
 
     def link(self, text: str, tags: list[Mention]) -> list[Mention]:
         """Return the text's mentions, linked where possible. `tags` are the tagger's mentions."""
+        tags = [part for tag in tags for part in self._split_list(text, tag)]
         document = TaggedDocument(text, tags if self._has_tagger else None)
         decisions = [
             scorer.decide(span, candidate_features)
@@ -60,6 +64,24 @@ class Linker:
         ]
         mentions = select_mentions(document, decisions)
         return self._rules.apply(document, mentions) if self._rules else mentions
+
+    def _split_list(self, text: str, tag: Mention) -> list[Mention]:
+        """Part a tag such as `Goldman and Berkshire`, if only its parts are in a catalog."""
+
+        def is_known(name: str) -> bool:
+            return any(scorer.generator.has_name(name) for scorer in self.scorers)
+
+        separators = list(_LIST_SEPARATOR.finditer(text, tag.start, tag.end))
+        if not any("and" in match[0] for match in separators) or is_known(
+            text[tag.start : tag.end]
+        ):
+            return [tag]
+        starts = [tag.start, *(match.end() for match in separators)]
+        ends = [*(match.start() for match in separators), tag.end]
+        parts = [
+            replace(tag, start=start, end=end) for start, end in zip(starts, ends, strict=True)
+        ]
+        return parts if all(is_known(text[part.start : part.end]) for part in parts) else [tag]
 
 
 def select_mentions(document: TaggedDocument, decisions: list[LinkDecision]) -> list[Mention]:

@@ -51,7 +51,7 @@ class CatalogScorer:
         self.catalog = catalog
         self.profile = CatalogProfile(catalog, tagger)
         self.weights: dict[str, Features] = json.loads(WEIGHTS_FILE.read_text())  # by setup
-        self._generator = CandidateGenerator(catalog, self.profile.is_encyclopedia)
+        self.generator = CandidateGenerator(catalog, self.profile)
         self._embedder = embedder
         if min_probability is None and self.profile.is_encyclopedia:
             min_probability = _MIN_ENCYCLOPEDIA_PROBABILITY
@@ -61,7 +61,7 @@ class CatalogScorer:
 
     def featurise(self, document: TaggedDocument) -> list[FeaturisedSpan]:
         """Return the document's spans, each with its candidates' features."""
-        featurised = extract_features(document, self._generator.find_spans(document), self.profile)
+        featurised = extract_features(document, self.generator.find_spans(document), self.profile)
         if self._embedder:
             use_stored = self.catalog.embedder_checksum == self._embedder.checksum
             self._embedder.add_similarity_features(document, featurised, use_stored)
@@ -85,7 +85,9 @@ class CatalogScorer:
         probability = odds[best] / total
         any_probability = 1 - 1 / total
         if self._min_probability is None:
-            is_linked = any_probability > 0.5
+            # Two rows may be equally likely, as a firm's two classes of shares are.
+            is_one_of_two = any_probability > 0.8 and probability > 0.4
+            is_linked = probability > 0.5 or is_one_of_two
         else:
             is_linked = probability >= self._min_probability
         entity = span.candidates[best].entity

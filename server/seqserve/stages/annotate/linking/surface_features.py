@@ -23,20 +23,31 @@ _NAME_AND_OF_CHARS = 30  # how far back that is looked for
 # A name goes on with ` of Arabia`, `: Endgame`, ` II` or ` 13`.
 _CONTINUATION = re.compile(r" of (?:the )?[A-Z]|: [A-Z]| [IVX]{2,4}\b| \d{1,4}\b")
 _PRODUCT_MODEL_WORD = re.compile(r"\w*\d\w*|[A-Z]{1,4}|Pro|Max|Plus|Mini|Air|Ultra|Lite")
+_MODEL_OR_DIVISION_WORD = re.compile(
+    rf"{_PRODUCT_MODEL_WORD.pattern}|News|Channel|Networks?|Sports|Studios|Stores?|Cloud|Labs|Group"
+)
 _PRODUCT_MODEL_GAPS = ("", " ", "-", " -")  # what may come before such a word
 _MAX_PRODUCT_MODEL_WORDS = 3
 _MAX_TAG_CHARS = 300  # no more of a tag is searched for words outside the span
 
 
 def span_features(
-    document: TaggedDocument, span: MentionSpan, word_range: range, may_be_product: bool
+    document: TaggedDocument,
+    span: MentionSpan,
+    word_range: range,
+    may_be_product: bool,
+    is_firm: bool,
 ) -> Features:
     """Return the features of the span itself. `word_range` has the indices of its words.
 
     A product's model counts as part of its name, so `iPhone` is no fragment of `iPhone XS Max`.
+    So does a firm's division, as in `Fox News`.
     """
     text, content = document.text, span.content_words
-    model_words = _product_model(document, span, word_range.stop) if may_be_product else []
+    model_words = []
+    if may_be_product:
+        pattern = _MODEL_OR_DIVISION_WORD if is_firm else _PRODUCT_MODEL_WORD
+        model_words = _product_model(document, span, word_range.stop, pattern)
     name_end = model_words[-1].end if model_words else span.end
     first_index, next_index = word_range.start, word_range.stop + len(model_words)
 
@@ -82,9 +93,10 @@ def name_features(
     written = unicodedata.normalize("NFC", document.text[span.start : span.end])
     entity, name = candidate.entity, candidate.name
     title = entity.title or ""
-    is_title = name.lower() in map(str.lower, name_variants(title))
+    is_part = candidate.match_kind == "part"
+    is_title = is_part or name.lower() in map(str.lower, name_variants(title))
     return {
-        "near": candidate.match_kind == "near",
+        "near": candidate.match_kind == "near" or is_part,
         "adjective": candidate.match_kind == "adjective",
         "title": is_title,
         "as_written": _has_same_capitals(written, name),
@@ -95,19 +107,23 @@ def name_features(
         "part_of_a_person": (
             len(span.content_words) == 1 and not is_title and PERSON in coarse_types(entity.types)
         ),
+        # It is an alias of ordinary words alone, as `Senate` is for the Arkansas Senate.
+        "ordinary_alias": not is_title and all(commonness(word.plain) for word in span.words),
         # The name is a variant of an alias, as `Apple` is of `Apple Inc.`.
         "shortened": name not in entity.aliases,
     }
 
 
-def _product_model(document: TaggedDocument, span: MentionSpan, next_index: int) -> list[Word]:
+def _product_model(
+    document: TaggedDocument, span: MentionSpan, next_index: int, pattern: re.Pattern[str]
+) -> list[Word]:
     """Return the words right after the span that look like a model or version, as `XS Max` does."""
     text = document.text
     model_words = []
     previous_end = span.end
     for word in document.words[next_index : next_index + _MAX_PRODUCT_MODEL_WORDS]:
         is_adjacent = text[previous_end : word.start] in _PRODUCT_MODEL_GAPS
-        if not is_adjacent or not _PRODUCT_MODEL_WORD.fullmatch(text, word.start, word.end):
+        if not is_adjacent or not pattern.fullmatch(text, word.start, word.end):
             break
         model_words.append(word)
         previous_end = word.end

@@ -139,7 +139,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt $(KERNELS) kernels/build.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(if $(TORCH_INDEX),$(PIP) --no-deps --retries 1 --timeout 20 --index-url $(TORCH_INDEX) torch \
 		|| echo "torch's CPU build is out of reach. The usual one has some GB of CUDA libraries.")
-	$(PIP) --editable .
+	$(PIP) --editable '.[train]'
 	@touch $@
 
 $(VENV)/.dev $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.installed

@@ -17,7 +17,8 @@ from seqserve.settings.server import ServerSettings
 # As docs/settings.md has them. A change here gives a stranger's folder a say, or takes one away.
 CLOSED_TO_FOLDERS = """answer_cache api_key bootleg_python cors_origins enable_grpc former_api_key
 grpc_port host http_port log_exception_messages log_format max_document_memory model
-model_control playground predictor_class root_path state_dir tls_certificate tls_key""".split()
+model_control playground predictor_class require_redaction root_path state_dir tls_certificate
+tls_key""".split()
 
 
 def folder(path, text, encoding="utf-8"):

@@ -56,7 +56,7 @@ _MENTION_FIELDS = {"text": _STRING} | _SPAN_FIELDS | _LINK_FIELDS | {"types": _S
 _SOURCE_COLUMNS = {"source_file": _STRING, "source_row": _INTEGER}
 
 
-def output_file_columns(entity_rows: bool, redacts: bool) -> ColumnTypes:
+def output_file_columns(entity_rows: bool, redacts: bool = False) -> ColumnTypes:
     """Return the columns that an output file adds: the prediction's, and each row's source.
 
     With `entity_rows`, the columns of one mention take the place of `entities`.

@@ -5,17 +5,22 @@ at once. The flags that are settings are declared in `settings/` and `contract/p
 """
 
 import argparse
+import math
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from seqserve.commands import cli
 from seqserve.commands.parser import Parser
 from seqserve.contract.declaration import Command
+from seqserve.contract.errors import require_extra
 from seqserve.contract.version import __version__
 from seqserve.settings import load_settings
 from seqserve.workers.importing import infrequent_gc
+
+DEFAULT_BASE_MODEL = "google-t5/t5-small"  # for `train`
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -36,6 +41,7 @@ def build_parser() -> Parser:
     _add_translate(parser)
     _add_evaluate(parser)
     _add_calibrate(parser)
+    _add_train(parser)
     _add_drill(parser)
     _add_catalog(parser)
     return parser
@@ -258,6 +264,86 @@ def _calibrate(args: argparse.Namespace) -> None:
     calibrate(args, cli.settings_flags(args))
 
 
+def _add_train(seqserve: Parser) -> None:
+    parser = seqserve.add_command(
+        "train",
+        "Fine-tune a model on labelled rows.",
+        usage="%(prog)s --input FILE --target_column NAME --output FOLDER [flags]",
+        description="Fine-tune a router, a parser or a translator, and write a folder that is\n"
+        "ready to serve.\n\n"
+        "  seqserve train --input messages.csv --target_column label --output router",
+    )
+    parser.set_defaults(command=_train)
+    usual = parser.usual_flags
+    usual.add_argument(
+        "--input",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="FILE",
+        help="Labelled rows, or translations in gettext, XLIFF or TMX files.",
+    )
+    usual.add_argument("--target_column", metavar="NAME", help="The column of the right answers.")
+    usual.add_argument(
+        "--output", type=Path, required=True, metavar="FOLDER", help="The new model's folder."
+    )
+    usual.add_argument(
+        "--minutes",
+        type=_positive(float),
+        default=10,
+        metavar="N",
+        help="The most that the whole command may take. Default: 10",
+    )
+    usual.add_argument("--lora", action="store_true", help="Train a small LoRA adapter.")
+    training = parser.add_argument_group("training")
+    training.add_argument(
+        "--validation", metavar="FILE", help="Rows to score on. Default: a tenth of the input's."
+    )
+    training.add_argument(
+        "--epochs",
+        type=_positive(float),
+        metavar="N",
+        help="The most passes over the rows. Default: 30, or 4 for a translator.",
+    )
+    training.add_argument(
+        "--batch_size",
+        type=_positive(int),
+        default=32,
+        metavar="N",
+        help="Rows a step. Default: 32",
+    )
+    training.add_argument(
+        "--learning_rate", type=_positive(float), metavar="X", help="Default: by the model."
+    )
+    mode = training.add_mutually_exclusive_group()
+    mode.add_argument("--overwrite", action="store_true", help="Replace a model that exists.")
+    mode.add_argument(
+        "--resume", action="store_true", help="Only go on with a killed run, and never start anew."
+    )
+    _add_row_flags(parser)
+    _add_parameters_and_settings(parser, Command.TRAIN, {"model": DEFAULT_BASE_MODEL})
+
+
+def _train(args: argparse.Namespace) -> int:
+    for module in ("accelerate", "peft", "tomli_w"):
+        require_extra(module, "train", "Training")
+    from seqserve.commands.train.command import train
+
+    flags = cli.settings_flags(args)
+    if "SEQSERVE_MODEL" not in os.environ:
+        flags.setdefault("model", DEFAULT_BASE_MODEL)
+    return train(args, flags)
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def positive_number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise ValueError
+        return kind(text)
+
+    return positive_number
+
+
 def _add_drill(seqserve: Parser) -> None:
     parser = seqserve.add_command(
         "drill",
@@ -354,9 +440,11 @@ def _add_row_flags(parser: Parser) -> argparse._ArgumentGroup:
     return rows
 
 
-def _add_parameters_and_settings(parser: Parser, command: Command) -> None:
+def _add_parameters_and_settings(
+    parser: Parser, command: Command, defaults: dict[str, Any] | None = None
+) -> None:
     """Add the settings of a command that sends its own requests, and last its --parameters."""
-    cli.add_settings(parser, command)
+    cli.add_settings(parser, command, defaults)
     parser.usual_flags.add_argument(
         "--parameters",
         metavar="JSON",

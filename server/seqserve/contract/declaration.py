@@ -33,6 +33,7 @@ class Command(Flag):
     TRANSLATE = auto()
     EVALUATE = auto()
     CALIBRATE = auto()
+    TRAIN = auto()
     DRILL = auto()
     GENIENLP_KFSERVER = auto()
     GENIENLP_SERVER = auto()  # JSON lines, with no HTTP
@@ -40,7 +41,7 @@ class Command(Flag):
     GENIENLP = GENIENLP_KFSERVER | GENIENLP_SERVER
     HTTP_SERVERS = SERVE | GENIENLP_KFSERVER
     SERVERS = SERVE | GENIENLP
-    ON_ROWS = PREDICT | EVALUATE | CALIBRATE
+    ON_ROWS = PREDICT | EVALUATE | CALIBRATE | TRAIN
     BATCH = ON_ROWS | TRANSLATE
     ALL = SERVERS | BATCH | DRILL
 

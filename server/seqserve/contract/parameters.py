@@ -83,7 +83,7 @@ class Decoding:
         256,
         "The longest answer.",
         HelpGroup.DECODING,
-        usual_in=Command.ON_ROWS,
+        usual_in=Command.ON_ROWS & ~Command.TRAIN,
         limit="max_output_tokens",
         ge=1,
     )
@@ -94,7 +94,7 @@ class Decoding:
         1,
         "Beams to search with.",
         HelpGroup.DECODING,
-        usual_in=Command.BATCH,
+        usual_in=Command.BATCH & ~Command.TRAIN,
         limit="max_beams",
         on_tgi=False,
         ge=1,
@@ -177,7 +177,7 @@ class AnswerOptions:
         None,
         "The answer is the likeliest of these.",
         HelpGroup.ANSWERS,
-        usual_in=Command.ON_ROWS,
+        usual_in=Command.ON_ROWS & ~Command.TRAIN,
         traits=Trait.CONSTRAINT | Trait.NO_PIVOT,
         setting_form=SettingForm(bounds={"min_length": 1}),
         min_length=1,
@@ -344,14 +344,14 @@ class RedactionOptions:
         False,
         "Replace personal data by placeholders: true, or a list of types.",
         HelpGroup.REDACTION,
-        commands=_WITH_WHOLE_PREDICTIONS | Command.EVALUATE | Command.CALIBRATE,
+        commands=_WITH_WHOLE_PREDICTIONS | Command.ON_ROWS,
         traits=Trait.WITHOUT_GENERATING,
     )
     redact_patterns: dict[str, str] | None = parameter(
         None,
         "More types to redact, as an object of names and regular expressions.",
         HelpGroup.REDACTION,
-        commands=_WITH_WHOLE_PREDICTIONS | Command.EVALUATE | Command.CALIBRATE,
+        commands=_WITH_WHOLE_PREDICTIONS | Command.ON_ROWS,
         traits=Trait.WITHOUT_GENERATING,
         max_length=32,
     )
@@ -359,7 +359,7 @@ class RedactionOptions:
         False,
         "Put the redacted values back into the answer.",
         HelpGroup.REDACTION,
-        commands=_WITH_WHOLE_PREDICTIONS | Command.EVALUATE | Command.CALIBRATE,
+        commands=_WITH_WHOLE_PREDICTIONS | Command.ON_ROWS,
     )
 
 
@@ -382,7 +382,7 @@ class RequestOptions:
         False,
         "Annotate, and generate nothing.",
         HelpGroup.ENTITIES,
-        commands=~(Command.TRANSLATE | Command.CALIBRATE),
+        commands=~(Command.TRANSLATE | Command.CALIBRATE | Command.TRAIN),
         traits=Trait.WITHOUT_GENERATING,
     )
     linked_only: bool = parameter(

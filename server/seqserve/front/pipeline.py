@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 
 from seqserve.concurrency import gather_or_cancel
+from seqserve.contract.training import TrainingPair
 from seqserve.front import finish
 from seqserve.front.accounting import record_answered
 from seqserve.front.annotate import annotate, find_mentions
@@ -17,6 +18,7 @@ from seqserve.front.prepare import choose_handlers, prepare, read_instances
 from seqserve.front.redact import redact
 from seqserve.front.state import RequestState
 from seqserve.front.streaming import AnswerStream, StreamedAnswer
+from seqserve.front.training_pairs import training_pairs
 from seqserve.port.handler import Handler, Wrapper
 from seqserve.request.errors import RequestError, invalid
 from seqserve.request.replies import Counts, InputToken, Predictions
@@ -112,12 +114,16 @@ class Pipeline:
         state = self._state
         if state.plan.options.entities_only:
             raise invalid("parameters.entities_only", "has no token limit to count against")
-        await self._read()
-        await prepare(state)
-        if state.plan.gate.rules.writes_entities:
-            await annotate(state)
+        await self._prepare_inputs()
         counts = [await asyncio.to_thread(count_instance, instance) for instance in state.instances]
         return Counts(counts=counts)
+
+    async def training_pairs(self, targets: list[str]) -> list[list[TrainingPair] | RequestError]:
+        """Return what the model would read for each instance, with what it should write."""
+        state = self._state
+        await self._prepare_inputs()
+        pairs = zip(state.instances, targets, strict=True)
+        return [training_pairs(state, instance, target) for instance, target in pairs]
 
     async def tokenize(self) -> list[InputToken]:
         """Return the tokens that the model would get for one text, even if they are too many."""
@@ -134,6 +140,13 @@ class Pipeline:
             await find_mentions(state)
         _, kept = await asyncio.to_thread(gate.fit, fields, instance.mentions)
         return await asyncio.to_thread(list_tokens, gate.tokenizer, kept, fields["text"])
+
+    async def _prepare_inputs(self) -> None:
+        """Go as far as the model's inputs, with any entities that are written into them."""
+        await self._read()
+        await prepare(self._state)
+        if self._state.plan.gate.rules.writes_entities:
+            await annotate(self._state)
 
     async def _read(self) -> None:
         """Check the instances, and redact them if the request must be."""

@@ -17,9 +17,10 @@ def review_answers(
     else:
         segment.warnings = []
     is_choice = instance.forced_answers and instance.target is None
-    if is_choice and _confidence(plan, first.output) < (plan.answer_options.min_confidence or 0):
+    fallback, threshold = plan.answer_options.fallback, plan.answer_options.min_confidence or 0
+    if is_choice and fallback is not None and _confidence(plan, first.output) < threshold:
         segment.unsure_answer = first.text
-        return [Answer(plan.answer_options.fallback or "", first.output), *others]
+        return [Answer(fallback, first.output), *others]
     return answers
 
 

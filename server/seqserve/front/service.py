@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar, cast
 
 from seqserve.contract.errors import StartError
+from seqserve.contract.training import TrainingPair
 from seqserve.front import metrics
 from seqserve.front.accounting import record_unanswered
 from seqserve.front.admission.queue import Admission, Ticket
@@ -110,6 +111,13 @@ class Service:
         """Return what the gate makes of each instance, and generate nothing."""
         async with self._admitted_pipeline(_with_partial_errors(request)) as pipeline:
             return await pipeline.count()
+
+    async def training_pairs(
+        self, request: Request, targets: list[str]
+    ) -> list[list[TrainingPair] | RequestError]:
+        """Return the tokens of each instance and of its right answer, or the instance's error."""
+        async with self._admitted_pipeline(_with_partial_errors(request)) as pipeline:
+            return await pipeline.training_pairs(targets)
 
     async def tokenize(self, request: Request) -> list[InputToken]:
         """Return the tokens that the model would get for one text, even if they are too many."""

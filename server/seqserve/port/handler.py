@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from seqserve.contract.mention import Mention
 from seqserve.port.port import Port, TextStyle
 from seqserve.port.segment import Answer, Segment, join_answers
+from seqserve.request.errors import invalid
 from seqserve.request.replies import Count, Prediction, Unreadable, Warning_
 from seqserve.text.prompt import Fields
 
@@ -41,6 +42,12 @@ class Handler:
     async def answer(self, port: Port, segment: Segment) -> list[Answer]:
         """Return the final answers of one segment. Raises RequestError."""
         return await port.generate(segment)
+
+    def segment_targets(self, port: Port, target: str) -> list[tuple[Segment, str]]:
+        """Return each segment with its part of a right answer. Raises RequestError."""
+        if len(self.segments) != 1 or self.inner_segments:
+            raise invalid("text", "runs in several pieces, and has one target")
+        return [(self.segments[0], target)]
 
     def gaps(self) -> list[str]:
         """Return the text that goes before each segment's answer, and after the last."""

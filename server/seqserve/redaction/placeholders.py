@@ -72,6 +72,16 @@ class Redaction:
             taken.update(offsets)
         return sorted(moved, key=lambda mention: mention.start)
 
+    def with_placeholders(self, answer: str) -> str:
+        """Return a right answer as the model should write it, with placeholders for the values."""
+        names = {value: name for name, values in self._values.items() for value in values}
+        if not names:
+            return answer
+        longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        return re.sub(
+            rf"(?<!\w)(?:{longest_first})(?!\w)", lambda value: f"[{names[value[0]]}]", answer
+        )
+
     def restorer(self, keeps_order: bool) -> "Restorer":
         """Return what restores one answer. `keeps_order` says that it is a translation."""
         return Restorer(self._values, keeps_order)

@@ -59,7 +59,7 @@ class ModelSettings(LimitSettings, WorkerSettings, EntitySettings, ParameterSett
         "A file from `seqserve calibrate`, which gives each answer its score.is_correct.",
         HelpGroup.MODEL,
         scope=Scope.PER_MODEL,
-        commands=~(Command.TRANSLATE | Command.CALIBRATE),
+        commands=~(Command.TRANSLATE | Command.CALIBRATE | Command.TRAIN),
         traits=Trait.PATH,
     )
     adapters: Annotated[dict[str, str], NoDecode] = setting(

@@ -32,7 +32,7 @@ class TranslationMemory:
         self.name = path.name
         self._tables: dict[tuple[str, str], dict[_Key, str]] = {}  # by their languages
         try:
-            for source, target, text, translation, count in read_memory(path, encoding):
+            for source, target, text, translation, count, *_ in read_memory(path, encoding):
                 table = self._tables.setdefault((source, target), {})
                 key: _Key = text.strip() if count is None else (text.strip(), count)
                 translation = translation.strip()

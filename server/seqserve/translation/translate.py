@@ -1,6 +1,7 @@
 """The whole flow of one instance's translation. The pipeline calls these steps in their order."""
 
 import asyncio
+from dataclasses import replace
 
 from seqserve.contract.generation import Output
 from seqserve.contract.mention import Mention
@@ -19,6 +20,7 @@ from seqserve.translation.memory import fits
 from seqserve.translation.parse import parse_instance_text
 from seqserve.translation.segment.patterns import find_matches
 from seqserve.translation.split import SentenceSegment
+from seqserve.translation.targets import as_model_answers
 
 
 class Translation(DocumentHandler):
@@ -66,6 +68,28 @@ class Translation(DocumentHandler):
         self.segments = [*self.segmenter(port, self.parsed, mentions).split()]
         if self.parsed.attributes:
             self.set_attributes(self.segmenter(port, self.parsed.attributes, []).split())
+
+    def segment_targets(self, port: Port, target: str) -> list[tuple[Segment, str]]:
+        """Return each sentence's segment, with that sentence of a person's translation."""
+        if self.plan.is_verbatim or not self.plan.task.translates:
+            return super().segment_targets(port, target)
+        task = self.plan.task
+        fields = self.fields | {self.parsed.field_name: task.typed_instruction + target}
+        plan = replace(self.plan, task=replace(task, source=task.target), glossary=None)
+        reference = type(self)(fields, plan, self.translator, self.pattern_helper)
+        reference.profile = self.profile
+        reference.parse(port)
+        sources, translations = (
+            handler.segmenter(port, handler.parsed, []).split() for handler in (self, reference)
+        )
+        answers = as_model_answers(
+            [segment.sentence for segment in sources],
+            [segment.sentence for segment in translations],
+        )
+        # The text's own segments also have its entities, if the model reads those.
+        are_sentences = all(isinstance(segment, SentenceSegment) for segment in self.segments)
+        segments = self.segments if are_sentences else [*sources]
+        return list(zip(segments, answers, strict=True))
 
     def split_for_memory(self, port: Port) -> bool:
         """If a memory has the whole text, make that one segment, which runs nothing."""

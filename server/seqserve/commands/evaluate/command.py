@@ -47,7 +47,7 @@ def evaluate(args: argparse.Namespace, flags: dict[str, Any]) -> int:
             )
         reliability.require_matplotlib()
 
-    uvloop.run(_load_and_answer(config, examples))
+    uvloop.run(load_and_answer(config, examples))
 
     summary = report.summarise(examples, baseline)
     print(json.dumps(summary) if args.json else report.as_text(summary))
@@ -64,14 +64,14 @@ def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
     config = RunConfig.from_flags(args, flags | {"calibration": None})
     parameters = config.parameters | {"details": True}  # for each token's log probability
     if "min_confidence" in parameters or "min_confidence" in config.settings.parameter_defaults:
-        parameters["min_confidence"] = 0  # The model's own picks are judged, and not the fallback.
+        parameters |= {"min_confidence": 0, "fallback": ""}  # The model's own picks are judged.
     config = replace(config, parameters=parameters)
     examples = read_examples(args, config)
     is_input = args.output.exists() and args.output.samefile(args.input)
     if is_input or not args.output.parent.is_dir():
         raise StartError(f"Cannot write {args.output}: name a new file in a folder that exists")
 
-    provenance = uvloop.run(_load_and_answer(config, examples))
+    provenance = uvloop.run(load_and_answer(config, examples))
 
     answered = [example for example in examples if not example.has_failed]
     right_count = sum(example.is_right for example in answered)
@@ -81,7 +81,7 @@ def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
             f"{counts} Calibrating needs at least {MIN_CLASS_ROWS} right and {MIN_CLASS_ROWS} "
             "wrong ones, from rows that the model was not trained on"
         )
-    calibration = _fit_calibration(answered, provenance)
+    calibration = fit_calibration(answered, provenance)
     try:
         args.output.write_text(calibration.model_dump_json(indent=2) + "\n")
     except OSError as error:
@@ -92,7 +92,7 @@ def calibrate(args: argparse.Namespace, flags: dict[str, Any]) -> None:
     print(f"Serve with --calibration {args.output}")
 
 
-async def _load_and_answer(config: RunConfig, examples: list[Example]) -> dict[str, Any]:
+async def load_and_answer(config: RunConfig, examples: list[Example]) -> dict[str, Any]:
     """Fill in each example's result, and return what a calibration records of the run."""
     async with config.load_model() as answerer:
         await answer_examples(answerer, examples)
@@ -106,7 +106,8 @@ async def _load_and_answer(config: RunConfig, examples: list[Example]) -> dict[s
         }
 
 
-def _fit_calibration(examples: list[Example], provenance: dict[str, Any]) -> Calibration:
+def fit_calibration(examples: list[Example], provenance: dict[str, Any]) -> Calibration:
+    """Return the calibration that fits these answered examples, with its held-out quality."""
     feature_names, features = _feature_matrix(examples)
     is_right = np.array([example.is_right for example in examples], float)
     logprobs = np.array([example.result["logprob"] for example in examples])

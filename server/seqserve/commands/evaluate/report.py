@@ -17,7 +17,7 @@ _ANSWER_MEASURES = {
     "chrf": measures.chrf,
     "rouge_l": measures.rouge_l,
 }
-_TITLES = {
+TITLES = {
     "exact_match": "exact match",
     "bleu": "BLEU",
     "chrf": "chrF",
@@ -130,7 +130,7 @@ def _text_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"{rows} rows, of which {summary['failed']} failed. In brackets, 95% intervals."
     comparisons = summary.get("against", {})
     for name, (low, high) in summary["intervals"].items():
-        line = f"  {_TITLES[name]:<15}{summary[name]:6.1f}  ({low:.1f} to {high:.1f})"
+        line = f"  {TITLES[name]:<15}{summary[name]:6.1f}  ({low:.1f} to {high:.1f})"
         if change := comparisons.get(name):
             verdict = "more than noise" if change["is_significant"] else "within noise"
             line = f"{line:<42} was {change['before']:.1f}: {change['difference']:+.1f}, {verdict}"

@@ -30,6 +30,7 @@ class RunConfig:
     settings: Settings
     parameters: dict[str, Any]
     columns: InputColumns
+    shown_name: str | None = None  # of the model, in place of its own
 
     @classmethod
     def from_flags(cls, args: argparse.Namespace, flags: dict[str, Any]) -> Self:
@@ -58,7 +59,7 @@ class RunConfig:
         """
         from seqserve.front.service import Service
 
-        print(f"Loading {self.settings.source}.", file=sys.stderr)
+        print(f"Loading {self.shown_name or self.settings.source}.", file=sys.stderr)
         async with Service(self.settings) as service:
             try:
                 await service.model.check_parameters(self.parameters, current_caller())

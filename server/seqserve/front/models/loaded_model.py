@@ -99,7 +99,11 @@ class LoadedModel:
         await asyncio.to_thread(self._prepare_to_plan)
         try:
             # The defaults are checked against the limits and each other, as a request's own are.
-            await self.check_parameters(settings.parameter_defaults, owner="")
+            # A default threshold needs no fallback, since a request may bring one.
+            defaults = settings.parameter_defaults
+            if "min_confidence" in defaults:
+                defaults = {"fallback": ""} | defaults
+            await self.check_parameters(defaults, owner="")
         except RequestError as error:
             raise StartError(f"Bad setting: {error.message.removeprefix('parameters.')}") from None
         await self.stages.start(generator_facts)

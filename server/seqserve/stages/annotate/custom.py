@@ -11,7 +11,7 @@ import sys
 import time
 from bisect import bisect_left
 from itertools import accumulate
-from typing import Callable, Sequence
+from typing import Callable, Collection, Sequence
 
 from seqserve.contract.annotation import AnnotateResult, AnnotatorUnavailable, is_custom
 from seqserve.contract.errors import describe_exception, is_retryable
@@ -35,16 +35,18 @@ class AnnotatorChain:
         ]
 
     def complete(
-        self, texts: list[str], built_in: list[list[Mention]], keep_all: list[bool]
+        self, texts: list[str], built_in: list[list[Mention]], keep_all: Collection[int] = ()
     ) -> list[AnnotateResult]:
         """Return each whole text's result, given the mentions of the built-in annotator.
 
-        Where `keep_all` is true for a text, the mentions that others overlap follow the rest.
+        For the texts at the indices in `keep_all`, the overlapped mentions follow the rest.
         """
         by_annotator: list[Sequence[AnnotateResult]] = [
             annotator.annotate(texts) if annotator else built_in for annotator in self._annotators
         ]
-        return [_merge(results, keeps) for keeps, *results in zip(keep_all, *by_annotator)]
+        return [
+            _merge(results, index in keep_all) for index, results in enumerate(zip(*by_annotator))
+        ]
 
 
 class _CustomAnnotator:

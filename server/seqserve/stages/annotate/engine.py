@@ -153,7 +153,7 @@ class AnnotateEngine:
         ]
         results: Sequence[AnnotateResult] = mentions
         if self._chain and finished:
-            keep_all = [pending.is_for_redaction for pending in finished]
+            keep_all = [index for index, text in enumerate(finished) if text.is_for_redaction]
             results = self._chain.complete([text.text for text in finished], mentions, keep_all)
         # A link takes the place of the tagger's mention, whose type redaction must still see.
         return [

@@ -24,6 +24,8 @@ class MemoryUnit(NamedTuple):
     text: str
     translation: str
     plural_count: int | None = None  # if it is one form of a plural
+    line: int = 0
+    is_variant: bool = False  # another way to write the unit before it
 
 
 def read_memory(path: Path, encoding: str | None) -> Iterator[MemoryUnit]:
@@ -43,15 +45,17 @@ def _gettext_units(data: bytes, encoding: str) -> Iterator[MemoryUnit]:
     if not language:
         raise DocumentError("it has no Language header")
     for unit, translation in pairs:
-        yield MemoryUnit("", language, unit.text, translation, unit.plural_count)
+        yield MemoryUnit("", language, unit.text, translation, unit.plural_count, unit.line)
         if unit.may_number and (numbered := with_numbered_arguments(unit.text)) != unit.text:
+            translation = with_numbered_arguments(translation)
             yield MemoryUnit(
-                "", language, numbered, with_numbered_arguments(translation), unit.plural_count
+                "", language, numbered, translation, unit.plural_count, is_variant=True
             )
 
 
 def _xliff_units(text: str) -> Iterator[MemoryUnit]:
-    for segment in xliff.parse_segments(text)[1]:
+    outline, segments = xliff.parse_segments(text)
+    for segment in segments:
         awaits_review = segment.state.startswith(("needs-", "seqserve:"))
         is_approved = segment.element.attributes.get("approved") == "yes"
         if segment.target and segment.entry.message and (is_approved or not awaits_review):
@@ -64,7 +68,8 @@ def _xliff_units(text: str) -> Iterator[MemoryUnit]:
                 text[element.content_start : element.content_end]
                 for element in (segment.source, segment.target)
             )
-            yield from _in_both_forms(languages[0] or "", languages[1], source, target)
+            line = outline.line_of(segment.entry)
+            yield from _in_both_forms(languages[0] or "", languages[1], source, target, line)
 
 
 def _tmx_units(path: Path) -> Iterator[MemoryUnit]:
@@ -85,7 +90,8 @@ def _tmx_units(path: Path) -> Iterator[MemoryUnit]:
                 ]
                 for (source, text), (target, translation) in permutations(variants, 2):
                     if len(variants) == 2 or source_language in ("", "*all*", source.lower()):
-                        yield from _in_both_forms(source, target, text, translation)
+                        line = element.sourceline or 0
+                        yield from _in_both_forms(source, target, text, translation, line)
                 element.clear()
                 while element.getprevious() is not None:
                     del element.getparent()[0]
@@ -98,9 +104,11 @@ def _content(element: "etree._Element") -> str:
     return html.escape(element.text or "", quote=False) + "".join(children)
 
 
-def _in_both_forms(source: str, target: str, text: str, translation: str) -> Iterator[MemoryUnit]:
+def _in_both_forms(
+    source: str, target: str, text: str, translation: str, line: int
+) -> Iterator[MemoryUnit]:
     """A caller may send XML as it is, and a file's units are messages."""
     message = InlineXml(text).message
-    yield MemoryUnit(source, target, message, InlineXml(translation).message)
+    yield MemoryUnit(source, target, message, InlineXml(translation).message, line=line)
     if message != text:
-        yield MemoryUnit(source, target, text, translation)
+        yield MemoryUnit(source, target, text, translation, is_variant=True)

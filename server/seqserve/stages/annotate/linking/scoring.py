@@ -22,6 +22,7 @@ from seqserve.stages.annotate.linking.surface_features import Features
 # It has a set of weights for each setup, under a name such as "own table, tagger, link_model".
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 _MIN_ENCYCLOPEDIA_PROBABILITY = 0.35  # of a link, unless `min_link_probability` is set
+_SURE_OF_SOME_ROW = 0.8
 _MAX_SCORE = 50  # so that its exponential cannot overflow
 
 
@@ -85,9 +86,8 @@ class CatalogScorer:
         probability = odds[best] / total
         any_probability = 1 - 1 / total
         if self._min_probability is None:
-            # Two rows may be equally likely, as a firm's two classes of shares are.
-            is_one_of_two = any_probability > 0.8 and probability > 0.4
-            is_linked = probability > 0.5 or is_one_of_two
+            # Several rows may be about equally likely, as a firm's classes of shares are.
+            is_linked = probability > 0.5 or any_probability > _SURE_OF_SOME_ROW
         else:
             is_linked = probability >= self._min_probability
         entity = span.candidates[best].entity

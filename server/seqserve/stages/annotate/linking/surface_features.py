@@ -95,6 +95,9 @@ def name_features(
     title = entity.title or ""
     is_part = candidate.match_kind == "part"
     is_title = is_part or name.lower() in map(str.lower, name_variants(title))
+    is_ordinary_alias = not (
+        is_title or name.isupper() or PERSON in coarse_types(entity.types)
+    ) and all(commonness(word.plain) for word in span.words)
     return {
         "near": candidate.match_kind == "near" or is_part,
         "adjective": candidate.match_kind == "adjective",
@@ -108,7 +111,7 @@ def name_features(
             len(span.content_words) == 1 and not is_title and PERSON in coarse_types(entity.types)
         ),
         # It is an alias of ordinary words alone, as `Senate` is for the Arkansas Senate.
-        "ordinary_alias": not is_title and all(commonness(word.plain) for word in span.words),
+        "ordinary_alias": is_ordinary_alias,
         # The name is a variant of an alias, as `Apple` is of `Apple Inc.`.
         "shortened": name not in entity.aliases,
     }

@@ -308,9 +308,8 @@ def _add_train(seqserve: Parser) -> None:
     training.add_argument(
         "--batch_size",
         type=_positive(int),
-        default=32,
         metavar="N",
-        help="Rows a step. Default: 32",
+        help="Rows a step. Default: 32, or 16 for few rows.",
     )
     training.add_argument(
         "--learning_rate", type=_positive(float), metavar="X", help="Default: by the model."

@@ -35,7 +35,8 @@ from seqserve.workers.cgroup import Cgroup
 CALIBRATION_FILE = "calibration.json"
 # Scoring must leave most of the time for training.
 HELD_OUT_ROWS_A_MINUTE, MAX_HELD_OUT_ROWS, MAX_VALIDATION_PAIRS = 100, 2000, 256
-SECONDS_TO_SAVE = 8.0  # for writing the weights, the calibration and the report
+FEW_ROWS = 3000  # which need more steps more than they need larger ones
+SECONDS_TO_SAVE = 6.0  # for writing the weights, the calibration and the report
 _ONLY_FOR_THIS_RUN = ("threads", "devices", "engine", "kernels", "dtype")
 
 
@@ -127,7 +128,7 @@ class _Run:
             seconds=60 * args.minutes,
             seconds_to_finish=SECONDS_TO_SAVE + 1.2 * scoring_seconds,
             started=self.started,
-            batch_size=args.batch_size,
+            batch_size=args.batch_size or (16 if len(training) < FEW_ROWS else 32),
             epochs=args.epochs,
             learning_rate=args.learning_rate,
             threads=settings.threads or Cgroup().cpus(),

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from seqserve.commands.evaluate.command import MIN_CLASS_ROWS, fit_calibration
 from seqserve.commands.evaluate.examples import Example
 from seqserve.front.planning.calibration import Calibration, Feature
 
-RIGHT_ANSWERS_GIVEN_UP = 0.02  # the share of them that `min_confidence` turns away
+RIGHT_ANSWERS_GIVEN_UP = 0.03  # the share of them that `min_confidence` turns away
 
 
 def calibrate(
@@ -39,8 +41,8 @@ def choose_min_confidence(examples: list[Example]) -> tuple[float, str]:
         for example in examples
         if not example.has_failed
     ]
-    of_right = sorted(confidence for confidence, is_right in scored if is_right) or [0.0]
-    threshold = math.floor(of_right[int(RIGHT_ANSWERS_GIVEN_UP * len(of_right))] * 1e4) / 1e4
+    of_right = [confidence for confidence, is_right in scored if is_right] or [0.0]
+    threshold = math.floor(np.quantile(of_right, RIGHT_ANSWERS_GIVEN_UP) * 1e4) / 1e4
     kept = [is_right for confidence, is_right in scored if confidence >= threshold]
     return threshold, (
         f"With a `fallback`, the `min_confidence` of {threshold} keeps "

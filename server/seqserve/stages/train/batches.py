@@ -1,9 +1,7 @@
 """Turns training pairs into batches of tensors, with as little padding as it can."""
 
 import random
-from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,10 +12,6 @@ from seqserve.stages.pretrained import pad
 IGNORED_LABEL = -100  # as transformers' loss takes it
 MAX_BATCH_TOKENS = 4096  # with padding. A batch of long rows has fewer rows, to fit in memory.
 _BATCHES_SORTED_TOGETHER = 50
-
-# For each row of a router's, so many more are made that fit no label. See `without_keywords`.
-_OUTLIER_SHARE = 0.15
-_KEYWORD_SHARE = 0.4  # of the rows that have a keyword, those that have one label
 
 
 def epoch_batches(
@@ -69,30 +63,3 @@ def as_tensors(batch: list[TrainingPair], config: Any, device: str) -> dict[str,
         "decoder_input_ids": pad(decoder_rows, padding, device)[0],
         "labels": pad([[*pair.target_ids, end_token] for pair in batch], IGNORED_LABEL, device)[0],
     }
-
-
-def without_keywords(pairs: list[TrainingPair], rng: random.Random) -> list[TrainingPair]:
-    """Return some of a router's rows without the tokens that point to a label, under any label.
-
-    A model that has seen only rows which fit its labels is sure of a row that fits none. These
-    teach it to be unsure where the evidence is missing, so that `min_confidence` can tell.
-    """
-    labels_by_token: dict[int, Counter[tuple[int, ...]]] = defaultdict(Counter)
-    for pair in pairs:
-        for token in set(pair.input_ids):
-            labels_by_token[token][tuple(pair.target_ids)] += 1
-    base_rates = Counter(tuple(pair.target_ids) for pair in pairs)
-
-    def is_keyword(token: int, label: tuple[int, ...]) -> bool:
-        share = labels_by_token[token][label] / labels_by_token[token].total()
-        base_rate = base_rates[label] / len(pairs)
-        return share > min(base_rate + _KEYWORD_SHARE * (1 - base_rate), 3 * base_rate)
-
-    labels = list(base_rates)
-    outliers = []
-    for pair in rng.sample(pairs, int(_OUTLIER_SHARE * len(pairs))):
-        label = tuple(pair.target_ids)
-        kept = [token for token in pair.input_ids if not is_keyword(token, label)]
-        if len(kept) < len(pair.input_ids):
-            outliers.append(replace(pair, input_ids=kept, target_ids=list(rng.choice(labels))))
-    return outliers

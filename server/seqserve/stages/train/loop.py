@@ -164,8 +164,7 @@ class _Training:
         rng, numbers = random.Random(job.seed), count()
         first_step = self._progress.steps
         while True:
-            outliers = batches.without_keywords(job.training, rng) if job.labels else []
-            for batch in batches.epoch_batches(job.training + outliers, job.batch_size, rng):
+            for batch in batches.epoch_batches(job.training, job.batch_size, rng):
                 step, process = divmod(next(numbers), accelerator.num_processes)
                 if step >= first_step and process == accelerator.process_index:
                     yield batch

@@ -1,5 +1,6 @@
 """Chooses which of a model's weights learn and how fast, and saves the result."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from seqserve.stages.train.new_tokens import NewTokens
 
 LORA_RANK = 16
 _EMBEDDING_STEP = 0.01  # of the standard deviation of its numbers
+_READS_THE_INPUT = re.compile(r"EncDecAttention|encoder_attn|norm")
 _T5_FAMILY = ("t5", "mt5", "umt5", "longt5")
 
 
@@ -18,7 +20,8 @@ def choose_what_learns(model: Any, job: TrainingJob) -> Any:
 
     It stays in evaluation mode, which turns dropout off: on a CPU, drawing its random numbers costs
     more than it gains. The embeddings do not learn, but for those of new tokens. They are a quarter
-    of a small model, and few of them are in any batch.
+    of a small model, and few of them are in any batch. A router has little to spell, so of its
+    decoder only the attention to the input and the norms learn.
     """
     tables = {model.get_input_embeddings().weight, model.get_output_embeddings().weight}
     if job.uses_lora:
@@ -31,7 +34,9 @@ def choose_what_learns(model: Any, job: TrainingJob) -> Any:
         model = peft.get_peft_model(model, config).eval()
     else:
         for name, parameter in model.named_parameters():
-            parameter.requires_grad_(parameter not in tables and "embed_" not in name)
+            is_embedding = parameter in tables or "embed_" in name
+            is_for_spelling = "decoder." in name and not _READS_THE_INPUT.search(name)
+            parameter.requires_grad_(not is_embedding and not (job.labels and is_for_spelling))
     if job.new_token_ids:
         model.new_tokens = NewTokens(model, job.new_token_ids)
     return model

@@ -73,7 +73,8 @@ benchmark: $(VENV)/.benchmark $(if $(SCHEMA2QA),$(PARSER)/held-out.jsonl) ## Com
 
 $(PARSER)/held-out.jsonl: | install
 	@test -d "$(SCHEMA2QA)" || { echo "Set SCHEMA2QA to a clone of github.com/stanford-oval/schema2qa." >&2; exit 1; }
-	$(BIN)/python models/schema2qa-parser/train.py "$(SCHEMA2QA)" $(PARSER)
+	$(BIN)/python benchmarks/training.py parser "$(SCHEMA2QA)" --model facebook/bart-base \
+		--output $(PARSER)
 
 # Kept out of .venv, where torch would import it.
 build/triton: constraints.txt | $(VENV)/.installed

@@ -30,7 +30,7 @@ class Workload:
 def add_arguments(parser, names):
     parser.add_argument("news", type=Path, help="JSON lines with document, en and de")
     parser.add_argument("--workloads", nargs="*", choices=names, default=names)
-    parser.add_argument("--parser", type=Path, help="what models/schema2qa-parser/train.py wrote")
+    parser.add_argument("--parser", type=Path, help="what `training.py parser` wrote")
 
 
 def chosen(args):

@@ -13,7 +13,19 @@ import pytest
 from playwright.sync_api import expect
 
 from support import models, translators
-from support.page import box, check_accessibility, choose, expect_marks, marked, point_at, rows, run
+from support.page import (
+    add_labels,
+    box,
+    check_accessibility,
+    choose,
+    expect_marks,
+    marked,
+    open_view,
+    point_at,
+    rows,
+    run,
+    unfold,
+)
 from support.proxy import behind
 from support.server import ForkedServer, Server, error_of, eventually
 
@@ -36,18 +48,19 @@ def test_a_model_under_its_prefix_is_loaded_for_the_page(visit, serve, bart, t5,
     page = visit(many.url, "/models/other/playground")
     box(page).fill(TEXT)
     assert run(page) == server.answer(TEXT)
-    assert [one["state"] for one in many.status()["models"]] == ["unloaded", "ready"]
+    assert [model["state"] for model in many.status()["models"]] == ["unloaded", "ready"]
 
 
 def test_by_keyboard_alone(visit, server):
     page = visit(server.url)
     expect(box(page)).to_be_focused()
+    page.keyboard.press("Control+A")
     page.keyboard.type(TEXT)
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("#summary")).to_contain_text("tokens")
     assert page.locator("#answer").text_content() == server.answer(TEXT)
-    expect(page.get_by_text("The answer was cut")).to_be_visible()
+    expect(page.get_by_text("The answer was cut short")).to_be_visible()
 
     for key in ("Shift+Tab", "Shift+Tab", "ArrowRight", "Tab"):
         page.keyboard.press(key)
@@ -62,6 +75,7 @@ def test_it_streams_and_stops(visit, serve, tmp_path):
     server = serve(model=folder, drafts=False, split="sentences")
     page = visit(server.url)
     box(page).fill("Hello there. " * 200)
+    unfold(page)
     box(page, "Max new tokens").fill("512")
     for stop in (
         page.get_by_role("button", name="Stop").click,
@@ -109,7 +123,7 @@ def test_marks_are_on_their_words_in_wrapped_arabic(visit, linking):
     ("button", "said", "parameters"),
     [
         ("Truncate it", "will not see", {"overflow": "truncate"}),
-        ("Split into chunks", "2 pieces", {"split": "chunks"}),
+        ("Answer each piece", "2 pieces", {"split": "chunks"}),
     ],
 )
 def test_the_meter_explains_a_refusal_and_offers_a_way_out(visit, server, button, said, parameters):
@@ -122,30 +136,41 @@ def test_the_meter_explains_a_refusal_and_offers_a_way_out(visit, server, button
     expect(page.locator("#total")).to_have_text(f"{detail['tokens']:,} of 1,024 tokens")
     expect(page.locator("#advice")).to_contain_text(f"context takes {detail['parts']['context']:,}")
     run(page)
-    expect(page.locator("#problem")).to_contain_text("input_too_long")
+    expect(page.locator("#problem > p")).to_contain_text("the limit is 1024")
+    expect(page.get_by_text("Code: input_too_long")).to_be_hidden()
+    expect(page.get_by_text("Names are looked for only in the question")).to_be_visible()
     page.get_by_role("button", name=button).click()
     expect(page.locator("#advice")).to_contain_text(said)
     assert run(page) == server.answer(sent, **parameters)
+    if "overflow" in parameters:
+        (dropped,) = marked(page, "dropped")
+        assert 100 < len(dropped) < len(sent["context"]) / 2
+    else:
+        expect(rows(page, "Each piece and its answer")).to_have_count(2)
     box(page, "Question").fill("who read it")
     expect(page.locator("#advice")).to_contain_text("Too long")  # the remedy was for that text
 
 
 def test_only_remedies_that_work_are_offered_and_every_label_has_its_share(visit, server):
-    page, labels = visit(server.url, fails=True), models.WORDS[:20]  # it asks about chunks too
+    page, labels = (
+        visit(server.url, fails=True),
+        [word for word in models.WORDS if word.isalpha()][:20],
+    )  # it asks about chunks too
+    open_view(page, "Pick a label")
     box(page).fill(text := "hello there . " * 400)
-    choose(page, "The answer is", "choices")
-    page.locator("#rule").fill("\n".join(labels))
+    add_labels(page, ", ".join(labels))
     expect(page.locator("#advice").get_by_role("button")).to_have_text(["Truncate it"])
     page.get_by_role("button", name="Truncate it").click()
     (best,) = server.predict(text, choices=labels, overflow="truncate")
     assert run(page) == best["answer"]
-    expect(rows(page, "Candidates")).to_have_count(20)
-    expect(rows(page, "Candidates").first).to_contain_text(f"{best['probability']:.0%}")
+    expect(page.get_by_text("12 more")).to_be_visible()
+    expect(rows(page, "Every label").first).to_contain_text(f"{best['probability']:.0%}")
 
 
 def test_decoding_and_constraints(visit, server):
     page = visit(server.url, fails=True)
     box(page).fill(TEXT)
+    unfold(page)
     for absent in ("Adapter", "Into", "Beams", "Seed"):
         expect(page.locator("label", has_text=re.compile(rf"^\s*{absent}"))).to_be_hidden()
     choose(page, "Decoding", "beams")
@@ -160,10 +185,12 @@ def test_decoding_and_constraints(visit, server):
     candidates.fill("")
     box(page, "Seed").fill("7")
     assert run(page) == server.answer(TEXT, do_sample=True, temperature=1, seed=7)
-    choose(page, "The answer is", "choices")
-    page.locator("#rule").fill(f"{MARKUP}\n")
+    open_view(page, "Pick a label")
+    add_labels(page, MARKUP)
     assert run(page) == MARKUP.strip()
     expect(page.locator("main img")).to_have_count(0)
+    open_view(page, "Ask or summarise")
+    expect(box(page, "Seed")).to_have_value("7")
     choose(page, "The answer is", "regex")
     page.locator("#rule").fill("[0-9]{4}")
     assert re.fullmatch("[0-9]{4}", run(page))
@@ -193,6 +220,7 @@ def test_languages_and_adapters(visit, serve, tmp_path):
     box(page).fill(TEXT)
     choose(page, "From", "English")
     choose(page, "Into", "German (Germany)")
+    unfold(page)
     choose(page, "Adapter", "legal")
     asked = {"source_language": "en", "target_language": "de", "adapter": "legal"}
     assert run(page) == server.answer(TEXT, **asked) != server.answer(TEXT)
@@ -209,8 +237,11 @@ def test_a_key_a_prefix_and_the_copied_request(visit, bart):
             page.keyboard.press("Enter")
             expect(page.get_by_text("did not accept")).to_be_visible(visible=tried != key)
             expect(box(page, "API key")).to_have_value("")
+        box(page).fill("")
+        unfold(page, "The request, for")
         expect(page.locator("#copy")).to_be_disabled()
         box(page).fill(MARKUP + "😀\n")
+        unfold(page)
         choose(page, "Decoding", "greedy")
         answer = run(page)
         for language, program, read in (
@@ -234,10 +265,11 @@ def test_loading_a_crash_and_a_lost_server(visit, bart, tmp_path):
         expect(page.locator("#banner")).to_contain_text("The model is loading")
         gate.touch()
         box(page).fill(TEXT)
+        open_view(page, "Service")
         os.kill(server.pid("generate"), signal.SIGKILL)
-        expect(page.locator("#crashes")).to_contain_text("generate: crash (SIGKILL)")
+        expect(page.locator("#crashes")).to_contain_text("Generator: crash (SIGKILL)")
         expect(page.locator("#workers")).to_contain_text(
-            f"pid {server.pid('generate')} · 1 restart"
+            f"process {server.pid('generate')} · 1 restart"
         )
         page.locator("#crashes li").select_text()
         with page.expect_response(re.compile("status")), page.expect_response(re.compile("start")):
@@ -245,6 +277,7 @@ def test_loading_a_crash_and_a_lost_server(visit, bart, tmp_path):
         assert "SIGKILL" in page.evaluate("`${getSelection()}`")
     expect(page.locator("#banner")).to_contain_text("cannot be reached")
     expect(page.locator("#workers .state")).to_have_text(["unknown"] * 2)
+    open_view(page, "Ask or summarise")
     run(page)
     expect(page.locator("#problem")).to_contain_text("cannot be reached")
     with Server(model=bart, http_port=server.port) as again:
@@ -257,17 +290,23 @@ def test_a_server_that_only_annotates(visit, serve, tagger):
     server = serve(generator="none", annotator="ner", annotator_model=tagger)
     page = visit(server.url)
     box(page).fill(TEXT)
+    assert run(page) == "find me a movie with [PERSON_1]"
+    expect_marks(page, "unlinked", ["[PERSON_1]"])
+    box(page, "Redact personal data").uncheck()
     run(page)
     expect_marks(page, "unlinked", ["chris pratt"])
-    expect(page.locator("#options")).to_be_hidden()
+    expect(rows(page, "Entities")).to_contain_text("person")
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(
+        ["Find and redact", "Service"]
+    )
 
 
 @pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
 def test_a_phone_and_right_to_left_text(visit, server, scheme, is_dark):
     page = visit(server.url, viewport={"width": 320, "height": 640}, color_scheme=scheme)
+    open_view(page, "Pick a label")
     box(page).fill("שלום chris pratt " + "x" * 300)
-    choose(page, "The answer is", "choices")
-    page.locator("#rule").fill("مرحبا")
+    add_labels(page, "مرحبا")
     assert run(page) == "مرحبا"
     for element in (box(page), page.locator("#answer")):
         expect(element).to_have_css("direction", "rtl")

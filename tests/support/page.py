@@ -14,11 +14,40 @@ def box(page, name="Text"):
     return page.get_by_label(name, exact=True)
 
 
+def open_view(page, title):
+    page.get_by_role("link", name=title).click()
+    expect(page.get_by_role("link", name=title)).to_have_attribute("aria-current", "page")
+
+
+def unfold(page, title="More options"):
+    page.get_by_text(title).click()
+
+
+def add_labels(page, text):
+    for button in reversed(rows(page, "The labels").get_by_role("button").all()):
+        button.click()
+    box(page, "Add a label").fill(text)
+    page.keyboard.press("Enter")
+
+
+def drop_files(page, files):
+    """Drop files, given as their names and their bytes, on the page."""
+    drop = """files => {
+        const dataTransfer = new DataTransfer();
+        for (const [name, bytes] of files) {
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+        }
+        document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
+    }"""
+    page.evaluate(drop, [[name, list(data)] for name, data in files.items()])
+
+
 def choose(page, name, value):
     page.get_by_role("combobox", name=name).select_option(value)
 
 
 def run(page):
+    expect(page.locator("#run")).to_be_visible()
     page.keyboard.press("Control+Enter")
     expect(page.locator("#answer")).to_have_attribute("aria-busy", "false")
     return page.locator("#answer").text_content()
@@ -53,5 +82,5 @@ def check_accessibility(page):
     if not AXE.exists():
         pytest.skip("run `make node_modules` first")
     page.evaluate(AXE.read_text())
-    found = page.evaluate("axe.run()")["violations"]
-    assert [(one["id"], one["nodes"][0]["html"]) for one in found] == []
+    violations = page.evaluate("axe.run()")["violations"]
+    assert [(rule["id"], rule["nodes"][0]["html"]) for rule in violations] == []

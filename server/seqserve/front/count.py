@@ -3,7 +3,7 @@
 from typing import cast
 
 from seqserve.front.state import InstanceState
-from seqserve.request.replies import Count
+from seqserve.request.replies import Count, Span
 
 
 def count_instance(instance: InstanceState) -> Count:
@@ -32,5 +32,20 @@ def count_instance(instance: InstanceState) -> Count:
         return count
     if truncated := handler.truncated():
         count["truncated"] = truncated
+        if handler.is_whole:
+            count["dropped"] = _dropped_spans(instance)
     handler.add_to_count(count)
     return count
+
+
+def _dropped_spans(instance: InstanceState) -> list[Span]:
+    """Return the start or the end of each field that truncation has cut."""
+    _, kept = instance.plan.gate.fit(instance.handler.fields, instance.mentions)
+    spans = []
+    for field, text in instance.handler.fields.items():
+        kept_text = "".join(part.text for part in kept.parts if part.label == field)
+        if kept_text != text and text.startswith(kept_text):
+            spans.append(Span(field=field, start=len(kept_text), end=len(text)))
+        elif kept_text != text and text.endswith(kept_text):
+            spans.append(Span(field=field, start=0, end=len(text) - len(kept_text)))
+    return spans

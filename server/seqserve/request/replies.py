@@ -178,6 +178,7 @@ class Count(Redacted):
     parts: dict[str, int]
     unreadable: list[Unreadable]
     truncated: NotRequired[Truncated]
+    dropped: NotRequired[Annotated[list[Span], Field(description="What truncation cuts off.")]]
     pieces: NotRequired[int]
     segments: NotRequired[Annotated[list[Span], Field(description="Where its pieces are.")]]
     instruction: NotRequired[Annotated[str, Field(description="It goes with every piece.")]]
@@ -243,6 +244,7 @@ class CatalogStatus(Reply):
     error: NotRequired[Annotated[str, Field(description="Why the latest reload failed.")]]
 
 
+ModelTask = Literal["translate", "ask", "label", "entities"]
 ModelState = Literal["ready", "loading", "unloaded", "failed"]
 
 
@@ -266,6 +268,9 @@ class ModelStatus(Reply):
     kernels: str | None
     inputs: Annotated[list[str], Field(description="The keys of an instance that suit it.")]
     fields: Annotated[list[str], Field(description="The prompt's placeholders.")]
+    tasks: Annotated[list[ModelTask], Field(description="What it is for, with its best use first.")]
+    labels: Annotated[list[str], Field(description="Its default `choices`.")]
+    entity_types: Annotated[list[str], Field(description="Those that its tagger gives.")]
     languages: list[str]
     language_pairs: Annotated[list[str], Field(description="Those that it is known to do.")]
     adapters: list[str]

@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     class _ParameterFields(BaseModel):
         """mypy cannot see generated fields. These lend their types to those that code reads."""
 
+        choices = AnswerOptions.choices
         clean_up_tokenization_spaces = AnswerOptions.clean_up_tokenization_spaces
         on_error = RequestOptions.on_error
         request_timeout = RequestOptions.request_timeout

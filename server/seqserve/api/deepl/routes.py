@@ -233,6 +233,19 @@ async def download_document(service: Service, request: Request) -> Response:
     return await download_response(files, job)
 
 
+@routes.add(
+    "POST /v2/document/{document_id}/cancel",
+    "Stop translating it, and delete it",
+    reply=JSON_OBJECT,
+    **_TAKES_DOCUMENT_KEY,
+)
+async def cancel_document(service: Service, request: Request) -> Response:
+    """Delete a document, whether or not it is translated. DeepL has no such route."""
+    files, _ = await _find_document(request)
+    await uploads_of(request).documents.delete(files)
+    return json_response({"document_id": files.id.upper(), "status": "cancelled"})
+
+
 async def _find_document(request: Request) -> tuple[DocumentFiles, DocumentJob]:
     """Return the path's document. Raises NotFoundError without both its key and its owner's."""
     key = (await read_form(request, DocumentKey)).document_key

@@ -6,11 +6,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from seqserve.api.http.responses import json_response
-from seqserve.api.http.route import EXAMPLE_TEXT, JSON, Routes, model_name
+from seqserve.api.http.route import JSON, Routes, model_name
 from seqserve.api.uploads import uploads_of
 from seqserve.front.service import Service
 from seqserve.request.errors import NotFoundError
-from seqserve.settings import DEFAULT_MODEL
 from seqserve.translation.files.source_file import SUFFIXES
 
 routes = Routes()
@@ -48,14 +47,13 @@ async def start_json(service: Service, request: Request) -> Response:
     _check_enabled(service)
     entry = service.models.find(model_name(request))
     settings = entry.settings
-    is_default_model = settings.model == DEFAULT_MODEL and settings.prompt == "{text}"
+    traits = entry.model.translator.traits if entry.model else None
     return json_response(
         {
             "model": entry.name,
             "needs_key": service.settings.api_key is not None,
             "is_ready": service.is_ready(),
-            "example": EXAMPLE_TEXT if is_default_model else "",
-            "is_translator": bool(entry.model and entry.model.translator.traits.is_dedicated),
+            "takes_instructions": bool(traits and traits.takes_instructions),
             "source_language": settings.source_language,
             "target_language": settings.target_language,
             "files": SUFFIXES if uploads_of(request).folder.is_enabled else [],

@@ -96,6 +96,13 @@ class DocumentQueue:
             self._queue(files, job)
         return files, job
 
+    async def delete(self, files: DocumentFiles) -> None:
+        """Stop a document's translation here, and delete it. Another replica stops when it sees."""
+        if task := self._tasks.get(files):
+            task.cancel()
+            await asyncio.wait([task])
+        await on_disk_thread(files.delete)
+
     async def wait_for(self, files: DocumentFiles) -> None:
         """Wait until a document that was just added is translated. Raises RequestError.
 

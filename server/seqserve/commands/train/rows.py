@@ -84,7 +84,7 @@ def read_training_data(
             data.language_pair = source, _code("target_language", languages["target_language"])
         else:
             data.labels = _unify_labels([*examples, *validation], problems)
-    _hold_out(data, max_held_out)
+    hold_out(data, max_held_out)
     return data
 
 
@@ -184,7 +184,7 @@ def _label_key(label: str | None) -> str:
     return "".join((label or "").casefold().split())
 
 
-def _hold_out(data: TrainingData, max_rows: int) -> None:
+def hold_out(data: TrainingData, max_rows: int) -> None:
     """Move some examples out of training, unless there is a validation file.
 
     Equal texts stay on one side, and each label keeps its share of the rows on both.

@@ -4,7 +4,7 @@ from typing import Any
 
 from seqserve.front.models.entry import Entry
 from seqserve.front.models.registry import Registry
-from seqserve.request.replies import Holding, ModelStatus, WorkerStatus
+from seqserve.request.replies import Holding, ModelStatus, ModelTask, WorkerStatus
 from seqserve.settings import PARAMETER_DEFAULTS
 from seqserve.text.prompt import placeholders
 from seqserve.workers.pool import Pool
@@ -32,6 +32,9 @@ def status_of(entry: Entry, registry: Registry) -> ModelStatus:
         kernels=None,
         inputs=["context", "question"] if settings.genie else ["text"],
         fields=list(placeholders(settings.prompt)),
+        tasks=_tasks_of(entry),
+        labels=settings.choices or [],
+        entity_types=list(entry.model.stages.annotator_facts.types) if entry.model else [],
         languages=[],
         language_pairs=list(settings.language_pairs),
         adapters=list(settings.adapters),
@@ -57,6 +60,24 @@ def status_of(entry: Entry, registry: Registry) -> ModelStatus:
     if reload_error := entry.reload_error or registry.list_error:
         status["reload_error"] = reload_error
     return status
+
+
+def _tasks_of(entry: Entry) -> list[ModelTask]:
+    """Return what a model is for. Until it has loaded, only its settings can tell."""
+    settings, model = entry.settings, entry.model if entry.model and entry.model.engine else None
+    tasks: list[ModelTask]
+    is_translator = settings.language_pairs or settings.translator == "true"
+    if not settings.generates:
+        return ["entities"]
+    if settings.choices:
+        tasks = ["label"]
+    elif model.translator.traits.is_dedicated if model else is_translator:
+        tasks = ["translate"]
+    else:
+        tasks = ["ask", "label"]
+        if model and (model.translator.known_pairs or model.planner.languages.sides):
+            tasks.insert(0 if settings.target_language else 2, "translate")
+    return [*tasks, "entities"] if settings.annotators else tasks
 
 
 def limits_of(entry: Entry, registry: Registry) -> dict[str, Any]:

@@ -6,7 +6,11 @@ import { state } from "./state.js";
 const LOST = "The server cannot be reached. It may have stopped, or the network may be down.";
 const PATIENCE_MS = 8000;
 
-let root = new URL(".", location.href);
+const PAGE_ROOT = new URL(".", location.href);
+let root = PAGE_ROOT;
+
+/** Returns whether the page was opened under one model's name. */
+export const isUnderPrefix = () => root !== PAGE_ROOT;
 
 export class Problem extends Error {
   /** @param {Refusal} refusal */

@@ -13,7 +13,8 @@ const NAMES = new Map([
 const WAYS = {
   truncate: "Truncate it",
   sentences: "Split into sentences",
-  chunks: "Split into chunks",
+  chunks: "Answer each piece",
+  merge: "Make one summary",
 };
 const UNREADABLE_SHOWN = 12;
 
@@ -21,9 +22,9 @@ const UNREADABLE_SHOWN = 12;
 const nameOf = (part) => NAMES.get(part) ?? part;
 
 watch(
-  () => [state.count, state.model],
+  () => [state.count, state.model, state.view],
   () => {
-    byId("budget").hidden = !state.model?.engine;
+    byId("budget").hidden = !state.model?.engine || state.view === "entities";
     const limit = state.model?.limits.max_input_tokens ?? 0;
     show(state.count ?? { tokens: 0, limit, parts: {}, unreadable: [], texts: {}, parameters: {} });
   },

@@ -9,41 +9,48 @@ const POLL_MS = 1500;
 const field = byId("key", HTMLInputElement);
 let polls = 0;
 
-async function poll() {
-  const own = ++polls; // a reply to an earlier key or model says nothing of this one
+/** Asks the server about the chosen model. */
+export async function poll() {
+  const thisPoll = ++polls; // A reply to an earlier key or model says nothing of this one
   try {
     /** @type {Start} */
     const start = await get("playground/start.json");
-    if (own !== polls) return;
+    if (thisPoll !== polls) return;
     if (!state.name) leavePrefixOf(start.model);
     update({ start, name: start.model });
     if (start.needs_key && !state.key) {
       return update({ connection: state.connection === "refused" ? "refused" : "locked" });
     }
     const status = await get("status");
-    if (own === polls) adopt(start, status);
+    if (thisPoll === polls) adopt(start, status);
   } catch (error) {
     const { code, error: trouble } = refusalOf(error);
-    if (own !== polls) return;
+    if (thisPoll !== polls) return;
     if (code === "unauthorized") update({ connection: "refused", key: "" });
     else if (code === "not_found" && state.name) update({ name: "" });
     else update({ connection: "lost", trouble });
   }
 }
 
-/** What was typed outlasts a reload of the model, and a restart. @param {Start} start @param {Status} status */
+/** Takes the server's replies into the state. An unchanged model stays the same object. @param {Start} start @param {Status} status */
 function adopt(start, status) {
   let { model, run } = state;
   if (start.is_ready && status.state === "ready") {
     const { name, revision, engine, inputs, fields, adapters, languages, defaults } = status;
     const { max_input_tokens, max_output_tokens, max_input_chars } = status.limits;
-    const own = [name, revision, engine, inputs, fields, adapters, languages, defaults];
+    const traits = [name, revision, engine, inputs, fields, adapters, languages, defaults];
     const limits = [max_input_tokens, max_output_tokens, max_input_chars];
-    const identity = JSON.stringify([own, limits, status.language_pairs, start]);
+    const identity = JSON.stringify([traits, limits, status.language_pairs, start]);
     /** @type {Model} */
     const now = { ...start, ...status, identity };
     model = identity === model?.identity ? model : now;
-  } else if (start.is_ready && status.state === "unloaded" && model?.name !== status.name) {
+  } else if (
+    start.is_ready &&
+    status.state === "unloaded" &&
+    model?.name !== status.name &&
+    state.view &&
+    state.view !== "service"
+  ) {
     // Only a model that has just been chosen, or an open page would never let one be unloaded.
     get("info").catch(() => {}); // the next poll shows any failure
   }
@@ -54,12 +61,6 @@ function adopt(start, status) {
     run = { ...run, refusal: undefined };
   }
   update({ connection: "open", status, model, run });
-}
-
-/** @param {string} name */
-export function choose(name) {
-  update({ name, model: undefined, run: undefined, count: undefined, remedy: "" });
-  poll();
 }
 
 watch(

@@ -11,27 +11,28 @@ let timer = 0;
 /** @param {Body} asked @param {AbortSignal} signal @returns {Promise<Count>} */
 const ask = async (asked, signal) => (await (await post("count", asked, signal)).json()).counts[0];
 
-/** Of what the page has now. @param {AbortSignal} signal @returns {Promise<Count>} */
+/** Returns the count of what the page has now. @param {AbortSignal} signal @returns {Promise<Count>} */
 export async function count(signal) {
   const { texts, parameters, remedy, model } = state;
-  const of = { texts, parameters, remedy };
+  const asked = { texts, parameters, remedy };
   const limit = model?.limits.max_input_tokens ?? 0;
-  const empty = { tokens: 0, limit, parts: {}, unreadable: [], ...of };
+  const empty = { tokens: 0, limit, parts: {}, unreadable: [], ...asked };
   const { instances } = body();
   if (isEmpty()) return empty;
   try {
-    return { ...(await ask(body(), signal)), ...of };
+    return { ...(await ask(body(), signal)), ...asked };
   } catch (error) {
     const refusal = refusalOf(error);
     if (signal.aborted || refusal.code !== "invalid_request") return { ...empty, refusal };
-    return { ...(await ask({ instances }, signal).catch(() => empty)), ...of, refusal };
+    return { ...(await ask({ instances }, signal).catch(() => empty)), ...asked, refusal };
   }
 }
 
-/** A translation that is cut short, or run in chunks, loses sentences. @param {Count} found @param {AbortSignal} signal */
-async function remedies(found, signal) {
-  if (found.refusal?.code !== "input_too_long" || !found.tokens) return [];
-  const ways = found.is_translation ? ["sentences"] : ["truncate", "chunks"];
+/** Returns the remedies that work. A translation would lose sentences to all but one. @param {Count} counted @param {AbortSignal} signal */
+async function remedies(counted, signal) {
+  if (counted.refusal?.code !== "input_too_long" || !counted.tokens) return [];
+  const ways = counted.is_translation ? ["sentences"] : ["chunks", "truncate"];
+  if (!counted.is_translation && !state.texts.question) ways.unshift("merge");
   const works = (/** @type {string} */ way) =>
     ask(body(parametersOf(way)), signal).then(
       ({ refusal }) => (refusal ? [] : [way]),
@@ -42,18 +43,20 @@ async function remedies(found, signal) {
 
 async function recount() {
   const { signal } = (counting = new AbortController());
-  const found = await count(signal);
-  found.remedies = await remedies(found, signal);
-  if (!signal.aborted) update({ count: found });
+  const counted = await count(signal);
+  counted.remedies = await remedies(counted, signal);
+  if (!signal.aborted) update({ count: counted });
 }
 
+const isCounted = () => ["translate", "ask", "label"].includes(state.view) && !state.mistake;
 const isReady = () => state.connection === "open" && state.start?.is_ready;
 
 watch(
-  () => [state.texts, state.parameters, state.remedy, state.model, isReady()],
+  () => [state.texts, state.parameters, state.remedy, state.model, state.view, isReady()],
   () => {
     counting.abort();
     clearTimeout(timer);
-    if (state.model?.engine && isReady()) timer = setTimeout(recount, TYPING_PAUSE_MS);
+    if (state.model?.engine && isReady() && isCounted())
+      timer = setTimeout(recount, TYPING_PAUSE_MS);
   },
 );

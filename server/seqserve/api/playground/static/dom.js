@@ -6,9 +6,9 @@
  * @param {new () => T} [kind]
  */
 export function byId(id, kind) {
-  const found = document.getElementById(id);
-  if (!(found instanceof (kind ?? HTMLElement))) throw new Error(`The page has no #${id}`);
-  return /** @type {T} */ (found);
+  const element = document.getElementById(id);
+  if (!(element instanceof (kind ?? HTMLElement))) throw new Error(`The page has no #${id}`);
+  return /** @type {T} */ (element);
 }
 
 /**
@@ -31,6 +31,23 @@ export function make(tag, attributes, ...children) {
  */
 export function say(element, text) {
   if (element.textContent !== text) element.textContent = text;
+}
+
+const SAID_FOR_MS = 2000;
+
+/** Makes a button copy an element's text. @param {HTMLElement} button @param {HTMLElement} source */
+export function copyOnClick(button, source) {
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(source.textContent ?? "");
+      button.textContent = "Copied";
+    } catch {
+      // Only a secure page may write to the clipboard.
+      getSelection()?.selectAllChildren(source);
+      button.textContent = "Selected: press Ctrl-C";
+    }
+    setTimeout(() => (button.textContent = "Copy"), SAID_FOR_MS);
+  });
 }
 
 /** @param {string} text */

@@ -1,31 +1,32 @@
 // Puts the page together. Each module that is imported watches the state, and draws its own part.
 
+import "./views.js";
 import "./budget.js";
 import "./files.js";
+import "./glossary.js";
 import "./marks.js";
-import "./server.js";
+import "./panes.js";
+import "./service.js";
 import "./snippets.js";
 
 import { keepPolling } from "./connection.js";
 import { byId } from "./dom.js";
 import { focusEditor } from "./editors.js";
-import { form, translates } from "./options.js";
+import { form } from "./options.js";
 import { run, stop } from "./run.js";
 import { state, watch } from "./state.js";
 
 const [main, stopButton] = [byId("main"), byId("stop", HTMLButtonElement)];
 
 watch(
-  () => [state.model, state.connection],
+  () => [state.view, state.model, state.connection],
   () => {
-    const wasHidden = main.hidden;
-    main.hidden = !state.model || !["open", "lost"].includes(state.connection);
-    if (wasHidden && !main.hidden && document.activeElement?.id !== "models") focusEditor();
+    main.hidden = !state.view || !["open", "lost"].includes(state.connection);
+    main.classList.toggle("loading", !state.model);
+    // A phone would cover half of the page with its keyboard.
+    const hasKeyboard = !matchMedia("(pointer: coarse)").matches;
+    if (state.model && hasKeyboard && document.activeElement === document.body) focusEditor();
   },
-);
-watch(
-  () => [translates() || state.count?.is_translation],
-  () => byId("work").classList.toggle("pair", Boolean(translates() || state.count?.is_translation)),
 );
 watch(
   () => [state.run?.phase === "running"],
@@ -35,8 +36,8 @@ watch(
   },
 );
 
-for (const one of [byId("form"), form]) {
-  one.addEventListener("submit", (event) => {
+for (const submitted of [byId("form"), form]) {
+  submitted.addEventListener("submit", (event) => {
     event.preventDefault();
     run();
   });

@@ -1,161 +1,120 @@
-// Runs the input. A long text goes in parts, each well within the server's deadline.
+// Runs the page's input, and keeps the state's `run` up to date while it does.
 
 import { post, refusalOf, stream } from "./api.js";
 import { count } from "./count.js";
 import { focusEditor } from "./editors.js";
+import { addTypedLabels } from "./labels.js";
 import { form } from "./options.js";
-import { body, isEmpty, state, update, watch } from "./state.js";
-/** @import { Body, Candidate, Count, Prediction, Run } from "./types.js" */
-
-const FIRST_CHARS = 2000;
-const MOST_CHARS = 10_000;
-const QUICK_SHARE = 0.1; // of the deadline. After a part that took less, the next is larger.
+import { asDocument, inParts, needsDocument } from "./parts.js";
+import { byId } from "./dom.js";
+import { body, isEmpty, isRunCurrent, state, update, watch } from "./state.js";
+/** @import { Body, Candidate, Listener, Run } from "./types.js" */
 
 let running = new AbortController();
 
 export const stop = () => running.abort();
-watch(() => [state.name], stop);
+// An answer to what is no longer asked is not worth the server's time.
+watch(
+  () => [isRunCurrent()],
+  () => isRunCurrent() || stop(),
+);
 
 export async function run() {
-  if (!state.model || !form.reportValidity()) return;
+  if (!state.model || state.view === "service") return;
+  if (!form.checkValidity()) {
+    byId("more-options", HTMLDetailsElement).open = true;
+    return void form.reportValidity();
+  }
+  addTypedLabels();
   stop();
-  const own = (running = new AbortController());
-  const { texts, parameters, mistake, name } = state;
+  const thisRun = (running = new AbortController());
+  const { texts, parameters, remedy, mistake, name, view } = state;
   /** @type {Run} */
-  let now = { phase: "running", text: "", texts, parameters };
+  let now = {
+    phase: "running",
+    text: "",
+    texts,
+    parameters,
+    remedy,
+    revision: state.model.revision,
+  };
   const tell = (/** @type {Partial<Run>} */ change) => {
     now = { ...now, ...change };
-    if (own === running && name === state.name) update({ run: now });
+    if (thisRun === running && name === state.name && view === state.view) update({ run: now });
   };
   if (isEmpty()) focusEditor();
   if (isEmpty() || mistake) return tell({ phase: mistake ? "failed" : "empty", refusal: mistake });
   tell({});
   const began = performance.now();
   try {
-    const prediction = await predict(own.signal, (text) => tell({ text: now.text + text }), tell);
-    tell({ phase: "done", text: prediction.answer, prediction, ms: performance.now() - began });
+    const prediction = await predict({
+      signal: thisRun.signal,
+      onText: (text) => tell({ text: now.text + text }),
+      onProgress: (progress) => tell({ progress }),
+    });
+    const ms = performance.now() - began;
+    if (view !== "entities")
+      return tell({ phase: "done", text: prediction.answer, prediction, ms });
+    const withoutRedaction = prediction.entities.length
+      ? "The names are marked in your text."
+      : "No name was found.";
+    tell({ phase: "done", text: prediction.redacted ?? withoutRedaction, prediction, ms });
   } catch (error) {
     tell(
-      own.signal.aborted ? { phase: "stopped" } : { phase: "failed", refusal: refusalOf(error) },
+      thisRun.signal.aborted
+        ? { phase: "stopped" }
+        : { phase: "failed", refusal: refusalOf(error) },
     );
   }
 }
 
-/**
- * @param {AbortSignal} signal
- * @param {(text: string) => void} onText
- * @param {(change: Partial<Run>) => void} tell
- */
-async function predict(signal, onText, tell) {
-  const { texts, parameters, remedy, model } = state;
-  const { parameters: asked, instances } = body();
-  const known = state.count;
-  const isKnown =
-    known?.texts === texts && known.parameters === parameters && known.remedy === remedy;
-  const found = !model?.engine ? undefined : isKnown ? known : await count(signal);
-  const whole = {
-    instances,
-    parameters: { ...asked, ...(found?.is_translation && { alignment: true }) },
-  };
-  if (found?.segments && !parameters.text_format && !parameters.num_return_sequences) {
-    return inParts(whole, found, signal, onText, tell);
-  }
-  const prediction = await stream(whole, signal, onText);
+/** @param {Listener} listener */
+async function predict(listener) {
+  const { texts, parameters, remedy, view, count: last } = state;
+  const { signal, onText } = listener;
+  if (view === "entities") return stream(body(), signal, onText);
+  const isCounted =
+    last?.texts === texts && last.parameters === parameters && last.remedy === remedy;
+  const counted = isCounted ? last : await count(signal);
+  if (!counted.refusal && needsDocument()) return asDocument(listener);
+  const isAligned =
+    counted.is_translation && parameters.text_format !== "message" && !counted.redacted;
+  const request = body(isAligned ? { alignment: true } : {});
+  const canBeParted =
+    !parameters.text_format &&
+    !parameters.num_return_sequences &&
+    remedy !== "merge" &&
+    !counted.redacted;
+  if (counted.segments && canBeParted) return inParts(request, counted, listener);
+  const prediction = await stream(request, signal, onText);
   const { choices, num_return_sequences: most } = parameters;
-  if (Array.isArray(choices) && choices.length > Number(most)) {
-    prediction.candidates = await everyChoice(whole, choices, Number(most), signal);
+  if (Array.isArray(choices) && choices.length > Number(most) && !state.model?.labels.length) {
+    prediction.candidates = await everyChoice(request, choices, Number(most), signal);
   }
   return prediction;
 }
 
 /**
- * A reply has only so many candidates. Their log probabilities do not depend on the others.
- * @param {Body} whole @param {string[]} choices @param {number} most @param {AbortSignal} signal
+ * Returns every choice with its share. A reply has only so many candidates, but their log
+ * probabilities do not depend on the others, so they can be asked for in groups.
+ * @param {Body} request @param {string[]} choices @param {number} most @param {AbortSignal} signal
  */
-async function everyChoice(whole, choices, most, signal) {
+async function everyChoice(request, choices, most, signal) {
   /** @type {Candidate[]} */
-  const all = [];
-  for (let at = 0; at < choices.length; at += most) {
-    const some = choices.slice(at, at + most);
-    const own = { choices: some, num_return_sequences: some.length };
-    const reply = await post(
-      "predict",
-      { ...whole, parameters: { ...whole.parameters, ...own } },
-      signal,
-    );
-    const [one] = (await reply.json()).predictions;
-    all.push(...(one.candidates ?? [one]));
+  const candidates = [];
+  for (let start = 0; start < choices.length; start += most) {
+    const group = choices.slice(start, start + most);
+    const parameters = {
+      ...request.parameters,
+      choices: group,
+      num_return_sequences: group.length,
+    };
+    const [prediction] = (await (await post("predict", { ...request, parameters }, signal)).json())
+      .predictions;
+    candidates.push(...(prediction.candidates ?? [prediction]));
   }
-  all.sort((a, b) => b.logprob - a.logprob);
-  const odds = all.map(({ logprob }) => Math.exp(logprob - all[0].logprob));
-  const total = odds.reduce((sum, one) => sum + one);
-  return all.map((one, at) => ({ ...one, probability: odds[at] / total }));
-}
-
-/**
- * Cuts it where the server's own pieces start.
- * @param {Body} whole @param {Count} found @param {AbortSignal} signal
- * @param {(text: string) => void} onText @param {(change: Partial<Run>) => void} tell
- */
-async function inParts(
-  whole,
-  { segments = [], instruction = "", texts, is_translation },
-  signal,
-  onText,
-  tell,
-) {
-  const field = segments[0]?.field ?? "text";
-  const [points, lead] = [[...texts[field]], [...instruction].length];
-  const quick = 1000 * QUICK_SHARE * (state.model?.limits.request_timeout ?? 0);
-  const parameters = { ...whole.parameters };
-  /** @type {Prediction | undefined} */
-  let joined;
-  let [start, size] = [lead, FIRST_CHARS];
-  do {
-    const end = segments.find((one) => one.start >= start + size)?.start ?? points.length;
-    const text = instruction + points.slice(start, end).join("");
-    const gap = joined && !is_translation && !/\s$/.test(joined.answer) ? "\n\n" : "";
-    const began = performance.now();
-    if (joined || end < points.length) tell({ progress: start / points.length });
-    onText(gap);
-    const part = await stream(
-      { ...body({}, { ...texts, [field]: text }), parameters },
-      signal,
-      onText,
-    );
-    parameters.source_language = part.detected_language ?? parameters.source_language;
-    joined = joined ? join(joined, gap, part, start - lead, field, lead) : part;
-    if (performance.now() - began < quick) size = Math.min(2 * size, MOST_CHARS);
-    start = end;
-  } while (start < points.length);
-  return joined;
-}
-
-/**
- * @param {Prediction} first @param {string} gap @param {Prediction} next
- * @param {number} shift Of its offsets. @param {string} field @param {number} lead Its instruction's length.
- * @returns {Prediction}
- */
-function join(first, gap, next, shift, field, lead) {
-  const before = [...(first.answer + gap)].length;
-  /** @type {<S extends { start?: number, end?: number }>(one: S) => S} */
-  const moved = (one) =>
-    one.end ? { ...one, start: (one.start ?? 0) + shift, end: one.end + shift } : one;
-  const links = (next.alignment ?? []).map((one) => ({
-    ...moved(one),
-    answer_start: one.answer_start + before,
-    answer_end: one.answer_end + before,
-  }));
-  const names = next.entities.filter((one) => one.field === field && one.start >= lead);
-  return {
-    ...first,
-    answer: first.answer + gap + next.answer,
-    finish_reason: next.finish_reason === "length" ? "length" : first.finish_reason,
-    score: {},
-    usage: { ...first.usage, output_tokens: first.usage.output_tokens + next.usage.output_tokens },
-    entities: first.entities.concat(names.map(moved)),
-    warnings: (first.warnings ?? []).concat((next.warnings ?? []).map(moved)),
-    alignment: (first.alignment ?? []).concat(links),
-    tokens: (first.tokens ?? []).concat(next.tokens ?? []),
-  };
+  candidates.sort((a, b) => b.logprob - a.logprob);
+  const odds = candidates.map(({ logprob }) => Math.exp(logprob - candidates[0].logprob));
+  const total = odds.reduce((sum, value) => sum + value);
+  return candidates.map((candidate, index) => ({ ...candidate, probability: odds[index] / total }));
 }

@@ -1,11 +1,9 @@
 // The request as a command or a program. A key is named by a variable, and never written out.
 
 import { urlOf } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, copyOnClick } from "./dom.js";
 import { body, isEmpty, state, watch } from "./state.js";
 /** @import { Body } from "./types.js" */
-
-const SAID_FOR_MS = 2000;
 
 /** @param {string} text */
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
@@ -55,16 +53,4 @@ watch(
   show,
 );
 byId("request").addEventListener("input", show);
-button.addEventListener("click", copy);
-
-async function copy() {
-  try {
-    await navigator.clipboard.writeText(snippet.textContent ?? "");
-    button.textContent = "Copied";
-  } catch {
-    // Only a secure page may write to the clipboard.
-    getSelection()?.selectAllChildren(snippet);
-    button.textContent = "Selected: press Ctrl-C";
-  }
-  setTimeout(() => (button.textContent = "Copy"), SAID_FOR_MS);
-}
+copyOnClick(button, snippet);

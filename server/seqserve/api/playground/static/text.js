@@ -26,11 +26,11 @@ export class TextView {
     for (let node; (node = walker.nextNode());) {
       if (node instanceof Text) this.#nodes.push({ node, start: text.length });
       const isBreak = node.nodeName === "BR" || (node.nodeName === "DIV" && node.previousSibling);
-      const own = node instanceof Text ? node.data : isBreak ? "\n" : "";
+      const written = node instanceof Text ? node.data : isBreak ? "\n" : "";
       const endsItsLine = node.nodeName === "BR" && !node.nextSibling;
       // An empty last line needs something in it, which the user did not type.
-      if (own) isPlaceholder = own === "\n" && /(^|\n)$/.test(text) && node instanceof Text;
-      if (!endsItsLine) text += own;
+      if (written) isPlaceholder = written === "\n" && /(^|\n)$/.test(text) && node instanceof Text;
+      if (!endsItsLine) text += written;
     }
     this.text = isPlaceholder && this.element.isContentEditable ? text.slice(0, -1) : text;
     return this.text;
@@ -46,10 +46,21 @@ export class TextView {
     return range;
   }
 
+  /** Scrolls so that this code point is in view. @param {number} at */
+  reveal(at) {
+    const [box, frame] = [this.range(at, at + 1), this.element].map((part) =>
+      part.getBoundingClientRect(),
+    );
+    if (box.top < frame.top || box.bottom > frame.bottom) {
+      this.element.scrollTop += box.top - frame.top - frame.height / 3;
+    }
+    this.element.scrollIntoView({ block: "nearest" });
+  }
+
   /** The code point at a DOM position. @param {Node} node @param {number} offset */
   pointAt(node, offset) {
-    const own = this.#nodes.find((one) => one.node === node);
-    return own && this.#unitsOf().findLastIndex((unit) => unit <= own.start + offset);
+    const entry = this.#nodes.find((candidate) => candidate.node === node);
+    return entry && this.#unitsOf().findLastIndex((unit) => unit <= entry.start + offset);
   }
 
   /** The code point that is drawn at this place in the window. @param {number} x @param {number} y */
@@ -59,7 +70,7 @@ export class TextView {
     const covers = (/** @type {DOMRect} */ box) =>
       box.left <= x && x <= box.right && box.top <= y && y <= box.bottom;
     const near = typeof at === "number" ? [at, at - 1] : [];
-    return near.find((one) => [...this.range(one, one + 1).getClientRects()].some(covers));
+    return near.find((point) => [...this.range(point, point + 1).getClientRects()].some(covers));
   }
 
   #unitsOf() {
@@ -69,8 +80,8 @@ export class TextView {
 
   /** @param {number | undefined} unit @returns {[Node, number] | undefined} */
   #position(unit) {
-    const own = this.#nodes.findLast(({ start }) => unit !== undefined && start <= unit);
-    const size = own?.node.textContent?.length ?? 0;
-    return own && [own.node, Math.min(size, (unit ?? 0) - own.start)];
+    const entry = this.#nodes.findLast(({ start }) => unit !== undefined && start <= unit);
+    const size = entry?.node.textContent?.length ?? 0;
+    return entry && [entry.node, Math.min(size, (unit ?? 0) - entry.start)];
   }
 }

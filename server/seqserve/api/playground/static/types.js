@@ -3,6 +3,7 @@
 /** @typedef {{ field: string, start: number, end: number }} Span */
 /** @typedef {Span & { text: string }} Stretch */
 /** @typedef {Stretch & { id: string?, title: string?, types: string[], probability: number, catalog?: string }} Entity */
+/** @typedef {{ code: string, message: string, start?: number, end?: number }} Warning */
 /** @typedef {{ field?: string, characters?: number, limit?: number }} Detail */
 /** @typedef {{ error: string, code: string, details?: Detail[], request_id?: string }} Refusal */
 /** @typedef {{ instances: Record<string, unknown>[], parameters?: Record<string, unknown> }} Body */
@@ -23,7 +24,9 @@
  *   entities: Entity[],
  *   usage: { input_tokens: number, output_tokens: number },
  *   candidates?: Candidate[],
- *   warnings?: { code: string, message: string, start?: number, end?: number }[],
+ *   warnings?: Warning[],
+ *   segments?: { start: number, end: number, answer: string }[],
+ *   redacted?: string,
  *   alignment?: { start: number, end: number, answer_start: number, answer_end: number }[],
  *   detected_language?: string,
  * }} Prediction
@@ -36,6 +39,8 @@
  * @property {Record<string, number>} parts
  * @property {Stretch[]} unreadable
  * @property {Record<string, number>} [truncated]
+ * @property {Span[]} [dropped]
+ * @property {string} [redacted]
  * @property {number} [pieces]
  * @property {Span[]} [segments]
  * @property {string} [instruction]
@@ -51,6 +56,8 @@
  * @typedef {Asked & {
  *   phase: "empty" | "running" | "done" | "stopped" | "failed",
  *   text: string,
+ *   remedy: string,
+ *   revision: string?,
  *   prediction?: Prediction,
  *   refusal?: Refusal,
  *   ms?: number,
@@ -58,13 +65,18 @@
  * }} Run
  */
 
+/** @typedef {{ line: number, code: string, message: string }} FileWarning */
+/** @typedef {{ signal: AbortSignal, onText: (text: string) => void, onProgress: (share: number) => void }} Listener */
+/** @typedef {{ title: string, texts: Record<string, string>, labels?: string[] }} Example */
+
 /**
- * @typedef {object} Job A file's.
- * @property {string} name
- * @property {number} [progress]
- * @property {string} [url]
- * @property {{ line: number, message: string }[]} [warnings]
- * @property {Refusal} [refusal]
+ * @typedef {object} Choices What the user has chosen in one view.
+ * @property {string} [model]
+ * @property {Record<string, string>} controls The value of each that has been changed, by its id.
+ * @property {Record<string, string>} texts
+ * @property {boolean} [isPaired]
+ * @property {string[]} [labels]
+ * @property {string[][]} [terms] Each is a target language, a term and its translation.
  */
 
 /**
@@ -72,8 +84,7 @@
  * @property {string} model
  * @property {boolean} needs_key
  * @property {boolean} is_ready
- * @property {string} example
- * @property {boolean} is_translator
+ * @property {boolean} takes_instructions
  * @property {string?} source_language
  * @property {string?} target_language
  * @property {string[]} files
@@ -85,7 +96,12 @@
  * @typedef {object} Status
  * @property {string} name
  * @property {string} state
- * @property {{ name: string, state: string }[]} models
+ * @property {Status[]} models
+ * @property {string[]} tasks
+ * @property {string[]} labels
+ * @property {string[]} annotators
+ * @property {string[]} entity_types
+ * @property {number} memory
  * @property {string[]} language_pairs
  * @property {string} [error]
  * @property {string?} source

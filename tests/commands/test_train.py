@@ -21,7 +21,7 @@ from support.server import SEQSERVE, eventually, flags, free_port, run, run_main
 
 LABELS = {"dog": "about_a_dog", "movie": "about_a_movie", "france": "about_a_place"}
 FILLERS = "hello there find me a with what is the of".split()
-QUICK = {"epochs": 12, "learning_rate": 0.01, "threads": 1}
+QUICK = {"epochs": 30, "learning_rate": 0.003, "threads": 1}
 
 
 def learner(folder):
@@ -63,7 +63,7 @@ def test_a_router_from_a_spreadsheet_as_people_save_it(base, tmp_path):
     lines += ["hello dog;About_a_Dog ", "hello movie;", f"{'dog ' * 2000};about_a_dog"]
     (tmp_path / "rows.csv").write_text("\r\n".join(lines), "utf-8-sig")
     output = tmp_path / "router"
-    done = run(*command(base, tmp_path / "rows.csv", output, prompt="topic: {text}"))
+    done = run(*command(base, tmp_path / "rows.csv", output, prompt="topic: {text}", epochs=100))
     assert done.returncode == 0, done.stderr
     before_training = done.stderr.partition("epochs")[0]
     assert "Line 303: 'About_a_Dog' is taken for 'about_a_dog'" in before_training
@@ -162,7 +162,7 @@ def test_a_killed_run_goes_on_and_ctrl_c_keeps_the_best_model(base, rows, tmp_pa
 def test_two_processes_train_one_model(base, rows, tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
     launcher += ["--master_addr=127.0.0.1", f"--master_port={free_port()}", "-m", "seqserve"]
-    arguments = command(base, rows, tmp_path / "router", devices="cpu", epochs=20)
+    arguments = command(base, rows, tmp_path / "router", devices="cpu", epochs=60)
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run([*launcher, *arguments], capture_output=True, text=True, env=variables)
     assert done.stdout.count("Training helped") == 1, done.stderr

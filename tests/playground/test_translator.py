@@ -21,7 +21,7 @@ from support.page import (
     run,
     unfold,
 )
-from support.server import ForkedServer
+from support.server import ForkedServer, eventually
 from support.translators import COPYING
 
 SMALL = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
@@ -29,7 +29,9 @@ SMALL = {"model": "google-t5/t5-small", "language_pairs": "en-de,en-fr,en-ro"}
 
 def add_term(page, term, translation=""):
     page.get_by_role("button", name="Add a term").click()
-    page.keyboard.type(f"{term}\t{translation}")
+    page.keyboard.type(term)
+    page.keyboard.press("Tab")
+    page.keyboard.type(translation)
 
 
 @pytest.fixture(scope="module")
@@ -179,7 +181,7 @@ def test_long_panes_are_in_view_and_scroll_together(visit, shared, width, height
     run(page)
     expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
     box(page).evaluate("pane => pane.scrollTop = pane.scrollHeight")
-    page.wait_for_function("document.getElementById('answer').scrollTop > 3000")
+    eventually(lambda: page.locator("#answer").evaluate("pane => pane.scrollTop") > 3000)
 
 
 def test_long_html_runs_with_progress(visit, shared):

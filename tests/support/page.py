@@ -24,6 +24,7 @@ def unfold(page, title="More options"):
 
 
 def add_labels(page, text):
+    expect(rows(page, "The labels").first).to_be_visible()  # the example's, which go
     for button in reversed(rows(page, "The labels").get_by_role("button").all()):
         button.click()
     box(page, "Add a label").fill(text)

@@ -37,7 +37,10 @@ class Confidences(NamedTuple):
 
 
 def summarise(examples: list[Example], baseline: list[Example] | None) -> dict[str, Any]:
-    """Return the report on the answered examples, and their comparison with any baseline."""
+    """Return the report on the answered examples, and their comparison with any baseline.
+
+    A baseline may answer only the first examples, and is then compared on those.
+    """
     measured = _measure(examples)
     bootstraps = {name: measure.bootstrap() for name, measure in measured.items()}
     intervals = {name: measures.confidence_interval(scores) for name, scores in bootstraps.items()}
@@ -55,6 +58,11 @@ def summarise(examples: list[Example], baseline: list[Example] | None) -> dict[s
             scored.probabilities, scored.logprobs, scored.is_right
         )
     if baseline:
+        if len(baseline) < len(examples):
+            examples = examples[: len(baseline)]
+            measured = _measure(examples)
+            bootstraps = {name: measure.bootstrap() for name, measure in measured.items()}
+            summary["compared_rows"] = len(baseline)
         pairs = zip(examples, baseline, strict=True)
         summary["against"] = {"changed": sum(new.answer != old.answer for new, old in pairs)}
         for name, old_measure in _measure(baseline).items():
@@ -136,7 +144,10 @@ def _text_lines(summary: dict[str, Any]) -> Iterator[str]:
             line = f"{line:<42} was {change['before']:.1f}: {change['difference']:+.1f}, {verdict}"
         yield line
     if comparisons:
-        yield f"{comparisons['changed']} of {rows} answers changed."
+        compared_rows = summary.get("compared_rows", rows)
+        if compared_rows < rows:
+            yield f"The comparison is on {compared_rows} of the rows."
+        yield f"{comparisons['changed']} of {compared_rows} answers changed."
     if "calibration" in summary:
         yield f"is_correct: {reliability.describe(summary['calibration'])}."
     if "labels" in summary:

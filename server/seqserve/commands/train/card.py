@@ -24,6 +24,8 @@ def verdict(data: TrainingData, summary: dict[str, Any]) -> str:
         f"{TITLES[name]} on {summary['rows']} held-out rows "
         f"went from {change['before']:.1f} to {summary[name]:.1f}"
     )
+    if compared_rows := summary.get("compared_rows"):
+        scores += f" (the base model answered {compared_rows} of them)"
     if change["difference"] <= 0:
         return f"Training did not help: {scores}."
     if not change["is_significant"]:

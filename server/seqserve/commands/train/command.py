@@ -3,11 +3,13 @@
 import argparse
 import json
 import os
+import random
 import signal
 import sys
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import uvloop
@@ -16,6 +18,7 @@ from seqserve.commands.cli import INTERRUPTED
 from seqserve.commands.evaluate import report
 from seqserve.commands.evaluate.command import load_and_answer
 from seqserve.commands.evaluate.examples import Example, answer_examples
+from seqserve.commands.predict.answering import RowAnswerer
 from seqserve.commands.predict.config import RunConfig
 from seqserve.commands.train import card, confidence, folders, process
 from seqserve.commands.train.encoding import (
@@ -36,6 +39,7 @@ CALIBRATION_FILE = "calibration.json"
 # Scoring must leave most of the time for training.
 HELD_OUT_ROWS_A_MINUTE, MAX_HELD_OUT_ROWS, MAX_VALIDATION_PAIRS = 100, 2000, 256
 FEW_ROWS = 3000  # which need more steps more than they need larger ones
+BASE_SCORING_SHARE, MIN_BASE_SCORING_SECONDS, BASE_ROWS_AT_ONCE = 0.02, 10.0, 32
 SECONDS_TO_SAVE = 6.0  # for writing the weights, the calibration and the report
 _ONLY_FOR_THIS_RUN = ("threads", "devices", "engine", "kernels", "dtype")
 
@@ -110,10 +114,15 @@ class _Run:
     def run(self) -> int:
         """Train, write the output, and return the exit code."""
         base_folder, new_tokens = self._prepare_base()
-        loading_began = time.time()
         training, validation, before = uvloop.run(self._encode_and_score(base_folder))
-        scoring_seconds = time.time() - loading_began - self._encoding_seconds
         settings, args = self.given.settings, self.args
+        labels_as_tokens = [] if args.lora else labels_in_no_input(self.data, settings)
+        scoring_seconds = self._seconds_for_a_row * len(validation)
+        if self.data.labels:
+            # Such a label will be one token and the end token, however long it is now.
+            shortened = len(labels_as_tokens) / len(self.data.labels)
+            tokens = fmean(len(pair.target_ids) + 1 for pair in validation)
+            scoring_seconds *= 1 - shortened + shortened * 2 / tokens
         can_be_adapter = args.lora and not self.work.base.exists()
         job = TrainingJob(
             model_folder=base_folder,
@@ -122,11 +131,11 @@ class _Run:
             training=training,
             validation=validation[:MAX_VALIDATION_PAIRS],
             labels=self.data.labels or [],
-            labels_as_tokens=[] if args.lora else labels_in_no_input(self.data, settings),
+            labels_as_tokens=labels_as_tokens,
             translates=bool(self.data.language_pair),
             uses_lora=args.lora,
             seconds=60 * args.minutes,
-            seconds_to_finish=SECONDS_TO_SAVE + 1.2 * scoring_seconds,
+            seconds_to_finish=SECONDS_TO_SAVE + 1.2 * (self._loading_seconds + scoring_seconds),
             started=self.started,
             batch_size=args.batch_size or (16 if len(training) < FEW_ROWS else 32),
             epochs=args.epochs,
@@ -174,12 +183,12 @@ class _Run:
         self, folder: str
     ) -> tuple[list[TrainingPair], list[TrainingPair], list[Example]]:
         """Return the pairs for training and validation, and the base's held-out answers."""
-        data, problems = self.data, Problems()
+        data, problems, began = self.data, Problems(), time.time()
+        random.Random(0).shuffle(data.held_out)  # so that its first rows are a fair sample
         async with self._config_for(folder).load_model() as answerer:
-            began = time.time()
+            self._loading_seconds = time.time() - began
             data.training, training = await encode_examples(answerer, data.training, problems)
             data.held_out, validation = await encode_examples(answerer, data.held_out, problems)
-            self._encoding_seconds = time.time() - began
             problems.report()
             require_enough(len(data.training), len(data.held_out))
             kind = f", with {len(data.labels)} labels" if data.labels else ""
@@ -191,9 +200,21 @@ class _Run:
                 self.served.setdefault("max_new_tokens", min(limit, 16 + longest * 5 // 4))
                 length = {"max_new_tokens": self.served["max_new_tokens"]}
                 answerer = replace(answerer, parameters=answerer.parameters | length)
-            before = [replace(example) for example in data.held_out]
-            await answer_examples(answerer, before)
-        return training, validation, before
+            return training, validation, await self._score_base(answerer)
+
+    async def _score_base(self, answerer: RowAnswerer) -> list[Example]:
+        """Return the base's answers to as many of the first held-out rows as there is time for."""
+        allowed = max(MIN_BASE_SCORING_SECONDS, BASE_SCORING_SHARE * 60 * self.args.minutes)
+        before: list[Example] = []
+        began = time.time()
+        for start in range(0, len(self.data.held_out), BASE_ROWS_AT_ONCE):
+            examples = list(map(replace, self.data.held_out[start : start + BASE_ROWS_AT_ONCE]))
+            await answer_examples(answerer, examples)
+            before += examples
+            if time.time() - began > allowed:
+                break
+        self._seconds_for_a_row = (time.time() - began) / len(before)
+        return before
 
     def _finish(self, before: list[Example]) -> None:
         """Score the trained model, complete its folder, and make that the output."""

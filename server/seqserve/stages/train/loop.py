@@ -47,7 +47,7 @@ _WAIT_FOR_FIRST_PROCESS = timedelta(hours=12)  # which prepares the rows and sco
 
 
 @dataclass
-class _Progress:
+class _TrainingProgress:
     """What a checkpoint keeps, besides the weights and the optimiser's state."""
 
     share_done: float = 0.0
@@ -101,7 +101,7 @@ class _Training:
         groups = parameter_groups(self._plain_model, self._peak_rate)
         self._optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
         self._model = accelerator.prepare(self._plain_model)
-        self._progress = _Progress()
+        self._progress = _TrainingProgress()
         self._pause_seconds = 0.0  # that a validation takes, as the last one will
         self._best_weights: dict[str, torch.Tensor] = {}
         if work.checkpoint.exists():
@@ -240,7 +240,7 @@ class _Training:
         self._plain_model.load_state_dict(checkpoint["weights"], strict=False)
         self._optimizer.load_state_dict(checkpoint["optimizer"])
         self._best_weights = checkpoint["best_weights"]
-        self._progress = _Progress(**checkpoint["progress"])
+        self._progress = _TrainingProgress(**checkpoint["progress"])
         if self._accelerator.is_main_process:
             print(f"Going on from {self._progress.share_done:.0%}.", file=sys.stderr)
 

@@ -53,8 +53,8 @@ def test_a_wrong_flag_gets_the_nearest(words, nearest, capsys):
         ("seqserve predict --input a.csv --http-port 80", "--http_port", "serve"),
         ("seqserve drill --host=0.0.0.0", "--host", "serve"),
         ("seqserve translate a.md --details", "--details", "serve, predict and drill"),
-        ("seqserve serve --output a", "--output", "predict, translate and calibrate"),
-        ("seqserve catalog build a b --resume", "--resume", "predict"),
+        ("seqserve serve --output a", "--output", "predict, translate, calibrate and train"),
+        ("seqserve catalog build a b --resume", "--resume", "predict and train"),
         ("seqserve-genienlp server --path a --grpc_port 0", "--grpc_port", "kfserver"),
     ],
 )

@@ -77,7 +77,7 @@ def test_two_workers_share_the_jobs_and_too_many_threads_get_a_warning(bart):
         ({"max_queue": 0}, "max_queue"),
         ({"dtype": "float8"}, "dtype"),
         ({"max_beam": 3}, "--max_beam"),
-        ({"annotator": "ner", "model": "/tmp"}, "needs annotator_model"),
+        ({"annotator": "bootleg", "model": "/tmp"}, "needs annotator_model"),
         ({"prompt": "no placeholder"}, "{text}"),
     ],
 )

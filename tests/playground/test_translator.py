@@ -16,6 +16,7 @@ from support.page import (
     expect_marks,
     marked,
     open_view,
+    paste,
     point_at,
     rows,
     run,
@@ -177,7 +178,7 @@ def test_a_translation_is_copied_and_read_by_keyboard(visit, shared):
 def test_long_panes_are_in_view_and_scroll_together(visit, shared, width, height):
     viewport = {"width": width, "height": height}
     page = visit(shared.url, "/models/copier/playground", viewport=viewport)
-    box(page).fill("".join(f"The dog number {n} is here.\n" for n in range(200)))
+    paste(page, "".join(f"The dog number {n} is here.\n" for n in range(200)))
     run(page)
     expect(page.locator("#answer")).to_be_in_viewport(ratio=1)
     box(page).evaluate("pane => pane.scrollTop = pane.scrollHeight")
@@ -188,7 +189,7 @@ def test_long_html_runs_with_progress(visit, shared):
     page = visit(shared.url)
     unfold(page)
     choose(page, "Format", "HTML")
-    box(page).fill('<p class="a">The <b>house</b> is small.</p>\n' * 1000)
+    paste(page, '<p class="a">The <b>house</b> is small.</p>\n' * 1000)
     with page.expect_request(re.compile("v2/document$")):
         assert run(page) == '<p class="a">Das <b>Haus</b> ist klein.</p>\n' * 1000
 

@@ -31,6 +31,14 @@ def add_labels(page, text):
     page.keyboard.press("Enter")
 
 
+def paste(page, text):
+    """Replace the text from the clipboard. `fill` would insert it one line at a time."""
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("text => navigator.clipboard.writeText(text)", text)
+    box(page).press("Control+a")
+    box(page).press("Control+v")
+
+
 def drop_files(page, files):
     """Drop files, given as their names and their bytes, on the page."""
     drop = """files => {

@@ -97,6 +97,8 @@ def test_a_parser_gains_the_characters_that_its_tokenizer_lacks(tmp_path):
     assert "gains 4 characters: < { } \\n" in done.stderr
     assert "will be merged" in done.stderr
     assert "Training did not" in done.stdout
+    # The score before training is the given model's, which has none of the new characters.
+    assert done.stderr.count("Loading google-t5/t5-small") == 2
     with seqserve.load(output, threads=1) as runner:
         scored = runner.predict({"text": "show cats", "target": '{"a":{"b":1}}'}, details=True)
         assert "unreadable" not in scored

@@ -13,7 +13,7 @@ from seqserve.translation.segment.sentence import Sentence
 def as_model_answers(sources: list[Sentence], translations: list[Sentence]) -> list[str]:
     """Return each sentence's answer. Raises RequestError if the two do not pair up."""
     if len(sources) != len(translations) or not sources:
-        raise invalid("translation", "does not have one sentence for each of the source's")
+        raise invalid("its translation", "does not have one sentence for each of the source's")
     return list(map(_as_model_answer, sources, translations))
 
 
@@ -28,7 +28,7 @@ def _as_model_answer(source: Sentence, translation: Sentence) -> str:
         start, end = translation.model_span(placeholder)
         edits.append(Edit(start, end, counterpart.text if counterpart else written))
     if unused:
-        raise invalid("translation", "lacks a placeholder of the source's")
+        raise invalid("its translation", "lacks a placeholder of the source's")
     return apply_edits(translation.model_text, edits)
 
 

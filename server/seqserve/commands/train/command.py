@@ -114,7 +114,11 @@ class _Run:
     def run(self) -> int:
         """Train, write the output, and return the exit code."""
         base_folder, new_tokens = self._prepare_base()
-        training, validation, before = uvloop.run(self._encode_and_score(base_folder))
+        # Untrained tokens spoil a model's free text, which would flatter the training.
+        scores_original = bool(new_tokens) and not self.data.labels
+        training, validation, before = uvloop.run(
+            self._encode_and_score(base_folder, scores_original)
+        )
         settings, args = self.given.settings, self.args
         labels_as_tokens = [] if args.lora else labels_in_no_input(self.data, settings)
         scoring_seconds = self._seconds_for_a_row * len(validation)
@@ -166,11 +170,13 @@ class _Run:
             print(f"The tokenizer gains {len(new_tokens)} characters: {shown}", file=sys.stderr)
         return str(self.work.base) if self.work.base.exists() else job.model_folder, new_tokens
 
-    def _config_for(self, folder: str) -> RunConfig:
+    def _config_for(self, folder: str, tokenizer: str | None = None) -> RunConfig:
         """Return what runs a model's folder as the result will be served."""
         given = self.given.settings
         of_machine = given.model_dump(include=given.model_fields_set & {*_ONLY_FOR_THIS_RUN})
         values = {"int8_drafts": False, "calibration": None} | self.served | of_machine
+        if tokenizer:
+            values["tokenizer"] = tokenizer
         parameters: dict[str, Any] = {"details": True}  # for a calibration
         if self.data.are_messages:
             parameters["text_format"] = "message"
@@ -180,7 +186,7 @@ class _Run:
         return RunConfig(settings, parameters, self.data.columns, self.given.settings.source)
 
     async def _encode_and_score(
-        self, folder: str
+        self, folder: str, scores_original: bool
     ) -> tuple[list[TrainingPair], list[TrainingPair], list[Example]]:
         """Return the pairs for training and validation, and the base's held-out answers."""
         data, problems, began = self.data, Problems(), time.time()
@@ -200,6 +206,10 @@ class _Run:
                 self.served.setdefault("max_new_tokens", min(limit, 16 + longest * 5 // 4))
                 length = {"max_new_tokens": self.served["max_new_tokens"]}
                 answerer = replace(answerer, parameters=answerer.parameters | length)
+            if not scores_original:
+                return training, validation, await self._score_base(answerer)
+        given = self.given.settings
+        async with self._config_for(given.source, given.tokenizer).load_model() as answerer:
             return training, validation, await self._score_base(answerer)
 
     async def _score_base(self, answerer: RowAnswerer) -> list[Example]:
@@ -211,7 +221,8 @@ class _Run:
             examples = list(map(replace, self.data.held_out[start : start + BASE_ROWS_AT_ONCE]))
             await answer_examples(answerer, examples)
             before += examples
-            if time.time() - began > allowed:
+            rows_left = len(self.data.held_out) - len(before)
+            if time.time() - began > allowed and rows_left > BASE_ROWS_AT_ONCE:
                 break
         self._seconds_for_a_row = (time.time() - began) / len(before)
         return before

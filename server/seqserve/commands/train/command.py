@@ -7,7 +7,7 @@ import random
 import signal
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -86,6 +86,8 @@ class _Run:
     data: TrainingData
     work: WorkFolder
     started: float
+    _loading_seconds: float = field(init=False)  # of the base, as is the next
+    _seconds_for_a_row: float = field(init=False)
 
     def __post_init__(self) -> None:
         # The settings of the result. The base model is prepared and scored under them too.
@@ -121,12 +123,6 @@ class _Run:
         )
         settings, args = self.given.settings, self.args
         labels_as_tokens = [] if args.lora else labels_in_no_input(self.data, settings)
-        scoring_seconds = self._seconds_for_a_row * len(validation)
-        if self.data.labels:
-            # Such a label will be one token and the end token, however long it is now.
-            shortened = len(labels_as_tokens) / len(self.data.labels)
-            tokens = fmean(len(pair.target_ids) + 1 for pair in validation)
-            scoring_seconds *= 1 - shortened + shortened * 2 / tokens
         can_be_adapter = args.lora and not self.work.base.exists()
         job = TrainingJob(
             model_folder=base_folder,
@@ -139,7 +135,7 @@ class _Run:
             translates=bool(self.data.language_pair),
             uses_lora=args.lora,
             seconds=60 * args.minutes,
-            seconds_to_finish=SECONDS_TO_SAVE + 1.2 * (self._loading_seconds + scoring_seconds),
+            seconds_to_finish=self._seconds_to_finish(validation, labels_as_tokens),
             started=self.started,
             batch_size=args.batch_size or (16 if len(training) < FEW_ROWS else 32),
             epochs=args.epochs,
@@ -153,6 +149,18 @@ class _Run:
         was_stopped = process.train(job, self.work)
         self._finish(before)
         return INTERRUPTED if was_stopped else 0
+
+    def _seconds_to_finish(
+        self, validation: list[TrainingPair], labels_as_tokens: list[str]
+    ) -> float:
+        """Return how long it should take to save, load and score the result, by the base's pace."""
+        scoring_seconds = self._seconds_for_a_row * len(validation)
+        if self.data.labels:
+            # Each of `labels_as_tokens` will be one token and the end token, however long it is.
+            shortened_share = len(labels_as_tokens) / len(self.data.labels)
+            tokens_now = fmean(len(pair.target_ids) + 1 for pair in validation)
+            scoring_seconds *= 1 - shortened_share + shortened_share * 2 / tokens_now
+        return SECONDS_TO_SAVE + 1.2 * (self._loading_seconds + scoring_seconds)
 
     def _prepare_base(self) -> tuple[str, dict[str, int]]:
         """Return the folder of the model to start from, and the ids of its new characters."""

@@ -148,6 +148,16 @@ def test_on_this_machine_from_a_sheet(tmp_path):
     assert json.loads((tmp_path / "out/_seqserve.json").read_text())["version"] == 1
 
 
+def test_json_lines_whose_first_row_has_no_text(cluster, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"id": 1}\n{"id": 2, "text": "Paris"}\n')
+    (tmp_path / "names.csv").write_text("id,title\np,Paris\n")
+    settings = flags(generator="none", annotator="catalog", catalog=tmp_path / "names.csv")
+    files = flags(input=tmp_path / "in.jsonl", output=tmp_path / "out")
+    assert run("predict", f"--ray={cluster.address}", *settings, *files).returncode == 1
+    first, second = pq.read_table(tmp_path / "out").to_pylist()
+    assert (first["error_code"], second["entities"][0]["id"]) == ("invalid_request", "p")
+
+
 def test_the_rayjobs_command_is_one_that_we_take(tmp_path):
     job = yaml.safe_load((Path(__file__).parents[2] / "deploy/rayjob.yaml").read_text())
     _, *arguments = shlex.split(job["spec"]["entrypoint"].replace("s3://", f"file://{tmp_path}/"))

@@ -149,12 +149,11 @@ class PartActor:
 
         The table is returned too, with any redacted texts in place of its own.
         """
-        used_columns = self._job.reader.columns.select(table.schema.names)
-        table_rows = parquet.cells_by_row(table, used_columns)
-        # A text file's row is answered from its own cells, since the table has them as strings.
-        rows = [
-            result.get("input", cells) for result, cells in zip(results, table_rows, strict=True)
-        ]
+        if "input" in results[0]:
+            # A text file's table has only its first row's columns, and has them as strings.
+            rows = [result["input"] for result in results]
+        else:
+            rows = parquet.cells_by_row(table, self._job.reader.columns.select(table.schema.names))
         answers = self._job.predictor.answer_rows(rows)
         results = [
             result if "error" in result else result | answer

@@ -13,7 +13,9 @@ import pytest
 
 import seqserve
 from seqserve.batch.columns import InputColumns
+from seqserve.commands.evaluate import report
 from seqserve.commands.evaluate.examples import Example
+from seqserve.commands.train import card
 from seqserve.commands.train.rows import TrainingData, hold_out
 from seqserve.formats.tables import Row
 from support import models, run_folder
@@ -180,6 +182,21 @@ def test_equal_texts_stay_on_one_side():
         for side in (data.training, data.held_out)
     )
     assert (len(training), len(held_out), training & held_out) == (180, 20, set())
+
+
+def test_a_slow_base_model_is_compared_on_the_rows_that_it_answered():
+    def answered(answers):
+        return [
+            Example(Row(1), {"text": "a"}, "yes", None, {"answer": answer}) for answer in answers
+        ]
+
+    summary = report.summarise(answered(["yes"] * 60 + ["no"] * 20), answered(["no"] * 40))
+    data = TrainingData([], [], InputColumns(), labels=["no", "yes"])
+    assert card.verdict(data, summary) == (
+        "Training helped: exact match on 40 held-out rows went from 0.0 to 100.0, "
+        "and is 75.0 on all 80."
+    )
+    assert "on 40 of the rows, it was 0.0: +100.0" in report.as_text(summary)
 
 
 def test_what_is_refused_before_any_model_loads(base, rows, tmp_path):

@@ -137,16 +137,16 @@ def _text_lines(summary: dict[str, Any]) -> Iterator[str]:
     rows = summary["rows"]
     yield f"{rows} rows, of which {summary['failed']} failed. In brackets, 95% intervals."
     comparisons = summary.get("against", {})
+    compared_rows = summary.get("compared_rows", rows)
     for name, (low, high) in summary["intervals"].items():
         line = f"  {TITLES[name]:<15}{summary[name]:6.1f}  ({low:.1f} to {high:.1f})"
         if change := comparisons.get(name):
             verdict = "more than noise" if change["is_significant"] else "within noise"
-            line = f"{line:<42} was {change['before']:.1f}: {change['difference']:+.1f}, {verdict}"
+            was = "was" if compared_rows == rows else f"on {compared_rows} of the rows, it was"
+            difference = f"{change['difference']:+.1f}"
+            line = f"{line:<42} {was} {change['before']:.1f}: {difference}, {verdict}"
         yield line
     if comparisons:
-        compared_rows = summary.get("compared_rows", rows)
-        if compared_rows < rows:
-            yield f"The comparison is on {compared_rows} of the rows."
         yield f"{comparisons['changed']} of {compared_rows} answers changed."
     if "calibration" in summary:
         yield f"is_correct: {reliability.describe(summary['calibration'])}."

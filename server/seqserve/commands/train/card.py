@@ -20,16 +20,17 @@ def verdict(data: TrainingData, summary: dict[str, Any]) -> str:
     """Return a sentence that says whether training helped."""
     name = main_measure(data, summary)
     change = summary["against"][name]
+    before, after = change["before"], change["before"] + change["difference"]
+    compared_rows = summary.get("compared_rows", summary["rows"])
     scores = (
-        f"{TITLES[name]} on {summary['rows']} held-out rows "
-        f"went from {change['before']:.1f} to {summary[name]:.1f}"
+        f"{TITLES[name]} on {compared_rows} held-out rows went from {before:.1f} to {after:.1f}"
     )
-    if compared_rows := summary.get("compared_rows"):
-        scores += f" (the base model answered {compared_rows} of them)"
+    if compared_rows < summary["rows"]:  # The base model was too slow to answer them all.
+        scores += f", and is {summary[name]:.1f} on all {summary['rows']}"
     if change["difference"] <= 0:
         return f"Training did not help: {scores}."
     if not change["is_significant"]:
-        return f"Training did not clearly help: {scores}, which is within noise."
+        return f"Training did not clearly help: {scores}. The change is within noise."
     return f"Training helped: {scores}."
 
 
@@ -68,7 +69,8 @@ def write_card(
         "## Scores\n",
         f"{verdict(data, summary)} No text of those rows was trained on. Some of them were used "
         "to choose among the checkpoints.\n",
-        "| measure | before | after | 95% interval |\n|---|---|---|---|",
+        f"| measure | before, on {summary.get('compared_rows', summary['rows'])} rows "
+        f"| after, on {summary['rows']} rows | 95% interval |\n|---|---|---|---|",
     ]
     for name, (low, high) in summary["intervals"].items():
         before = summary["against"][name]["before"]

@@ -66,6 +66,61 @@ def test_a_docs_site_keeps_its_syntax_and_has_its_prose_translated(project):
     assert other.endswith("Ende\n")
 
 
+SPHINX_AND_HUGO = r"""
+:::{{card}} {house}
+^^^
+{dog}
++++
+[{house}](a.md)
+:::
+
+```{{figure}} a.png
+---
+align: left
+name: the house
+---
+{dog}
+```
+
+```{{list-table}} {house}
+:class: the big
+  and small
+
+* - {dog}
+```
+
+{{ref}}`{house} <the-house>` {small}: \( a^2 + b \), \(x\).
+
+\[
+- a_1 = \text{{the dog}}
+\]
+
+\begin{{align}}
+a &= b \\
+\text{{the dog}}
+\end{{align}}
+
+{{{{< card subtitle="{house}" icon="the house" >}}}}
+"""
+
+
+def test_formulas_and_the_parts_of_directives_stay(tmp_path):
+    english = SPHINX_AND_HUGO.format(house="The house", dog="The dog is big.", small="is small")
+    (tmp_path / "a.md").write_text(english + "\nThe dog is big \\(and old\\).\n")
+    run_main("translate", tmp_path / "a.md", "--from=en", "--to=de", *SMALL)
+    german = SPHINX_AND_HUGO.format(house="Das Haus", dog="Der Hund ist groß.", small="ist klein")
+    assert (tmp_path / "a.de.md").read_text() == german + "\nDer Hund ist groß (und alt).\n"
+
+
+def test_a_link_whose_words_were_left_out_is_still_on_a_word(tmp_path):
+    (tmp_path / "a.md").write_text(
+        "The _view_ button will link to the raw sources copied in by Sphinx, if available, "
+        "[as noted above](#sources)."
+    )
+    run_main("translate", tmp_path / "a.md", "--from=en", "--to=de", *SMALL)
+    assert re.search(r"\[[^]]*\w[^]]*\]\(#sources\)", (tmp_path / "a.de.md").read_text())
+
+
 def test_each_plural_has_the_forms_of_its_language(project):
     forms = {"one": "{} zi", "few": "{} zile", "other": "{} de zile"}
 

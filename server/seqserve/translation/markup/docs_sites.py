@@ -19,11 +19,28 @@ from seqserve.translation.segment.masked_text import Escape, Mask, ProtectedSpan
 _FILLER = "\u01bf"  # a letter that no syntax has, so the view differs wherever it hides some
 _INDENT = r"^[ \t>]*+(?:(?:[-*+]|\d{1,9}\.)[ \t]++)?\K"
 _LINE_END = r"[ \t]*+(?=\r?$)"
+# MyST's directives whose body is Markdown. The first kind has a title, and the second an argument.
 _PROSE_DIRECTIVES = (
-    "admonition|attention|card|caution|danger|dropdown|epigraph|error|grid-item-card|hint|"
-    "important|margin|note|seealso|sidebar|tab-item|tip|todo|topic|warning"
+    "admonition|attention|card|card-footer|card-header|caution|centered|danger|dropdown|epigraph|"
+    "error|grid-item-card|highlights|hint|important|list-table|margin|note|pull-quote|rubric|"
+    "seealso|sidebar|tab|tab-item|table|tip|todo|toggle|topic|warning"
 )
-_CONTAINER_DIRECTIVES = "deprecated|figure|grid|grid-item|tab-set|versionadded|versionchanged"
+_CONTAINER_DIRECTIVES = (
+    "button-link|button-ref|card-carousel|compound|container|deprecated|div|figure|figure-md|grid|"
+    "grid-item|hlist|only|tab-set|versionadded|versionchanged|versionremoved"
+)
+# A directive's options are a block of YAML, or lines such as `:width: 50%`, which may run on.
+_DIRECTIVE_OPTIONS = (
+    r"\r?\n[ \t]*+---[ \t]*+(?:\r?\n(?![ \t]*+---)[^\r\n]*+){0,50}+\r?\n[ \t]*+---++"
+    r"|(?:\r?\n(?P<margin>[ \t]*+):[\w-]++:[^\r\n]*+(?:\r?\n(?P=margin)[ \t]++\S[^\r\n]*+)*+)*+"
+)
+_MATH_ENVIRONMENTS = "alignat|align|cases|eqnarray|equation|flalign|gather|[bBpvV]?matrix|multline"
+# In plain CommonMark, \( and \[ are escapes. So their content must not look like prose.
+_FORMULA_CHARACTER = r"(?:(?!\\[][()])[^\n]|\n(?![ \t>]*+\r?\n))"
+_FORMULA = (
+    rf"\\[(\[](?:(?={_FORMULA_CHARACTER}{{0,2000}}?(?:\\[A-Za-z]|(?<!\\)[=^_{{]))"
+    rf"|(?!{_FORMULA_CHARACTER}{{0,2000}}?\p{{L}}{{3}})){_FORMULA_CHARACTER}{{1,2000}}+\\[)\]]"
+)
 _EXPRESSION = r"\{(?:[^{}]{1,2000}+|\{(?:[^{}]{1,2000}+|\{[^{}]{0,2000}+\}){0,50}+\}){0,200}+\}"
 _SHORTCODE = r"\{\{[<%](?s:.{0,2000}?)[>%]\}\}|\{%(?s:.{0,2000}?)%\}"
 _JSX_TAG = (
@@ -36,7 +53,7 @@ _BLOCK_SYNTAX = regex.compile(
     # MyST's directives, with their options.
     rf"(?P<directive>(?P<fence>`{{3,}}+|:{{3,}}+)\{{(?:(?:{_PROSE_DIRECTIVES})\}}[ \t]*+"
     rf"(?P<title>[^\r\n]*+)|(?:{_CONTAINER_DIRECTIVES})\}}[^\r\n]*+)"
-    r"(?:\r?\n[ \t]*+:[\w-]++:[^\r\n]*+)*+)"
+    rf"(?:{_DIRECTIVE_OPTIONS}))"
     r"|(?P<code_directive>(?P<fence>:{3,}+)\{[a-z][\w:-]*+\}[^\r\n]*+)"
     # MkDocs' admonitions and tabs.
     r"""|(?P<item>(?:!!!|\?\?\?\+?|===[+!]{0,2}(?= "))[ \t]*+[\w -]*+"""
@@ -52,18 +69,22 @@ _BLOCK_SYNTAX = regex.compile(
     r"|(?P<line>\{[{%][<%-]?\s*+(?P<raw>highlight|mermaid|raw|katex|comment)\b"
     r"(?s:(?:(?!\{[{%][<%-]?\s*+(?P=raw)\b).){0,20000}?)"
     r"(?:/|end)(?P=raw)\s*+-?[>%]\}\}?)"
+    # LaTeX's environments, such as `align`.
+    rf"|(?P<line>\\begin\{{(?P<environment>(?:{_MATH_ENVIRONMENTS})\*?)\}}"
+    rf"(?s:(?:(?!\\begin\{{(?P=environment)\}}).){{0,5000}}?)\\end\{{(?P=environment)\}}{_LINE_END})"
     # Lines of nothing but syntax: components, shortcodes, attributes, includes, labels and so on.
     rf"|(?P<component>(?:{_JSX_TAG}[ \t]*+)++{_LINE_END})"
     rf"|(?P<line>(?:(?:{_SHORTCODE}|(?!\{{\{{[^<%]){_EXPRESSION})[ \t]*+)++{_LINE_END})"
     r"|(?P<line>(?:-{2,}8<-{2,}|\*\[[^\]\n]++\]:|%\s)[^\r\n]*+"
-    rf"|(?:\[TOC\]|\[\[_?(?i:toc)_?\]\]|\([\w.:/-]++\)=){_LINE_END})"
+    rf"|(?:[\^+%@;&]{{3,}}+|\[TOC\]|\[\[_?(?i:toc)_?\]\]|\([\w.:/-]++\)=){_LINE_END})"
     ")",
     regex.M,
 )
 _BARE_FENCE = regex.compile(rf"^[ \t>]*+\K(?:`{{3,}}+|:{{3,}}+){_LINE_END}", regex.M)
 _CODE_SPAN = r"(?P<ticks>`++)(?:[^\n]|\n(?![ \t>]*+\r?\n)){1,2000}?(?<!`)(?P=ticks)(?!`)"
 _INLINE_SYNTAX = regex.compile(
-    rf"\\.|(?P<word>\{{[a-z][\w:-]{{0,40}}\}}{_CODE_SPAN})"  # an escape, and MyST's roles
+    rf"(?P<word>{_FORMULA})|\\."  # else an escape
+    rf"|(?P<word>\{{[a-z][\w:-]{{0,40}}\}}{_CODE_SPAN})"  # MyST's roles
     rf"|`{{3,}}+|{_CODE_SPAN}|`++"
     rf"|(?P<tag>{_SHORTCODE})"
     # The parser itself knows a heading's id.
@@ -94,8 +115,10 @@ _METADATA_VALUE = regex.compile(
     regex.M,
 )
 _ARGUMENT = regex.compile(
-    r"""\s(?:alt|caption|description|label|summary|text|title)="(?P<value>[^"\\{\n]*+)\""""
+    r"\s(?:alt|caption|description|label|subtitle|summary|text|title)="
+    r'"(?P<value>[^"\\{\n]*+)"'
 )
+_ROLE_TITLE = regex.compile(r"\{(?:doc|download|ref|term)\}`(?P<value>[^`<>\\\n]+?) ?<[^`<>]++>`")
 _PLAIN_SCALAR = {":": " –", '"': "“", "'": "‘"}
 _VALUE_ESCAPES = {
     "double": Escape(regex.compile(r'["\\]'), lambda character: f"\\{character}"),
@@ -104,7 +127,7 @@ _VALUE_ESCAPES = {
     "plain": Escape(
         regex.compile(r":(?!\S)|(?<!\S)#|\A[^\w(¿¡„“«]"), lambda mark: _PLAIN_SCALAR.get(mark, "")
     ),
-    "argument": Escape(regex.compile(r'["\\{}<>]'), lambda mark: "”" if mark == '"' else ""),
+    "argument": Escape(regex.compile(r'["`\\{}<>]'), lambda mark: "”" if mark == '"' else ""),
 }
 
 
@@ -181,6 +204,8 @@ class SiteView:
                 self.inline_syntax.append(span)
                 if kind == "tag":
                     self._add_arguments(start, end)
+                elif role := _ROLE_TITLE.fullmatch(text, start, end):
+                    self._add_value(role.span("value"), "argument")
 
     def _write(self, start: int, end: int, marker: str) -> None:
         """Blank a span, with its line breaks, and begin it with `marker`."""

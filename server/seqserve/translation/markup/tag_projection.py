@@ -120,12 +120,16 @@ class _Projector:
             if range(*self._enclosed_units(node))
         }
         surest_first = sorted(gains, key=lambda index: -gains[index].max(initial=-np.inf))
-        is_free = np.ones(end - first, bool)
+        is_free, is_word = np.ones(end - first, bool), self.alignment.is_target_word[first:end]
         covered_source_units: set[int] = set()
         runs = {}
         for index in surest_first:
             enclosed = set(range(*self._enclosed_units(nodes[index])))
             gain, start, stop = best_run(np.where(is_free, gains[index], -np.inf))
+            has_words = self.alignment.is_source_word[list(enclosed)].any()
+            if has_words and not is_word[start:stop].any() and (is_free & is_word).any():
+                # The model left its words out. Around a mere comma, a link could not be seen.
+                gain, start, stop = best_run(np.where(is_free & is_word, gains[index], -np.inf))
             # If another pair covers the same words, this one needs evidence to get more of them.
             min_gain = 0 if enclosed <= covered_source_units else -np.inf
             if gain > min_gain:

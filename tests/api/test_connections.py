@@ -87,6 +87,17 @@ def test_a_stalled_upload_gets_a_408_and_is_closed(impatient, data):
         assert is_closed(connection)
 
 
+def test_a_client_that_never_reads_its_streams_counts_as_cancelled(bart):
+    body = json.dumps({"inputs": "hello", "parameters": {"top_n_tokens": 5, "max_new_tokens": 60}})
+    call = f"POST /generate_stream HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    with ForkedServer(model=bart, request_timeout=3) as server, socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        connection.connect(("127.0.0.1", server.port))
+        connection.sendall(call.encode() * 400)  # whose replies overflow the socket's buffers
+        eventually(lambda: 'code="cancelled"' in server.get("/metrics").text)
+        assert server.metric("requests_total", code="internal_error") == 0
+
+
 def test_a_stalled_grpc_call(impatient):
     with stalled_call(impatient) as call:
         assert call.code() == grpc.StatusCode.DEADLINE_EXCEEDED

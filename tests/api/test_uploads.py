@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+import weakref
 
 import httpx
 import pytest
@@ -124,6 +125,17 @@ def test_with_no_state_dir_uploads_are_refused_and_not_offered(start):
     assert "set state_dir" in upload(server, LONG)["message"]
     assert server.http.get("/v3/languages?resource=glossary").json() == []
     assert not server.http.get("/frontend/settings").json()["filesTranslation"]
+
+
+def test_a_deleted_glossarys_terms_leave_the_memory_of_every_replica(tmp_path):
+    folder = StateFolder(Settings(state_dir=str(tmp_path)))
+    store, replica = glossaries.GlossaryStore(folder), glossaries.GlossaryStore(folder)
+    made = store.create("a", {"en-de": {"dog": "Hund"}})
+    terms, replicas_terms = (weakref.ref(side.terms(made.id, "en-de")) for side in (store, replica))
+    assert terms() is store.terms(made.id, "en-de")
+    store.delete(made.id)
+    replica.sweep()
+    assert (terms(), replicas_terms()) == (None, None)
 
 
 def test_counts_and_bytes_have_limits(tmp_path, monkeypatch):

@@ -32,8 +32,8 @@ KEPT = []
 
 
 class Obedient:
-    """The config can make it `threaded`, name a lock file that leaves `room_for_one` worker, or
-    give fields of its report.
+    """The config can make it `threaded`, name a lock file that leaves `room_for_one` worker, name
+    a file that means it `cannot_start`, or give fields of its report.
     """
 
     def __init__(self, config):
@@ -41,10 +41,13 @@ class Obedient:
         self.known_good = {}
         self._report = {key: config[key] for key in config.keys() & vars(devices.report).keys()}
         self._lock_file = config.get("room_for_one")
+        self._obstacle = config.get("cannot_start")
         if config.get("threaded"):
             threading.Thread(target=time.sleep, args=(FOR_EVER,), daemon=True).start()
 
     def start(self, device, progress):
+        if self._obstacle and Path(self._obstacle).exists():
+            raise RuntimeError
         if self._report:
             vars(devices.report).update(self._report)
         elif device != "cpu":

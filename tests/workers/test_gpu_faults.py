@@ -12,6 +12,7 @@ from seqserve import Settings
 from seqserve.contract.devices import CUDA_CONTEXT_BYTES
 from seqserve.contract.errors import StartError
 from seqserve.front.models.card_memory import estimate_card_bytes
+from seqserve.workers import restart
 from seqserve.workers.child import device
 from seqserve.workers.jobs import AbandonedError, GuiltyInputError
 from seqserve.workers.launcher import StageSpec
@@ -61,6 +62,21 @@ async def test_it_goes_on_without_a_standby_that_does_not_fit(tmp_path, caplog):
             assert await pool.jobs.submit({})
             await until(lambda: pids(pool))
         assert pool.is_healthy
+
+
+@in_a_loop
+async def test_a_lost_standby_is_counted_and_tried_until_it_starts(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(restart, "FIRST_DELAY", 0.001)
+    obstacle = tmp_path / "obstacle"
+    async with running(obedient(cannot_start=str(obstacle)), standby=True) as (pool, _):
+        await until(lambda: pids(pool, "standby"))
+        obstacle.touch()
+        os.kill(pids(pool, "standby")[0], signal.SIGKILL)
+        await until(lambda: caplog.text.count("without a standby") > restart.ATTEMPTS)
+        assert pool.missing_standbys == 1
+        obstacle.unlink()
+        await until(lambda: pids(pool, "standby"))
+        assert pool.missing_standbys == 0
 
 
 @in_a_loop

@@ -13,8 +13,9 @@ import pytest
 
 from seqserve.contract.errors import StartError
 from seqserve.contract.messages import Forked, Ready
-from seqserve.workers.jobs import GuiltyInputError
+from seqserve.workers.jobs import GuiltyInputError, NoWorkerError
 from seqserve.workers.launcher import StageSpec
+from seqserve.workers.pool import FAILED_STARTS_UNTIL_UNHEALTHY
 from seqserve.workers.process import Process
 from support.cgroups import cgroup
 from support.pools import in_a_loop, pids, running, until
@@ -45,6 +46,20 @@ async def test_a_stage_with_no_kernels_gets_no_second_try_on_a_card():
     with pytest.raises(StartError, match=r"worker on cuda:0.*SIGABRT"):
         async with running(replace(SPEC, has_gpu_kernels=False), ["cuda:0"]):
             pass
+
+
+@in_a_loop
+async def test_callers_are_refused_after_a_few_failed_starts_and_served_later(tmp_path, caplog):
+    obstacle = tmp_path / "obstacle"
+    async with running(replace(SPEC, config={"cannot_start": str(obstacle)})) as (pool, _):
+        obstacle.touch()
+        os.kill(pids(pool)[0], signal.SIGKILL)
+        with pytest.raises(NoWorkerError):
+            await pool.jobs.submit({})
+        assert caplog.text.count("did not start") == FAILED_STARTS_UNTIL_UNHEALTHY
+        obstacle.unlink()
+        await until(lambda: pids(pool))
+        assert await pool.jobs.submit({})
 
 
 @in_a_loop

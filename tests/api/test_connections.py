@@ -94,7 +94,7 @@ def test_a_client_that_never_reads_its_streams_counts_as_cancelled(bart):
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
         connection.connect(("127.0.0.1", server.port))
         connection.sendall(call.encode() * 400)  # whose replies overflow the socket's buffers
-        eventually(lambda: 'code="cancelled"' in server.get("/metrics").text)
+        eventually(lambda: 'code="cancelled"' in server.http.get("/metrics").text)
         assert server.metric("requests_total", code="internal_error") == 0
 
 

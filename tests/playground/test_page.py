@@ -71,12 +71,13 @@ def test_by_keyboard_alone(visit, server):
 
 
 def test_it_streams_and_stops(visit, serve, tmp_path):
-    folder = models.bart(tmp_path, models.BASE_BART | {"layers": 2}, min_new_tokens=500)
-    server = serve(model=folder, drafts=False, split="sentences")
+    # The answer must outlast the clicks on any machine. Equal sentences would run only once, and
+    # a minimum length of the model's own would be cut to half the input's.
+    folder = models.bart(tmp_path, models.BASE_BART | {"layers": 2})
+    lengths = {"min_new_tokens": 500, "max_new_tokens": 512}
+    server = serve(model=folder, drafts=False, split="sentences", **lengths)
     page = visit(server.url)
-    box(page).fill("Hello there. " * 200)
-    unfold(page)
-    box(page, "Max new tokens").fill("512")
+    box(page).fill(" ".join(f"Hello there, number {number}." for number in range(400)))
     for stop in (
         page.get_by_role("button", name="Stop").click,
         lambda: page.keyboard.press("Escape"),

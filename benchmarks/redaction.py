@@ -1,11 +1,13 @@
 """Measures what `redact` removes and what it keeps, beside Presidio with its defaults.
 
     python benchmarks/redaction.py LABELLED.jsonl NEWS.jsonl [--presidio] [--tuning_half]
+    python benchmarks/redaction.py LABELLED.jsonl NEWS.jsonl --with_model
 
 A line of the first file is {"text": ..., "spans": [{"type", "start", "end"}]}, with the types of
 presidio-research. Its templates are parted into two halves: the rules were tuned on one, and by
 default this scores the other. News has no labels, so there a word counts as "other" if it has no
-capital. `--presidio` needs presidio-analyzer and spaCy's en_core_web_lg.
+capital. `--presidio` needs presidio-analyzer and spaCy's en_core_web_lg. `--with_model` instead
+counts the values that `restore` brings back, and times `redact` and `merge` on long texts.
 """
 
 import argparse
@@ -101,11 +103,42 @@ def score(rows, spans_by_row, shows_errors=False):
     return {name: f"{right[name] / total[name]:.1%} of {total[name]}" for name in sorted(total)}
 
 
+def measure_with_model(labelled_texts, news_texts):
+    """Print how many values a translation gets back, and what a longer text costs."""
+    settings = {"annotator": "ner", "answer_cache": 0, "request_timeout": 600}
+    with seqserve.load("google-t5/t5-small", **settings) as runner:
+        predictions = runner.map(labelled_texts, redact=True, restore=True, target_language="de")
+        is_back = [
+            text[start:end] in prediction["answer"]
+            for text, prediction in zip(labelled_texts, predictions, strict=True)
+            for start, end in removed_spans(text, prediction)
+        ]
+    print(f"restore: {sum(is_back)} of {len(is_back)} values are in the translations")
+
+    news = "\n\n".join(news_texts)
+    jobs = {
+        "redact": (settings | {"generator": "none"}, {"redact": True}, ""),
+        "merge": (
+            settings | {"model": "google-t5/t5-small", "annotator": "none"},
+            {"split": "merge"},
+            "summarize: ",
+        ),
+    }
+    for name, (job_settings, parameters, instruction) in jobs.items():
+        with seqserve.load(**job_settings) as runner:
+            runner.predict(instruction + news[-1000:], **parameters)
+            for length in (6000, 60_000):
+                began = time.perf_counter()
+                runner.predict(instruction + news[:length], **parameters)
+                print(f"{name}: {time.perf_counter() - began:.2f} s for {length} characters")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("labelled")
     parser.add_argument("news")
     parser.add_argument("--presidio", action="store_true")
+    parser.add_argument("--with_model", action="store_true")
     parser.add_argument("--tuning_half", action="store_true", help="Score it, and list the errors.")
     parser.add_argument("--settings", type=json.loads, nargs="*", default=[{}])
     args = parser.parse_args()
@@ -114,6 +147,9 @@ def main():
             row for row in map(json.loads, labelled) if is_in_tuning_half(row) == args.tuning_half
         ]
         sentences = [{"text": json.loads(line)["en"]} for line in news]
+    if args.with_model:
+        measure_with_model([row["text"] for row in rows], [row["text"] for row in sentences])
+        return
     rows += sentences[:200] if args.tuning_half else sentences[200:600]
     texts = [row["text"] for row in rows]
     systems = {f"seqserve {settings}": (run_seqserve, settings) for settings in args.settings}

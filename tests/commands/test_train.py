@@ -203,15 +203,18 @@ def test_what_is_refused_before_any_model_loads(base, rows, tmp_path):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine/notes.txt").write_text("mine")
     (tmp_path / "few.csv").write_text("text,label\na,b\nc,d\n")
+    (tmp_path / "blank.csv").write_text("text,label\n,b\n ,d\n")
     for arguments, cause in [
         (command(base, rows, tmp_path / "mine"), "exists"),
         ([*command(base, rows, tmp_path / "mine"), "--overwrite"], "no model's folder"),
         ([*command(base, rows, base), "--overwrite", "--lora"], "is not replaced, since it holds"),
         (command(base, tmp_path / "few.csv", tmp_path / "out"), "Bring at least 10"),
+        (command(base, tmp_path / "blank.csv", tmp_path / "out"), "2, 3: left out, with no text"),
         (command(base, rows, tmp_path / "out", target_column="intent"), "intent"),
         (command(base, rows, tmp_path / "out", minutes=0), "--minutes"),
     ]:
         done = run_main(*arguments)
         assert done.returncode
         assert cause in done.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["few.csv", "mine", "rows.csv"]
+    names = sorted(path.name for path in tmp_path.iterdir())
+    assert names == ["blank.csv", "few.csv", "mine", "rows.csv"]

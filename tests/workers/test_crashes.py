@@ -13,6 +13,8 @@ import pytest
 from seqserve.commands.drill import command as drill_command
 from seqserve.commands.drill.target import private_server
 from seqserve.contract import fault_triggers
+from seqserve.stages.ops.kernel_ops import MIN_SCREENED_VOCABULARY
+from support import models
 from support.server import Server, error_of, eventually, flags, run, run_main, together
 
 STAGES = ["annotate", "generate"]
@@ -129,6 +131,15 @@ def test_a_guilty_input_fails_alone(faulty, expected, stage, fault, reason, most
     assert error_of(faulty.post(text, seed=seed), 422, "input_crashes_model")["details"] == details
     assert (faulty.restarts(), faulty.metric("replayed_total")) == (restarts, replayed)
     assert faulty.metric("quarantined_inputs") > 0
+
+
+def test_nan_is_noticed_with_a_vocabulary_large_enough_for_a_screened_head(tmp_path):
+    folder = models.bart(tmp_path, vocabulary=MIN_SCREENED_VOCABULARY)
+    text, seed = fault_triggers.trigger("generate", "nan")
+    with Server(faulty=True, model=folder) as server:
+        refusal = error_of(server.post(text, seed=seed), 422, "input_crashes_model")
+        assert refusal["details"][0]["reason"] == "not_a_number"
+        assert server.predict(text)
 
 
 def test_an_ordinary_server_has_no_faults_to_trigger(server):

@@ -110,15 +110,26 @@ class _FaultyEngine:
 def _inject_nan_logits(decoder: Any) -> None:
     """Patch a decoder so that it gives NaN logits to each search whose seed asks for them."""
     decode = decoder.decode
+    network: Any = decoder.runner.network if hasattr(decoder, "runner") else None
+    head: Any = network.head if network else None
 
     def decode_with_nan(searches: list[Any], *arguments: Any) -> Any:
-        logits = decode(searches, *arguments)  # [rows of all searches, vocabulary]
-        first_row = 0
-        for search in searches:
-            if fault_of_seed(search.decoding.seed) == "nan":
-                logits[first_row : first_row + search.rows] = float("nan")
-            first_row += search.rows
-        return logits
+        def with_nan(values: Any) -> Any:  # [rows of all searches, any width]
+            first_row = 0
+            for search in searches:
+                if fault_of_seed(search.decoding.seed) == "nan":
+                    values[first_row : first_row + search.rows] = float("nan")
+                first_row += search.rows
+            return values
+
+        if type(head).__name__ != "ScreenedHead":
+            return with_nan(decode(searches, *arguments))
+        # A screened head's logits are not an array, so the NaN goes into its input.
+        network.head = lambda hidden: head(with_nan(hidden))
+        try:
+            return decode(searches, *arguments)
+        finally:
+            network.head = head
 
     decoder.decode = decode_with_nan
 

@@ -7,6 +7,7 @@ are published in /openapi.json, so those here have comments instead.
 
 import codecs
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -178,6 +179,13 @@ def _with_instances(body: dict[str, Any]) -> dict[str, Any]:
     return {key: body[key] for key in body.keys() - moved_keys} | {"instances": instances}
 
 
+def has_text(instance: Mapping[str, Any]) -> bool:
+    """Return whether an instance's text, context or question has more than spaces in it."""
+    return any(
+        str(instance[name]).strip() for name in FIELD_NAMES if instance.get(name) is not None
+    )
+
+
 def _parse_fields(instance: Any, placeholders: tuple[str, ...]) -> dict[str, str]:
     if isinstance(instance, str):
         instance = {"text": instance}
@@ -190,7 +198,7 @@ def _parse_fields(instance: Any, placeholders: tuple[str, ...]) -> dict[str, str
     fields = {name: text for name, text in non_null_fields(checked).items() if name in FIELD_NAMES}
     if "text" in fields and len(fields) > 1:
         raise invalid("text", "cannot be sent together with context or question")
-    if not any(text.strip() for text in fields.values()):
+    if not has_text(fields):
         last_field = next(reversed(fields), "text")
         raise invalid(last_field, "is empty")
     if isinstance(checked.id, dict | list):

@@ -16,7 +16,7 @@ from seqserve.commands.predict.config import RunConfig
 from seqserve.commands.predict.inputs import InputRows
 from seqserve.contract.errors import StartError
 from seqserve.formats.tables import Row, column_key
-from seqserve.request.schema import FIELD_NAMES
+from seqserve.request.schema import has_text
 from seqserve.text.languages import parse_language
 from seqserve.translation.files.base import DocumentError
 from seqserve.translation.files.memory_files import read_memory
@@ -115,17 +115,11 @@ def _read_rows(
             problems.add(row, f"left out, as {row.problem}")
         elif not (target and target.strip()):
             problems.add(row, f"left out, with no {args.target_column}")
-        elif not _has_input(instance := columns.instance(row.cells)):
+        elif not has_text(instance := columns.instance(row.cells)):
             problems.add(row, f"left out, with no {config.columns.describe()}")
         else:
             examples.append(Example(row, instance, target.strip().replace("\r\n", "\n"), None))
     return examples
-
-
-def _has_input(instance: dict[str, Any]) -> bool:
-    """Return whether an instance has anything for the model to read."""
-    cells = [*map(instance.get, FIELD_NAMES), *instance.get("fields", {}).values()]
-    return any(cell is not None and str(cell).strip() for cell in cells)
 
 
 def _read_pairs(

@@ -66,7 +66,7 @@ def test_a_docs_site_keeps_its_syntax_and_has_its_prose_translated(project):
     assert other.endswith("Ende\n")
 
 
-SPHINX_AND_HUGO = r"""
+DIRECTIVES_AND_FORMULAS = r"""
 :::{{card}} {house}
 ^^^
 {dog}
@@ -100,15 +100,23 @@ a &= b \\
 \text{{the dog}}
 \end{{align}}
 
+#### ::: mkdocs.exceptions.ConfigurationError
+
+> #### ::: mkdocs.plugins.CombinedEvent
+
 {{{{< card subtitle="{house}" icon="the house" >}}}}
 """
 
 
 def test_formulas_and_the_parts_of_directives_stay(tmp_path):
-    english = SPHINX_AND_HUGO.format(house="The house", dog="The dog is big.", small="is small")
+    english = DIRECTIVES_AND_FORMULAS.format(
+        house="The house", dog="The dog is big.", small="is small"
+    )
     (tmp_path / "a.md").write_text(english + "\nThe dog is big \\(and old\\).\n")
     run_main("translate", tmp_path / "a.md", "--from=en", "--to=de", *SMALL)
-    german = SPHINX_AND_HUGO.format(house="Das Haus", dog="Der Hund ist groß.", small="ist klein")
+    german = DIRECTIVES_AND_FORMULAS.format(
+        house="Das Haus", dog="Der Hund ist groß.", small="ist klein"
+    )
     assert (tmp_path / "a.de.md").read_text() == german + "\nDer Hund ist groß (und alt).\n"
 
 

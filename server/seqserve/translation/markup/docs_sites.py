@@ -87,6 +87,8 @@ _INLINE_SYNTAX = regex.compile(
     rf"|(?P<word>\{{[a-z][\w:-]{{0,40}}\}}{_CODE_SPAN})"  # MyST's roles
     rf"|`{{3,}}+|{_CODE_SPAN}|`++"
     rf"|(?P<tag>{_SHORTCODE})"
+    # mkdocstrings' directive, which may be a heading's text.
+    rf"|(?P<word>:::[ \t]*+[\w.]++){_LINE_END}"
     # The parser itself knows a heading's id.
     rf"|(?=\{{[^{{}}\n]{{0,300}}+\}}{_LINE_END})(?<=^[ \t>]*+#{{1,6}} [^\n]{{0,300}})[^\n]++"
     rf"|(?P<word>(?={_EXPRESSION})(?![^}}]{{0,2000}}?\n[ \t>]*+\r?\n){_EXPRESSION})"

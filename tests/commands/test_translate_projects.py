@@ -104,6 +104,25 @@ a &= b \\
 
 > #### ::: mkdocs.plugins.CombinedEvent
 
+> NOTE:
+> {dog}
+
+```js
+import house from 'the-house'
+```
+
+{dog}
+
+```json
+{{
+```
+
+{dog}
+
+```json
+}}
+```
+
 {{{{< card subtitle="{house}" icon="the house" >}}}}
 """
 

@@ -34,6 +34,7 @@ _DIRECTIVE_OPTIONS = (
     r"\r?\n[ \t]*+---[ \t]*+(?:\r?\n(?![ \t]*+---)[^\r\n]*+){0,50}+\r?\n[ \t]*+---++"
     r"|(?:\r?\n(?P<margin>[ \t]*+):[\w-]++:[^\r\n]*+(?:\r?\n(?P=margin)[ \t]++\S[^\r\n]*+)*+)*+"
 )
+_CALLOUT_LABELS = "BUG|CAUTION|DANGER|EXAMPLE|HINT|IMPORTANT|INFO|NEW|NOTE|QUESTION|TIP|WARNING"
 _MATH_ENVIRONMENTS = "alignat|align|cases|eqnarray|equation|flalign|gather|[bBpvV]?matrix|multline"
 # In plain CommonMark, \( and \[ are escapes. So their content must not look like prose.
 _FORMULA_CHARACTER = r"(?:(?!\\[][()])[^\n]|\n(?![ \t>]*+\r?\n))"
@@ -63,6 +64,8 @@ _BLOCK_SYNTAX = regex.compile(
     rf"(?:[ \t]*+\{{[^\r\n]*\}})?{_LINE_END})"
     r"|(?P<line>/{3,}+(?:[ \t]++html\b[^\r\n]*+"
     rf"|[ \t]++[\w-]++(?:[ \t]*+\|[ \t]*+(?P<title>[^\r\n]*+))?)?{_LINE_END})"
+    # The label of a callout in markdown-callouts, where it has a line to itself.
+    rf"|(?P<line>(?:[?!] )?(?:{_CALLOUT_LABELS}):{_LINE_END})"
     # Code: MDX's imports and exports, and what Hugo and Liquid are told to leave alone.
     r"""|(?P<line>(?<=^)(?:import\s(?:[\w*,\s{}]{1,2000}from\s)?['"]"""
     r"|export\s(?:const|default|function|let|var|\{))[^\r\n]*+(?:\r?\n[^\r\n]++)*+)"
@@ -81,6 +84,7 @@ _BLOCK_SYNTAX = regex.compile(
     regex.M,
 )
 _BARE_FENCE = regex.compile(rf"^[ \t>]*+\K(?:`{{3,}}+|:{{3,}}+){_LINE_END}", regex.M)
+_LATER_CODE_FENCE = regex.compile(r"\n[ \t>]*+(?:```|~~~)")
 _CODE_SPAN = r"(?P<ticks>`++)(?:[^\n]|\n(?![ \t>]*+\r?\n)){1,2000}?(?<!`)(?P=ticks)(?!`)"
 _INLINE_SYNTAX = regex.compile(
     rf"(?P<word>{_FORMULA})|\\."  # else an escape
@@ -168,6 +172,8 @@ class SiteView:
             bare_fences.setdefault(fence[0].rstrip(), []).append(fence.start())
         for match in _BLOCK_SYNTAX.finditer(text):
             start, end = match.span()
+            if not (match["fence"] or match["raw"]) and _leaves_code_block(match):
+                continue
             if match["fence"] and not self._rewrite_closing_fence(bare_fences, match):
                 continue
             if match["code_directive"]:
@@ -198,7 +204,8 @@ class SiteView:
     def _rewrite_inline(self, text: str) -> None:
         masks = {"word": Mask.WORD, "tag": Mask.TAG, "emoji": Mask.EMOJI}
         for match in _INLINE_SYNTAX.finditer(text):
-            if kind := next((name for name in masks if match[name]), None):
+            kind = next((name for name in masks if match[name]), None)
+            if kind and not _leaves_code_block(match):
                 start, end = match.span()
                 # A mark at each edge keeps emphasis beside it as it was, and a destination whole.
                 self._view[start:end] = "%" + _FILLER * (end - start - 2) + "%"
@@ -223,3 +230,11 @@ class SiteView:
         self.values.append(
             Value(self._start + span[0], self._start + span[1], _VALUE_ESCAPES[kind])
         )
+
+
+def _leaves_code_block(match: "regex.Match[str]") -> bool:
+    """Return whether what looks like syntax is code, such as an import, and runs past its fence.
+
+    Hiding that fence would make the prose after it look like code, and the next code like prose.
+    """
+    return bool(_LATER_CODE_FENCE.search(match[0]))
